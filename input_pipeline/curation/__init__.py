@@ -1,0 +1,1 @@
+"""GenSurg+: from narrated operations to captioned clips."""

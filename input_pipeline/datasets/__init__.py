@@ -1,0 +1,1 @@
+"""Readers of public datasets, one a file."""

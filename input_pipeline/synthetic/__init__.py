@@ -1,0 +1,1 @@
+"""Rendered operations for the demos and tests."""

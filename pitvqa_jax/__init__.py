@@ -1,0 +1,1 @@
+"""PitVQA++: open-ended questions about a surgical frame."""

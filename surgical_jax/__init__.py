@@ -1,0 +1,1 @@
+"""What VidLPRO and PitVQA++ both use."""

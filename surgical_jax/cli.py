@@ -1,0 +1,117 @@
+"""What every command shares: help, --json, logging and exit codes.
+
+A subcommand is a module with a docstring (summary, then an example), `add_arguments(parser)` and
+`run(args) -> Outcome`. It imports heavy libraries inside `run`, so that --help is instant.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import importlib
+import logging
+import pkgutil
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import to_json
+
+OUR_PACKAGES = ("surgical_jax", "input_pipeline", "vidlpro_jax", "pitvqa_jax", "surgical_viewer")
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """A command's result, once for programs (--json) and once for people."""
+
+    data: Any
+    text: str
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        return prefix + record.getMessage()
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), file=sys.stderr)
+
+
+def log_to_stderr() -> None:
+    handler = _AboveProgressBars()
+    handler.setFormatter(_Formatter())
+    for package in OUR_PACKAGES:
+        logger = logging.getLogger(package)
+        logger.handlers = [handler]
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON value")
+
+
+def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    """Parses `argv`, gathering --config.KEY=VALUE flags into `overrides`."""
+    overrides, rest = {}, []
+    words = iter(argv)
+    for word in words:
+        if word.startswith("--config."):
+            key, equals, value = word.removeprefix("--config.").partition("=")
+            overrides[key] = value if equals else next(words, "--")
+            if not equals and overrides[key].startswith("--"):
+                parser.error(f"--config.{key} needs a value, as in --config.{key}=VALUE")
+        else:
+            rest.append(word)
+    args = parser.parse_args(rest)
+    if overrides and not getattr(args, "config", None):
+        parser.error(f"--config.{next(iter(overrides))} only has a meaning beside --config")
+    args.overrides = overrides
+    return args
+
+
+def execute(run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespace) -> int:
+    """Runs a command, prints its outcome and returns the exit code."""
+    log_to_stderr()
+    try:
+        # Whatever a library prints must not end up in the JSON.
+        with contextlib.redirect_stdout(sys.stderr):
+            outcome = run(args)
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    print(to_json(outcome.data) if args.json else outcome.text)
+    return 0
+
+
+def main(program: str, package: str, argv: list[str] | None = None) -> int:
+    """Runs the subcommand that `argv` names, from the modules of `package`."""
+    argv = sys.argv[1:] if argv is None else argv
+    folder = importlib.import_module(package).__path__
+    names = [found.name for found in pkgutil.iter_modules(folder) if found.name[0] != "_"]
+    parser = argparse.ArgumentParser(
+        prog=program, epilog=f"Each command has an example: {program} train --help"
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in argv[:1] if argv and argv[0] in names else names:
+        module = importlib.import_module(f"{package}.{name}")
+        description = module.__doc__ or ""
+        subparser = subparsers.add_parser(
+            name,
+            help=description.partition("\n")[0],
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.add_arguments(subparser)
+        add_json_flag(subparser)
+        subparser.set_defaults(run=module.run)
+    args = parse(parser, argv)
+    return execute(args.run, args)

@@ -1,0 +1,1 @@
+"""Video, images and text as NumPy arrays."""

@@ -1,0 +1,1 @@
+"""Transformer parts, as Flax modules that know nothing of meshes."""

@@ -1,0 +1,70 @@
+"""One self-contained HTML page, built block by block. Every text is escaped."""
+
+import base64
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jinja2
+
+from surgical_jax.files import PathLike, write_text
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    """PNG or JPEG pictures side by side, above named texts. `tone` is "", "good" or "bad"."""
+
+    pictures: Sequence[bytes]
+    fields: Mapping[str, str]
+    tone: str = ""
+
+
+def percent(fraction: float | None) -> str:
+    return "n/a" if fraction is None else f"{100 * fraction:.1f}%"
+
+
+def _data_uri(picture: bytes) -> str:
+    kind = "png" if picture.startswith(b"\x89PNG") else "jpeg"
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
+
+
+class Page:
+    def __init__(self, title: str, subtitle: str = "") -> None:
+        self._title, self._subtitle = title, subtitle
+        self._blocks: list[dict[str, Any]] = []
+
+    def heading(self, text: str) -> None:
+        self._blocks.append({"kind": "heading", "text": text})
+
+    def paragraph(self, text: str) -> None:
+        self._blocks.append({"kind": "paragraph", "text": text})
+
+    def notice(self, text: str) -> None:
+        """A highlighted caveat that the reader must not miss."""
+        self._blocks.append({"kind": "notice", "text": text})
+
+    def code(self, text: str) -> None:
+        self._blocks.append({"kind": "code", "text": text})
+
+    def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        self._blocks.append({"kind": "table", "columns": columns, "rows": list(rows)})
+
+    def figure(self, picture: bytes, caption: str = "") -> None:
+        self._blocks.append({"kind": "figure", "picture": picture, "text": caption})
+
+    def gallery(self, cards: Iterable[Card]) -> None:
+        self._blocks.append({"kind": "gallery", "cards": list(cards)})
+
+    def render(self) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("surgical_jax.reports", "."),
+            autoescape=True,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters["data_uri"] = _data_uri
+        template = environment.get_template("page.html")
+        return template.render(title=self._title, subtitle=self._subtitle, blocks=self._blocks)
+
+    def write(self, path: PathLike) -> None:
+        write_text(path, self.render())

@@ -1,0 +1,39 @@
+"""Keeps every test, and every process that it starts, on this machine's CPU."""
+
+import logging
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from surgical_jax.cli import OUR_PACKAGES
+
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    TPU_SKIP_MDS_QUERY="1",
+    NO_GCE_CHECK="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    GRADIO_ANALYTICS_ENABLED="False",
+    TOKENIZERS_PARALLELISM="false",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real surgical data, which is not part of the project."""
+    folder = os.environ.get("SURGICAL_TEST_DATA")
+    if not folder:
+        pytest.skip("SURGICAL_TEST_DATA is not set")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def _logs_reach_caplog():
+    """A command run in this process redirects the logs; the next test must not inherit that."""
+    for package in OUR_PACKAGES:
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [], True

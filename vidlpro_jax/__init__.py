@@ -1,0 +1,1 @@
+"""VidLPRO: video-language pretraining for surgery."""
