@@ -1,0 +1,41 @@
+"""Finding the user's videos, and telling whether one has changed."""
+
+import os
+from pathlib import Path
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
+    *(".wmv", ".flv", ".ogv", ".3gp", ".mxf", ".vob", ".asf"),
+)
+
+
+def find_videos(source: PathLike) -> list[Path]:
+    """The file itself, or every video under a folder, as sorted absolute paths. None is hidden."""
+    source = Path(source).absolute()
+    if not source.exists():
+        raise UserError(f"{source} does not exist. Name a video or a folder of videos.")
+    if not source.is_dir():
+        return [source]
+    videos = []
+    for folder, subfolders, names in os.walk(source):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        videos += [
+            Path(folder, name)
+            for name in names
+            if name.lower().endswith(VIDEO_SUFFIXES) and not name.startswith(".")
+        ]
+    if not videos:
+        raise UserError(f"{source} holds no videos ({', '.join(VIDEO_SUFFIXES[:6])} and others).")
+    return sorted(videos)
+
+
+def file_stamp(path: PathLike) -> tuple[int, int]:
+    """Size and time of change, of a file or of a folder's files together. Zeros if it is absent."""
+    try:
+        stats = [e.stat() for e in os.scandir(path)] if Path(path).is_dir() else [Path(path).stat()]
+    except OSError:
+        return 0, 0
+    return sum(stat.st_size for stat in stats), max((stat.st_mtime_ns for stat in stats), default=0)

@@ -1,0 +1,236 @@
+"""Frames by their time, from a video file, a folder of numbered frames or one picture.
+
+Time 0 is the first picture. The frame at a time is the one that a player shows then.
+"""
+
+import bisect
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+from surgical_jax.media.frame_folders import timed_frames
+from surgical_jax.media.images import (
+    IMAGE_SUFFIXES,
+    Box,
+    check_pixels,
+    cut_out,
+    read_image,
+    resize,
+    resize_short_side,
+)
+from surgical_jax.quantities import MAX_SECONDS, clock_time
+
+# Decoding through a shorter gap is cheaper than starting again from a keyframe.
+_SEEK_OVER_MS = 15_000
+# Containers round their timestamps, Matroska to a millisecond.
+_ROUNDING_MS = 0.51
+# Headers overstate a duration by a few frames.
+_END_TOLERANCE_MS = 500
+
+
+@dataclasses.dataclass(frozen=True)
+class VideoInfo:
+    """`origin_ms` is the first picture's timestamp in the file: subtract it from the sound's."""
+
+    duration_ms: int
+    fps: float
+    has_audio: bool = False
+    origin_ms: float = 0.0
+
+
+def is_picture(source: PathLike) -> bool:
+    return Path(source).suffix.lower() in IMAGE_SUFFIXES and not Path(source).is_dir()
+
+
+@contextlib.contextmanager
+def open_video(path: PathLike) -> Iterator[tuple[Any, Any]]:
+    """PyAV's container and its picture stream. Whatever goes wrong becomes a UserError."""
+    if not Path(path).is_file():
+        raise UserError(f"{path} {'is not a file' if Path(path).exists() else 'does not exist'}.")
+    try:
+        # A playlist must not make FFmpeg fetch anything, nor a colon in a name pick a protocol.
+        with av.open(
+            f"file:{Path(path).absolute()}",
+            container_options={"protocol_whitelist": "file"},
+            metadata_errors="ignore",
+        ) as container:
+            cover = av.stream.Disposition.attached_pic
+            streams = [each for each in container.streams.video if not each.disposition & cover]
+            if not streams or container.format.name == "tty":
+                raise UserError(f"{path} has no video stream. Export or download it again.")
+            if streams[0].codec_context is None:
+                raise UserError(f"{path} has an unknown codec. Convert it to H.264.")
+            check_pixels(streams[0].width, streams[0].height, path)
+            yield container, streams[0]
+    except av.FFmpegError as error:
+        raise UserError(
+            f"{path} is damaged or not a video ({error.strerror}). Export or download it again."
+        ) from error
+
+
+def _tick_ms(stream: Any) -> float:
+    return float(stream.time_base * 1000)
+
+
+def _fps(stream: Any) -> float:
+    return float(stream.average_rate or stream.guessed_rate or 25)
+
+
+def _measure_duration_ms(container: Any, stream: Any) -> float:
+    """From the packets, for formats whose header does not say how long the picture lasts."""
+    if container.duration and stream.start_time is not None:
+        with contextlib.suppress(av.FFmpegError):
+            container.seek(max(container.duration - 10 * av.time_base, 0))
+    end, untimed = 0.0, 0
+    for packet in container.demux(stream):
+        if packet.pts is not None:
+            length = (packet.duration or 0) * _tick_ms(stream) or 1000 / _fps(stream)
+            end = max(end, (packet.pts - (stream.start_time or 0)) * _tick_ms(stream) + length)
+        elif packet.size:
+            untimed += 1
+    return end or untimed * 1000 / _fps(stream)
+
+
+def probe(source: PathLike, folder_fps: float = 1.0) -> VideoInfo:
+    """Reads the header only, where it can. One picture counts as a second of video."""
+    if Path(source).is_dir():
+        last_ms = timed_frames(Path(source), folder_fps)[-1][0]
+        return VideoInfo(round(last_ms + 1000 / folder_fps), folder_fps)
+    if is_picture(source) and Path(source).exists():
+        return VideoInfo(1000, 1.0)
+    with open_video(source) as (container, stream):
+        # ASF gives every stream the duration of the whole file.
+        stated = stream.duration if container.format.name != "asf" else None
+        duration = stated * _tick_ms(stream) if stated else _measure_duration_ms(container, stream)
+        if not 0 < duration <= MAX_SECONDS * 1000:
+            raise UserError(f"{source} has no playable video. Export or download it again.")
+        origin = (stream.start_time or 0) * _tick_ms(stream)
+        return VideoInfo(round(duration), _fps(stream), bool(container.streams.audio), origin)
+
+
+def _decode(path: PathLike, from_ms: float) -> Iterator[tuple[float, float, Callable[[], Any]]]:
+    """Start, end and a function that gives the pixels, for each frame from about `from_ms`."""
+    with open_video(path) as (container, stream):
+        stream.thread_type = "AUTO"
+        tick, origin, step = _tick_ms(stream), stream.start_time or 0, 1000 / _fps(stream)
+        aspect = float(stream.sample_aspect_ratio or 1)
+        if from_ms:
+            try:
+                container.seek(origin + int(from_ms / tick), stream=stream)
+            except av.FFmpegError:
+                return
+        time = None
+        for packet in container.demux(stream):
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError as error:
+                if time is None:  # A capture may begin between two keyframes.
+                    continue
+                raise UserError(
+                    f"{path} is damaged after {clock_time(time)}. Export or download it again."
+                ) from error
+            for frame in frames:
+                if frame.pts is not None:
+                    time = (frame.pts - origin) * tick
+                elif time is None and from_ms:
+                    return
+                else:
+                    time = 0.0 if time is None else time + step
+                end = time + max((frame.duration or 0) * tick, step)
+                yield time, end, functools.partial(_pixels, frame, aspect)
+
+
+def _pixels(frame: Any, aspect: float) -> np.ndarray:
+    image = frame.to_ndarray(format="rgb24")
+    if 0.2 < aspect < 5:
+        image = resize(image, round(frame.width * aspect), frame.height)
+    return np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)))
+
+
+def _past_the_end(source: PathLike, end_ms: float, time_ms: float) -> UserError:
+    return UserError(
+        f"{source} ends at {clock_time(end_ms)}, so it has no frame at "
+        f"{clock_time(time_ms)}. Check the time, and that the file is complete."
+    )
+
+
+def _video_frames(path: PathLike, times_ms: Iterable[float]) -> Iterator[Callable[[], Any]]:
+    frames = shown = upcoming = None
+    can_seek, previous = True, 0.0
+    with contextlib.ExitStack() as stack:
+
+        def start_at(time: float) -> tuple[Any, Any]:
+            stack.close()
+            decoded = stack.enter_context(contextlib.closing(_decode(path, time)))  # type: ignore[type-var]
+            return decoded, next(decoded, None)
+
+        for time in times_ms:
+            if time < previous:
+                raise ValueError("Times must be in ascending order, from 0.")
+            previous = time
+            position = shown[0] if shown else 0.0
+            if can_seek and time - position > _SEEK_OVER_MS and (frames is None or upcoming):
+                frames, shown = start_at(time)
+                if shown is None or shown[0] > time + _ROUNDING_MS:
+                    # This file's index is inexact or missing.
+                    frames, can_seek = None, False
+                else:
+                    can_seek, upcoming = shown[0] >= position, next(frames, None)
+            if frames is None:
+                frames, shown = start_at(0)
+                upcoming = next(frames, None)
+            if shown is None:
+                raise UserError(f"{path} has no playable video. Export or download it again.")
+            while upcoming and upcoming[0] <= time + _ROUNDING_MS:
+                shown, upcoming = upcoming, next(frames, None)
+            if upcoming is None and time > shown[1] + _END_TOLERANCE_MS:
+                raise _past_the_end(path, shown[1], time)
+            yield shown[2]
+
+
+def _folder_frames(
+    folder: Path, times_ms: Iterable[float], fps: float
+) -> Iterator[Callable[[], Any]]:
+    frames = timed_frames(folder, fps)
+    starts = [start for start, _ in frames]
+    for time in times_ms:
+        if time > starts[-1] + 1000 / fps:
+            raise _past_the_end(folder, starts[-1] + 1000 / fps, time)
+        path = frames[max(bisect.bisect_right(starts, time + _ROUNDING_MS) - 1, 0)][1]
+        yield functools.partial(read_image, path)
+
+
+def read_frames(
+    source: PathLike,
+    times_ms: Iterable[float],
+    short_side: int | None = None,
+    *,
+    crop: Box | None = None,
+    folder_fps: float = 1.0,
+) -> Iterator[np.ndarray]:
+    """An upright uint8 frame for each of the ascending times, in one pass and flat memory.
+
+    `crop` is (left, top, right, bottom) in fractions of the frame. A damaged file, or a time past
+    its end, raises a UserError after the good frames.
+    """
+    loaders: Iterator[Callable[[], Any]]
+    if Path(source).is_dir():
+        loaders = _folder_frames(Path(source), times_ms, folder_fps)
+    elif is_picture(source):
+        still = functools.partial(read_image, source)
+        loaders = (still for _ in times_ms)
+    else:
+        loaders = _video_frames(source, times_ms)
+    previous, frame = None, np.empty(0)
+    for load in loaders:
+        if load is not previous:
+            previous, frame = load, resize_short_side(cut_out(load(), crop), short_side)
+        yield frame

@@ -1,0 +1,76 @@
+"""Numbers and times as people type them."""
+
+import math
+import re
+
+MAX_SECONDS = 1000 * 3600
+
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' \u2019])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d)(?:[.,](\d+))?")
+
+
+class NumberReader:
+    """Reads one file's numbers, learning its decimal mark. Raises ValueError with the cause.
+
+    1,234 can be either of two numbers. It is read only where the file leaves no doubt.
+    """
+
+    def __init__(self, decimal_comma_expected: bool = False) -> None:
+        self._decimal_comma_expected = decimal_comma_expected
+        self._proven: set[str] = set()
+        self._assumed: dict[str, str] = {}
+
+    def number(self, text: str) -> float:
+        text = re.sub(r"\s", " ", text.strip()).replace("\u2212", "-")
+        if _ONE_GROUP.fullmatch(text):
+            self._assume_decimal_mark(text)
+        elif grouped := _GROUPED.fullmatch(text):
+            text = f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"
+        else:
+            self._proven.update(mark for mark in ".," if mark in text)
+        plain = text.replace(",", ".")
+        if not _PLAIN.fullmatch(plain) or not math.isfinite(float(plain)):
+            raise ValueError(f"{text[:40]!r} is not a number")
+        for mark, example in self._assumed.items():
+            if self._proven and mark not in self._proven:
+                raise ValueError(_ambiguous(example))
+        return float(plain)
+
+    def _assume_decimal_mark(self, text: str) -> None:
+        mark = text[-4]
+        if mark == "," and not self._decimal_comma_expected and mark not in self._proven:
+            raise ValueError(_ambiguous(text))
+        self._assumed.setdefault(mark, text)
+
+    def milliseconds(self, text: str) -> int:
+        """Seconds, or [h:]mm:ss[.f]."""
+        text = text.strip()
+        clock = _CLOCK.fullmatch(text)
+        if clock and not (clock[1] and int(clock[2]) > 59):
+            hours, minutes, whole, fraction = (part or "0" for part in clock.groups())
+            seconds = 3600 * int(hours) + 60 * int(minutes) + float(f"{whole}.{fraction}")
+        elif re.fullmatch(r"[\d\s.,'\u2019eE+\-\u2212]+", text):
+            seconds = self.number(text)
+        else:
+            raise ValueError(f"{text[:40]!r} is not a time. Write seconds, or [h:]mm:ss[.f]")
+        if not 0 <= seconds <= MAX_SECONDS:
+            raise ValueError(f"{text[:40]!r} is not between 0 and {MAX_SECONDS // 3600} hours")
+        return round(seconds * 1000)
+
+
+def _ambiguous(text: str) -> str:
+    decimal, whole = text.replace(",", "."), re.sub(r"[.,]", "", text)
+    return (
+        f"{text!r} is ambiguous: it can be {decimal} or {whole}. Use one decimal mark, "
+        "preferably the point, and no thousands separator"
+    )
+
+
+def clock_time(milliseconds: float) -> str:
+    """[h:]mm:ss, with a fraction only where there is one. Tables read it back exactly."""
+    seconds, fraction = divmod(round(milliseconds), 1000)
+    hours, minutes = divmod(seconds // 60, 60)
+    whole = f"{minutes:02}:{seconds % 60:02}"
+    return (f"{hours}:" if hours else "") + whole + (f".{fraction:03}".rstrip("0").rstrip("."))
