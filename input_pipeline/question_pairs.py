@@ -1,0 +1,38 @@
+"""A question with its answer, or with all of its right answers."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Pair(NamedTuple):
+    """`type` is the question's category and `key` the fact to state; either may be empty."""
+
+    question: str
+    answer: str
+    type: str = ""
+    key: str = ""
+
+
+class Question(NamedTuple):
+    """What is asked about a frame. Any one of the references is right, and any one of the keys."""
+
+    question: str
+    references: tuple[str, ...]
+    type: str
+    keys: tuple[str, ...]
+
+
+def group_references(pairs: Iterable[Pair]) -> list[Question]:
+    """One frame's questions, each once: "what is in the centre?" may have two right answers."""
+    groups: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        groups.setdefault(" ".join(pair.question.casefold().split()), []).append(pair)
+    return [
+        Question(
+            question=group[0].question,
+            references=tuple(dict.fromkeys(pair.answer for pair in group)),
+            type=group[0].type,
+            keys=tuple(dict.fromkeys(pair.key for pair in group if pair.key)),
+        )
+        for group in groups.values()
+    ]

@@ -1,0 +1,144 @@
+"""Synthetic operations as H.264 videos, with captions and phase labels."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image
+
+from input_pipeline.question_procedure import Step
+from input_pipeline.synthetic import render
+from input_pipeline.synthetic.domains import Domain, load_domain
+from input_pipeline.synthetic.operations import name_operations
+from surgical_jax.files import PathLike, to_json, whole_file, write_text
+from surgical_jax.tables import write_csv
+
+_MOTIONS = {"left": -1, "right": 1, "up": -1j, "down": 1j}
+_CAPTIONS = (
+    "{phase}",
+    "{phase} with the {tools}",
+    "during {phase}, the {tool} moves {motion}",
+    "the surgeon uses the {tools} to {activity} during {phase}",
+    "{phase}: the {tool} enters from the {position} for {step}",
+    "we {activity} with the {tool}, which is part of {phase}",
+    "this is the {phase} phase, and {step} is under way",
+    "the {tool} at the {position} moves {motion} as {phase} goes on",
+)
+_PROMPTS = ("{phase}", "this is the {phase} phase", "the surgeon is at work during {phase}")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Shot:
+    step: Step
+    instruments: list[render.Instrument]
+    motion: str
+
+
+def write_clips(
+    folder: PathLike,
+    *,
+    operations: int = 30,
+    seed: int = 0,
+    validation: int | None = None,
+    clips_per_operation: int = 24,
+    clip_seconds: int = 4,
+    fps: int = 2,
+) -> Path:
+    """Writes videos/, prompts.csv and the manifest clips.jsonl, whose path it returns."""
+    folder, domain, lines = Path(folder), load_domain("endoscopic"), []
+    steps = domain.procedure.steps
+    for name, split, rng in name_operations(operations, seed, validation=validation, test=0):
+        order = np.sort(np.resize(rng.permutation(len(steps)), clips_per_operation))
+        shots = [_random_shot(domain, steps[index], rng) for index in order]
+        video = f"videos/{name}.mp4"
+        _encode(folder / video, _film(domain, shots, clip_seconds * fps, rng), fps)
+        for index, shot in enumerate(shots):
+            row = {
+                "video": video,
+                "start": index * clip_seconds,
+                "end": (index + 1) * clip_seconds,
+                "caption": _caption(shot, rng),
+                "label": shot.step.phase,
+                "operation": name,
+                "split": split,
+            }
+            lines.append(to_json(row) + "\n")
+    write_prompts(folder / "prompts.csv")
+    write_text(folder / "clips.jsonl", "".join(lines))
+    return folder / "clips.jsonl"
+
+
+def write_operation(folder: PathLike, *, seed: int = 0, fps: int = 4) -> Path:
+    """Writes operation.mp4, whose path it returns, with phases.csv and prompts.csv beside it.
+
+    The operation lasts about two minutes, and is none of those that `write_clips` renders.
+    """
+    folder, domain, shot_seconds = Path(folder), load_domain("endoscopic"), 4
+    video, rng = folder / "operation.mp4", np.random.default_rng([seed, 0])
+    shots = [
+        _random_shot(domain, step, rng)
+        for step in domain.procedure.steps
+        for _ in range(rng.integers(1, 5))
+    ]
+    _encode(video, _film(domain, shots, shot_seconds * fps, rng), fps)
+    rows, start = [], 0
+    for phase in domain.procedure.phases:
+        end = start + shot_seconds * sum(shot.step.phase == phase for shot in shots)
+        rows.append({"video": video.name, "start": start, "end": end, "label": phase})
+        start = end
+    write_csv(folder / "phases.csv", ("video", "start", "end", "label"), rows)
+    write_prompts(folder / "prompts.csv")
+    return video
+
+
+def write_prompts(path: PathLike) -> None:
+    rows = [
+        {"label": phase, "prompt": prompt.format(phase=phase)}
+        for phase in load_domain("endoscopic").procedure.phases
+        for prompt in _PROMPTS
+    ]
+    write_csv(path, ("label", "prompt"), rows)
+
+
+def _random_shot(domain: Domain, step: Step, rng: np.random.Generator) -> _Shot:
+    instruments = render.random_instruments(domain, int(rng.integers(1, 3)), rng)
+    return _Shot(step, instruments, str(rng.choice(list(_MOTIONS))))
+
+
+def _caption(shot: _Shot, rng: np.random.Generator) -> str:
+    return _CAPTIONS[rng.integers(len(_CAPTIONS))].format(
+        phase=shot.step.phase,
+        step=shot.step.name,
+        activity=shot.step.activity,
+        tool=shot.instruments[0].name,
+        tools=" and the ".join(instrument.name for instrument in shot.instruments),
+        position=shot.instruments[0].position,
+        motion=shot.motion,
+    )
+
+
+def _film(
+    domain: Domain, shots: Sequence[_Shot], frames_per_shot: int, rng: np.random.Generator
+) -> Iterator[Image.Image]:
+    scope, drift = render.random_scope(domain, rng), 0j
+    for shot in shots:
+        start, aim = drift, render.random_point(rng, 1)
+        moving, *resting = shot.instruments
+        for progress in np.linspace(0, 1, frames_per_shot):
+            drift = start + (aim - start) * progress
+            shift = moving.shift + 36 * (progress - 0.5) * _MOTIONS[shot.motion]
+            instruments = [*resting, dataclasses.replace(moving, shift=shift)]
+            yield render.draw_frame(scope, shot.step, instruments, drift)
+
+
+def _encode(path: Path, frames: Iterator[Image.Image], fps: int) -> None:
+    with whole_file(path) as draft, av.open(str(draft), "w", format="mp4") as container:
+        # One thread keeps the bytes the same on machines with more or fewer cores.
+        options = {"preset": "superfast", "crf": "26", "threads": "1"}
+        stream = container.add_stream("libx264", rate=fps, options=options)
+        stream.width, stream.height, stream.pix_fmt = render.WIDTH, render.HEIGHT, "yuv420p"
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(frame), "rgb24")))
+        container.mux(stream.encode())
