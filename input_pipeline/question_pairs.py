@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from surgical_jax.errors import UserError
+
+MAX_CHARACTERS = 4000
+
 
 class Pair(NamedTuple):
     """`type` is the question's category and `key` the fact to state; either may be empty."""
@@ -36,3 +40,11 @@ def group_references(pairs: Iterable[Pair]) -> list[Question]:
         )
         for group in groups.values()
     ]
+
+
+def check_length(texts: Iterable[str], where: str) -> None:
+    if (longest := max(map(len, texts), default=0)) > MAX_CHARACTERS:
+        raise UserError(
+            f"{where} has a text of {longest:,} characters, over the limit of "
+            f"{MAX_CHARACTERS:,}. Shorten it, or check the line's separators and quotes."
+        )
