@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from surgical_jax.errors import UserError
+from surgical_jax.errors import StoppedError, UserError
 from surgical_jax.files import to_json
 
 OUR_PACKAGES = ("surgical_jax", "input_pipeline", "vidlpro_jax", "pitvqa_jax", "surgical_viewer")
@@ -84,6 +84,9 @@ def execute(run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespa
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except StoppedError as stopped:
+        print(stopped, file=sys.stderr)
+        return stopped.exit_code
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

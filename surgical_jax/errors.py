@@ -10,6 +10,14 @@ class UserError(ValueError):
     """Names the cause and the remedy. Commands print it without a traceback and exit 2."""
 
 
+class StoppedError(Exception):
+    """A signal ended the work early, and all of it was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_code = 128 + signal_number
+
+
 def unknown(kind: str, name: object, choices: Iterable[str]) -> UserError:
     """The error for a name that is not among the choices, with the nearest as a hint."""
     choices = list(choices)

@@ -1,0 +1,75 @@
+"""The Grain loader. A batch is a function of its step, so there is no position to save."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import grain
+import numpy as np
+from absl import flags
+
+Batch = dict[str, Any]
+_STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+_MOST_STEPS = 2**31
+
+
+def epoch_order(count: int, seed: int) -> grain.MapDataset:
+    """An endless sequence of `range(count)`, shuffled anew for each epoch, with random access."""
+    return grain.MapDataset.range(count).shuffle(seed).repeat()
+
+
+def example_rng(seed: int, position: int) -> np.random.Generator:
+    """The randomness of the example at `position` in a run: `step * batch_size + row`."""
+    return np.random.default_rng([seed, position])
+
+
+def stack(examples: Sequence[Batch]) -> Batch:
+    return {name: np.stack([example[name] for example in examples]) for name in examples[0]}
+
+
+def _start_worker(index: int, count: int) -> None:
+    """A worker outlives a stop request, since the trainer needs it until it has saved."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+
+
+def prefetched(
+    make_batch: Callable[[int], Batch], first_step: int, workers: int
+) -> Generator[Batch, None, None]:
+    """Yields `make_batch(step)` from `first_step` on, made ahead of time.
+
+    With `workers` above 0 that many processes share the steps, and `make_batch` must be picklable.
+    With 0, one background thread makes them.
+    """
+    if not flags.FLAGS.is_parsed():
+        flags.FLAGS.mark_as_parsed()  # Grain reads its own absl flags.
+    steps = grain.MapDataset.range(first_step, _MOST_STEPS).map(make_batch)
+    ahead = grain.ReadOptions(
+        num_threads=0 if workers else 1, prefetch_buffer_size=0 if workers else 3
+    )
+    dataset = steps.to_iter_dataset(ahead)
+    if workers:
+        options = grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=1)
+        dataset = dataset.mp_prefetch(options, worker_init_fn=_start_worker)
+    batches = iter(dataset)
+    try:
+        # Workers inherit the mask, which shields them until they have set their own handlers.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS if workers else ())
+        try:
+            first = next(batches)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        yield first
+        yield from batches
+    finally:
+        batches.close()

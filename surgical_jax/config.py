@@ -1,0 +1,96 @@
+"""Finds a config file, picks its preset and applies --config.KEY=VALUE flags."""
+
+import ast
+import difflib
+import math
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from surgical_jax.errors import UserError, unknown
+
+MODELS = ("vidlpro", "pitvqa")
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def _config_file(name: str) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    if name in MODELS:
+        package = Path(__file__).parent
+        installed = package / "packaged_configs" / f"{name}.py"
+        return installed if installed.is_file() else package.parent / "configs" / f"{name}.py"
+    raise UserError(f"The config {name} does not exist. Give a file, or {' or '.join(MODELS)}.")
+
+
+def _leaf_keys(config: ConfigDict, prefix: str = "") -> list[str]:
+    keys = []
+    for name, value in config.items():
+        nested = isinstance(value, ConfigDict)
+        keys += _leaf_keys(value, f"{prefix}{name}.") if nested else [prefix + name]
+    return keys
+
+
+def _parse(text: str, kind: type) -> Any:
+    if kind is str:
+        return text
+    if kind is bool:
+        return _TRUTH[text.lower()]
+    if kind in (tuple, list):
+        value = ast.literal_eval(text) if text.strip() else ()
+        return kind(value if isinstance(value, tuple | list) else [value])
+    value = kind(text)
+    if not math.isfinite(value):
+        raise ValueError(text)
+    return value
+
+
+def _override(config: ConfigDict, key: str, value: Any) -> None:
+    keys = _leaf_keys(config)
+    if key not in keys:
+        same_leaf = [known for known in keys if known.endswith(f".{key.rpartition('.')[2]}")]
+        nearest = same_leaf or difflib.get_close_matches(key, keys, n=3)
+        hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "The config file lists them."
+        raise UserError(f"Unknown config key {key}. {hint}")
+    section, _, name = key.rpartition(".")
+    parent = config[section] if section else config
+    kind = parent.get_type(name)
+    try:
+        parent[name] = _parse(value, kind) if isinstance(value, str) else value
+    except (KeyError, SyntaxError, TypeError, ValueError) as error:
+        wanted = {int: "a whole number", float: "a number", bool: "True or False"}
+        expected = wanted.get(kind, "a list such as 4,2,1")
+        raise UserError(f"--config.{key} must be {expected}, not {value!r}.") from error
+
+
+def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Loads `FILE_OR_MODEL[:PRESET]`. Overrides are values, or their text as typed.
+
+    With no preset it is `paper` if data.path is given, and otherwise `demo`.
+    """
+    overrides = overrides or {}
+    name, preset = (spec, "") if Path(spec).is_file() else spec.partition(":")[::2]
+    path = _config_file(name)
+    if path.suffix != ".py":
+        raise UserError(f"{path} is not a Python file. Start from a copy of configs/vidlpro.py.")
+    try:
+        namespace = runpy.run_path(str(path))
+    except SyntaxError as error:
+        raise UserError(f"{path}, line {error.lineno}: {error.msg}.") from error
+    if "get_config" not in namespace:
+        raise UserError(f"{path} must define get_config(preset).")
+    preset = preset or ("paper" if overrides.get("data.path") else "demo")
+    if preset not in namespace.get("PRESETS", [preset]):
+        raise unknown("preset", preset, namespace["PRESETS"])
+    config = namespace["get_config"](preset)
+    config.lock()
+    if "train.epochs" in overrides:
+        config.train.steps = None
+    for key, value in overrides.items():
+        _override(config, key, value)
+    if config.name not in MODELS:
+        raise unknown(f"model name in {path}:", config.name, MODELS)
+    return config

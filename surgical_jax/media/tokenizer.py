@@ -1,0 +1,111 @@
+"""Tokenizers: pretrained ones, or small ones made from the training text."""
+
+import collections
+import json
+import string
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+from surgical_jax.weights.sources import find_file, require_file
+
+BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+END_OF_TEXT = "<|endoftext|>"
+
+
+class Tokenizer:
+    """Text to ids and back. A special token's name inside a user's text is ordinary text."""
+
+    def __init__(self, definition: str) -> None:
+        self.definition = definition
+        self._inner = tokenizers.Tokenizer.from_str(definition)
+        self._inner.no_padding()
+        self._inner.no_truncation()
+        self._inner.encode_special_tokens = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tokenizer, (self.definition,)
+
+    def __len__(self) -> int:
+        return self._inner.get_vocab_size()
+
+    def encode(self, text: str) -> list[int]:
+        """The text's ids, with no special tokens around them."""
+        return self._inner.encode(text, add_special_tokens=False).ids
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._inner.decode([int(token) for token in ids])
+
+    def token_id(self, token: str) -> int:
+        found = self._inner.token_to_id(token)
+        if found is None:
+            raise UserError(f"The tokenizer has no {token} token, which this model needs.")
+        return found
+
+    def special_ids(self) -> list[int]:
+        added = self._inner.get_added_tokens_decoder()
+        return sorted(index for index, token in added.items() if token.special)
+
+    def save(self, folder: Path) -> None:
+        (folder / "tokenizer.json").write_text(self.definition, encoding="utf-8")
+
+
+def load_tokenizer(source: PathLike) -> Tokenizer:
+    """The tokenizer of a hub model or a folder."""
+    if path := find_file(source, "tokenizer.json"):
+        try:
+            return Tokenizer(path.read_text(encoding="utf-8"))
+        except Exception as error:  # tokenizers raises the bare class.
+            raise UserError(f"{path} is cut short or damaged ({error}).") from error
+    if not (find_file(source, "vocab.txt") or find_file(source, "vocab.json")):
+        require_file(source, "tokenizer.json")
+    import transformers
+
+    legacy = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    return Tokenizer(legacy.backend_tokenizer.to_str())
+
+
+def _vocabulary(fixed: Sequence[str], words: Iterable[str], size: int) -> dict[str, int]:
+    # The library's trainers break ties at random, which would break exact resuming.
+    counts = collections.Counter(words)
+    commonest = sorted(counts, key=lambda word: (-counts[word], word))
+    tokens = list(dict.fromkeys([*fixed, *commonest]))[: max(size, len(fixed))]
+    return {token: index for index, token in enumerate(tokens)}
+
+
+def word_tokenizer(texts: Iterable[str], size: int = 8000) -> Tokenizer:
+    """An uncased, BERT-like tokenizer that knows the commonest words and spells the others."""
+    clean, split = normalizers.BertNormalizer(lowercase=True), pre_tokenizers.BertPreTokenizer()
+    letters = string.ascii_lowercase + string.digits
+    fixed = [*BERT_SPECIALS, *letters, *string.punctuation, *(f"##{x}" for x in letters)]
+    words = (w for text in texts for w, _ in split.pre_tokenize_str(clean.normalize_str(text)))
+    ids = _vocabulary(fixed, words, size)
+    inner = tokenizers.Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
+    inner.normalizer, inner.pre_tokenizer, inner.decoder = clean, split, decoders.WordPiece()
+    inner.post_processor = processors.BertProcessing(
+        ("[SEP]", ids["[SEP]"]), ("[CLS]", ids["[CLS]"])
+    )
+    inner.add_special_tokens(list(BERT_SPECIALS))
+    return Tokenizer(json.dumps(json.loads(inner.to_str()), sort_keys=True))
+
+
+def byte_tokenizer(texts: Iterable[str], size: int = 8000) -> Tokenizer:
+    """A lossless, GPT-2-like tokenizer that knows the commonest words and spells the others."""
+    split = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    fixed = [END_OF_TEXT, *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    words = (word for text in texts for word, _ in split.pre_tokenize_str(text))
+    model = models.WordPiece(
+        _vocabulary(fixed, words, size),
+        unk_token=END_OF_TEXT,
+        continuing_subword_prefix="",
+        max_input_chars_per_word=100_000,
+    )
+    inner = tokenizers.Tokenizer(model)
+    inner.pre_tokenizer, inner.decoder = split, decoders.ByteLevel()
+    inner.add_special_tokens([END_OF_TEXT])
+    return Tokenizer(json.dumps(json.loads(inner.to_str()), sort_keys=True))

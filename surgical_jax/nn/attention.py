@@ -1,0 +1,195 @@
+"""Multi-head attention, and the one place that picks its kernel."""
+
+import concurrent.futures
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import einops
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from surgical_jax.nn.layers import Compute, Dropout, Examples, Linear
+
+log = logging.getLogger(__name__)
+
+KERNELS = ("auto", "xla", "cudnn")
+_FUSED_FROM_LENGTH = 64  # Shorter sequences leave a fused kernel's tiles mostly empty.
+_ELEMENTWISE_UP_TO = 16  # Query-key pairs. Thousands of 4x4 matrix products are slow everywhere.
+
+Heads = Float[Array, "batch heads length size"]
+Bias = Float[Array, "heads queries keys"] | None
+Mask = Bool[Array, "#batch #queries keys"] | None  # True where a query may look.
+
+
+class KeysValues(NamedTuple):
+    keys: Heads
+    values: Heads
+
+    def write(self, new: "KeysValues", slot: Array | int) -> "KeysValues":
+        """This cache with `new` stored from position `slot` on."""
+        store = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=slot, axis=2)
+        return KeysValues(store(self.keys, new.keys), store(self.values, new.values))
+
+
+def empty_cache(batch: int, length: int, heads: int, width: int, dtype: Any) -> KeysValues:
+    zeros = jnp.zeros((batch, heads, length, width // heads), dtype)
+    return KeysValues(zeros, zeros)
+
+
+def split_heads(x: Float[Array, "batch length width"], heads: int) -> Heads:
+    return einops.rearrange(x, "b t (h d) -> b h t d", h=heads)
+
+
+def join_heads(x: Heads) -> Float[Array, "batch length width"]:
+    return einops.rearrange(x, "b h t d -> b t (h d)")
+
+
+def plain_attention(
+    queries: Heads,
+    source: KeysValues,
+    bias: Bias = None,
+    mask: Mask = None,
+    drop: Callable[[Array], Array] | None = None,
+) -> Heads:
+    keys, values = source
+    queries = queries * queries.shape[-1] ** -0.5
+    elementwise = queries.shape[2] * keys.shape[2] <= _ELEMENTWISE_UP_TO
+    if elementwise:
+        scores = jnp.sum(queries[:, :, :, None] * keys[:, :, None], -1, dtype=jnp.float32)
+    else:
+        scores = jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
+    if bias is not None:
+        scores = scores + bias
+    if mask is not None:
+        scores = jnp.where(mask[:, None], scores, jnp.finfo(jnp.float32).min)
+    weights = jax.nn.softmax(scores).astype(values.dtype)
+    if drop is not None:
+        weights = drop(weights)
+    if elementwise:
+        return jnp.sum(weights[..., None] * values[:, :, None], -2)
+    return jnp.einsum("bhqk,bhkd->bhqd", weights, values)
+
+
+def fused_attention(
+    queries: Heads, source: KeysValues, bias: Bias = None, implementation: Any = "cudnn"
+) -> Heads:
+    q, k, v = (x.swapaxes(1, 2) for x in (queries, *source))
+    if bias is None:
+        return jax.nn.dot_product_attention(q, k, v, implementation=implementation).swapaxes(1, 2)
+    # cuDNN trains with a bias only at even lengths, and BEiT has 197 tokens.
+    length, extra_queries, extra_keys = q.shape[1], q.shape[1] % 2, k.shape[1] % 2
+    q, k, v = (jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in (q, k, v))
+    bias = jnp.pad(bias, ((0, 0), (0, extra_queries), (0, 0)))
+    bias = jnp.pad(bias, ((0, 0), (0, 0), (0, extra_keys)), constant_values=-1e4)
+    output = jax.nn.dot_product_attention(
+        q, k, v, bias[None].astype(q.dtype), implementation=implementation
+    )
+    return output[:, :length].swapaxes(1, 2)
+
+
+@functools.cache
+def fused_agrees(
+    heads: int, lengths: tuple[int, int], size: int, biased: bool, implementation: str = "cudnn"
+) -> bool:
+    """Whether the fused kernel runs here and gives float32's outputs and gradients.
+
+    What cuDNN supports depends on its version and the card, and it has no fallback of its own.
+    """
+
+    def outputs_and_gradients(kernel: Callable[..., Array], dtype: Any) -> list[np.ndarray]:
+        draw = np.random.default_rng(0).standard_normal
+        q, k, v, weights = (
+            jnp.asarray(draw((2, heads, lengths[side], size)), dtype) for side in (0, 1, 1, 0)
+        )
+        bias = jnp.asarray(draw((heads, *lengths)), jnp.float32) if biased else None
+        output, pull_back = jax.vjp(jax.jit(kernel), q, KeysValues(k, v), bias)
+        return [np.asarray(x, np.float32) for x in jax.tree.leaves((output, pull_back(weights)))]
+
+    def compare() -> bool:
+        fused = functools.partial(fused_attention, implementation=implementation)
+        found = outputs_and_gradients(fused, jnp.bfloat16)
+        expected = outputs_and_gradients(plain_attention, jnp.float32)
+        norm = np.linalg.norm
+        return all(norm(a - b) < 0.05 * norm(b) for a, b in zip(found, expected, strict=True))
+
+    try:
+        # Another thread is outside the caller's trace and mesh, so this really runs.
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            if thread.submit(compare).result():
+                return True
+        reason = "its results differ from float32's"
+    except (RuntimeError, ValueError) as error:
+        reason = str(error).partition("\n")[0]
+    log.warning("Using XLA's attention in place of cuDNN's: %s", reason)
+    return False
+
+
+def attend(
+    queries: Heads,
+    source: KeysValues,
+    *,
+    bias: Bias = None,
+    mask: Mask = None,
+    drop: Callable[[Array], Array] | None = None,
+    kernel: str = "auto",
+) -> Heads:
+    """Scaled dot-product attention, by cuDNN where that is possible and worthwhile."""
+    _, heads, length, size = queries.shape
+    lengths = (length, source.keys.shape[2])
+    fusable = (
+        queries.dtype == jnp.bfloat16
+        and mask is None
+        and drop is None
+        and min(lengths) >= _FUSED_FROM_LENGTH
+    )
+    if fusable and kernel == "auto" and jax.default_backend() == "gpu":
+        kernel = "cudnn" if fused_agrees(heads, lengths, size, bias is not None) else "xla"
+    if fusable and kernel == "cudnn":
+        return fused_attention(queries, source, bias)
+    return plain_attention(queries, source, bias, mask, drop)
+
+
+class Attention(nn.Module):
+    """Attention with its four projections. Keys and values are made apart, so they can be kept."""
+
+    width: int
+    heads: int
+    compute: Compute
+    dropout: float = 0.0
+    key_bias: bool = True
+
+    def setup(self) -> None:
+        linear = functools.partial(Linear, self.width, dtype=self.compute.dtype)
+        self.query, self.value, self.out = linear(), linear(), linear()
+        self.key = linear(use_bias=self.key_bias)
+        self.drop = Dropout(self.dropout)
+
+    def keys_values(self, source: Float[Array, "batch keys any_width"]) -> KeysValues:
+        return KeysValues(
+            split_heads(self.key(source), self.heads), split_heads(self.value(source), self.heads)
+        )
+
+    def __call__(
+        self,
+        x: Float[Array, "batch queries width"],
+        source: KeysValues,
+        *,
+        bias: Bias = None,
+        mask: Mask = None,
+        examples: Examples = None,
+    ) -> Float[Array, "batch queries width"]:
+        dropping = examples is not None and self.dropout > 0
+        attended = attend(
+            split_heads(self.query(x), self.heads),
+            source,
+            bias=bias,
+            mask=mask,
+            drop=functools.partial(self.drop, examples=examples) if dropping else None,
+            kernel=self.compute.attention,
+        )
+        return self.out(join_heads(attended))

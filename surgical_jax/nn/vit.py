@@ -1,0 +1,193 @@
+"""The image encoder: ViT, or BEiT with its relative position bias and layer scale."""
+
+import dataclasses
+
+import einops
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from surgical_jax.errors import UserError
+from surgical_jax.nn.attention import Attention, Bias
+from surgical_jax.nn.layers import (
+    Compute,
+    Dropout,
+    Examples,
+    Linear,
+    by_batch,
+    layer_norm,
+    rematerialised,
+    table_init,
+)
+from surgical_jax.nn.mlp import Mlp
+
+Tokens = Float[Array, "batch tokens width"]
+
+
+@dataclasses.dataclass(frozen=True)
+class VitConfig:
+    """The defaults are ViT-B/16's."""
+
+    kind: str = "vit"  # vit or beit
+    image_size: int = 224
+    patch_size: int = 16
+    width: int = 768
+    layers: int = 12
+    heads: int = 12
+    mlp_width: int = 3072
+    activation: str = "gelu"
+    norm_epsilon: float = 1e-12
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    drop_path: float = 0.0
+    pixel_mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    pixel_std: tuple[float, ...] = (0.5, 0.5, 0.5)
+    absolute_positions: bool = True
+    layer_position_bias: bool = False
+    shared_position_bias: bool = False
+    layer_scale: float = 0.0
+    mean_pooling: bool = False  # The checkpoint's only final norm is on the mean of its patches.
+
+    def __post_init__(self) -> None:
+        if self.image_size < self.patch_size or self.image_size % self.patch_size:
+            raise UserError(
+                f"The image size {self.image_size} must be a multiple of the patch size "
+                f"{self.patch_size}."
+            )
+        if self.width % self.heads:
+            raise UserError(f"The width {self.width} must be a multiple of the {self.heads} heads.")
+
+    @property
+    def grid(self) -> int:
+        return self.image_size // self.patch_size
+
+
+BEIT_BASE = VitConfig(
+    kind="beit",
+    drop_path=0.1,
+    absolute_positions=False,
+    layer_position_bias=True,
+    layer_scale=0.1,
+    mean_pooling=True,
+)
+
+
+class PositionBias(nn.Module):
+    """A learned score for each offset between patches, and three for pairs with [CLS]."""
+
+    config: VitConfig
+
+    @nn.compact
+    def __call__(self) -> Float[Array, "heads tokens tokens"]:
+        grid, span = self.config.grid, 2 * self.config.grid - 1
+        table = self.param("table", nn.initializers.zeros, (span**2 + 3, self.config.heads))
+        rows, columns = np.divmod(np.arange(grid**2), grid)
+        index = np.empty((grid**2 + 1,) * 2, np.int32)
+        index[1:, 1:] = (rows[:, None] - rows + grid - 1) * span
+        index[1:, 1:] += columns[:, None] - columns + grid - 1
+        index[0, :], index[:, 0], index[0, 0] = span**2, span**2 + 1, span**2 + 2
+        return table[index].transpose(2, 0, 1)
+
+
+class VitBlock(nn.Module):
+    config: VitConfig
+    compute: Compute
+    drop_path: float
+
+    @nn.compact
+    def __call__(self, x: Tokens, wanted: Tokens | None, bias: Bias, examples: Examples) -> Tokens:
+        """`wanted` is a prefix of `x`'s tokens, when the others' outputs are not needed."""
+        config, compute = self.config, self.compute
+
+        def branch(output: Tokens, name: str) -> Tokens:
+            output = Dropout(config.dropout)(output, examples)
+            if config.layer_scale:
+                start = nn.initializers.constant(config.layer_scale)
+                output = output * self.param(name, start, (config.width,)).astype(output.dtype)
+            return Dropout(self.drop_path, whole_rows=True)(output, examples)
+
+        if config.layer_position_bias:
+            own = PositionBias(config, name="position_bias")()
+            bias = own if bias is None else own + bias
+        attention = Attention(
+            config.width,
+            config.heads,
+            compute,
+            config.attention_dropout,
+            key_bias=config.kind != "beit",
+            name="attention",
+        )
+        normed = layer_norm(config.norm_epsilon, compute, "attention_norm")(x)
+        x = x if wanted is None else wanted
+        count = x.shape[1]
+        attended = attention(
+            normed[:, :count],
+            attention.keys_values(normed),
+            bias=None if bias is None else bias[:, :count],
+            examples=examples,
+        )
+        x = x + branch(attended, "attention_gate")
+        normed = layer_norm(config.norm_epsilon, compute, "mlp_norm")(x)
+        mlp = Mlp(config.mlp_width, config.activation, compute, name="mlp")
+        return by_batch(x + branch(mlp(normed), "mlp_gate"))
+
+
+class Vit(nn.Module):
+    """Call it on images, or step through `embed`, `block` and `norm` to work between blocks."""
+
+    config: VitConfig
+    compute: Compute = Compute()
+
+    def setup(self) -> None:
+        config = self.config
+        self.patches = Linear(config.width, dtype=self.compute.dtype)
+        self.cls = self.param("cls", table_init, (config.width,))
+        if config.absolute_positions:
+            self.positions = self.param("positions", table_init, (config.grid**2 + 1, config.width))
+        if config.shared_position_bias:
+            self.position_bias = PositionBias(config)
+        self.drop = Dropout(config.dropout)
+        block = rematerialised(VitBlock, self.compute)
+        rates = np.linspace(0, config.drop_path, config.layers).tolist()
+        self.layer = [block(config, self.compute, rate) for rate in rates]
+        self.norm = layer_norm(config.norm_epsilon, self.compute)
+        self.pool_norm = layer_norm(config.norm_epsilon, self.compute)
+
+    def embed(self, images: UInt8[Array, "batch size size 3"], examples: Examples = None) -> Tokens:
+        config = self.config
+        pixels = (images / 255 - jnp.array(config.pixel_mean)) / jnp.array(config.pixel_std)
+        patches = einops.rearrange(
+            pixels, "b (h p) (w q) c -> b (h w) (p q c)", p=config.patch_size, q=config.patch_size
+        )
+        x = self.patches(patches)
+        cls = jnp.broadcast_to(self.cls.astype(x.dtype), (x.shape[0], 1, config.width))
+        x = jnp.concatenate([cls, x], axis=1)
+        if config.absolute_positions:
+            x = x + self.positions.astype(x.dtype)
+        return by_batch(self.drop(x, examples))
+
+    def block(
+        self, index: int, x: Tokens, examples: Examples = None, only_cls: bool = False
+    ) -> Tokens:
+        bias = self.position_bias() if self.config.shared_position_bias else None
+        return self.layer[index](x, x[:, :1] if only_cls else None, bias, examples)
+
+    def finish(self, x: Tokens) -> Tokens:
+        if self.is_initializing():
+            self.mean_of_patches(x)  # Exports need the pooler, whether or not it is used.
+        return self.norm(x)
+
+    def mean_of_patches(self, x: Tokens) -> Float[Array, "batch width"]:
+        """Pools the last block's output."""
+        if self.config.mean_pooling:
+            return self.pool_norm(x[:, 1:].mean(axis=1))
+        return self.norm(x)[:, 1:].mean(axis=1)
+
+    def __call__(
+        self, images: UInt8[Array, "batch size size 3"], examples: Examples = None
+    ) -> Tokens:
+        x = self.embed(images, examples)
+        for index in range(self.config.layers):
+            x = self.block(index, x, examples)
+        return self.finish(x)

@@ -1,0 +1,137 @@
+"""Asynchronous, checksummed Orbax checkpoints. No other module of the trainer imports Orbax."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike, check_format_version
+from surgical_jax.training import distributed
+from surgical_jax.training.sharding import Placement
+
+log = logging.getLogger(__name__)
+FORMAT_VERSION = 1
+
+
+class Restored(NamedTuple):
+    step: int
+    tree: Any
+    notes: dict[str, Any]
+
+
+class NotFiniteError(UserError):
+    """Training has diverged."""
+
+
+def _inspect(tree: Any) -> tuple[jax.Array, jax.Array]:
+    """A checksum that is the same on every mesh, and whether all values are finite."""
+    leaves = jax.tree.leaves(tree)
+    sums = [jax.lax.bitcast_convert_type(x, jnp.uint32).sum(dtype=jnp.uint32) for x in leaves]
+    return jnp.stack(sums).sum(), jnp.stack([jnp.isfinite(x).all() for x in leaves]).all()
+
+
+class Checkpoints:
+    def __init__(self, folder: PathLike, placement: Placement, keep: int) -> None:
+        self._folder = epath.Path(folder)
+        self._inspect = placement.jit(_inspect)
+        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(self._folder, options=options)
+
+    @property
+    def newest(self) -> int | None:
+        return self._manager.latest_step()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            reason = str(error).partition(" [")[0]
+            raise UserError(
+                f"Could not save a checkpoint in {self._folder} ({reason}). Earlier checkpoints "
+                "are intact. Free some space and run the same command again."
+            ) from error
+
+    def save(self, step: int, tree: Any, **notes: Any) -> None:
+        """Returns once the arrays are off the devices; they are written in the background."""
+        checksum, finite = self._inspect(tree)
+        if not finite:
+            raise NotFiniteError(f"The weights are not finite after step {step}.")
+        notes |= {"format_version": FORMAT_VERSION, "checksum": int(checksum)}
+        # On a CPU the writer would read the very buffers that the next step overwrites.
+        if jax.default_backend() == "cpu":
+            tree = jax.tree.map(jnp.copy, tree)
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(tree), notes=ocp.args.JsonSave(notes)
+        )
+        with self._explained():
+            self._manager.save(step, args=items, force=True)
+
+    def wait(self) -> None:
+        with self._explained():
+            self._manager.wait_until_finished()
+
+    def close(self) -> None:
+        with self._explained():
+            self._manager.close()
+
+    def _read(self, step: int, abstract: Any) -> tuple[Any, dict[str, Any]]:
+        # Each host reads alone, so that one that meets damage leaves no other at a barrier.
+        host = jax.process_index()
+        alone = ocp.options.MultiprocessingOptions(
+            primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
+        )
+        folder = self._folder / str(step)
+        json_reader = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
+        notes = json_reader.restore(folder / "notes")
+        check_format_version(notes, FORMAT_VERSION, folder)
+        reader = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+        return reader.restore(folder / "state", args=ocp.args.StandardRestore(abstract)), notes
+
+    def _read_intact(self, step: int, abstract: Any) -> Restored | None:
+        tree, notes, problem = None, {}, "another host could not read it"
+        try:
+            tree, notes = self._read(step, abstract)
+        except (UserError, MemoryError, PermissionError, jax.errors.JaxRuntimeError):
+            raise
+        except Exception as error:  # Damage surfaces as any of a dozen types.
+            problem = str(error).partition("\n")[0][:200]
+        if distributed.on_every_host(tree is not None):
+            if np.asarray(self._inspect(tree)[0]) == notes.get("checksum"):
+                return Restored(step, tree, notes)
+            problem = "its checksum is wrong"
+        log.warning("The checkpoint %s is damaged: %s", self._folder / str(step), problem)
+        return None
+
+    def restore(self, abstract: Any) -> Restored | None:
+        """The newest intact checkpoint in the shardings of `abstract`, or None if there are none."""
+        steps = sorted(self._manager.all_steps(), reverse=True)
+        for position, step in enumerate(steps):
+            if restored := self._read_intact(step, abstract):
+                if position:
+                    log.warning("Falling back to the checkpoint of step %d.", step)
+                    self._set_aside(steps[:position])
+                return restored
+        if steps:
+            raise UserError(
+                f"No checkpoint in {self._folder} can be read. Restore the folder from a backup, "
+                "or move it away to start again."
+            )
+        return None
+
+    def _set_aside(self, steps: list[int]) -> None:
+        def rename() -> None:
+            for step in steps:
+                target = self._folder / f"damaged-{step}-at-{int(time.time())}s"
+                (self._folder / str(step)).rename(target)
+
+        distributed.on_first_host(rename)
+        self._manager.reload()

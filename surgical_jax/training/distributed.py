@@ -1,0 +1,83 @@
+"""Several hosts acting as one run."""
+
+import json
+import logging
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from surgical_jax.cli import OUR_PACKAGES
+from surgical_jax.errors import UserError
+from surgical_jax.files import to_json
+
+_HEARTBEAT_SECONDS = 30  # JAX's own 100 s is long to keep a cluster waiting for a dead host.
+
+
+def initialize(
+    detect: bool, coordinator: str | None, num_processes: int | None, process_id: int | None
+) -> None:
+    """Joins the other hosts, found by JAX's detection or at an explicit address."""
+    given = [value is not None for value in (coordinator, num_processes, process_id)]
+    if not detect and not any(given):
+        return
+    explicit: dict[str, Any] = {}
+    if any(given):
+        if coordinator is None or num_processes is None or process_id is None:
+            raise UserError("--coordinator, --num_processes and --process_id go together.")
+        if not coordinator.rpartition(":")[2].isdigit() or ":" not in coordinator:
+            raise UserError(f"--coordinator={coordinator} must have the form HOST:PORT.")
+        if not 0 <= process_id < num_processes:
+            raise UserError(f"--process_id must be from 0 to {num_processes - 1}.")
+        explicit = {
+            "coordinator_address": coordinator,
+            "coordinator_bind_address": coordinator,
+            "num_processes": num_processes,
+            "process_id": process_id,
+            "cluster_detection_method": "deactivate",
+        }
+    jax.config.update("jax_enable_preemption_service", False)  # The loop handles SIGTERM itself.
+    try:
+        jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **explicit)
+    except ValueError as error:
+        raise UserError(
+            f"--distributed found no SLURM, Open MPI or TPU cluster ({error}). "
+            "Give --coordinator, --num_processes and --process_id instead."
+        ) from error
+    if not is_first_host():
+        os.environ["TQDM_DISABLE"] = "1"
+        for package in OUR_PACKAGES:
+            logging.getLogger(package).setLevel(logging.ERROR)
+    on_every_host(True)  # Opens the connections while all hosts are known to be ready.
+
+
+def is_first_host() -> bool:
+    return jax.process_index() == 0
+
+
+def on_every_host(condition: bool) -> bool:
+    """Whether the condition holds on all hosts."""
+    if jax.process_count() == 1:
+        return condition
+    return bool(multihost_utils.process_allgather(np.int32(condition)).all())
+
+
+def on_first_host(work: Callable[[], Any]) -> Any:
+    """Runs `work` once while the others wait. All get its JSON-like result, or its UserError."""
+    if jax.process_count() == 1:
+        return work()
+    message = b""
+    if is_first_host():
+        try:
+            message = to_json({"result": work()}).encode()
+        except (UserError, OSError) as error:
+            message = to_json({"error": str(error)}).encode()
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
+    padded = np.frombuffer(message.ljust(size), np.uint8).astype(np.int32)
+    reply = json.loads(np.uint8(multihost_utils.broadcast_one_to_all(padded)).tobytes())
+    if "error" in reply:
+        raise UserError(reply["error"])
+    return reply["result"]

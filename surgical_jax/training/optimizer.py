@@ -1,0 +1,66 @@
+"""AdamW with warm-up, decay and clipping."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import optax
+
+from surgical_jax.errors import unknown
+from surgical_jax.weights import trees
+
+SCHEDULES = ("cosine", "linear", "constant")
+
+
+@dataclasses.dataclass(frozen=True)
+class OptimizerConfig:
+    steps: int
+    warmup_steps: int = 0
+    learning_rate: float = 1e-4
+    schedule: str = "cosine"
+    beta1: float = 0.9
+    beta2: float = 0.95
+    weight_decay: float = 0.0
+    clip_norm: float = 0.0  # 0 does not clip.
+
+
+def make_schedule(config: OptimizerConfig) -> optax.Schedule:
+    """The rate for each update, counted from 0. The first already moves."""
+    if config.schedule not in SCHEDULES:
+        raise unknown("optimizer.schedule", config.schedule, SCHEDULES)
+    peak, warmup = config.learning_rate, config.warmup_steps
+    remaining = max(config.steps - warmup, 1)
+    decay = {
+        "cosine": optax.cosine_decay_schedule(peak, remaining),
+        "linear": optax.linear_schedule(peak, 0.0, remaining),
+        "constant": optax.constant_schedule(peak),
+    }[config.schedule]
+    if not warmup:
+        return decay
+    rise = optax.linear_schedule(peak / (warmup + 1), peak, warmup)
+    return optax.join_schedules([rise, decay], [warmup])
+
+
+def make_optimizer(
+    config: OptimizerConfig, rate_scale: Callable[[str], float]
+) -> optax.GradientTransformation:
+    def scaled(updates: trees.Params, _: object) -> trees.Params:
+        return trees.nest(
+            {name: x * rate_scale(name) for name, x in trees.flatten(updates).items()}
+        )
+
+    def matrices(params: trees.Params) -> trees.Params:
+        # Biases, norms and gates are vectors, and are not decayed.
+        return jax.tree.map(lambda x: x.ndim > 1, params)
+
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        optax.adamw(
+            make_schedule(config),
+            config.beta1,
+            config.beta2,
+            weight_decay=config.weight_decay,
+            mask=matrices,
+        ),
+        optax.stateless(scaled),  # type: ignore[arg-type]
+    )

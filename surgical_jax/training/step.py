@@ -1,0 +1,51 @@
+"""The one compiled train step."""
+
+from typing import Any
+
+import jax
+import optax
+
+from surgical_jax.training.micro_batching import sum_over_parts
+from surgical_jax.training.objective import Batch, Metrics, Objective
+from surgical_jax.training.sharding import Placement
+from surgical_jax.training.state import TrainState, shardings_of
+from surgical_jax.weights import trees
+
+
+def gradients(
+    objective: Objective, state: TrainState, batch: Batch, key: jax.Array, micro_batches: int = 1
+) -> tuple[trees.Params, Metrics]:
+    def loss(trained: trees.Params, part: Batch) -> tuple[jax.Array, Metrics]:
+        value, terms = objective.loss(state._replace(trained=trained).params, part, key)
+        return value, terms | {"loss": value}
+
+    return sum_over_parts(
+        lambda part: jax.grad(loss, has_aux=True)(state.trained, part),
+        batch,
+        micro_batches if objective.additive else 1,
+    )
+
+
+def make_step(
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    placement: Placement,
+    abstract: TrainState,
+    micro_batches: int = 1,
+) -> Any:
+    """Returns the jitted `(state, batch, seed) -> (state, metrics)`, which consumes its state."""
+
+    def train_step(state: TrainState, batch: Batch, seed: jax.Array) -> tuple[TrainState, Metrics]:
+        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), 1), state.step)
+        grads, metrics = gradients(objective, state, batch, key, micro_batches)
+        grads = jax.lax.with_sharding_constraint(grads, shardings_of(abstract.trained))
+        updates, moments = optimizer.update(grads, state.optimizer, state.trained)
+        updated = trees.flatten(optax.apply_updates(state.trained, updates))  # type: ignore[arg-type]
+        trained = trees.nest(objective.constrain(updated))
+        metrics["gradient_norm"] = optax.tree.norm(grads)
+        # Summed here so that all hosts learn them at the same step, with no extra exchange.
+        metrics |= {name: batch[name].sum() for name in ("count", "stop") if name in batch}
+        return TrainState(state.step + 1, trained, state.frozen, moments), metrics
+
+    outputs = (shardings_of(abstract), placement.replicated)
+    return placement.jit(train_step, out_shardings=outputs, donate_argnums=0)

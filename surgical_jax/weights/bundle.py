@@ -1,0 +1,121 @@
+"""A bundle: everything needed to predict, in one folder that holds no code."""
+
+import dataclasses
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
+import numpy as np
+import safetensors.numpy
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike, check_format_version, read_json, write_json
+from surgical_jax.media.tokenizer import Tokenizer, load_tokenizer
+from surgical_jax.weights import trees
+from surgical_jax.weights.sources import StoredTensor, find_file, open_safetensors, require_file
+
+FORMAT_VERSION = 1
+Settings = TypeVar("Settings")
+
+
+@dataclasses.dataclass(frozen=True)
+class Bundle:
+    """`config` has `model` (the architecture), `preprocessing`, `training` and a model's extras."""
+
+    kind: str  # vidlpro or pitvqa
+    config: dict[str, Any]
+    params: trees.Params
+    tokenizer: Tokenizer
+    card: str = ""
+
+
+def restore_dataclass(cls: type[Settings], stored: Mapping[str, Any]) -> Settings:
+    """The inverse of `dataclasses.asdict` after a trip through JSON."""
+    hints, fields = typing.get_type_hints(cls), {}
+    for name, value in stored.items():
+        if name not in hints:
+            raise UserError(f"The stored setting {name!r} is unknown. Upgrade surgical-jax.")
+        if dataclasses.is_dataclass(hints[name]):
+            value = restore_dataclass(hints[name], value)
+        fields[name] = tuple(value) if isinstance(value, list) else value
+    return cls(**fields)
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Any], **metadata: str) -> None:
+    arrays = {name: np.require(value, requirements="C") for name, value in tensors.items()}
+    try:
+        safetensors.numpy.save_file(arrays, path, metadata or None)
+    except safetensors.SafetensorError as error:
+        raise OSError(f"Cannot write {path}: {error}") from error
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors lets only the owner read.
+
+
+def write_bundle(folder: Path, bundle: Bundle, dtype: str = "float32") -> None:
+    """Fills `folder`, which should come from `files.whole_directory`."""
+    flat = trees.flatten(bundle.params)
+    flat = {name: np.asarray(value).astype(dtype, copy=False) for name, value in flat.items()}
+    save_tensors(folder / "model.safetensors", flat)
+    stamp = {"format_version": FORMAT_VERSION, "kind": bundle.kind, "dtype": dtype}
+    config = stamp | bundle.config | stamp | {"fingerprint": trees.fingerprint(flat)}
+    write_json(folder / "config.json", config)
+    bundle.tokenizer.save(folder)
+    (folder / "README.md").write_text(bundle.card, encoding="utf-8")
+
+
+def locate_bundle(model: PathLike) -> PathLike:
+    """The bundle's folder or hub name, given that or the workdir that holds it."""
+    folder = Path(model).expanduser()
+    if (folder / "model" / "config.json").is_file():
+        return folder / "model"
+    if (folder / "checkpoints").is_dir():
+        raise UserError(
+            f"The run in {model} has not finished, so it has no model yet. "
+            "Run its training command again to resume it."
+        )
+    return model
+
+
+def read_bundle_config(model: PathLike, kind: str) -> dict[str, Any]:
+    path = require_file(locate_bundle(model), "config.json")
+    config = read_json(path)
+    check_format_version(config, FORMAT_VERSION, path)
+    if config.get("kind") != kind:
+        found = config.get("kind")
+        raise UserError(
+            f"{model} is a {found} model, and a {kind} model is needed here."
+            if found
+            else f"{model} is not a model bundle."
+        )
+    return config
+
+
+def open_bundle_tensors(model: PathLike) -> dict[str, StoredTensor]:
+    return open_safetensors(require_file(locate_bundle(model), "model.safetensors"))
+
+
+def read_bundle(model: PathLike, kind: str) -> Bundle:
+    """Reads a bundle, a workdir's bundle or a hub name. The parameters come as float32."""
+    config, source = read_bundle_config(model, kind), locate_bundle(model)
+    flat = {
+        name: tensor.read().astype(np.float32, copy=False)
+        for name, tensor in open_bundle_tensors(source).items()
+    }
+    card = find_file(source, "README.md")
+    text = card.read_text(encoding="utf-8") if card else ""
+    return Bundle(kind, config, trees.nest(flat), load_tokenizer(source), text)
+
+
+def check_shapes(found: Mapping[str, Any], expected: Mapping[str, Any], source: PathLike) -> None:
+    """Refuses flat parameters that are not exactly those of the architecture."""
+    wrong = sorted(
+        name
+        for name in found.keys() | expected.keys()
+        if name not in found or name not in expected or found[name].shape != expected[name].shape
+    )
+    if wrong:
+        raise UserError(
+            f"The weights of {source} do not fit the model: {len(wrong)} tensors differ, "
+            f"such as {wrong[0]}."
+        )

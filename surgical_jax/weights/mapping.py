@@ -1,0 +1,125 @@
+"""Strict, two-way conversion between PyTorch's tensors and our parameters.
+
+A model is described by a list of links. The same list drives loading and export.
+"""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+from surgical_jax.weights.sources import StoredTensor, open_tensors
+
+# Flat parameter names, each with a function that reads it. Only one need be in memory at a time.
+LazyParams = dict[str, Callable[[], np.ndarray]]
+Transform = Callable[[np.ndarray], np.ndarray]
+
+
+def _unchanged(array: np.ndarray) -> np.ndarray:
+    return array
+
+
+@dataclasses.dataclass(frozen=True)
+class Link:
+    ours: str
+    theirs: str
+    to_ours: Transform = _unchanged
+    to_theirs: Transform = _unchanged
+
+
+def linear(ours: str, theirs: str, bias: bool = True) -> list[Link]:
+    kernel = Link(f"{ours}/kernel", f"{theirs}.weight", np.transpose, np.transpose)
+    return [kernel, Link(f"{ours}/bias", f"{theirs}.bias")] if bias else [kernel]
+
+
+def norm(ours: str, theirs: str) -> list[Link]:
+    return [Link(f"{ours}/scale", f"{theirs}.weight"), Link(f"{ours}/bias", f"{theirs}.bias")]
+
+
+def within(ours: str, theirs: str, links: Iterable[Link]) -> list[Link]:
+    """The links with a prefix on each side. Give the separators too: `"text/"`, `"bert."`."""
+    return [
+        dataclasses.replace(link, ours=ours + link.ours, theirs=theirs + link.theirs)
+        for link in links
+    ]
+
+
+def _usual_name(name: str, prefixes: Sequence[str]) -> str:
+    for prefix in prefixes:
+        name = name.removeprefix(prefix)
+    return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def _converted(link: Link, tensor: StoredTensor) -> np.ndarray:
+    return np.ascontiguousarray(link.to_ours(tensor.read().astype(np.float32, copy=False)))
+
+
+def _converted_shape(link: Link, tensor: StoredTensor) -> tuple[int, ...] | None:
+    try:
+        return link.to_ours(np.broadcast_to(np.float32(0), tensor.shape)).shape
+    except (ValueError, IndexError):
+        return None
+
+
+def from_pytorch(
+    source: PathLike,
+    links: Sequence[Link],
+    shapes: Mapping[str, Any],
+    *,
+    prefixes: Sequence[str] = (),
+    unused: Sequence[str] = (),
+    optional: Sequence[str] = (),
+) -> LazyParams:
+    """Checks a checkpoint against the links, and returns readers of the converted parameters.
+
+    Args:
+        source: A hub name or a folder.
+        links: What to load.
+        shapes: Our flat parameter names, each with something that has a `shape`.
+        prefixes: Dropped from the stored names that have them.
+        unused: Patterns of stored names that the model has no use for.
+        optional: Patterns of groups of stored names, such as a head, that may be absent together.
+
+    Raises:
+        UserError: If any tensor is missing, misshapen or unexplained.
+    """
+    stored = {_usual_name(name, prefixes): t for name, t in open_tensors(source).items()}
+    for pattern in optional:
+        if not any(re.fullmatch(pattern, name) for name in stored):
+            links = [link for link in links if not re.fullmatch(pattern, link.theirs)]
+    linked = {link.theirs for link in links}
+    problems = {
+        "missing": sorted(linked - stored.keys()),
+        "unexplained": sorted(
+            name
+            for name in stored.keys() - linked
+            if not any(re.fullmatch(pattern, name) for pattern in unused)
+        ),
+        "misshapen": [
+            f"{link.theirs} {stored[link.theirs].shape} for {link.ours} {shapes[link.ours].shape}"
+            for link in links
+            if link.theirs in stored
+            and _converted_shape(link, stored[link.theirs]) != shapes[link.ours].shape
+        ],
+    }
+    if any(problems.values()):
+        found = "; ".join(f"{kind}: {_some(names)}" for kind, names in problems.items() if names)
+        raise UserError(f"The tensors of {source} do not fit the model. {found}.")
+    return {link.ours: functools.partial(_converted, link, stored[link.theirs]) for link in links}
+
+
+def to_pytorch(params: Mapping[str, Any], links: Iterable[Link]) -> dict[str, np.ndarray]:
+    """The linked ones of our flat parameters, under PyTorch's names and in its layouts."""
+    return {
+        link.theirs: np.ascontiguousarray(link.to_theirs(np.asarray(params[link.ours])))
+        for link in links
+    }

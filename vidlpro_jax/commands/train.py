@@ -1,0 +1,26 @@
+"""Pretrain VidLPRO. Running the same command again resumes.
+
+Examples:
+  vidlpro train --config=vidlpro:demo
+  vidlpro train --config=vidlpro:laptop --config.data.path=RECORDS --workdir=runs/first
+"""
+
+import argparse
+from typing import Any
+
+from surgical_jax.cli import Outcome
+from surgical_jax.training import command
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    command.add_training_flags(parser, "vidlpro")
+
+
+def _task_builder() -> Any:
+    from vidlpro_jax.task import PretrainingTask
+
+    return PretrainingTask
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    return command.run_training(args, "vidlpro", _task_builder)
