@@ -15,15 +15,21 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, whole_file
 from surgical_jax.json_rows import json_rows
 from surgical_jax.quantities import NumberReader
-from surgical_jax.text_files import LEGACY_ENCODING, bounded_lines, open_text, read_lines
+from surgical_jax.text_files import (
+    HEADER_WITHIN_LINES,
+    LEGACY_ENCODING,
+    bounded_lines,
+    open_text,
+    read_lines,
+)
 
 __all__ = ["Row", "read_lines", "read_table", "write_csv"]
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-HEADER_WITHIN_LINES = 100
 _SEPARATORS = ",;\t|"
+_SPACE_AFTER_QUOTE = re.compile(r'" +$')
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -66,6 +72,9 @@ class Row:
         return self._parse(column, self.numbers.number)
 
     def integer(self, column: str) -> int:
+        cell = self.cells.get(column)
+        if isinstance(cell, str) and cell.isdecimal() and len(cell) < 16:
+            return int(cell)
         value = self.number(column)
         if not value.is_integer():
             raise UserError(f"{self.where}: {column} must be a whole number, not {value}.")
@@ -112,7 +121,7 @@ class Row:
 
 
 def _plain_name(name: str) -> str:
-    """ "Start time", "start_time" and "START-TIME (s)" are one name."""
+    """Makes one name of `Start time`, `start_time` and `START-TIME (s)`."""
     return re.sub(r"[\W_]+", "", re.sub(r"[(\[](s|sec|seconds)[)\]]", "", name.casefold()))
 
 
@@ -158,19 +167,26 @@ def _find_header(
     head: Sequence[str], required: Sequence[str], wanted: Sequence[str], path: Path, numbered: bool
 ) -> tuple[int, str, Sequence[str]]:
     """The number of lines before the data, the separator and the column names."""
-    best: tuple[tuple[int, int], Sequence[str]] = ((0, 0), [])
+    candidates = []
     for index, line in enumerate(head):
         for separator in _SEPARATORS + " " * numbered:
             names = _cells(line.rstrip(), separator)
             plain = {_plain_name(name) for name in names}
             found = sum(_plain_name(column) in plain for column in wanted)
-            if found and all(_plain_name(column) in plain for column in required):
+            complete = found > 0 and all(_plain_name(column) in plain for column in required)
+            if complete and (numbered or found > 1):
                 return index + 1, separator, names
-            if numbered and len(names) == len(required) and names[0].strip().isdecimal():
+            if numbered and _is_numbered(names, len(required)):
                 return index, separator, required
-            if (found, min(len(names), 2)) > best[0]:
-                best = (found, min(len(names), 2)), names
-    raise _missing(required or wanted, best[1], path)
+            candidates.append(((complete, found, min(len(names), 2)), index, separator, names))
+    (complete, *_), index, separator, names = max(candidates, key=lambda candidate: candidate[0])
+    if not complete:
+        raise _missing(required or wanted, names, path)
+    return index + 1, separator, names
+
+
+def _is_numbered(cells: Sequence[str], count: int) -> bool:
+    return len(cells) >= count and cells[0].strip().isdecimal() and not "".join(cells[count:])
 
 
 def _delimited_rows(
@@ -183,7 +199,7 @@ def _delimited_rows(
     _warn_of_misspellings(names, wanted, path)
     numbers = NumberReader(decimal_comma_expected=separator == ";")
     width = len(_cells(head[skipped - 1], separator)) if names is not required else len(names)
-    rest = (re.sub(r'" +$', '"', line) for line in itertools.chain(head[skipped:], lines))
+    rest = (_SPACE_AFTER_QUOTE.sub('"', line) for line in itertools.chain(head[skipped:], lines))
     reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
     line = skipped + 1
     try:
@@ -194,9 +210,8 @@ def _delimited_rows(
                     f"Put double quotes around any cell that contains {separator!r}."
                 )
             if "".join(cells).strip() and cells[: len(names)] != names:
-                found = {
-                    name: _unguard(cells[i]) for name, i in positions.items() if i < len(cells)
-                }
+                cells += [""] * (width - len(cells))
+                found = {name: _unguard(cells[i]) for name, i in positions.items()}
                 yield Row(path, line, found, required, numbers)
             line = skipped + reader.line_num + 1
     except csv.Error as error:

@@ -10,6 +10,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 
 MAX_LINE_CHARACTERS = 1_000_000
+HEADER_WITHIN_LINES = 100
 LEGACY_ENCODING = "cp1252"
 
 _MARKS = (

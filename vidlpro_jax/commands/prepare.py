@@ -1,0 +1,53 @@
+"""Make records from a clip manifest, labelled videos or a benchmark's folder.
+
+SOURCE is one of:
+  a manifest with the columns video and caption (and start, end, label, operation, split)
+  a table with the columns video, start, end and label, which is stored for `vidlpro evaluate`
+  the folder of Cholec80, AutoLaparo or CholecT50, as downloaded
+
+Running the same command again resumes.
+
+Example:
+  vidlpro prepare clips.csv --out records/mine
+  vidlpro prepare downloads/cholec80 --out records/cholec80
+"""
+
+import argparse
+
+from input_pipeline.clip_settings import add_record_flags, record_flags
+from input_pipeline.splits import VALIDATION_SHARE
+from input_pipeline.workers import add_worker_flags
+from surgical_jax.cli import Outcome
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a table, or a benchmark's folder")
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the records")
+    parser.add_argument("--overwrite", action="store_true", help="replace the records in DIR")
+    parser.add_argument(
+        "--validation-share",
+        type=float,
+        default=VALIDATION_SHARE,
+        metavar="FRACTION",
+        help="of the operations, held out if the manifest has no splits (default: %(default)s)",
+    )
+    parser.add_argument("--dataset", metavar="NAME", help="the benchmark, if SOURCE holds several")
+    add_record_flags(parser)
+    add_worker_flags(parser)
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    from input_pipeline.clip_prepare import prepare_clips
+    from input_pipeline.clip_summary import summarize_clips
+
+    prepare_clips(
+        args.source,
+        args.out,
+        workers=args.workers,
+        scheduler=args.scheduler,
+        overwrite=args.overwrite,
+        validation_share=args.validation_share,
+        dataset=args.dataset,
+        **record_flags(args),
+    )
+    return summarize_clips(args.out)
