@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from input_pipeline.datasets.cholect50 import read_cholect50
+from input_pipeline.datasets.cholect50_questions import read_cholect50
 from input_pipeline.datasets.endovis18 import read_endovis18
 from input_pipeline.datasets.pitvqa import read_pitvqa
 from input_pipeline.question_manifest import read_manifest
