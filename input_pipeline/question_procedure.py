@@ -37,9 +37,10 @@ class Procedure:
     positions: Mapping[str, str]
     outside: frozenset[str]
     no_instrument: frozenset[str]
+    occluded: frozenset[str]
     validation: frozenset[str]
     test: frozenset[str]
-    crop: tuple[int, int, int, int] | None
+    crop: tuple[float, float, float, float] | None
 
     @property
     def phases(self) -> list[str]:
@@ -113,7 +114,7 @@ def _procedure(stored: dict[str, Any]) -> Procedure:
     if not isinstance(positions, dict):
         raise UserError('positions must be a table, such as [positions] with 1 = "top left".')
     if crop is not None and not _is_box(crop):
-        raise UserError("crop must be [left, top, right, bottom], in whole pixels.")
+        raise UserError("crop must be [left, top, right, bottom], as fractions from 0 to 1.")
     return Procedure(
         steps=tuple(steps),
         templates=tuple(templates),
@@ -121,6 +122,7 @@ def _procedure(stored: dict[str, Any]) -> Procedure:
         positions={spoken(code): str(name) for code, name in positions.items()},
         outside=frozenset(map(spoken, _names(stored, "outside"))),
         no_instrument=frozenset(map(spoken, _names(stored, "no_instrument"))),
+        occluded=frozenset(map(spoken, _names(stored, "occluded"))),
         validation=frozenset(_names(stored, "validation")),
         test=frozenset(_names(stored, "test")),
         crop=tuple(crop) if crop else None,
@@ -128,8 +130,9 @@ def _procedure(stored: dict[str, Any]) -> Procedure:
 
 
 def _is_box(box: Any) -> bool:
-    whole = isinstance(box, list) and len(box) == 4 and all(isinstance(n, int) for n in box)
-    return whole and 0 <= box[0] < box[2] and 0 <= box[1] < box[3]
+    if not isinstance(box, list) or len(box) != 4 or not all(type(n) in (int, float) for n in box):
+        return False
+    return 0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1
 
 
 def _names(stored: dict[str, Any], key: str) -> list[str]:
