@@ -89,14 +89,14 @@ def _measure_duration_ms(container: Any, stream: Any) -> float:
     if container.duration and stream.start_time is not None:
         with contextlib.suppress(av.FFmpegError):
             container.seek(max(container.duration - 10 * av.time_base, 0))
-    end, untimed = 0.0, 0
+    end, step = 0.0, 1000 / _fps(stream)
     for packet in container.demux(stream):
         if packet.pts is not None:
-            length = (packet.duration or 0) * _tick_ms(stream) or 1000 / _fps(stream)
+            length = (packet.duration or 0) * _tick_ms(stream) or step
             end = max(end, (packet.pts - (stream.start_time or 0)) * _tick_ms(stream) + length)
         elif packet.size:
-            untimed += 1
-    return end or untimed * 1000 / _fps(stream)
+            end += step
+    return end
 
 
 def probe(source: PathLike, folder_fps: float = 1.0) -> VideoInfo:
@@ -107,8 +107,8 @@ def probe(source: PathLike, folder_fps: float = 1.0) -> VideoInfo:
     if is_picture(source) and Path(source).exists():
         return VideoInfo(1000, 1.0)
     with open_video(source) as (container, stream):
-        # ASF gives every stream the duration of the whole file.
-        stated = stream.duration if container.format.name != "asf" else None
+        # ASF gives each stream the whole file's duration, and MPEG-PS only an estimate.
+        stated = stream.duration if container.format.name not in ("asf", "mpeg") else None
         duration = stated * _tick_ms(stream) if stated else _measure_duration_ms(container, stream)
         if not 0 < duration <= MAX_SECONDS * 1000:
             raise UserError(f"{source} has no playable video. Export or download it again.")
@@ -127,8 +127,9 @@ def _decode(path: PathLike, from_ms: float) -> Iterator[tuple[float, float, Call
                 container.seek(origin + int(from_ms / tick), stream=stream)
             except av.FFmpegError:
                 return
-        time = None
+        time = first_dts = delay = None
         for packet in container.demux(stream):
+            first_dts = packet.dts if first_dts is None else first_dts
             try:
                 frames = packet.decode()
             except av.InvalidDataError as error:
@@ -138,8 +139,15 @@ def _decode(path: PathLike, from_ms: float) -> Iterator[tuple[float, float, Call
                     f"{path} is damaged after {clock_time(time)}. Export or download it again."
                 ) from error
             for frame in frames:
-                if frame.pts is not None:
-                    time = (frame.pts - origin) * tick
+                stamp = frame.pts
+                if container.format.name == "avi":
+                    # AVI stores decoding order only, and the decoder runs some frames behind.
+                    stamp = frame.dts
+                    if stamp is not None:
+                        delay = stamp - first_dts if delay is None else delay
+                        stamp -= delay
+                if stamp is not None:
+                    time = (stamp - origin) * tick
                 elif time is None and from_ms:
                     return
                 else:
