@@ -117,11 +117,16 @@ def probe(source: PathLike, folder_fps: float = 1.0) -> VideoInfo:
 
 
 def _decode(path: PathLike, from_ms: float) -> Iterator[tuple[float, float, Callable[[], Any]]]:
-    """Start, end and a function that gives the pixels, for each frame from about `from_ms`."""
+    """Start, end and a function that gives the pixels, for each frame from about `from_ms`.
+
+    Yields nothing if the file cannot start there.
+    """
     with open_video(path) as (container, stream):
         stream.thread_type = "AUTO"
         tick, origin, step = _tick_ms(stream), stream.start_time or 0, 1000 / _fps(stream)
         aspect = float(stream.sample_aspect_ratio or 1)
+        if from_ms and container.format.name == "mpeg":
+            return  # After a seek, MPEG-PS can be a frame out.
         if from_ms:
             try:
                 container.seek(origin + int(from_ms / tick), stream=stream)
