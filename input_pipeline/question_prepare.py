@@ -7,7 +7,6 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from input_pipeline.datasets.cholect50_questions import read_cholect50
 from input_pipeline.datasets.endovis18 import read_endovis18
 from input_pipeline.datasets.pitvqa import read_pitvqa
 from input_pipeline.question_manifest import read_manifest
-from input_pipeline.question_pairs import group_references
-from input_pipeline.question_records import FIELDS, KIND, PAIR_FIELDS, pairs_of
+from input_pipeline.question_records import FIELDS, KIND, PAIR_FIELDS
 from input_pipeline.question_source import AskedFrame, QuestionSource
+from input_pipeline.question_summary import count_pairs, write_contact_sheet
 from input_pipeline.record_store import Record, RecordsInfo
 from input_pipeline.record_writer import Skipped, write_records
 from input_pipeline.splits import some_of
@@ -63,7 +62,8 @@ def prepare_questions(
     if short_side < 1:
         raise UserError(f"The short side is {short_side}. Give a number of pixels, such as 256.")
     found = read_source(source, question_set)
-    return write_records(
+    origin = {"dataset": found.dataset, "orphans": found.orphans}
+    info = write_records(
         out,
         kind=KIND,
         fields=FIELDS,
@@ -75,10 +75,12 @@ def prepare_questions(
         synthetic=synthetic,
         overwrite=overwrite,
         skipped=found.skipped,
-        summarize=functools.partial(_summarize, found),
+        summarize=lambda records: {**origin, **count_pairs(records)},
         job_size=lambda job: len(job.frames),
         unit="frame",
     )
+    write_contact_sheet(out)
+    return info
 
 
 def read_source(source: PathLike, question_set: str | None = None) -> QuestionSource:
@@ -157,21 +159,4 @@ def _record(frame: AskedFrame, picture: np.ndarray) -> tuple[str, Record]:
         "operation": frame.operation,
         "name": frame.name,
         **dict(zip(PAIR_FIELDS, zip(*frame.pairs, strict=True), strict=True)),
-    }
-
-
-def _summarize(source: QuestionSource, records: Iterator[tuple[str, Record]]) -> dict[str, Any]:
-    by_split: collections.Counter[str] = collections.Counter()
-    by_type: collections.Counter[str] = collections.Counter()
-    several = 0
-    for split, record in records:
-        by_split[split] += len(record["questions"])
-        by_type.update(filter(None, record["types"]))
-        several += any(len(asked.references) > 1 for asked in group_references(pairs_of(record)))
-    return {
-        "dataset": source.dataset,
-        "pairs": dict(by_split),
-        "types": dict(by_type.most_common()),
-        "several_answers": several,
-        "orphans": source.orphans,
     }

@@ -9,13 +9,11 @@ command is stopped, running it again resumes.
 """
 
 import argparse
-from typing import TYPE_CHECKING
+import shlex
+from pathlib import Path
 
 from input_pipeline.workers import add_worker_flags
 from surgical_jax.cli import Outcome
-
-if TYPE_CHECKING:
-    from input_pipeline.record_store import RecordsInfo
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from input_pipeline.question_prepare import prepare_questions
+    from input_pipeline.question_summary import CONTACT_SHEET, describe_counts
 
     info = prepare_questions(
         args.source,
@@ -64,29 +63,9 @@ def run(args: argparse.Namespace) -> Outcome:
         "operations": info.operations,
         **info.extra,
     }
-    return Outcome(data, _summary(info, args.out))
-
-
-def _summary(info: "RecordsInfo", out: str) -> str:
-    import shlex
-
-    from input_pipeline.record_writer import describe_skipped
-    from input_pipeline.splits import some_of
-
-    pairs, types = info.extra["pairs"], info.extra["types"]
-    lines = [f"{sum(pairs.values()):,} pairs about {sum(info.counts.values()):,} frames in {out}"]
-    lines += [
-        f"  {split:<10} {pairs[split]:>9,} pairs {frames:>8,} frames   "
-        + some_of(info.operations[split])
-        for split, frames in info.counts.items()
+    lines = [
+        *describe_counts(info),
+        f"Check that frames and answers belong together: {Path(args.out, CONTACT_SHEET)}",
+        f"Next: pitvqa train --config=pitvqa:laptop --config.data.path={shlex.quote(args.out)}",
     ]
-    if types:
-        lines.append("Types: " + some_of((f"{name} {n:,}" for name, n in types.items()), 12))
-    if several := info.extra["several_answers"]:
-        lines.append(f"Frames where a question has several right answers, all kept: {several:,}")
-    if orphans := info.extra["orphans"]:
-        lines.append(f"Pictures without questions, left out: {orphans:,}")
-    if info.skipped:
-        lines.append(describe_skipped(info.skipped))
-    lines.append(f"Next: pitvqa train --config=pitvqa:laptop --config.data.path={shlex.quote(out)}")
-    return "\n".join(lines)
+    return Outcome(data, "\n".join(lines))
