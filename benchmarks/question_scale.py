@@ -1,0 +1,79 @@
+"""CPU time and peak memory of `pitvqa prepare` and `pitvqa score` as the pairs grow.
+
+    python benchmarks/question_scale.py 75000 750000
+    python benchmarks/question_scale.py 75000 750000 --distinct
+
+The data is generated: 16-pixel PNG frames of 25 operations, asked about with the pituitary
+procedure's sentences, and predictions of which a third answer for another frame.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import Image
+
+from input_pipeline.question_procedure import frame_pairs, load_procedure
+
+OPERATIONS = 25
+
+
+def rows(folder: Path, distinct: bool) -> Iterator[dict[str, str]]:
+    rng, procedure = random.Random(0), load_procedure("pituitary")
+    instruments = list(
+        itertools.product(("suction", "drill", "curette"), procedure.positions.values())
+    )
+    for number in itertools.count():
+        image = folder / f"video_{number % OPERATIONS:02d}" / f"{number:06d}.png"
+        image.parent.mkdir(exist_ok=True)
+        Image.frombytes("RGB", (16, 16), rng.randbytes(16 * 16 * 3)).save(image)
+        true, other = (
+            frame_pairs(procedure, rng.choice(procedure.steps), [rng.choice(instruments)])
+            for _ in range(2)
+        )
+        ending = f" See frame {number}." if distinct else ""
+        for pair, guess in itertools.islice(zip(true, other, strict=True), 7):
+            yield {
+                **pair._asdict(),
+                "image": str(image.relative_to(folder)),
+                "operation": image.parent.name,
+                "answer": pair.answer + ending,
+                "prediction": rng.choice((pair, pair, guess)).answer + ending,
+            }
+
+
+def measure(*words: object) -> str:
+    command = [sys.executable, "-m", "pitvqa_jax", *map(str, words)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {command}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return f"{words[0]} {usage.ru_utime + usage.ru_stime:.1f} s, {peak / 1e6:.0f} MB"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pairs", type=int, nargs="+")
+    parser.add_argument("--distinct", action="store_true", help="no two answers are the same")
+    args = parser.parse_args()
+    for count in args.pairs:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            manifest = folder / "questions.jsonl"
+            with manifest.open("w") as file:
+                for row in itertools.islice(rows(folder, args.distinct), count):
+                    print(json.dumps(row), file=file)
+            prepare = measure("prepare", manifest, "--out", folder / "records", "--workers", 1)
+            print(f"{count:,} pairs: {prepare}; {measure('score', manifest)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
