@@ -102,6 +102,7 @@ def demo() -> ConfigDict:
     config = paper()
     config.preset = "demo"
     config.data.update(image_size=48, text_length=24, min_crop_area=0.8, label_as_caption=0.25)
+    config.data.flip = False  # The captions speak of left and right.
     config.model.update(vision_init="", text_init="", fusion_layers=1, embedding_size=64)
     config.model.update(pooling="mean", dropout=0.0)
     config.optimizer.update(learning_rate=1.5e-3, warmup_epochs=3.0, clip_norm=1.0)

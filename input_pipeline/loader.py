@@ -11,9 +11,12 @@ import grain
 import numpy as np
 from absl import flags
 
+from input_pipeline.workers import usable_cores
+
 Batch = dict[str, Any]
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 _MOST_STEPS = 2**31
+_MOST_DEFAULT_WORKERS = 16
 
 
 def epoch_order(count: int, seed: int) -> grain.MapDataset:
@@ -30,6 +33,13 @@ def stack(examples: Sequence[Batch]) -> Batch:
     return {name: np.stack([example[name] for example in examples]) for name in examples[0]}
 
 
+def _default_workers() -> int:
+    import jax
+
+    # Without an accelerator the model needs the cores.
+    return 0 if jax.default_backend() == "cpu" else min(usable_cores() - 1, _MOST_DEFAULT_WORKERS)
+
+
 def _start_worker(index: int, count: int) -> None:
     """A worker outlives a stop request, since the trainer needs it until it has saved."""
     for number in _STOP_SIGNALS:
@@ -44,13 +54,14 @@ def _start_worker(index: int, count: int) -> None:
 
 
 def prefetched(
-    make_batch: Callable[[int], Batch], first_step: int, workers: int
+    make_batch: Callable[[int], Batch], first_step: int, workers: int | None
 ) -> Generator[Batch, None, None]:
     """Yields `make_batch(step)` from `first_step` on, made ahead of time.
 
     With `workers` above 0 that many processes share the steps, and `make_batch` must be picklable.
-    With 0, one background thread makes them.
+    With 0, one background thread makes them. None picks by the hardware.
     """
+    workers = _default_workers() if workers is None else workers
     if not flags.FLAGS.is_parsed():
         flags.FLAGS.mark_as_parsed()  # Grain reads its own absl flags.
     steps = grain.MapDataset.range(first_step, _MOST_STEPS).map(make_batch)

@@ -178,11 +178,11 @@ class Vit(nn.Module):
             self.mean_of_patches(x)  # Exports need the pooler, whether or not it is used.
         return self.norm(x)
 
-    def mean_of_patches(self, x: Tokens) -> Float[Array, "batch width"]:
+    def mean_of_patches(self, x: Float[Array, "... tokens width"]) -> Float[Array, "... width"]:
         """Pools the last block's output."""
         if self.config.mean_pooling:
-            return self.pool_norm(x[:, 1:].mean(axis=1))
-        return self.norm(x)[:, 1:].mean(axis=1)
+            return self.pool_norm(x[..., 1:, :].mean(axis=-2))
+        return self.norm(x)[..., 1:, :].mean(axis=-2)
 
     def __call__(
         self, images: UInt8[Array, "batch size size 3"], examples: Examples = None

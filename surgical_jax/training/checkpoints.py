@@ -112,7 +112,7 @@ class Checkpoints:
         return None
 
     def restore(self, abstract: Any) -> Restored | None:
-        """The newest intact checkpoint in the shardings of `abstract`, or None if there are none."""
+        """The newest intact checkpoint, sharded like `abstract`, or None if there are none."""
         steps = sorted(self._manager.all_steps(), reverse=True)
         for position, step in enumerate(steps):
             if restored := self._read_intact(step, abstract):

@@ -11,6 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from surgical_jax.cli import OUR_PACKAGES
+from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import UserError
 from surgical_jax.files import to_json
 
@@ -39,6 +40,7 @@ def initialize(
             "process_id": process_id,
             "cluster_detection_method": "deactivate",
         }
+    use_compilation_cache()  # JAX looks for the cache once, at its first compilation.
     jax.config.update("jax_enable_preemption_service", False)  # The loop handles SIGTERM itself.
     try:
         jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **explicit)

@@ -131,15 +131,15 @@ class Placement:
         read: Callable[[np.ndarray], Batch],
         count: int,
         batch_size: int,
+        micro_batches: int = 1,
     ) -> Iterator[Any]:
         """Runs a function from `jit` over `count` examples in order, and each counts once.
 
         `read(indices)` loads this host's share. The last batch is filled up with repeats, which
         its "valid" marks as False. Yields NumPy outputs with a row for each real example.
         """
-        batch_size = (
-            math.ceil(min(batch_size, max(count, 1)) / self.batch_shards) * self.batch_shards
-        )
+        multiple = self.batch_shards * micro_batches
+        batch_size = math.ceil(min(batch_size, max(count, 1)) / multiple) * multiple
         rows = self.local_rows(batch_size)
 
         def fetched(outputs: Any, start: int) -> Any:

@@ -1,0 +1,141 @@
+"""VidLPRO pretraining as a task for the trainer."""
+
+import itertools
+import logging
+import statistics
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from input_pipeline.augment import Augmentation
+from input_pipeline.clip_examples import TrainingClips
+from input_pipeline.clip_records import ClipRecords
+from input_pipeline.loader import prefetched
+from input_pipeline.record_store import INFO_FILE
+from input_pipeline.splits import some_of
+from surgical_jax.errors import UserError
+from surgical_jax.labels import label_as_text
+from surgical_jax.training import distributed
+from surgical_jax.training.objective import Batch
+from surgical_jax.training.sharding import Placement
+from surgical_jax.training.task import Ending
+from surgical_jax.weights.mapping import LazyParams
+from surgical_jax.weights.trees import Params
+from vidlpro_jax import training_report
+from vidlpro_jax.batches import StepBatches
+from vidlpro_jax.blueprint import blueprint
+from vidlpro_jax.bundling import make_bundle
+from vidlpro_jax.held_out import HeldOut, Scored
+
+log = logging.getLogger(__name__)
+_SURVEYED_CLIPS = 10_000  # Enough for a vocabulary, and it keeps the start quick on any dataset.
+
+
+def _demo_records(folder: Path) -> str:
+    records = folder / "records"
+    if not (records / INFO_FILE).exists():
+        from input_pipeline import synthetic
+        from input_pipeline.clip_prepare import prepare_clips
+
+        log.info("Rendering synthetic operations in %s.", folder)
+        synthetic.write_operation(folder / "unseen")
+        prepare_clips(synthetic.write_clips(folder), records, synthetic=True, overwrite=True)
+    return str(records)
+
+
+def _check_records(records: ClipRecords, path: str) -> None:
+    info = records.info
+    if info.extra["content"] != "clips":
+        raise UserError(
+            f"{path} holds labelled operations with no captions, which serve `vidlpro evaluate`. "
+            "Pretraining needs records from a manifest with a caption column."
+        )
+    if len(records) < 2:
+        raise UserError(f"{path} has one training clip, and the losses compare at least two.")
+    for split in ("validation", "test"):
+        if shared := sorted(set(info.operations["train"]) & set(info.operations.get(split, []))):
+            log.warning("%s scores will flatter: %s also trains.", split.title(), some_of(shared))
+
+
+class PretrainingTask:
+    unit = "clips"
+    best_by = None
+
+    def __init__(self, config: Any, workdir: Path) -> None:
+        self._config, data = config, config.data
+        path = data.path or distributed.on_first_host(lambda: _demo_records(workdir / "data"))
+        self._records = records = ClipRecords(path, "train")
+        _check_records(records, path)
+        survey = list(itertools.islice(records.without_frames(), _SURVEYED_CLIPS))
+        texts = [text for clip in survey for text in (clip.caption, label_as_text(clip.label))]
+        stills = all(len(clip.frame_times_ms) == 1 for clip in records.without_frames())
+        if stills and data.frames > 1:
+            log.info("Every clip is one picture, so this run trains on single frames.")
+        self._plan = blueprint(config, texts, stills)
+        self._clip_seconds = statistics.median(c.end_ms - c.start_ms for c in survey) / 1000
+        self._examples = TrainingClips(
+            records,
+            self._plan.frames,
+            data.image_size,
+            Augmentation(data.min_crop_area, data.flip, data.colour_jitter),
+            config.seed,
+            data.label_as_caption,
+            data.balance_labels,
+        )
+        splits = [split for split in ("validation", "test") if split in records.info.counts]
+        self._held_out = {split: HeldOut(ClipRecords(path, split), self._plan) for split in splits}
+        self._latest: dict[str, Scored] = {}
+        self.objective = self._plan.objective
+        self.steps_per_epoch = len(records) / config.train.batch_size
+        self.data_fingerprint = records.info.fingerprint
+
+    def pretrained(self) -> LazyParams:
+        return self._plan.pretrained()
+
+    def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
+        """Every frame is augmented anew, so nothing can be computed ahead."""
+
+    def batches(self, first_step: int, rows: np.ndarray) -> Generator[Batch, None, None]:
+        config = self._config
+        make = StepBatches(
+            self._examples,
+            self._plan.tokenizer,
+            config.data.text_length,
+            config.train.batch_size,
+            rows,
+        )
+        return prefetched(make, first_step, config.data.workers)
+
+    def evaluate(self, params: Params, placement: Placement) -> dict[str, float]:
+        if "validation" not in self._held_out:
+            return {}
+        self._latest["validation"] = self._held_out["validation"].score(params, placement)
+        results = self._latest["validation"].results
+        found = results | results["retrieval"]["video_to_text"]
+        names = ("loss", "vtc", "vtm", "mlm", "recall_at_5", "accuracy", "f1")
+        return {f"validation_{name}": found[name] for name in names if name in found}
+
+    def finish(self, params: Params, placement: Placement, history: list[dict[str, Any]]) -> Ending:
+        # The trainer has just evaluated these weights, unless it resumed at the very end.
+        scored = [
+            (held_out.records, self._latest.get(split) or held_out.score(params, placement))
+            for split, held_out in self._held_out.items()
+        ]
+        info, found = self._records.info, [each.results for _, each in scored]
+        results = {"synthetic": info.synthetic} | (found[0] if found else {})
+        results |= {other["split"]: other for other in found[1:]}
+        summary = "\n".join(map(training_report.summary, found)) or training_report.NOTHING_HELD_OUT
+        bundle = make_bundle(
+            self._plan,
+            params,
+            frames=info.settings | {"clip_seconds": self._clip_seconds},
+            operations=info.operations["train"],
+            synthetic=info.synthetic,
+            data=f"{len(self._records):,} captioned clips from {len(info.operations['train']):,} "
+            f"operations (records {info.fingerprint}).",
+            scores=summary,
+        )
+        report = training_report.report(self._config, history, scored, info.synthetic)
+        return Ending(bundle, results, report, summary)
