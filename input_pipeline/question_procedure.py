@@ -4,6 +4,7 @@ import dataclasses
 import re
 import string
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,7 @@ class Procedure:
 
 def spoken(name: str) -> str:
     """`Fat_graft  placement` as it reads in a sentence."""
-    return " ".join(name.replace("_", " ").lower().split())
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").lower().split())
 
 
 def frame_pairs(
@@ -86,7 +87,7 @@ def load_procedure(name_or_file: PathLike) -> Procedure:
             raise unknown("procedure (a built-in name or a .toml file)", name_or_file, built_in)
         path = built_in[str(name_or_file)]
     try:
-        stored = tomllib.loads("\n".join(line.rstrip("\r\n") for line in read_lines(path)))
+        stored = tomllib.loads("\n".join(read_lines(path)))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from error
     check_format_version({"format_version": FORMAT_VERSION, **stored}, FORMAT_VERSION, path)

@@ -99,10 +99,12 @@ def _read_changes(path: Path, procedure: Procedure) -> dict[int, Step | None]:
 
 def _second(row: Row, time: int, step: Step | None, procedure: Procedure) -> Second | None:
     entries = [
-        (spoken(row.text(name)), spoken(row.text(position, allow_empty=True)))
+        (spoken(row.text(name, allow_empty=True)), spoken(row.text(position, allow_empty=True)))
         for name, position in _SLOTS
-        if name in row.cells and row.has(name)
+        if name in row.cells or position in row.cells
     ]
+    if any(code and not name for name, code in entries):
+        raise UserError(f"{row.where} has a position without an instrument. Name it.")
     names = {name for name, _ in entries}
     if step is None or names & procedure.outside:
         return None

@@ -40,7 +40,7 @@ def read_question_file(path: Path) -> tuple[list[Pair], list[Skipped]]:
     except UserError as error:
         return [], [Skipped(str(path), str(error))]
     for number, line in enumerate(lines, 1):
-        question, answer, *_ = (field.strip() for field in f"{line}|".split("|"))
+        question, answer, *_ = map(_unquoted, f"{line}|".split("|"))
         where = f"{path}, line {number}"
         try:
             if question and answer:
@@ -114,6 +114,12 @@ def join_pictures(
             source.frames.append(AskedFrame(str(picture), None, name, operation, split, (*pairs,)))
         else:
             source.skipped.append(Skipped(origin, f"{folder} has no picture numbered {number}."))
+
+
+def _unquoted(field: str) -> str:
+    """A spreadsheet may have saved every field in quotes."""
+    quoted = re.fullmatch(r'"((?:[^"]|"")*)"', field.strip())
+    return (quoted[1].replace('""', '"') if quoted else field).strip()
 
 
 def _type_of(question: str) -> str:

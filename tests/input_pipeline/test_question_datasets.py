@@ -21,10 +21,13 @@ def listing(source):
     pairs=st.lists(st.tuples(*[st.text("ab é?,", min_size=1).map(str.strip).filter(bool)] * 2)),
     end=st.sampled_from(["\n", "\r\n", "\r", "\r\n \r\n"]),
     extra=st.sampled_from(["", "|", " | 3 | spare"]),
+    quote=st.sampled_from(["", '"']),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
-def test_question_files_read_alike_however_saved(tmp_path_factory, pairs, end, extra, encoding):
-    content = end.join(f"{question}|{answer}{extra}" for question, answer in pairs)
+def test_question_files_read_alike_however_saved(
+    tmp_path_factory, pairs, end, extra, quote, encoding
+):
+    content = end.join("|".join(quote + text + quote for text in pair) + extra for pair in pairs)
     path = text_file(tmp_path_factory.mktemp("qa") / "1.txt", content.encode(encoding))
     assert read_question_file(path) == ([Pair(*pair) for pair in pairs], [])
 

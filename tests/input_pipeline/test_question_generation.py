@@ -97,6 +97,7 @@ def test_steps_out_of_order_are_taken_by_time_with_a_warning(tmp_path, caplog):
         ({"instruments": INSTRUMENTS.replace("3.0", "9")}, "line 6: Unknown position '9'"),
         ({"instruments": INSTRUMENTS + "5,suction,,2,\n"}, "line 9 contradicts"),
         ({"instruments": INSTRUMENTS + "7.5,suction,,2,\n"}, "line 9: int_time must be a whole"),
+        ({"instruments": INSTRUMENTS + "7,,,2,\n"}, "line 9 has a position without"),
         ({"steps": "int_time,str_step\n"}, "no second inside the operation"),
     ],
 )
