@@ -29,7 +29,8 @@ class FrameJob:
 
 def match_videos(folder: PathLike, operations: Iterable[str]) -> dict[str, Path]:
     """The video named like each operation: 02.mp4, video02.mp4 or video_02.mp4 for video_02."""
-    wanted, videos = {name.casefold(): name for name in operations}, {}
+    wanted = {name.casefold(): name for name in operations}
+    videos: dict[str, Path] = {}
     for video in find_videos(folder):
         operation = wanted.get(operation_name(video.stem).casefold())
         if operation and videos.setdefault(operation, video) != video:

@@ -40,7 +40,7 @@ def read_manifest(path: PathLike) -> QuestionSource:
         name = file.removeprefix(folder + os.sep)
         if time_ms is not None:
             name += f" at {clock_time(time_ms)}"
-        by_split = collections.defaultdict(list)
+        by_split: dict[str, list[Pair]] = collections.defaultdict(list)
         for split, pairs in rows.pairs.items():
             by_split[split or drawn[rows.operation]] += pairs
         source.frames += [

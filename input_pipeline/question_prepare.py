@@ -123,13 +123,14 @@ def _hold_out(frames: Sequence[AskedFrame], validation: Sequence[str]) -> list[A
 
 
 def _jobs(frames: Sequence[AskedFrame]) -> list[_Job]:
-    pictures, videos = [], collections.defaultdict(list)
+    pictures: list[AskedFrame] = []
+    videos: dict[str, list[AskedFrame]] = collections.defaultdict(list)
     for frame in frames:
         (pictures if frame.time_ms is None else videos[frame.path]).append(frame)
     size = max(_LEAST_PICTURES_A_JOB, math.ceil(len(pictures) / _MOST_PICTURE_JOBS))
     batches = [pictures[start : start + size] for start in range(0, len(pictures), size)]
     return [_Job(batch, [file_stamp(frame.path) for frame in batch]) for batch in batches] + [
-        _Job(sorted(moments, key=lambda frame: frame.time_ms), [file_stamp(path)])
+        _Job(sorted(moments, key=lambda frame: frame.time_ms or 0), [file_stamp(path)])
         for path, moments in videos.items()
     ]
 

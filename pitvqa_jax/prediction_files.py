@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from input_pipeline.question_pairs import check_length
-from pitvqa_jax import referral
+from pitvqa_jax.referral import UNCERTAINTIES, risk_coverage
 from pitvqa_jax.text_metrics import Answered, answer_scores, blind_answer, blind_table, is_exact
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.tables import Row, read_table
 
-UNCERTAINTIES = ("entropy", "max_entropy")
 _OPTIONAL = ("references", "question", "image", "type", "key", "keys", "operation", *UNCERTAINTIES)
 
 
@@ -48,8 +47,7 @@ def score_file(path: PathLike, train: PathLike | None = None) -> dict[str, Any]:
     scores = answer_scores(rows())
     if uncertainties:
         scores["referral"] = {
-            column: referral.risk_coverage(values, right)
-            for column, values in uncertainties.items()
+            column: risk_coverage(values, right) for column, values in uncertainties.items()
         }
     if train:
         guesses = (

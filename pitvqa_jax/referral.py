@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 
 from surgical_jax.errors import UserError
 
+UNCERTAINTIES = ("entropy", "max_entropy")
+
 # An error rate met on a handful of answers would be luck.
 _LEAST_COVERAGE = 0.05
 _LEAST_ANSWERS = 10
