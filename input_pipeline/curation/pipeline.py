@@ -1,0 +1,172 @@
+"""GenSurg+: narrated videos to training records, one cached stage after another."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from input_pipeline.clip_prepare import prepare_clips
+from input_pipeline.curation import audit, captioner, output
+from input_pipeline.curation.cache import Cache
+from input_pipeline.curation.duplicates import drop_identical, drop_reencoded
+from input_pipeline.curation.frame_cache import cached_frames
+from input_pipeline.curation.ledger import Ledger, Rejection, Stage
+from input_pipeline.curation.replies import NoCaptionError
+from input_pipeline.curation.settings import Captioning, Settings
+from input_pipeline.curation.videos import Video, inspect_videos, list_videos, transcribe_videos
+from input_pipeline.record_store import RecordsInfo
+from input_pipeline.record_writer import describe_skipped
+from input_pipeline.splits import draw_splits
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike, to_json, whole_file, write_json
+
+REQUESTS = "requests.jsonl"
+SUMMARY = "curation.json"
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """A dry run has an `estimate` and no records. `unanswered` clips are asked for again later."""
+
+    funnel: list[Stage]
+    skipped: list[dict[str, str]]
+    reasons: dict[str, int]
+    splits: dict[str, int] = dataclasses.field(default_factory=dict)
+    flagged: int = 0
+    unanswered: int = 0
+    estimate: captioner.Estimate | None = None
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "written": sum(self.splits.values()),
+            "splits": self.splits,
+            "flagged": self.flagged,
+            "unanswered": self.unanswered,
+            **(dataclasses.asdict(self.estimate) if self.estimate else {}),
+            "funnel": [stage._asdict() for stage in self.funnel],
+            "reasons": self.reasons,
+            "skipped": self.skipped,
+        }
+
+
+def _summarize(funnel: list[Stage], rejections: Iterator[Rejection]) -> Summary:
+    skipped, reasons, unanswered = [], collections.Counter[str](), 0
+    for item in rejections:
+        skipped.append(item.skipped())
+        reasons[item.reason] += 1
+        unanswered += item.stage == "caption"
+    return Summary(funnel, skipped, dict(reasons.most_common()), unanswered=unanswered)
+
+
+def _narrate(
+    videos: Sequence[Video], settings: Settings, cache: Cache, workers: int, scheduler: str | None
+) -> list[Video]:
+    videos = drop_identical(inspect_videos(videos, cache, workers, scheduler))
+    videos = transcribe_videos(videos, settings.transcription, cache, workers, scheduler)
+    return drop_reencoded(videos, cache)
+
+
+def _dry_run(out: Path, ledger: Ledger, captioning: Captioning | None) -> Summary:
+    """Writes out every request that a real run would send, so that it can be read first."""
+    summary = _summarize(ledger.funnel(), ledger.rejections())
+    if captioning is None:
+        return dataclasses.replace(summary, estimate=captioner.Estimate("", "", 0, 0, 0))
+    pending = functools.partial(captioner.unanswered, settings=captioning, cache=ledger.cache)
+    with whole_file(out / REQUESTS) as draft, draft.open("w", encoding="utf-8") as file:
+        for narration in pending(ledger.narrations()):
+            messages = captioner.messages(narration, captioning)
+            print(to_json({"model": captioning.caption_model, "messages": messages}), file=file)
+    estimate = captioner.estimate(pending(ledger.narrations()), captioning)
+    return dataclasses.replace(summary, estimate=estimate)
+
+
+def _caption(ledger: Ledger, captioning: Captioning) -> Ledger:
+    pending = functools.partial(captioner.unanswered, settings=captioning, cache=ledger.cache)
+    plan = captioner.estimate(pending(ledger.narrations()), captioning)
+    failures: dict[str, NoCaptionError] = {}
+    if plan.requests:
+        log.info("Sending %d narrations to %s at %s.", plan.requests, plan.model, plan.server)
+        results = captioner.request_captions(pending(ledger.narrations()), captioning, ledger.cache)
+        progress = tqdm(results, "Captioning", plan.requests, unit="clip", disable=None)
+        failures = {key: failure for key, failure in progress if failure}
+    return dataclasses.replace(ledger, captioning=captioning, failures=failures)
+
+
+def _finish(
+    out: Path, ledger: Ledger, funnel: list[Stage], info: RecordsInfo | None, flagged: int
+) -> Summary:
+    splits = info.counts if info else {}
+    lost = [
+        Rejection("records", item["source"], "unreadable frames", item["reason"])
+        for item in (info.skipped if info else ())
+    ]
+    funnel = [*funnel, Stage("written", "clips", sum(splits.values()))]
+    summary = _summarize(funnel, itertools.chain(ledger.rejections(), lost))
+    summary = dataclasses.replace(summary, splits=splits, flagged=flagged)
+    audit.write_rejections(out, itertools.chain(ledger.rejections(), lost, ledger.invented()))
+    everything = itertools.chain(ledger.rejections(), lost, ledger.invented())
+    audit.write_page(out, funnel, everything, splits)
+    write_json(out / SUMMARY, {"format_version": output.FORMAT_VERSION, **summary.as_json()})
+    return summary
+
+
+def curate(
+    source: PathLike,
+    out: PathLike,
+    settings: Settings,
+    *,
+    cache: PathLike | None = None,
+    workers: int = 1,
+    scheduler: str | None = None,
+    dry_run: bool = False,
+    overwrite: bool = False,
+) -> Summary:
+    """Brings the records and the audit in `out` up to date with the videos in `source`."""
+    out, captioning = Path(out).absolute(), settings.captioning
+    draw_splits((), settings.validation_share)  # Refuses a bad share before the long work.
+    if captioning and not dry_run:
+        captioner.api_key(captioning)
+    videos = list_videos(source, settings.transcription.language)
+    with output.claimed(out, overwrite):
+        if not (overwrite or dry_run):
+            output.refuse_edited_manifest(out)
+        store = Cache(Path(cache or out / "cache").absolute())
+        ledger = Ledger(
+            _narrate(videos, settings, store, workers, scheduler), store, settings.filters
+        )
+        if dry_run:
+            return _dry_run(out, ledger, captioning)
+        if captioning:
+            ledger = _caption(ledger, captioning)
+
+        clips, flagged = collections.Counter[str](), 0
+        for row in ledger.rows():
+            clips[str(row["operation"])] += 1
+            flagged += bool(row["flag"])
+        funnel = [*ledger.funnel(), Stage("captioned", "clips", clips.total())]
+        if not clips:
+            skipped = describe_skipped(_finish(out, ledger, funnel, None, 0).skipped)
+            raise UserError(f"Nothing was usable: see {out / audit.PAGE}.\n{skipped}")
+        if not overwrite:
+            output.refuse_edited_manifest(out)  # Again, as hours may have passed.
+        splits = draw_splits(clips, settings.validation_share)
+        rows = (row | {"split": splits[str(row["operation"])]} for row in ledger.rows())
+        output.write_manifest(out, rows)
+        info = prepare_clips(
+            out / output.MANIFEST,
+            out,
+            workers=workers,
+            scheduler=scheduler,
+            overwrite=True,
+            extract=functools.partial(cached_frames, store),
+            **dataclasses.asdict(settings.frames),
+        )
+        (out / REQUESTS).unlink(missing_ok=True)
+        return _finish(out, ledger, funnel, info, flagged)

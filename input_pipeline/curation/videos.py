@@ -1,0 +1,169 @@
+"""The per-video stages: the audio check, and a transcript from a file or from Whisper."""
+
+import collections
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from tqdm import tqdm
+
+from input_pipeline.curation.audio import UnreadableAudioError, read_samples, windows
+from input_pipeline.curation.cache import Cache, digest
+from input_pipeline.curation.narration import Speech
+from input_pipeline.curation.settings import Transcription
+from input_pipeline.curation.transcribe import Discarded, transcribe
+from input_pipeline.curation.transcripts import choose_transcript, read_transcript, transcript_names
+from input_pipeline.curation.whisper_model import (
+    copies_that_fit,
+    whisper_fingerprint,
+    whisper_source,
+)
+from input_pipeline.workers import map_jobs
+from surgical_jax.errors import UserError, import_extra
+from surgical_jax.files import PathLike
+from surgical_jax.media.sources import find_videos
+from surgical_jax.media.video import probe
+
+UNREADABLE = "unreadable video"
+NO_AUDIO = "no audio"
+BAD_TRANSCRIPT = "unreadable transcript"
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Video:
+    """`speech_key` finds its transcript in the cache. A `reason` means that it was dropped."""
+
+    path: Path
+    operation: str
+    transcript: Path | None = None
+    content: str = ""
+    duration_ms: int = 0
+    speech_key: str = ""
+    reason: str = ""
+    detail: str = ""
+
+    def dropped(self, reason: str, detail: object = "") -> "Video":
+        return dataclasses.replace(self, reason=reason, detail=str(detail))
+
+    def speech(self, cache: Cache) -> list[Speech]:
+        return [Speech(*piece) for piece in self._stored(cache)["speech"]]
+
+    def discarded(self, cache: Cache) -> list[Discarded]:
+        return [Discarded(*piece) for piece in self._stored(cache)["discarded"]]
+
+    def _stored(self, cache: Cache) -> dict[str, list]:
+        stored = cache.get("transcripts", self.speech_key)
+        if stored is None:
+            raise UserError(
+                f"The transcript of {self.path} is missing from {cache.folder}. Every worker "
+                "must see that folder under the same path. Then run the command again."
+            )
+        return stored
+
+
+def list_videos(source: PathLike, language: str | None = None) -> list[Video]:
+    """Each video with its transcript file, named by its path under `source`."""
+    paths = find_videos(source)
+    root = Path(source).absolute() if Path(source).is_dir() else paths[0].parent
+    beside = collections.defaultdict(list)
+    for folder in {path.parent for path in paths}:
+        for file in folder.iterdir():
+            for name in transcript_names(file):
+                beside[folder, name].append(file)
+    stems = collections.Counter(path.with_suffix("") for path in paths)
+    videos = []
+    for path in paths:
+        # Two videos that differ only by their suffix keep it.
+        named = path if stems[path.with_suffix("")] > 1 else path.with_suffix("")
+        files = [f for name in (path.stem, path.name) for f in beside[path.parent, name.casefold()]]
+        # a.en.srt belongs to a.en.mp4, where there is one, and not to a.mp4.
+        files = [f for f in files if f.stem == path.stem or f.with_suffix("") not in stems]
+        operation = named.relative_to(root).as_posix()
+        videos.append(Video(path, operation, choose_transcript(path, files, language)))
+    return videos
+
+
+def _inspect(cache: Cache, video: Video) -> Video:
+    try:
+        str(video.path).encode()
+        info = probe(video.path)
+    except UnicodeError:
+        return video.dropped(UNREADABLE, "Its name is not valid UTF-8. Rename it.")
+    except UserError as error:
+        return video.dropped(UNREADABLE, error)
+    video = dataclasses.replace(video, duration_ms=info.duration_ms)
+    if video.transcript:
+        try:
+            speech = read_transcript(video.transcript)
+        except (UserError, OSError) as error:
+            return video.dropped(BAD_TRANSCRIPT, error)
+        video = dataclasses.replace(video, speech_key=digest(speech))
+        if cache.get("transcripts", video.speech_key) is None:
+            cache.put("transcripts", video.speech_key, {"speech": speech, "discarded": []})
+    elif not info.has_audio:
+        return video.dropped(NO_AUDIO)
+    return dataclasses.replace(video, content=cache.content_hash(video.path))
+
+
+def _each(
+    function: Callable[[Video], Video],
+    videos: Sequence[Video],
+    title: str,
+    workers: int,
+    scheduler: str | None,
+) -> Iterator[Video]:
+    results = map_jobs(function, videos, workers=workers, scheduler=scheduler)
+    yield from tqdm(results, title, len(videos), unit="video", disable=None)
+
+
+def inspect_videos(
+    videos: Sequence[Video], cache: Cache, workers: int, scheduler: str | None
+) -> list[Video]:
+    """Drops what is broken or mute, hashes the rest and reads their transcript files."""
+    return list(_each(functools.partial(_inspect, cache), videos, "Checking", workers, scheduler))
+
+
+def _transcribe(cache: Cache, settings: Transcription, fingerprint: str, video: Video) -> Video:
+    try:
+        speech, discarded = transcribe(windows(read_samples(video.path)), settings, fingerprint)
+    except UnreadableAudioError as error:
+        return video.dropped(NO_AUDIO, error)
+    cache.put("transcripts", video.speech_key, {"speech": speech, "discarded": discarded})
+    return video
+
+
+def transcribe_videos(
+    videos: Sequence[Video],
+    settings: Transcription,
+    cache: Cache,
+    workers: int,
+    scheduler: str | None,
+) -> list[Video]:
+    """Gives every kept video a transcript. Whisper is loaded only if one is missing."""
+    settings = dataclasses.replace(settings, whisper=whisper_source(settings.whisper))
+    fingerprint = whisper_fingerprint(settings.whisper, cache)
+    recipe = dataclasses.asdict(settings) | {"whisper": fingerprint}
+    by_path, missing = {}, []
+    for video in videos:
+        if not video.reason and not video.speech_key:
+            video = dataclasses.replace(video, speech_key=digest(video.content, recipe))
+            if cache.get("transcripts", video.speech_key) is None:
+                missing.append(video)
+        by_path[video.path] = video
+    if missing:
+        minutes = sum(video.duration_ms for video in missing) / 60_000
+        log.info("Transcribing %.0f min of video with %s.", max(minutes, 1), settings.whisper)
+        if not scheduler:
+            if find_spec("whisper") is None:  # Said before a download that would be in vain.
+                import_extra("whisper", "curation")
+            workers = min(workers, copies_that_fit(settings.whisper))
+        # Longest first, so that no worker is left alone with a long video at the end.
+        missing.sort(key=lambda video: -video.duration_ms)
+        run = functools.partial(_transcribe, cache, settings, fingerprint)
+        by_path |= {v.path: v for v in _each(run, missing, "Transcribing", workers, scheduler)}
+    return list(by_path.values())
