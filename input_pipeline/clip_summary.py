@@ -24,7 +24,7 @@ _CARDS_PER_SPLIT = 24
 _MOST_NOTES = 30
 
 
-def _card(clip: Clip) -> Card:
+def clip_card(clip: Clip) -> Card:
     shown = sorted({0, len(clip.frames) // 2, len(clip.frames) - 1})
     pictures = [encode_jpeg(resize_short_side(decode_jpeg(clip.frames[i]), 144), 80) for i in shown]
     span = f", {clock_time(clip.start_ms)} to {clock_time(clip.end_ms)}"
@@ -57,7 +57,7 @@ def write_contact_sheet(path: PathLike) -> None:
         records = ClipRecords(path, split)
         page.heading(split.capitalize())
         chosen = np.linspace(0, count - 1, min(count, _CARDS_PER_SPLIT)).round().astype(int)
-        page.gallery(_card(records[index]) for index in chosen)
+        page.gallery(clip_card(records[index]) for index in chosen)
     if info.skipped:
         page.heading("Skipped")
         page.table(("Source", "Reason"), [(s["source"], s["reason"]) for s in info.skipped[:500]])

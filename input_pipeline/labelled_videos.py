@@ -104,6 +104,7 @@ def _label_frames(
     stretches = [
         Stretch(frame_from(start), frame_from(end or duration), row.text("label"))
         for start, end, row in spans
+        if row.has("label")
     ]
     bounds = [0, *(edge for stretch in stretches for edge in stretch[:2]), frame_from(duration)]
     gaps = [
@@ -122,8 +123,6 @@ def read_label_table(rows: Iterable[Row], settings: ClipSettings) -> LabelledSet
     by_video: dict[Path, list[Row]] = {}
     labels = {}
     for row in rows:
-        if not row.has("label"):
-            raise UserError(f"{row.where}: label is empty. Fill it in or remove the row.")
         labels[row.text("label")] = None
         by_video.setdefault(row.path("video"), []).append(row)
     stated = {}
@@ -137,7 +136,7 @@ def read_label_table(rows: Iterable[Row], settings: ClipSettings) -> LabelledSet
             )
         stated[path] = min(operations or {read_operation(its_rows[0], path)}), min(splits or {""})
     defaults = assign_splits(stated.values()) if any(s for _, s in stated.values()) else {}
-    found = LabelledSet("", list(labels))
+    found = LabelledSet("", list(filter(None, labels)))
     for name, (path, its_rows) in zip(
         _distinct_names(list(by_video)), by_video.items(), strict=True
     ):

@@ -39,7 +39,11 @@ class PhaseDataset:
     first_picture: int
     # Time in milliseconds -> the phase's name, or what the file says where that is no known phase.
     read_labels: Callable[[Path], Mapping[int, str]]
+    # The number that its label files give to the frame at a time in milliseconds.
+    frame_at: Callable[[int], int]
     split_of: Callable[[int], str]
+    # The name of the built-in prompts that describe its phases, or "" to use their names.
+    prompts: str
     published_operations: int
     published_frames: int | None = None
 

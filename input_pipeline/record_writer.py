@@ -138,7 +138,7 @@ def _publish(out: Path, info: RecordsInfo, parts: Mapping[str, Sequence[str]]) -
 
 
 @contextlib.contextmanager
-def _only_writer(draft: Path) -> Iterator[None]:
+def only_writer(draft: Path) -> Iterator[None]:
     draft.mkdir(parents=True, exist_ok=True)
     with (draft / "lock").open("w") as lock:
         try:
@@ -203,7 +203,7 @@ def write_records(
         logger.info("%s already holds these records.", out)
         return finished
 
-    with _only_writer(draft):
+    with only_writer(draft):
         todo = [(name, job) for name, job in tasks.items() if not _is_done(draft, name)]
         total = sum(map(job_size, jobs))
         done = total - sum(job_size(job) for _, job in todo)

@@ -106,9 +106,11 @@ class Row:
         if not isinstance(value, str | int | float):
             raise UserError(f"{self.where}: {column} must be one text or number.")
         text = str(value).strip()
+        if text.isascii():
+            return text
         if re.search("[\ud800-\udfff]", text):
             raise UserError(f"{self.where}: {column} holds half of a \\u character pair.")
-        return text
+        return unicodedata.normalize("NFC", text)
 
     def _parse(self, column: str, parse: Callable[[str], T]) -> T:
         if not self.has(column):

@@ -29,6 +29,8 @@ PHASE_DATASET = PhaseDataset(
     operation="{:02}",
     first_picture=1,
     read_labels=read_labels,
+    frame_at=lambda time_ms: time_ms // 1000 + 1,
     split_of=lambda number: "train" if number <= 10 else "validation" if number <= 14 else "test",
+    prompts="autolaparo",
     published_operations=21,
 )

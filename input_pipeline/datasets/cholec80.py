@@ -37,7 +37,9 @@ PHASE_DATASET = PhaseDataset(
     operation="video{:02}",
     first_picture=1,
     read_labels=read_labels,
+    frame_at=lambda time_ms: time_ms // _FRAME_MS,
     split_of=split_of,
+    prompts="cholec80",
     published_operations=80,
     published_frames=184_498,
 )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from input_pipeline.datasets import cholec80
 from input_pipeline.phase_datasets import PhaseDataset, name_phases
+from input_pipeline.phase_files import read_phase_file
 from surgical_jax.errors import UserError
 from surgical_jax.files import read_json
 
@@ -60,8 +61,12 @@ def read_annotations(path: Path) -> dict[int, FrameLabels]:
 
 
 def read_labels(path: Path) -> dict[int, str]:
-    frames = read_annotations(path).items()
-    return name_phases({n * 1000: each.phase for n, each in frames if each.phase}, cholec80.PHASES)
+    """From a label file, or from a table of predictions that is numbered like one."""
+    if path.suffix.lower() == ".json":
+        phases = {number: frame.phase for number, frame in read_annotations(path).items()}
+    else:
+        phases = read_phase_file(path).labels
+    return name_phases({n * 1000: phase for n, phase in phases.items() if phase}, cholec80.PHASES)
 
 
 PHASE_DATASET = PhaseDataset(
@@ -72,7 +77,9 @@ PHASE_DATASET = PhaseDataset(
     operation="VID{:02}",
     first_picture=0,
     read_labels=read_labels,
+    frame_at=lambda time_ms: time_ms // 1000,
     # Operations are numbered as in Cholec80: sharing its split prevents leaks between the two.
     split_of=cholec80.split_of,
+    prompts="cholec80",
     published_operations=50,
 )

@@ -1,5 +1,6 @@
 """Finding the user's videos, and telling whether one has changed."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
     *(".wmv", ".flv", ".ogv", ".3gp", ".mxf", ".vob", ".asf"),
 )
+_HASHED_BLOCKS, _BLOCK_BYTES = 64, 1 << 16
 
 
 def find_videos(source: PathLike) -> list[Path]:
@@ -39,3 +41,23 @@ def file_stamp(path: PathLike) -> tuple[int, int]:
     except OSError:
         return 0, 0
     return sum(stat.st_size for stat in stats), max((stat.st_mtime_ns for stat in stats), default=0)
+
+
+def sampled_hash(path: PathLike) -> str:
+    """Recognises a video wherever it is moved, from its size and 4 MB spread over it.
+
+    A folder of frames is recognised by its place and its `file_stamp`.
+    """
+    path = Path(path)
+    if not path.is_file():
+        return hashlib.sha256(repr((path.resolve(), file_stamp(path))).encode()).hexdigest()
+    size = path.stat().st_size
+    digest, last = hashlib.sha256(str(size).encode()), max(size - _BLOCK_BYTES, 0)
+    try:
+        with path.open("rb") as file:
+            for block in range(_HASHED_BLOCKS):
+                file.seek(last * block // (_HASHED_BLOCKS - 1))
+                digest.update(file.read(_BLOCK_BYTES))
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    return digest.hexdigest()

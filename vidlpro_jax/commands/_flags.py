@@ -1,0 +1,34 @@
+"""Flags that several commands share."""
+
+import argparse
+from pathlib import Path
+
+PROMPTS_HELP = "cholec80, autolaparo, or a table with the columns label and prompt"
+_MOST_FRAMES = 256
+
+
+def frame_count(text: str) -> int:
+    if not (text.strip().isdecimal() and 1 <= int(text) <= _MOST_FRAMES):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count from 1 to {_MOST_FRAMES}")
+    return int(text)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, help="a bundle, a workdir or a hub name")
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the output folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier output in DIR")
+
+
+def add_windows(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("how the model moves along a video")
+    for name, meaning in {
+        "--window": "seconds seen at once (default: the length of the training clips)",
+        "--step": "seconds from one window to the next (default: a ninth of the window, or 1)",
+    }.items():
+        group.add_argument(name, type=float, metavar="S", help=meaning)
+    group.add_argument(
+        "--frames", type=frame_count, metavar="N", help="of each window (default: as in training)"
+    )

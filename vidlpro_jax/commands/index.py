@@ -1,0 +1,39 @@
+"""Index a folder of videos, for `vidlpro search`.
+
+Run it again after adding videos: only new and changed ones are read.
+
+Example:
+  vidlpro index recordings --model runs/vidlpro-laptop --out library
+"""
+
+import argparse
+
+from surgical_jax.cli import Outcome
+from vidlpro_jax.commands import _flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("videos", metavar="VIDEOS", help="a video, or a folder at any depth")
+    _flags.add_model(parser)
+    _flags.add_output(parser)
+    _flags.add_windows(parser)
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    import vidlpro_jax
+    from input_pipeline.record_writer import describe_skipped
+    from surgical_jax.media.sources import find_videos
+    from vidlpro_jax.search import open_index, update_index
+
+    find_videos(args.videos)  # A mistake should not wait for the model to load.
+    model = vidlpro_jax.load(args.model)
+    windows = {name: getattr(args, name) for name in ("window", "step", "frames")}
+    index = open_index(args.out, model, args.model, args.overwrite, **windows)
+    result = update_index(index, model, args.videos)
+    counts = ", ".join(f"{len(result[key])} {key}" for key in ("added", "kept", "removed"))
+    lines = [
+        f"{args.out} lists {result['videos']} video(s): {counts}.",
+        describe_skipped(result["skipped"]),
+        f'Search it with: vidlpro search {args.out} "TEXT"',
+    ]
+    return Outcome(result, "\n".join(filter(None, lines)))

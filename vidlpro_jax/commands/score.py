@@ -1,0 +1,41 @@
+"""Score anyone's phase predictions against the truth.
+
+Each folder has a file for each video, with the columns frame and phase (the header is optional)
+or SurgVLP's path and label. Files are paired by name, and rows by frame number.
+
+Example:
+  vidlpro score --truth cholec80/phase_annotations --predictions my-predictions
+"""
+
+import argparse
+from pathlib import Path
+
+from surgical_jax.cli import Outcome
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for flag in ("--truth", "--predictions"):
+        parser.add_argument(flag, required=True, type=Path, metavar="DIR", help="or one file")
+    parser.add_argument(
+        "--dataset", metavar="NAME", help="read ids as cholec80, autolaparo or cholect50 does"
+    )
+    parser.add_argument(
+        "--partial", action="store_true", help="accept predictions that leave part of a video out"
+    )
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    from vidlpro_jax import score_tables as tables
+    from vidlpro_jax.prediction_files import score_files
+
+    scores = score_files(args.truth, args.predictions, args.dataset, args.partial)
+    lines = [
+        f"{scores['count']:,} predictions in {len(scores['by_video'])} video(s).",
+        *scores["notes"],
+        "",
+        tables.as_text(tables.headline_table({"Predictions": scores})),
+        tables.interval_note(scores),
+        "",
+        tables.as_text(tables.class_table(scores)),
+    ]
+    return Outcome(scores, "\n".join(lines))

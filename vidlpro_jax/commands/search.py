@@ -1,0 +1,91 @@
+"""Find the moments of an indexed library that a text describes.
+
+Prints the best moments, and writes their thumbnails and a page that shows them.
+
+Example:
+  vidlpro search library "the clipper closes the cystic duct"
+"""
+
+import argparse
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from surgical_jax.cli import Outcome
+from surgical_jax.errors import UserError
+from surgical_jax.files import refuse_existing, whole_directory
+from surgical_jax.quantities import clock_time
+
+if TYPE_CHECKING:
+    from vidlpro_jax.search import Moment
+
+logger = logging.getLogger(__name__)
+
+_MOST_MOMENTS = 1000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("index", metavar="DIR", type=Path, help="from `vidlpro index`")
+    parser.add_argument("text", metavar="TEXT", help="what is to be seen")
+    parser.add_argument("--top", type=int, default=10, metavar="N", help="default: %(default)s")
+    parser.add_argument("--model", help="where the index's model is, if it has moved")
+    parser.add_argument(
+        "--out", type=Path, help="a folder for the page and thumbnails (default: DIR/last-search)"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier output in OUT")
+
+
+def _thumbnail(moment: "Moment") -> bytes | None:
+    from surgical_jax.media.images import encode_jpeg
+    from surgical_jax.media.video import read_frames
+
+    try:
+        [frame] = read_frames(moment.video, [1000 * moment.time], 180)
+    except UserError as error:
+        logger.warning("No thumbnail: %s", error)
+        return None
+    return encode_jpeg(frame)
+
+
+def _show(moments: Sequence["Moment"], text: str, out: Path) -> list[dict[str, Any]]:
+    from surgical_jax.reports.page import Card, Page
+
+    rows, cards = [], []
+    with whole_directory(out, overwrite=True) as draft:
+        (draft / "thumbnails").mkdir()
+        for rank, moment in enumerate(moments, 1):
+            picture, name = _thumbnail(moment), f"thumbnails/{rank}.jpg"
+            if picture:
+                (draft / name).write_bytes(picture)
+            rows.append(
+                {**dataclasses.asdict(moment), "thumbnail": out / name if picture else None}
+            )
+            fields = {"File": moment.video, "Time": clock_time(1000 * moment.time)}
+            cards.append(
+                Card([picture] if picture else [], fields | {"Score": f"{moment.score:.3f}"})
+            )
+        page = Page(f"“{text}”", "The nearest moments, best first. The nearest may still be wrong.")
+        page.gallery(cards)
+        page.write(draft / "search.html")
+    return rows
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    import vidlpro_jax
+    from vidlpro_jax.search import read_index, search
+
+    if not 1 <= args.top <= _MOST_MOMENTS:
+        raise UserError(f"--top is {args.top}. It must be from 1 to {_MOST_MOMENTS}.")
+    if args.out:
+        refuse_existing(args.out, args.overwrite)
+    index, out = read_index(args.index), args.out or args.index / "last-search"
+    if not args.model and Path(index.model).is_absolute() and not Path(index.model).exists():
+        raise UserError(f"The index's model is no longer at {index.model}. Name it with --model.")
+    moments = search(index, vidlpro_jax.load(args.model or index.model), args.text, args.top)
+    rows = _show(moments, args.text, out)
+    lines = [f"{m.score:6.3f}  {clock_time(1000 * m.time):>8}  {m.video}" for m in moments]
+    return Outcome(
+        rows, "\n".join([" Score      Time  File", *lines, f"Page: {out / 'search.html'}"])
+    )
