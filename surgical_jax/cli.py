@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import importlib
 import logging
+import os
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -90,7 +91,10 @@ def execute(run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespa
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    print(to_json(outcome.data) if args.json else outcome.text)
+    try:
+        print(to_json(outcome.data) if args.json else outcome.text, flush=True)
+    except BrokenPipeError:  # As with `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
 

@@ -22,6 +22,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Tiny models spend their time compiling, which these flags make four times quicker."""
+    if config.option.markexpr == "not full":
+        os.environ["XLA_FLAGS"] = (
+            "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+            "--xla_llvm_disable_expensive_passes=true"
+        )
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real surgical data, which is not part of the project."""

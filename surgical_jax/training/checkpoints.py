@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
@@ -15,7 +14,6 @@ from etils import epath
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, check_format_version
 from surgical_jax.training import distributed
-from surgical_jax.training.sharding import Placement
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -31,17 +29,29 @@ class NotFiniteError(UserError):
     """Training has diverged."""
 
 
-def _inspect(tree: Any) -> tuple[jax.Array, jax.Array]:
+def _snapshot(x: jax.Array) -> jax.Array:
+    """On a CPU the writer would otherwise read the buffer that the next step overwrites."""
+    if jax.default_backend() != "cpu":
+        return x
+    copies = [jax.device_put(np.array(s.data), s.device) for s in x.addressable_shards]
+    return jax.make_array_from_single_device_arrays(x.shape, x.sharding, copies)
+
+
+def _inspect(tree: Any) -> tuple[int, bool]:
     """A checksum that is the same on every mesh, and whether all values are finite."""
-    leaves = jax.tree.leaves(tree)
-    sums = [jax.lax.bitcast_convert_type(x, jnp.uint32).sum(dtype=jnp.uint32) for x in leaves]
-    return jnp.stack(sums).sum(), jnp.stack([jnp.isfinite(x).all() for x in leaves]).all()
+    shards = [s for x in jax.tree.leaves(tree) for s in x.addressable_shards if s.replica_id == 0]
+    checksum, finite = 0, True
+    for shard in shards:
+        values = np.asarray(shard.data).reshape(-1)
+        checksum += int(values.view(np.uint32).sum(dtype=np.uint32))
+        finite &= bool(np.isfinite(values).all())
+    checksums = distributed.from_every_host(np.uint32(checksum % 2**32))
+    return int(checksums.sum(dtype=np.uint32)), distributed.on_every_host(finite)
 
 
 class Checkpoints:
-    def __init__(self, folder: PathLike, placement: Placement, keep: int) -> None:
+    def __init__(self, folder: PathLike, keep: int) -> None:
         self._folder = epath.Path(folder)
-        self._inspect = placement.jit(_inspect)
         options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(self._folder, options=options)
 
@@ -62,13 +72,12 @@ class Checkpoints:
 
     def save(self, step: int, tree: Any, **notes: Any) -> None:
         """Returns once the arrays are off the devices; they are written in the background."""
-        checksum, finite = self._inspect(tree)
+        self.wait()  # Or two snapshots would be in memory at once.
+        tree = jax.tree.map(_snapshot, tree)
+        checksum, finite = _inspect(tree)
         if not finite:
             raise NotFiniteError(f"The weights are not finite after step {step}.")
-        notes |= {"format_version": FORMAT_VERSION, "checksum": int(checksum)}
-        # On a CPU the writer would read the very buffers that the next step overwrites.
-        if jax.default_backend() == "cpu":
-            tree = jax.tree.map(jnp.copy, tree)
+        notes |= {"format_version": FORMAT_VERSION, "checksum": checksum}
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(tree), notes=ocp.args.JsonSave(notes)
         )
@@ -105,7 +114,7 @@ class Checkpoints:
         except Exception as error:  # Damage surfaces as any of a dozen types.
             problem = str(error).partition("\n")[0][:200]
         if distributed.on_every_host(tree is not None):
-            if np.asarray(self._inspect(tree)[0]) == notes.get("checksum"):
+            if _inspect(tree)[0] == notes.get("checksum"):
                 return Restored(step, tree, notes)
             problem = "its checksum is wrong"
         log.warning("The checkpoint %s is damaged: %s", self._folder / str(step), problem)

@@ -60,11 +60,14 @@ def is_first_host() -> bool:
     return jax.process_index() == 0
 
 
-def on_every_host(condition: bool) -> bool:
-    """Whether the condition holds on all hosts."""
+def from_every_host(value: np.generic) -> np.ndarray:
     if jax.process_count() == 1:
-        return condition
-    return bool(multihost_utils.process_allgather(np.int32(condition)).all())
+        return np.array([value])
+    return np.asarray(multihost_utils.process_allgather(value))
+
+
+def on_every_host(condition: bool) -> bool:
+    return bool(from_every_host(np.int32(condition)).all())
 
 
 def on_first_host(work: Callable[[], Any]) -> Any:

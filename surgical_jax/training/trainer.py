@@ -111,7 +111,7 @@ def _fit(config: Any, workdir: Path, task: Task, placement: Placement) -> Ending
     with contextlib.ExitStack() as stack:
 
         def open_checkpoints(name: str, keep: int) -> Checkpoints:
-            opened = Checkpoints(workdir / name, placement, keep)
+            opened = Checkpoints(workdir / name, keep)
             return stack.enter_context(contextlib.closing(opened))
 
         checkpoints = open_checkpoints("checkpoints", config.train.keep_checkpoints)
