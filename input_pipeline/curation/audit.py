@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from input_pipeline.clip_records import ClipRecords
-from input_pipeline.clip_summary import _card as clip_card
+from input_pipeline.clip_summary import clip_card
 from input_pipeline.curation.ledger import STRAYS, Rejection, Stage
 from input_pipeline.curation.output import MANIFEST
 from input_pipeline.curation.replies import strays_from

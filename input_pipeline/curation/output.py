@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from input_pipeline.record_writer import _only_writer as only_writer
+from input_pipeline.record_writer import only_writer
 from surgical_jax.errors import UserError
 from surgical_jax.files import (
     check_format_version,

@@ -80,8 +80,8 @@ def test_a_loaded_checkpoint_computes_what_transformers_does(tmp_path, monkeypat
     assert ours.alignment_heads.indices().tolist() == [[0], [1]]
 
 
-def hear(sound, **settings):
-    return transcribe(windows([sound.astype(np.float32)]), Transcription(TINY, **settings))[0]
+def hear(sound, model=TINY, **settings):
+    return transcribe(windows([sound.astype(np.float32)]), Transcription(model, **settings))[0]
 
 
 @pytest.mark.full
@@ -121,7 +121,9 @@ def test_the_hint_repairs_surgical_terms():
 def test_another_language_is_kept_or_translated():
     sound = speak("Buenos días. Hoy vamos a hablar de la vida y del trabajo en el hospital.", "es")
     assert "vamos" in words(spoken_text(hear(sound)))
-    english = words(spoken_text(hear(sound, translate=True, language="Spanish")))
+    english = words(
+        spoken_text(hear(sound, "openai/whisper-base", translate=True, language="Spanish"))
+    )
     assert "today" in english and "vamos" not in english
     with pytest.raises(UserError, match="--language"):
         hear(sound, language="elvish")

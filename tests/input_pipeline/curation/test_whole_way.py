@@ -5,6 +5,7 @@ import difflib
 import json
 import math
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -32,7 +33,7 @@ def language_model_server():
     command += ["--host=127.0.0.1", f"--port={port}", "--device=cpu", "--dtype=float32"]
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1", "OMP_NUM_THREADS": "1"}
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with subprocess.Popen(command, env=os.environ | offline) as server:
+    with subprocess.Popen(command, env=os.environ | offline, start_new_session=True) as server:
         try:
             for _ in range(600):
                 assert server.poll() is None, "The server did not start."
@@ -42,7 +43,8 @@ def language_model_server():
                 time.sleep(0.5)
             yield f"http://127.0.0.1:{port}/v1", model
         finally:
-            server.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)  # With its engine process.
 
 
 def vidlpro(*words):
