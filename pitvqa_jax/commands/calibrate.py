@@ -1,0 +1,71 @@
+"""Fit the referral threshold on validation operations, and save it in the model.
+
+Examples:
+  pitvqa calibrate --model runs/first --data RECORDS --coverage 0.9 --overwrite
+  pitvqa calibrate --model runs/first --data RECORDS --error-rate 0.05 --uncertainty max_entropy
+
+It is then reported on the test operations, if there are any. If the target cannot be reached, the
+model stays as it was.
+"""
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+from pitvqa_jax.commands import _flags
+from surgical_jax.cli import Outcome
+from surgical_jax.errors import UserError
+from surgical_jax.files import read_json, write_json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _flags.add_model_flag(parser)
+    _flags.add_data_flags(parser)
+    target = parser.add_mutually_exclusive_group(required=True)
+    target.add_argument("--coverage", type=float, help="the share of questions to answer")
+    target.add_argument("--error-rate", type=float, help="the share of those that may be wrong")
+    parser.add_argument(
+        "--uncertainty",
+        choices=("entropy", "max_entropy"),
+        default="entropy",
+        help="the mean (default) or the largest entropy of an answer's tokens",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace the model's threshold")
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    from input_pipeline.record_store import read_info
+    from input_pipeline.splits import some_of
+    from pitvqa_jax import evaluation, report
+    from pitvqa_jax.bundle import read_trained
+    from pitvqa_jax.calibration import Target, calibrate
+    from surgical_jax.weights.bundle import locate_bundle
+
+    target = Target(args.uncertainty, args.coverage, args.error_rate)
+    info, trained = read_info(args.data, "questions"), read_trained(args.model)
+    stored = Path(locate_bundle(args.model), "config.json").expanduser()
+    if not stored.is_file():
+        raise UserError(f"{args.model} is on the hub. Download it, and name its folder.")
+    if trained.description.referral.threshold is not None and not args.overwrite:
+        raise UserError(f"{args.model} has a threshold already. Pass --overwrite to replace it.")
+    learnt = set(trained.description.training.operations)
+    if seen := sorted(learnt.intersection(info.operations.get("validation", ()))):
+        raise UserError(
+            f"The model has trained on {some_of(seen)}, so a threshold fitted there would refer "
+            "too little. Prepare records with other validation operations."
+        )
+
+    def score(split: str) -> evaluation.Scored:
+        return evaluation.score_records(trained, args.data, split, args.max_frames, controls=False)
+
+    scored = score("validation")
+    calibration = calibrate(target, scored.outcomes, scored.results["operations"])
+    if calibration.threshold is None:
+        raise UserError(f"{calibration.note} The model was left as it was.")
+    results = (
+        (score("test") if "test" in info.counts else scored).with_referral(calibration).results
+    )
+    fitted = dataclasses.asdict(calibration)
+    write_json(stored, read_json(stored) | {"referral": fitted})
+    data = fitted | {"test": results["referral"]["applied"] if "test" in info.counts else None}
+    return Outcome(data, "\n".join(report.threshold_lines(results, calibration)))

@@ -1,0 +1,53 @@
+"""Run one of the paper's studies over several seeds. Running the same command again resumes.
+
+Examples:
+  pitvqa study adapters --config pitvqa:demo --out studies
+  pitvqa study ranks --config pitvqa --config.data.path=RECORDS --seeds 0,1,2 --out studies
+  pitvqa study forgetting --config.data.path=FIRST --second-data SECOND --out studies
+
+Studies that share --out share their runs. Each leaves a table and a plot in DIR/NAME.
+"""
+
+import argparse
+from pathlib import Path
+
+from surgical_jax.cli import Outcome
+from surgical_jax.errors import UserError
+from surgical_jax.training import command
+
+_NAMES = ("adapters", "ranks", "forgetting")
+_OURS = (*_NAMES, "data", "tokenizer")
+
+
+def _seeds(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() for word in words):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of seeds, such as 0,1,2")
+    return list(dict.fromkeys(map(int, words)))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", choices=_NAMES)
+    command.add_config_flag(parser, "pitvqa")
+    parser.add_argument("--out", required=True, metavar="DIR")
+    parser.add_argument("--seeds", type=_seeds, default=[0, 1], help="default: 0,1")
+    parser.add_argument("--second-data", metavar="RECORDS", help="what `forgetting` adapts to")
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    config, out = command.config_from(args, "pitvqa"), Path(args.out).expanduser().resolve()
+    if not config.data.path and (config.preset != "demo" or args.second_data):
+        raise UserError("Name the records to train on, with --config.data.path=RECORDS.")
+    if "seed" in args.overrides:
+        raise UserError("A study takes its seeds from --seeds, such as --seeds 0,1,2.")
+    if not (out / "runs").is_dir() and (taken := [n for n in _OURS if (out / n).exists()]):
+        raise UserError(f"{out / taken[0]} exists, and no study made it. Name another --out.")
+    (out / "runs").mkdir(parents=True, exist_ok=True)
+    from pitvqa_jax.studies.designs import STUDIES
+    from pitvqa_jax.studies.output import write_study
+    from pitvqa_jax.studies.runs import Runs
+
+    runs = Runs(args.config, args.overrides, out, args.second_data)
+    arms = STUDIES[args.name](runs, args.seeds)
+    results, table = write_study(args.name, arms, args.seeds, out / args.name)
+    return Outcome(results, f"{table}\nReport: {Path(args.out, args.name, 'report.html')}")

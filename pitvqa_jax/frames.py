@@ -1,0 +1,110 @@
+"""A split's frames as the model takes them: pixels, or a frozen encoder's stored features."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+from tqdm import tqdm
+
+from input_pipeline.loader import stack
+from input_pipeline.question_records import QuestionRecords
+from pitvqa_jax.model import PitVqa
+from surgical_jax.errors import UserError
+from surgical_jax.files import whole_file
+from surgical_jax.media.images import decode_jpeg, resize_square
+from surgical_jax.nn.vit import VitConfig
+from surgical_jax.training import distributed
+from surgical_jax.training.objective import Batch
+from surgical_jax.training.sharding import Placement
+from surgical_jax.weights import trees
+
+_FRAMES_A_DEVICE = 8
+_STORED = np.dtype(np.float16)
+
+
+@dataclasses.dataclass(frozen=True)
+class Frames:
+    """`chosen` lists, in order, the records in use. A `features` file has a block for each."""
+
+    records: QuestionRecords
+    chosen: np.ndarray
+    vision: VitConfig
+    features: Path | None = None
+
+    def picture(self, record: int) -> Batch:
+        if self.features is None:
+            image = decode_jpeg(self.records[record].image)
+            return {"image": resize_square(image, self.vision.image_size)}
+        size = math.prod(self.feature_shape)
+        offset = int(np.searchsorted(self.chosen, record)) * size * _STORED.itemsize
+        block = np.fromfile(self.features, _STORED, size, offset=offset)
+        return {"features": block.reshape(self.feature_shape)}
+
+    @property
+    def feature_shape(self) -> tuple[int, int]:
+        return self.vision.grid**2 + 1, self.vision.width
+
+    @contextlib.contextmanager
+    def naming(self, record: int) -> Iterator[None]:
+        """Adds the frame's name to an error about its text."""
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"Frame {self.records[record].name}: {error}") from error
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """Up to `most` evenly spaced indices below `count`; 0 takes them all."""
+    taken = min(most or count, count)
+    return np.arange(taken) * count // taken
+
+
+@functools.lru_cache(maxsize=2)
+def _encoder(model: PitVqa, placement: Placement) -> functools.partial:
+    def encode(vision: trees.Params, batch: Batch) -> jnp.ndarray:
+        return model.run("encode_images", {"vision": vision}, batch["image"]).astype(_STORED)
+
+    return placement.jit(encode)
+
+
+def with_features(
+    frames: Frames, model: PitVqa, vision: trees.Params, placement: Placement, folder: Path
+) -> Frames:
+    """Encodes the frames into `folder`, unless these very weights have done so before."""
+    weights = trees.fingerprint({"vision": placement.to_host(vision), "frames": frames.chosen})
+    path = folder / f"{frames.records.info.fingerprint}-{weights}-{model.compute.dtype}.f16"
+    count = len(frames.chosen)
+
+    def read(indices: np.ndarray) -> Batch:
+        return stack([frames.picture(record) for record in frames.chosen[indices]])
+
+    def missing() -> bool:
+        folder.mkdir(parents=True, exist_ok=True)
+        needed = count * math.prod(frames.feature_shape) * _STORED.itemsize
+        if not path.exists() and needed > shutil.disk_usage(folder).free:
+            raise UserError(
+                f"The frozen image encoder's features need {needed / 1e9:.1f} GB in {folder}. "
+                "Make room, or pass --config.data.keep_features=False."
+            )
+        return not path.exists()
+
+    if distributed.on_first_host(missing):
+        encode = functools.partial(_encoder(model, placement), vision)
+        batch_size = _FRAMES_A_DEVICE * placement.batch_shards
+        with contextlib.ExitStack() as opened:
+            bar = opened.enter_context(tqdm(total=count, desc="Encoding frames", unit="frame"))
+            file = None
+            if distributed.is_first_host():
+                file = opened.enter_context(opened.enter_context(whole_file(path)).open("wb"))
+            for features in placement.map_examples(encode, read, count, batch_size):
+                bar.update(len(features))
+                if file:
+                    file.write(features.tobytes())
+        distributed.on_every_host(True)  # The file is whole before any host reads it.
+    return dataclasses.replace(frames, features=path)

@@ -1,0 +1,113 @@
+"""Asking a trained model about a frame."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from pitvqa_jax.bundle import Trained, read_trained
+from pitvqa_jax.generate import generate
+from pitvqa_jax.model import PitVqa
+from pitvqa_jax.text import MAX_PROMPT_TOKENS, decode_answer, encode_prompt, pad_prompts
+from surgical_jax.compilation import use_compilation_cache
+from surgical_jax.files import PathLike
+from surgical_jax.media.images import ImageLike, read_image, resize_short_side, resize_square
+from surgical_jax.media.tokenizer import END_OF_TEXT
+from surgical_jax.nn.layers import Compute, default_dtype
+
+# Questions go in fours, at one of two lengths, so that only two programs are ever compiled.
+_SLOTS = 4
+_USUAL_PROMPT_TOKENS = 32
+
+_encode = jax.jit(PitVqa.run, static_argnums=(0, 1))
+_generate = jax.jit(generate, static_argnums=(0, 4, 5))
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    """One question's answer.
+
+    Attributes:
+        entropy: The mean entropy of the generated tokens' distributions, in nats.
+        max_entropy: The largest of them, which template words do not dilute.
+        referred: Whether a clinician should answer instead. None if the model is uncalibrated.
+        complete: False if the answer was cut off at the model's length limit.
+    """
+
+    question: str
+    answer: str
+    entropy: float
+    max_entropy: float
+    referred: bool | None
+    complete: bool
+
+
+class Model:
+    """A trained PitVQA++, from `load`.
+
+    Attributes:
+        calibrated: Whether it has a referral threshold.
+        referral: The threshold and what it was fitted on, as a sentence.
+        synthetic: Whether it learnt from rendered operations, and so knows nothing of real ones.
+    """
+
+    def __init__(self, trained: Trained) -> None:
+        merged = trained.merged()
+        self._description, self._tokenizer = merged.description, merged.tokenizer
+        self._network = PitVqa(merged.description.model, Compute(default_dtype()))
+        self._params = jax.device_put(merged.params)
+        self.calibrated: bool = self._description.referral.threshold is not None
+        self.referral: str = self._description.referral.describe()
+        self.synthetic: bool = self._description.training.synthetic
+
+    @functools.cached_property
+    def known_questions(self) -> list[str]:
+        """The training questions, in lower case. Other wordings are answered less reliably."""
+        return [question for question in self._description.blind if question]
+
+    def ask(self, image: ImageLike, questions: str | Sequence[str]) -> list[Answer]:
+        """Answers each question about one frame, which is encoded once.
+
+        Args:
+            image: A path, a Pillow image, a file's bytes, or an array [height, width, 3].
+            questions: One question or several. Each may have about 120 tokens.
+
+        Raises:
+            UserError: If the image cannot be read, or a question is empty or too long.
+        """
+        questions = [questions] if isinstance(questions, str) else list(questions)
+        prompts = [encode_prompt(self._tokenizer, question) for question in questions]
+        settings = self._description.preprocessing
+        pixels = resize_short_side(read_image(image), settings.short_side)
+        pixels = resize_square(pixels, settings.image_size)
+        features = _encode(self._network, "encode_images", self._params, pixels[None])
+        end, answers = self._tokenizer.token_id(END_OF_TEXT), []
+        for start in range(0, len(prompts), _SLOTS):
+            group = prompts[start : start + _SLOTS]
+            usual = max(map(len, group)) <= _USUAL_PROMPT_TOKENS
+            padded = pad_prompts(
+                group, _SLOTS, _USUAL_PROMPT_TOKENS if usual else MAX_PROMPT_TOKENS
+            )
+            generated = _generate(
+                self._network, self._params, features, padded[None], settings.answer_tokens, end
+            )
+            slots = zip(questions[start:], *(np.asarray(x)[0] for x in generated), strict=False)
+            answers += [self._answer(*slot) for slot in slots]
+        return answers
+
+    def _answer(self, question: str, tokens: np.ndarray, mean: float, largest: float) -> Answer:
+        text, complete = decode_answer(self._tokenizer, tokens)
+        answer = Answer(question, text, float(mean), float(largest), None, complete)
+        return dataclasses.replace(answer, referred=self._description.referral.refers(answer))
+
+
+def load(path: PathLike, *, adapters: bool = True) -> Model:
+    """Loads a bundle, a finished run's workdir or a hub name.
+
+    The adapters are merged into GPT-2, or switched off with `adapters=False`.
+    """
+    use_compilation_cache()
+    trained = read_trained(path)
+    return Model(trained if adapters else trained.without_adapters())

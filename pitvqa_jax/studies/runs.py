@@ -1,0 +1,117 @@
+"""The runs behind the studies. They share a folder, so a run that two need is made once."""
+
+import dataclasses
+import functools
+import itertools
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from input_pipeline.question_records import QuestionRecords
+from pitvqa_jax.blueprint import starting_point
+from pitvqa_jax.bundle import read_trained
+from pitvqa_jax.demo_data import demo_records
+from pitvqa_jax.evaluation import score_records
+from pitvqa_jax.task import AnsweringTask
+from pitvqa_jax.text import training_texts
+from surgical_jax.config import load_config
+from surgical_jax.files import read_json, whole_directory, write_json
+from surgical_jax.media.tokenizer import byte_tokenizer
+from surgical_jax.training import trainer
+from surgical_jax.weights.bundle import read_bundle_config
+
+log = logging.getLogger(__name__)
+
+Settings = Mapping[str, Any]
+Results = dict[str, Any]
+
+# The shortened schedules on synthetic data, unless the user sets a length.
+_DEMO_FIRST_STEPS = 900
+_DEMO_SECOND_STEPS = 150
+
+
+@dataclasses.dataclass(frozen=True)
+class Runs:
+    """Trains the config `spec` with the user's `overrides`, under `folder`.
+
+    Without data.path both datasets are synthetic.
+    """
+
+    spec: str
+    overrides: Settings
+    folder: Path
+    second_data: str | None = None
+
+    @functools.cached_property
+    def config(self) -> Any:
+        return load_config(self.spec, self.overrides)
+
+    @property
+    def is_demo(self) -> bool:
+        return not self.config.data.path
+
+    @functools.cached_property
+    def datasets(self) -> tuple[str, ...]:
+        if self.is_demo:
+            domains = ("endoscopic", "robotic")
+            return tuple(demo_records(self.folder / "data" / name, name) for name in domains)
+        return tuple(filter(None, (self.config.data.path, self.second_data)))
+
+    def _config(self, settings: Settings) -> Any:
+        # The preset is spelt out, since naming data would otherwise switch it.
+        name = self.spec.removesuffix(f":{self.config.preset}")
+        return load_config(f"{name}:{self.config.preset}", {**self.overrides, **settings})
+
+    def check(self, settings: Settings) -> None:
+        """Raises now what a run with these settings would raise hours from now."""
+        starting_point(self._config(settings))
+
+    def _schedule(self, steps: int) -> Settings:
+        if not self.is_demo or {"train.steps", "train.epochs"} & self.overrides.keys():
+            return {}
+        return {"train.steps": steps, "train.eval_every": 0}
+
+    def _train(self, name: str, seed: int, settings: Settings) -> Path:
+        workdir = self.folder / "runs" / f"{name}-seed{seed}"
+        log.info("Run %s", workdir.name)
+        trainer.train(self._config({**settings, "seed": seed}), workdir, AnsweringTask)
+        return workdir
+
+    def _shared_tokenizer(self) -> Settings:
+        """A new tokenizer must know the second dataset's words too, as a pretrained one does."""
+        model, folder = self.config.model, self.folder / "tokenizer"
+        if model.decoder_init or model.tokenizer or self.config.train.init_from:
+            return {}
+        if not folder.exists():
+            pairs = (QuestionRecords(path, "train").all_pairs() for path in self.datasets)
+            with whole_directory(folder) as draft:
+                byte_tokenizer(itertools.chain(*map(training_texts, pairs))).save(draft)
+        return {"model.tokenizer": str(folder)}
+
+    def first(self, seed: int) -> Path:
+        """Full fine-tuning on the first dataset."""
+        tokenizer = self._shared_tokenizer()
+        settings = {"data.path": self.datasets[0], "adapters.method": "full"}
+        settings |= {**tokenizer, **self._schedule(_DEMO_FIRST_STEPS)}
+        return self._train("first" if tokenizer else "full", seed, settings)
+
+    def second(self, name: str, seed: int, settings: Settings) -> Path:
+        """Adapts that model to the second dataset."""
+        start = {"data.path": self.datasets[1], "train.init_from": str(self.first(seed))}
+        schedule = self._schedule(_DEMO_SECOND_STEPS)
+        return self._train(f"second-{name}", seed, {**settings, **start, **schedule})
+
+    def variant(self, name: str, seed: int, settings: Settings) -> Path:
+        """Adapters need something to adapt. The demo has no backbones, so it trains them first."""
+        return (self.second if self.is_demo else self._train)(name, seed, settings)
+
+    def on_first_dataset(self, workdir: Path, split: str) -> Results:
+        """A finished run's scores on the first dataset, kept until its weights change."""
+        path = workdir / "first-dataset.json"
+        weights = read_bundle_config(workdir, "pitvqa")["fingerprint"]
+        if not path.exists() or read_json(path)["weights"] != weights:
+            trained, most = read_trained(workdir), self.config.evaluation.final_frames
+            scored = score_records(trained, self.datasets[0], split, most, controls=False)
+            write_json(path, scored.results | {"weights": weights})
+        return read_json(path)
