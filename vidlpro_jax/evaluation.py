@@ -116,8 +116,8 @@ def _warnings(model: "Model", benchmark: Benchmark, seen: Sequence[str]) -> list
     if stored["crop"] != trained["crop"]:
         with_crop = "with" if trained["crop"] else "without"
         warnings.append(
-            f"The model was trained on frames prepared {with_crop} --crop, and these records were "
-            f"not. Prepare them again {with_crop} it to show the model what it knows."
+            f"These records differ from the model's training frames, which were prepared "
+            f"{with_crop} --crop. Prepare them again {with_crop} it for a fair score."
         )
     if benchmark.examples.unlabelled:
         warnings.append(f"{benchmark.examples.unlabelled:,} clips have no label and are left out.")
@@ -180,15 +180,15 @@ def rows_by_video(items: Sequence[Example]) -> dict[str, list[int]]:
 
 
 def write_predictions(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> None:
-    """Writes truth/, predictions/ (the headline) and a folder for every other setting."""
+    """Writes truth/, predictions/ (the headline) and all-predictions/, with each setting."""
     items, labels = benchmark.examples.items, list(benchmark.prompts)
     dataset = evaluation.results["dataset"]
     folders = {
-        f"predictions-{count}-frames{'' if method == COSINE else f'-{method}'}": found
+        f"all-predictions/{count}-frames{'' if method == COSINE else f'-{method}'}": found
         for count, methods in evaluation.predictions.items()
         for method, found in methods.items()
     }
-    folders["predictions"] = folders.pop(f"predictions-{evaluation.results['frames']}-frames")
+    folders["predictions"] = evaluation.predictions[evaluation.results["frames"]][COSINE]
     # A benchmark keeps its own frame numbers, so that its own label files can serve as the truth.
     frame_at = phase_dataset(dataset).frame_at if dataset else None
     taken: set[str] = set()

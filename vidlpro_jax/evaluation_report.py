@@ -104,7 +104,7 @@ def _mistakes(benchmark: Benchmark, found: Predictions, frames: int) -> list[Car
             "Predicted": f"{predicted} ({percent(found.confidence[row])})",
             "From": f"{item.video} at {clock_time(item.start_ms)}",
         }
-        pictures = dict.fromkeys(benchmark.examples.frames(item, min(frames, 4)))
+        pictures = dict.fromkeys(benchmark.examples.frames(item, min(frames, 3)))
         cards.append(Card(list(pictures), fields, "bad"))
         if len(cards) == _MISTAKES:
             break

@@ -149,9 +149,8 @@ def update_index(index: Index, model: "Model", source: PathLike) -> dict[str, An
 
 def best_moments(embedded: VideoEmbeddings, query: np.ndarray, video: str) -> Iterator[Moment]:
     """The distinct moments of one video, best first."""
-    windows, ticks = embedded.windows, np.flatnonzero(~embedded.blank)
-    _, firsts, sizes = np.unique(embedded.rows(), return_index=True, return_counts=True)
-    centres, scores = ticks[firsts + sizes // 2], embedded.vectors @ query
+    windows, scores = embedded.windows, embedded.vectors @ query
+    centres = windows.anchors(np.flatnonzero(~embedded.blank))
     apart = max(windows.length, _DISTINCT_MS / windows.tick_ms)
     while len(scores) and np.isfinite(scores[best := scores.argmax()]):
         first = centres[best] - windows.ticks_before

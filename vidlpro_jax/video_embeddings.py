@@ -49,6 +49,15 @@ class Windows:
     def look_ahead_ticks(self) -> int:
         return 0 if self.causal else self.step // 2 + (self.length - 1) // 2
 
+    def anchors(self, ticks: np.ndarray) -> np.ndarray:
+        """Where each step's window stands, given the sorted ticks that are not blank.
+
+        It is the middle of the step, or its start if causal, or the usable tick before that.
+        """
+        steps, firsts = np.unique(ticks // self.step, return_index=True)
+        wanted = steps * self.step + (0 if self.causal else self.step // 2)
+        return ticks[np.maximum(np.searchsorted(ticks, wanted, "right") - 1, firsts)]
+
 
 def plan_windows(
     model: "Model",
@@ -98,7 +107,7 @@ def _sliding_clips(
         read = needed
         usable = {t: frame for t, frame in usable.items() if t >= start - windows.ticks_before}
         if own := [tick for tick in usable if start <= tick < stop]:
-            first = own[0 if windows.causal else len(own) // 2] - windows.ticks_before
+            first = windows.anchors(np.array(own))[0] - windows.ticks_before
             present = np.fromiter(usable, int)
             chosen = present[window_frames(present, first, windows.length, windows.frames)]
             yield [usable[tick] for tick in chosen]
