@@ -6,6 +6,7 @@ from pathlib import Path
 
 from input_pipeline.splits import assign_splits, read_split
 from surgical_jax.errors import UserError
+from surgical_jax.labels import FirstSpelling
 from surgical_jax.media.video import is_picture
 from surgical_jax.quantities import clock_time
 from surgical_jax.tables import Row
@@ -47,13 +48,13 @@ def read_span(row: Row) -> tuple[int, int | None]:
 
 def read_clips(rows: Iterable[Row], validation_share: float) -> dict[Path, list[ClipRow]]:
     """Each video's clips, every one with its split. Videos are in the order of first mention."""
-    clips = []
+    clips, label, operation_name = [], FirstSpelling(), FirstSpelling()
     for row in rows:
         if not row.has("caption"):
             raise UserError(f"{row.where}: caption is empty. Fill it in or remove the row.")
         video = row.path("video")
-        texts = row.text("caption"), row.text("transcript"), row.text("label")
-        operation = read_operation(row, video)
+        texts = row.text("caption"), row.text("transcript"), label(row.text("label"))
+        operation = operation_name(read_operation(row, video))
         clips.append(
             (video, ClipRow(*read_span(row), *texts, operation, read_split(row), row.where))
         )

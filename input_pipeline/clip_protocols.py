@@ -28,7 +28,7 @@ class Protocol:
         if self.name not in PROTOCOLS:
             raise unknown("protocol", self.name, PROTOCOLS)
         if not 0 < self.clip_seconds <= 3600:
-            raise UserError(f"--clip-seconds is {self.clip_seconds}. It must be above 0, to 3600.")
+            raise UserError(f"--clip_seconds is {self.clip_seconds}. It must be above 0, to 3600.")
         if self.stride < 1 or (self.stride > 1 and self.name != "frames"):
             raise UserError("--stride must be 1 or more, and needs --protocol frames.")
 

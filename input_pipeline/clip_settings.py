@@ -25,8 +25,7 @@ class ClipSettings:
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
             if not low <= getattr(self, name) <= high:
-                flag = "--" + name.replace("_", "-")
-                raise UserError(f"{flag} is {getattr(self, name)}. It must be {low} to {high}.")
+                raise UserError(f"--{name} is {getattr(self, name)}. It must be {low} to {high}.")
 
 
 def add_record_flags(parser: argparse.ArgumentParser) -> None:
@@ -38,9 +37,12 @@ def add_record_flags(parser: argparse.ArgumentParser) -> None:
         ("folder_fps", "pictures for each second in a folder of numbered frames"),
     ):
         value = getattr(default, name)
-        flag = "--" + name.replace("_", "-")
         group.add_argument(
-            flag, type=type(value), default=value, metavar="N", help=f"{meaning} (default: {value})"
+            f"--{name}",
+            type=type(value),
+            default=value,
+            metavar="N",
+            help=f"{meaning} (default: {value})",
         )
     group.add_argument(
         "--crop", action="store_true", help="cut each video down to the endoscope's picture"

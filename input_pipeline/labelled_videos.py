@@ -16,7 +16,7 @@ from input_pipeline.record_store import Record
 from input_pipeline.record_writer import Skipped
 from input_pipeline.splits import assign_splits, read_split, some_of
 from surgical_jax.errors import UserError
-from surgical_jax.labels import label_as_text
+from surgical_jax.labels import FirstSpelling, label_as_text
 from surgical_jax.media.crop import estimate_crop
 from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.images import Box, cut_out, encode_jpeg, read_image, resize_short_side
@@ -121,9 +121,11 @@ def _label_frames(
 def read_label_table(rows: Iterable[Row], settings: ClipSettings) -> LabelledSet:
     """One's own videos, from a table of video, start, end and label. The default split is test."""
     by_video: dict[Path, list[Row]] = {}
-    labels = {}
+    labels, spelling = dict[str, None](), FirstSpelling()
     for row in rows:
-        labels[row.text("label")] = None
+        label = spelling(row.text("label"))
+        labels[label] = None
+        row = dataclasses.replace(row, cells={**row.cells, "label": label})
         by_video.setdefault(row.path("video"), []).append(row)
     stated = {}
     for path, its_rows in by_video.items():

@@ -1,6 +1,7 @@
 """Matching the names of classes and operations across datasets that spell them differently."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 # CholecT50's spellings of two of Cholec80's phases.
@@ -38,3 +39,14 @@ def operation_key(operation: str) -> str:
     """The same for Cholec80's video68 and CholecT50's VID68, which are one operation."""
     numbered = re.fullmatch(r"vid(?:eo)?[ _-]?0*(\d+)", operation, re.IGNORECASE)
     return f"video{numbered[1]}" if numbered else operation.casefold()
+
+
+class FirstSpelling:
+    """Within one table, "Clipping", "clipping" and "Clipping." are one name: the first."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, str] = {}
+
+    def __call__(self, name: str) -> str:
+        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+        return self._first.setdefault(key.rstrip(".") or key, name)

@@ -90,7 +90,7 @@ def open_benchmark(
             "manifest and prepare it again."
             if examples.already_cut
             else f"No phase in {data} lasts {protocol.clip_seconds:g} s without a gap. Lower "
-            "--clip-seconds, or use --protocol frames."
+            "--clip_seconds, or use --protocol frames."
         )
     source, drawn = None, list[Example]()
     if shots:

@@ -1,6 +1,7 @@
 """Pairs anyone's predictions with the truth, by file name and frame number, and scores them."""
 
 import collections
+import functools
 import re
 import statistics
 from collections.abc import Iterable, Mapping
@@ -13,7 +14,7 @@ from input_pipeline.phase_datasets import PhaseDataset, phase_dataset, phase_dat
 from input_pipeline.phase_files import read_phase_file
 from input_pipeline.splits import some_of
 from surgical_jax.errors import UserError
-from surgical_jax.labels import find_label, operation_key
+from surgical_jax.labels import FirstSpelling, find_label, operation_key
 from vidlpro_jax.phase_metrics import phase_scores
 from vidlpro_jax.prompts import MAX_CLASSES
 
@@ -133,6 +134,7 @@ def _score(
 ) -> dict[str, Any]:
     if not truth:
         raise UserError("The truth and the predictions have no frame number in common.")
+    truth = list(map(functools.cache(FirstSpelling()), truth))
     true_labels, guesses = list(dict.fromkeys(truth)), list(dict.fromkeys(predicted))
     if max(len(true_labels), len(guesses)) > MAX_CLASSES:
         raise UserError(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from vidlpro_jax.inference import Model
 
 COSINE, RERANK, PROBE = "cosine", "rerank", "probe"
-_EXAMPLES_AT_ONCE = 32
+_EXAMPLES_AT_ONCE, _FRAMES_AT_ONCE = 32, 1024
 
 Probe = Callable[[np.ndarray], np.ndarray]
 Clips = list[list[np.ndarray]]
@@ -41,7 +41,7 @@ def _batches(
     short_side, size = model.preprocessing["short_side"], model.preprocessing["image_size"]
 
     # Neighbouring windows, and the frame counts of one clip, share most of their frames.
-    @functools.lru_cache(maxsize=2048 if len(counts) > 1 else 256)
+    @functools.lru_cache(maxsize=256)
     def decode(jpeg: bytes) -> np.ndarray:
         frame = resize_short_side(decode_jpeg(jpeg), short_side)
         return resize_square(frame, size) if size <= short_side else frame
@@ -53,16 +53,14 @@ def _batches(
                 clips[count].append([decode(jpeg) for jpeg in examples.frames(item, count)])
         return rows, clips
 
-    starts = range(0, len(items), _EXAMPLES_AT_ONCE)
-    jobs = (slice(start, start + _EXAMPLES_AT_ONCE) for start in starts)
+    at_once = min(max(_FRAMES_AT_ONCE // sum(counts), 1), _EXAMPLES_AT_ONCE)
+    jobs = (slice(start, start + at_once) for start in range(0, len(items), at_once))
     threads = min(max(usable_cores() // 2, 1), 4)
     with (
         concurrent.futures.ThreadPoolExecutor(threads) as pool,
         tqdm(total=len(items) * sum(counts), desc=title, unit="frame", disable=None) as bar,
     ):
-        for rows, clips in in_order(
-            functools.partial(pool.submit, read), jobs, lambda: threads + 1
-        ):
+        for rows, clips in in_order(lambda job: pool.submit(read, job), jobs, lambda: threads + 1):
             for count in counts:
                 yield rows, count, clips[count]
                 bar.update(count * len(clips[count]))

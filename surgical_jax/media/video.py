@@ -4,12 +4,13 @@ Time 0 is the first picture. The frame at a time is the one that a player shows 
 """
 
 import bisect
+import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -44,6 +45,12 @@ class VideoInfo:
     fps: float
     has_audio: bool = False
     origin_ms: float = 0.0
+
+
+class _Frame(NamedTuple):
+    start_ms: float
+    end_ms: float
+    pixels: Callable[[], np.ndarray]
 
 
 def is_picture(source: PathLike) -> bool:
@@ -116,11 +123,44 @@ def probe(source: PathLike, folder_fps: float = 1.0) -> VideoInfo:
         return VideoInfo(round(duration), _fps(stream), bool(container.streams.audio), origin)
 
 
-def _decode(path: PathLike, from_ms: float) -> Iterator[tuple[float, float, Callable[[], Any]]]:
-    """Start, end and a function that gives the pixels, for each frame from about `from_ms`.
+def _packets(container: Any, stream: Any, times_ms: np.ndarray) -> Iterator[Any]:
+    """Tells an H.264 decoder to drop frames that nothing refers to and no wanted time shows."""
+    can_drop = stream.codec_context.name == "h264" and container.format.name != "avi"
+    tick, recent = _tick_ms(stream), collections.deque[float](maxlen=16)
+    for packet in container.demux(stream):
+        if can_drop and packet.pts is not None:
+            start = (packet.pts - (stream.start_time or 0)) * tick - _ROUNDING_MS
+            # A B-frame is stored after one that is shown later, which bounds its time on screen.
+            end = min((later for later in recent if later > start), default=None)
+            unseen = end is not None and times_ms.searchsorted(start) == times_ms.searchsorted(end)
+            stream.codec_context.skip_frame = "NONREF" if unseen else "DEFAULT"
+            recent.append(start)
+        elif can_drop:
+            stream.codec_context.skip_frame = "DEFAULT"
+        yield packet
 
-    Yields nothing if the file cannot start there.
-    """
+
+def _stamped_frames(packets: Iterable[Any], is_avi: bool) -> Iterator[tuple[int | None, Any]]:
+    started, first_dts, delay = False, None, None
+    for packet in packets:
+        first_dts = packet.dts if first_dts is None else first_dts
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            if started:
+                raise
+            continue  # A capture may begin between two keyframes.
+        for frame in frames:
+            started, stamp = True, frame.dts if is_avi else frame.pts
+            if is_avi and stamp is not None:
+                # AVI stores decoding order only, and the decoder runs some frames behind.
+                delay = stamp - first_dts if delay is None else delay
+                stamp -= delay
+            yield stamp, frame
+
+
+def _decode(path: PathLike, from_ms: float, times_ms: np.ndarray) -> Generator[_Frame, None, None]:
+    """Frames from about `from_ms`, or none if the file cannot start there."""
     with open_video(path) as (container, stream):
         stream.thread_type = "AUTO"
         tick, origin, step = _tick_ms(stream), stream.start_time or 0, 1000 / _fps(stream)
@@ -132,25 +172,9 @@ def _decode(path: PathLike, from_ms: float) -> Iterator[tuple[float, float, Call
                 container.seek(origin + int(from_ms / tick), stream=stream)
             except av.FFmpegError:
                 return
-        time = first_dts = delay = None
-        for packet in container.demux(stream):
-            first_dts = packet.dts if first_dts is None else first_dts
-            try:
-                frames = packet.decode()
-            except av.InvalidDataError as error:
-                if time is None:  # A capture may begin between two keyframes.
-                    continue
-                raise UserError(
-                    f"{path} is damaged after {clock_time(time)}. Export or download it again."
-                ) from error
-            for frame in frames:
-                stamp = frame.pts
-                if container.format.name == "avi":
-                    # AVI stores decoding order only, and the decoder runs some frames behind.
-                    stamp = frame.dts
-                    if stamp is not None:
-                        delay = stamp - first_dts if delay is None else delay
-                        stamp -= delay
+        time, packets = None, _packets(container, stream, times_ms)
+        try:
+            for stamp, frame in _stamped_frames(packets, container.format.name == "avi"):
                 if stamp is not None:
                     time = (stamp - origin) * tick
                 elif time is None and from_ms:
@@ -158,7 +182,12 @@ def _decode(path: PathLike, from_ms: float) -> Iterator[tuple[float, float, Call
                 else:
                     time = 0.0 if time is None else time + step
                 end = time + max((frame.duration or 0) * tick, step)
-                yield time, end, functools.partial(_pixels, frame, aspect)
+                yield _Frame(time, end, functools.partial(_pixels, frame, aspect))
+        except av.InvalidDataError as error:
+            last = clock_time(max(time or 0, 0))
+            raise UserError(
+                f"{path} is damaged after {last}. Export or download it again."
+            ) from error
 
 
 def _pixels(frame: Any, aspect: float) -> np.ndarray:
@@ -177,36 +206,35 @@ def _past_the_end(source: PathLike, end_ms: float, time_ms: float) -> UserError:
 
 def _video_frames(path: PathLike, times_ms: Iterable[float]) -> Iterator[Callable[[], Any]]:
     frames = shown = upcoming = None
-    can_seek, previous = True, 0.0
+    can_seek, wanted = True, np.fromiter(times_ms, float)
+    if (np.diff(wanted, prepend=0) < 0).any():
+        raise ValueError("Times must be in ascending order, from 0.")
     with contextlib.ExitStack() as stack:
 
         def start_at(time: float) -> tuple[Any, Any]:
             stack.close()
-            decoded = stack.enter_context(contextlib.closing(_decode(path, time)))  # type: ignore[type-var]
+            decoded = stack.enter_context(contextlib.closing(_decode(path, time, wanted)))
             return decoded, next(decoded, None)
 
-        for time in times_ms:
-            if time < previous:
-                raise ValueError("Times must be in ascending order, from 0.")
-            previous = time
-            position = shown[0] if shown else 0.0
+        for time in map(float, wanted):
+            position = shown.start_ms if shown else 0.0
             if can_seek and time - position > _SEEK_OVER_MS and (frames is None or upcoming):
                 frames, shown = start_at(time)
-                if shown is None or shown[0] > time + _ROUNDING_MS:
+                if shown is None or shown.start_ms > time + _ROUNDING_MS:
                     # This file's index is inexact or missing.
                     frames, can_seek = None, False
                 else:
-                    can_seek, upcoming = shown[0] >= position, next(frames, None)
+                    can_seek, upcoming = shown.start_ms >= position, next(frames, None)
             if frames is None:
                 frames, shown = start_at(0)
                 upcoming = next(frames, None)
             if shown is None:
                 raise UserError(f"{path} has no playable video. Export or download it again.")
-            while upcoming and upcoming[0] <= time + _ROUNDING_MS:
+            while upcoming and upcoming.start_ms <= time + _ROUNDING_MS:
                 shown, upcoming = upcoming, next(frames, None)
-            if upcoming is None and time > shown[1] + _END_TOLERANCE_MS:
-                raise _past_the_end(path, shown[1], time)
-            yield shown[2]
+            if upcoming is None and time > shown.end_ms + _END_TOLERANCE_MS:
+                raise _past_the_end(path, shown.end_ms, time)
+            yield shown.pixels
 
 
 def _folder_frames(

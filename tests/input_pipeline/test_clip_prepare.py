@@ -80,6 +80,13 @@ def test_settings_and_texts_reach_the_record(tmp_path):
     assert "1 clips are longer than 2 s" in summarize_clips(tmp_path / "out").text
 
 
+def test_letter_case_makes_no_second_class_or_operation(tmp_path):
+    write_frames(tmp_path, {"1.png": 1})
+    info = prepare(tmp_path, "video,caption,label,operation\n1.png,x,Cut,Op 1\n1.png,x,cut.,op 1")
+    assert ClipRecords(tmp_path / "out", "train").labels() == ["Cut", "Cut"]
+    assert info.operations == {"train": ["Op 1"]}
+
+
 def test_the_crop_is_applied_and_stored(tmp_path):
     frames = np.zeros((5, 64, 128, 3), np.uint8)
     frames[:, :, 32:96] = np.random.default_rng(0).integers(80, 250, (5, 64, 64, 1))
@@ -179,7 +186,7 @@ def test_labelled_videos_are_stored_once_in_consecutive_records(tmp_path):
     write_video(tmp_path / "one/a.mp4", 60)
     write_video(tmp_path / "two/a.mp4", 10)
     text = (
-        "video,start,end,label\none/a.mp4,8,30,B\none/a.mp4,0,,A\none/a.mp4,4.5,6,B\ntwo/a.mp4,,,A"
+        "video,start,end,label\none/a.mp4,8,30,B\none/a.mp4,0,,A\none/a.mp4,4.5,6,b.\ntwo/a.mp4,,,A"
     )
     info = prepare(tmp_path, text, max_frames=3)
     clips = ClipRecords(tmp_path / "out", "test")

@@ -28,7 +28,7 @@ def test_a_label_is_its_own_prompt():
 
 
 def test_several_prompts_of_a_class_are_averaged(tmp_path):
-    (tmp_path / "prompts.csv").write_text("Label;Prompt\nmix;red\npure;blue\nmix;green\n")
+    (tmp_path / "prompts.csv").write_text("Label;Prompt\nmix;red\npure;blue\nMix;green\n")
     vectors = class_vectors(ColourModel().embed_texts, load_prompts(tmp_path / "prompts.csv"))
     np.testing.assert_allclose(vectors, [[0.5**0.5, 0.5**0.5, 0], [0, 0, 1]], atol=0.02)
 

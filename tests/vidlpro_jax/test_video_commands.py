@@ -31,9 +31,7 @@ def untrained(folder, sizes, **frames):
     """A bundle for four frames of 45 s clips."""
     plan = blueprint(load_config("vidlpro:demo", sizes), ["red green blue"])
     rng, shapes = np.random.default_rng(0), trees.flatten(param_shapes(plan.model.config))
-    params = trees.unflatten(
-        {n: rng.normal(0, 0.1, s.shape).astype("f") for n, s in shapes.items()}
-    )
+    params = trees.nest({n: rng.normal(0, 0.1, s.shape).astype("f") for n, s in shapes.items()})
     params["heads"]["temperature"] = np.float32(0.07)
     write_bundle(folder, make_bundle(plan, params, frames=frames))
     return folder
@@ -82,7 +80,7 @@ def test_a_four_frame_model_evaluates_on_1_and_45(model, records, tmp_path, run)
 def test_phases_and_search_cover_the_video(model, tmp_path, run):
     video = write_colour_video(tmp_path / "a.mp4", ("red", 20), (None, 3))
     words = video, "--model", model, "--out"
-    timeline = run("phases", *words, tmp_path / "out", "--prompts", "cholec80", "--no-cache")
+    timeline = run("phases", *words, tmp_path / "out", "--prompts", "cholec80", "--no_cache")
     assert timeline["segments"][-1] == {"start": 20, "end": 23, "label": None, "confidence": None}
     assert (timeline["window"], timeline["step"], timeline["look_ahead"]) == (45, 5, 24)
     assert len(list((tmp_path / "out").glob("timeline.*"))) == 4
@@ -93,7 +91,7 @@ def test_phases_and_search_cover_the_video(model, tmp_path, run):
 
 def test_real_signal_loss_and_a_failed_export(model, real_data, tmp_path, run, capsys):
     clips = real_data / "cholec80-clips"
-    words = "--model", str(model), "--prompts", "cholec80", "--no-cache", "--out", str(tmp_path)
+    words = "--model", str(model), "--prompts", "cholec80", "--no_cache", "--out", str(tmp_path)
     assert main(["phases", str(clips / "no-stream.mp4"), *words]) == 2
     assert "no-stream.mp4 has no video stream" in capsys.readouterr().err
     segments = run("phases", clips / "signal-loss.mp4", *words)["segments"]
@@ -102,7 +100,7 @@ def test_real_signal_loss_and_a_failed_export(model, real_data, tmp_path, run, c
 
 @pytest.mark.full
 def test_memory_does_not_grow_with_the_length_of_a_video(model, tmp_path):
-    words = "--model", model, "--prompts", "cholec80", "--no-cache", "--overwrite", "--out"
+    words = "--model", model, "--prompts", "cholec80", "--no_cache", "--overwrite", "--out"
     peaks = []
     for minutes in (18, 180):
         frames = (

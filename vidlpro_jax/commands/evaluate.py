@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--split", help="one, several with commas, or all (default: test, else validation)"
     )
     parser.add_argument(
-        "--clip-seconds",
+        "--clip_seconds",
         type=float,
         default=45.0,
         metavar="S",

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     cache.add_argument(
         "--cache", default=True, metavar="DIR", help="default: ~/.cache/surgical-jax/embeddings"
     )
-    cache.add_argument("--no-cache", dest="cache", action="store_false", help="keep no embeddings")
+    cache.add_argument("--no_cache", dest="cache", action="store_false", help="keep no embeddings")
     _flags.add_windows(parser)
 
 

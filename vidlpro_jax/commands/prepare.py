@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the records")
     parser.add_argument("--overwrite", action="store_true", help="replace the records in DIR")
     parser.add_argument(
-        "--validation-share",
+        "--validation_share",
         type=float,
         default=VALIDATION_SHARE,
         metavar="FRACTION",

@@ -7,7 +7,7 @@ import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
-from surgical_jax.labels import find_label, label_as_text
+from surgical_jax.labels import FirstSpelling, find_label, label_as_text
 from surgical_jax.tables import read_table
 
 MAX_PROMPTS = 10_000
@@ -36,8 +36,9 @@ def _pairs(source: PromptSource) -> Iterable[tuple[str, str]]:
                 f"{source} is neither a file nor built-in prompts ({', '.join(built_in)}). "
                 "A prompts file has the columns label and prompt."
             )
+        spelling = FirstSpelling()
         for row in read_table(path, ("label", "prompt")):
-            yield from ((row.text("label"), text) for text in row.texts("prompt"))
+            yield from ((spelling(row.text("label")), text) for text in row.texts("prompt"))
 
 
 def load_prompts(source: PromptSource) -> Prompts:
@@ -60,7 +61,7 @@ def prompts_for(labels: Iterable[str], source: PromptSource | None = None) -> Pr
     A class that has prompts and is absent from the data stays a candidate.
     """
     labels = [label for label in dict.fromkeys(labels) if label]
-    prompts, spelling = load_prompts(source or labels), {}
+    prompts, spelling = load_prompts(source or labels), dict[str, str]()
     for label in labels:
         match = find_label(label, prompts)
         if match is None:

@@ -60,6 +60,16 @@ def test_variable_rate_and_late_start(tmp_path, name, origin):
     assert probe(video).duration_ms == pytest.approx(21120, abs=50)
 
 
+def test_dropping_unseen_b_frames_changes_no_result(tmp_path):
+    rng = np.random.default_rng(0)
+    starts = np.cumsum([0, *rng.choice([20, 40, 700], 119)]).tolist()
+    only_b = {"x264-params": "bframes=3:b-adapt=0:scenecut=0"}
+    video = write_video(tmp_path / "a.mp4", 120, 25, times_ms=starts, options=only_b)
+    for count in (3, 20, 200):
+        times = np.sort([*rng.integers(starts[-1], size=count), *rng.choice(starts, count)])
+        assert numbers(video, times) == (np.searchsorted(starts, times, "right") - 1).tolist()
+
+
 @pytest.mark.parametrize("rotation", [90, 180, -90])
 def test_rotation_is_undone(tmp_path, rotation):
     stored = np.rot90(numbered_frame(1234), -rotation // 90)
