@@ -14,7 +14,7 @@ from input_pipeline.splits import shared_operations
 from surgical_jax.cli import Outcome
 from surgical_jax.files import PathLike
 from surgical_jax.media.images import decode_jpeg, encode_jpeg, resize_short_side
-from surgical_jax.quantities import clock_time
+from surgical_jax.quantities import clock_time, counted
 from surgical_jax.reports.page import Card, Page
 
 CONTACT_SHEET = "contact_sheet.html"
@@ -94,10 +94,10 @@ def summarize_clips(path: PathLike) -> Outcome:
         thinned += clip.end_ms - clip.start_ms > longest_ms + 1
     written, whole = sum(info.counts.values()), info.extra["content"] == "operations"
     noun = "record" if whole else "clip"
-    lines = [f"{written:,} {'synthetic ' * info.synthetic}{noun}s are in {path}."]
+    lines = [f"{path} holds {counted(written, 'synthetic ' * info.synthetic + noun)}."]
     lines += [
-        f"  {split:<10} {count:>8,} {noun}s {frames[split]:>10,} frames "
-        f"{len(info.operations[split]):>6,} operations"
+        f"  {split:<10} {counted(count, noun)}, {counted(frames[split], 'frame')}, "
+        + counted(len(info.operations[split]), "operation")
         for split, count in info.counts.items()
     ]
     method = (
@@ -108,12 +108,12 @@ def summarize_clips(path: PathLike) -> Outcome:
     )
     if not whole:
         lines.append(
-            f"{'' if exact else 'At least '}{cut:,} captions would be cut at {TEXT_LENGTH} tokens "
-            f"(counted with {method})."
+            f"{'' if exact else 'At least '}{counted(cut, 'caption')} would be cut at "
+            f"{TEXT_LENGTH} tokens (counted with {method})."
         )
     if thinned:
         lines.append(
-            f"{thinned:,} clips are longer than {longest_ms / 1000:g} s: their "
+            f"Longer than {longest_ms / 1000:g} s: {counted(thinned, 'clip')}, whose "
             f"{info.settings['max_frames']} frames are spread over the whole clip."
         )
     remarks, sheet = _remarks(info), Path(path) / CONTACT_SHEET

@@ -149,6 +149,10 @@ def read_label_table(rows: Iterable[Row], settings: ClipSettings) -> LabelledSet
             found.skipped.append(Skipped(str(path), str(error)))
             continue
         stretches, notes = _label_frames(name, spans, duration, settings.fps)
+        if not stretches:
+            reason = f"No row gives a label to any of its {clock_time(duration)}."
+            found.skipped.append(Skipped(str(path), reason))
+            continue
         operation, split = stated[path]
         split = split or defaults.get(operation, "test")
         found.videos.append(

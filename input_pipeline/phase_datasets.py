@@ -23,6 +23,7 @@ from surgical_jax.labels import find_label
 from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.sources import VIDEO_SUFFIXES, file_stamp
 from surgical_jax.media.video import probe
+from surgical_jax.quantities import counted
 
 _DEEPEST_FOLDER = 4
 
@@ -119,9 +120,7 @@ def _join(
         )
     end, remarks = max(seconds, default=-1) + 1, []
     if spare := sum(time >= end * 1000 for time in labels):
-        remarks.append(
-            f"{spare:,} spare label {'row' if spare == 1 else 'rows'} after the last frame"
-        )
+        remarks.append(f"{counted(spare, 'spare label row')} after the last frame")
     if orphans := sorted(second for second in labelled if second < end and second not in seconds):
         remarks.append(f"labels without a frame at second {some_of(orphans)}")
     if unlabelled := sorted(second for second in seconds if second not in labelled):
@@ -130,7 +129,9 @@ def _join(
         remarks.append(f"a gap with neither frame nor label at second {some_of(gaps)}")
     joined = {second: labelled[second] for second in seconds if second in labelled}
     strange = collections.Counter(label for label in joined.values() if label not in dataset.phases)
-    remarks += [f"unknown label {label!r} on {n:,} frames" for label, n in strange.most_common(5)]
+    remarks += [
+        f"unknown label {label!r} on {counted(n, 'frame')}" for label, n in strange.most_common(5)
+    ]
     return {second: label for second, label in joined.items() if label not in strange}, remarks
 
 
@@ -170,7 +171,7 @@ def _read(dataset: PhaseDataset, files: Sequence[Path], folders: Sequence[Path])
     published = f"{dataset.published_operations} operations"
     published += f" and {dataset.published_frames:,} frames" if dataset.published_frames else ""
     found.notes.append(
-        f"Found {dataset.name}: {len(found.videos)} operations and "
+        f"Found {dataset.name}: {counted(len(found.videos), 'operation')} and "
         f"{sum(video.frame_count for video in found.videos):,} labelled frames. "
         f"The published dataset has {published}."
     )

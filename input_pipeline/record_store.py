@@ -17,6 +17,7 @@ from typing import Any
 
 from array_record.python.array_record_module import ArrayRecordReader
 
+from surgical_jax import buckets
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, check_format_version, read_json
 
@@ -50,27 +51,34 @@ class RecordsInfo:
         return {split: sum(lengths) for split, lengths in self.shard_lengths.items()}
 
 
-def read_info(path: PathLike, kind: str) -> RecordsInfo:
-    """`kind` is "clips" or "questions"."""
+def _info_file(path: PathLike, kind: str) -> Path:
+    if buckets.is_bucket(path):
+        if found := buckets.download(str(path), INFO_FILE, buckets.local_folder(str(path))):
+            return found
+        raise UserError(f"{path} has no {INFO_FILE}. Copy a whole records folder there.")
     path = Path(path)
-    if not (path / INFO_FILE).is_file():
-        if (path / UNFINISHED_FOLDER).is_dir():
-            raise UserError(
-                f"The records in {path} are unfinished. Run the command that was writing them "
-                "again: it resumes."
-            )
-        cause = "holds no records" if path.exists() else "does not exist"
-        source = path if path.is_file() else "SOURCE"
+    if (path / INFO_FILE).is_file():
+        return path / INFO_FILE
+    if (path / UNFINISHED_FOLDER).is_dir():
         raise UserError(
-            f"{path} {cause}. Make records with `{_COMMANDS[kind]} {source} --out DIR`, "
-            "then name DIR."
+            f"The records in {path} are unfinished. Run the command that was writing them "
+            "again: it resumes."
         )
-    stored = read_json(path / INFO_FILE)
-    check_format_version(stored, FORMAT_VERSION, path / INFO_FILE)
+    cause = "holds no records" if path.exists() else "does not exist"
+    source = path if path.is_file() else "SOURCE"
+    raise UserError(
+        f"{path} {cause}. Make records with `{_COMMANDS[kind]} {source} --out DIR`, then name DIR."
+    )
+
+
+def read_info(path: PathLike, kind: str) -> RecordsInfo:
+    """`path` is a folder or a gs:// address, and `kind` is "clips" or "questions"."""
+    stored, name = read_json(_info_file(path, kind)), f"{path}/{INFO_FILE}"
+    check_format_version(stored, FORMAT_VERSION, name)
     try:
         info = RecordsInfo(**{f.name: stored[f.name] for f in dataclasses.fields(RecordsInfo)})
     except KeyError as error:
-        raise UserError(f"{path / INFO_FILE} lacks {error}. Prepare the records again.") from error
+        raise UserError(f"{name} lacks {error}. Prepare the records again.") from error
     if info.kind != kind:
         raise UserError(
             f"{path} holds {info.kind}, and this needs {kind}. Make them with `{_COMMANDS[kind]}`."
@@ -124,10 +132,16 @@ def _open(path: Path, fingerprint: str) -> tuple[Any, threading.Lock]:
 
 
 class Records:
-    """One split, by index. It holds no open file, so it can be sent to worker processes."""
+    """One split, by index. It holds no open file, so it can be sent to worker processes.
+
+    From a bucket, each shard is copied to the cache folder when it is first read.
+    """
 
     def __init__(self, path: PathLike, kind: str, split: str) -> None:
         self.path, self.split, self.info = Path(path).absolute(), split, read_info(path, kind)
+        self._bucket = str(path) if buckets.is_bucket(path) else None
+        if self._bucket:
+            self.path = buckets.local_folder(self._bucket) / Path(self.info.fingerprint).name
         if split not in self.info.shard_lengths:
             raise UserError(
                 f"{path} has no {split} split. It has: {', '.join(self.info.shard_lengths)}."
@@ -156,6 +170,9 @@ class Records:
             yield from map(json.loads, self._read(name, start, min(start + 1024, len(self))))
 
     def _read(self, name: str, start: int, stop: int) -> list[bytes]:
+        to_fetch = self._bucket and not (self.path / name).exists()
+        if to_fetch and not buckets.download(str(self._bucket), name, self.path):
+            raise UserError(f"{self._bucket} lacks {name}. Copy the whole records folder there.")
         try:
             reader, lock = _open(self.path / name, self.info.fingerprint)
             with lock:

@@ -25,6 +25,7 @@ from input_pipeline import record_store as store
 from input_pipeline.record_store import Fields, Record, RecordsInfo
 from input_pipeline.splits import SPLITS, shared_operations, some_of
 from input_pipeline.workers import map_jobs
+from surgical_jax.buckets import is_bucket
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, read_json, refuse_existing, whole_file, write_json
 
@@ -190,6 +191,8 @@ def write_records(
     becomes one shard: aim at a video, or at some hundred pictures. `summarize` sees every (split,
     record without pictures) and returns the info's `extra`. The same call again does nothing.
     """
+    if is_bucket(out):
+        raise UserError(f"Records are written to a local folder. Then copy that to {out}.")
     out = Path(out).absolute()
     draft, skipped = out / store.UNFINISHED_FOLDER, list(skipped)
     seen: collections.Counter[str] = collections.Counter()

@@ -74,3 +74,8 @@ def clock_time(milliseconds: float) -> str:
     hours, minutes = divmod(seconds // 60, 60)
     whole = f"{minutes:02}:{seconds % 60:02}"
     return (f"{hours}:" if hours else "") + whole + (f".{fraction:03}".rstrip("0").rstrip("."))
+
+
+def counted(count: int, noun: str) -> str:
+    """For a message: 1 clip, or 1,200 clips."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -120,7 +120,7 @@ def _warnings(model: "Model", benchmark: Benchmark, seen: Sequence[str]) -> list
             f"{with_crop} --crop. Prepare them again {with_crop} it for a fair score."
         )
     if benchmark.examples.unlabelled:
-        warnings.append(f"{benchmark.examples.unlabelled:,} clips have no label and are left out.")
+        warnings.append(f"Clips left out for lack of a label: {benchmark.examples.unlabelled:,}.")
     return warnings
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from surgical_jax.files import write_text
-from surgical_jax.quantities import clock_time
+from surgical_jax.quantities import clock_time, counted
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Card, Page, percent
 from vidlpro_jax import score_tables as tables
@@ -19,7 +19,7 @@ _MISTAKES, _MISTAKES_OF_A_KIND, _MOST_RIBBONS, _LEGEND_EVERY = 12, 2, 100, 8
 
 
 def _frames(count: int | str) -> str:
-    return f"{count} frame{'' if int(count) == 1 else 's'}"
+    return counted(int(count), "frame")
 
 
 def frames_table(results: dict[str, Any]) -> tables.Table:
@@ -41,8 +41,8 @@ def _what_was_tested(results: dict[str, Any]) -> str:
     else:
         examples = f"{count} frames, each in its {seconds:g} s window (protocol frames"
         examples += f", stride {results['stride']})"
-    source = f"{results['dataset'] or ''} {results['split']}".strip()
-    return f"{examples}, from {len(results['by_video'])} {source} video(s)"
+    source = f"{results['dataset'] or ''} {results['split']} video".strip()
+    return f"{examples}, from {counted(len(results['by_video']), source)}"
 
 
 def summary(results: dict[str, Any]) -> str:

@@ -15,6 +15,7 @@ from input_pipeline.phase_files import read_phase_file
 from input_pipeline.splits import some_of
 from surgical_jax.errors import UserError
 from surgical_jax.labels import FirstSpelling, find_label, operation_key
+from surgical_jax.quantities import counted
 from vidlpro_jax.phase_metrics import phase_scores
 from vidlpro_jax.prompts import MAX_CLASSES
 
@@ -121,7 +122,7 @@ def score_files(
         ):
             if len(rows) > len(frames):
                 left_out[f"{kind}, not scored"].append(
-                    f"{len(rows) - len(frames):,} rows of {video}"
+                    f"{counted(len(rows) - len(frames), 'row')} of {video}"
                 )
         columns[0].extend(true[frame] for frame in frames)
         columns[1].extend(predicted[frame] for frame in frames)

@@ -90,6 +90,8 @@ def open_index(
     folder: Path, model: "Model", name: str, overwrite: bool = False, **options: Any
 ) -> Index:
     """The index in `folder`, or a new one. `options` are those of `plan_windows`."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Name a folder for the index.")
     name = str(Path(name).resolve()) if Path(name).exists() else name
     if overwrite or not (folder / INDEX_FILE).exists():
         refuse_existing(folder, overwrite)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import softmax
 
-from surgical_jax.compilation import cache_folder
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, whole_directory, write_json, write_text
+from surgical_jax.files import PathLike, cache_folder, whole_directory, write_json, write_text
 from surgical_jax.media.images import Box
 from surgical_jax.tables import write_csv
 from vidlpro_jax.prompts import Prompts, PromptSource, class_vectors, load_prompts

@@ -77,7 +77,7 @@ def test_settings_and_texts_reach_the_record(tmp_path):
     assert (clip.start_ms, clip.end_ms, clip.transcript) == (2000, 18000, "um")
     assert (records.labels(), clip.frame_labels) == (["", "cut"], ["cut"] * 4)
     assert decode_jpeg(clip.frames[0]).shape == (32, 48, 3)
-    assert "1 clips are longer than 2 s" in summarize_clips(tmp_path / "out").text
+    assert "Longer than 2 s: 1 clip," in summarize_clips(tmp_path / "out").text
 
 
 def test_letter_case_makes_no_second_class_or_operation(tmp_path):

@@ -130,7 +130,7 @@ def test_whatever_does_not_pair_up_is_listed_and_shifts_nothing(tmp_path):
         "video61: labels without a frame at second 2.",
         "video61: frames without a label at second 1.",
         "video61: a gap with neither frame nor label at second 4.",
-        "video61: unknown label '9' on 1 frames.",
+        "video61: unknown label '9' on 1 frame.",
     ]
 
 

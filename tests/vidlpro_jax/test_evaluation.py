@@ -112,7 +112,7 @@ def test_clips_of_a_manifest_are_scored_as_they_stand(tmp_path):
     benchmark = open_benchmark(tmp_path / "records", Protocol())
     evaluation = evaluate(ColourModel(), benchmark, [4])
     assert (evaluation.results["count"], evaluation.results["accuracy"]) == (2, 0.5)
-    assert evaluation.results["warnings"] == ["1 clips have no label and are left out."]
+    assert evaluation.results["warnings"] == ["Clips left out for lack of a label: 1."]
     write_predictions(tmp_path / "out", benchmark, evaluation)
     assert score_files(tmp_path / "out/truth", tmp_path / "out/predictions")["count"] == 2
     with pytest.raises(UserError, match="already cut"):

@@ -47,7 +47,7 @@ def test_what_is_left_out_is_said(tmp_path):
     truth = {"a.txt": ids([*TRUTH, 2]), "b.txt": ids(TRUTH)}
     scores = score(tmp_path, truth, {"a.txt": ids([n + 1 for n in TRUTH]), "c.txt": ids(TRUTH)})
     assert scores["count"] == 6
-    for part in ("predictions: b.txt", "truth: c.txt", "1 rows of a", "never true: 3"):
+    for part in ("predictions: b.txt", "truth: c.txt", "1 row of a", "never true: 3"):
         assert part in " ".join(scores["notes"])
 
 

@@ -9,6 +9,7 @@ Example:
 import argparse
 
 from surgical_jax.cli import Outcome
+from surgical_jax.quantities import counted
 from vidlpro_jax.commands import _flags
 
 
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> Outcome:
     result = update_index(index, model, args.videos)
     counts = ", ".join(f"{len(result[key])} {key}" for key in ("added", "kept", "removed"))
     lines = [
-        f"{args.out} lists {result['videos']} video(s): {counts}.",
+        f"{args.out} lists {counted(result['videos'], 'video')}: {counts}.",
         describe_skipped(result["skipped"]),
         f'Search it with: vidlpro search {args.out} "TEXT"',
     ]

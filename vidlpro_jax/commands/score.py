@@ -11,6 +11,7 @@ import argparse
 from pathlib import Path
 
 from surgical_jax.cli import Outcome
+from surgical_jax.quantities import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +31,7 @@ def run(args: argparse.Namespace) -> Outcome:
 
     scores = score_files(args.truth, args.predictions, args.dataset, args.partial)
     lines = [
-        f"{scores['count']:,} predictions in {len(scores['by_video'])} video(s).",
+        f"{scores['count']:,} predictions in {counted(len(scores['by_video']), 'video')}.",
         *scores["notes"],
         "",
         tables.as_text(tables.headline_table({"Predictions": scores})),
