@@ -1,14 +1,8 @@
 """JAX's persistent compilation cache, which makes a second start take seconds."""
 
-import os
-from pathlib import Path
-
 import jax
 
-
-def cache_folder() -> Path:
-    """Where surgical-jax keeps what it can compute again."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "surgical-jax"
+from surgical_jax.files import cache_folder
 
 
 def use_compilation_cache() -> None:

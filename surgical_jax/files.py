@@ -14,6 +14,11 @@ from surgical_jax.errors import UserError
 PathLike = str | os.PathLike[str]
 
 
+def cache_folder() -> Path:
+    """Where surgical-jax keeps what it can make or fetch again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "surgical-jax"
+
+
 def _sibling(path: Path, role: str) -> Path:
     return path.with_name(f".{path.name}.{role}-{uuid.uuid4().hex[:8]}")
 

@@ -65,8 +65,7 @@ class Model:
     """
 
     def __init__(self, bundle: Bundle) -> None:
-        self._config = restore_dataclass(ModelConfig, bundle.config["model"])
-        check_shapes(trees.flatten(bundle.params), param_shapes(self._config), "the bundle")
+        self._config = read_model_config(bundle)
         self.preprocessing: dict[str, Any] = bundle.config["preprocessing"]
         self.fingerprint: str = bundle.config.get("fingerprint") or trees.fingerprint(bundle.params)
         self.training_operations: list[str] = bundle.config["training"]["operations"]
@@ -217,7 +216,17 @@ def _apply(network: VidLPRO, method: str, variables: Any, *inputs: Any) -> Any:
     return network.apply(variables, *inputs, method=method)
 
 
+def read_model_config(bundle: Bundle) -> ModelConfig:
+    return restore_dataclass(ModelConfig, bundle.config["model"])
+
+
+def read_vidlpro(model: PathLike) -> Bundle:
+    bundle = read_bundle(model, KIND)
+    check_shapes(trees.flatten(bundle.params), param_shapes(read_model_config(bundle)), model)
+    return bundle
+
+
 def load(model: PathLike) -> Model:
     """Loads a bundle's folder, a finished run's workdir or a hub name."""
     use_compilation_cache()
-    return Model(read_bundle(model, KIND))
+    return Model(read_vidlpro(model))

@@ -28,7 +28,7 @@ class TimeAttention(nn.Module):
         attention = Attention(config.width, config.heads, self.compute, name="attention")
         attended = attention(tracks, attention.keys_values(tracks))
         gate = self.param("gate", nn.initializers.zeros, (config.width,)).astype(x.dtype)
-        return by_batch(x + gate * einops.rearrange(attended, "(b t) f d -> b f t d", b=len(x)))
+        return by_batch(x + gate * einops.rearrange(attended, "(b t) f d -> b f t d", b=x.shape[0]))
 
 
 class VideoEncoder(nn.Module):

@@ -1,9 +1,12 @@
 """Asynchronous, checksummed Orbax checkpoints. No other module of the trainer imports Orbax."""
 
+import abc
 import contextlib
+import json
 import logging
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +15,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, check_format_version
+from surgical_jax.files import check_format_version, write_json
 from surgical_jax.training import distributed
 
 log = logging.getLogger(__name__)
@@ -49,15 +52,114 @@ def _inspect(tree: Any) -> tuple[int, bool]:
     return int(checksums.sum(dtype=np.uint32)), distributed.on_every_host(finite)
 
 
-class Checkpoints:
-    def __init__(self, folder: PathLike, keep: int) -> None:
-        self._folder = epath.Path(folder)
-        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(self._folder, options=options)
+def _alone() -> dict[str, Any]:
+    """Handler options under which a host waits for no other."""
+    host = jax.process_index()
+    options = ocp.options.MultiprocessingOptions(
+        primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
+    )
+    return {"multiprocessing_options": options}
+
+
+def write_alone(folder: Path, arrays: Any, notes: dict[str, Any]) -> None:
+    """Writes NumPy arrays from this host, laid out as the checkpoint manager would."""
+    (folder / "state").mkdir(parents=True)
+    writer = ocp.StandardCheckpointHandler(**_alone())
+    writer.save(epath.Path(folder / "state"), args=ocp.args.StandardSave(arrays))
+    writer.finalize(epath.Path(folder / "state"))
+    write_json(folder / "notes" / "metadata", notes)
+
+
+def _read_alone(folder: Path, abstract: Any) -> tuple[Any, dict[str, Any]]:
+    """Alone, so that a host that meets damage leaves no other waiting at a barrier."""
+    notes = json.loads((folder / "notes" / "metadata").read_bytes())
+    if notes["format_version"] > FORMAT_VERSION:
+        check_format_version(notes, FORMAT_VERSION, folder)
+    reader = ocp.StandardCheckpointHandler(**_alone())
+    wanted = ocp.args.StandardRestore(abstract)
+    return reader.restore(epath.Path(folder / "state"), args=wanted), notes
+
+
+class Checkpoints(abc.ABC):
+    """Checks what is saved and what is restored. Subclasses say where it is kept."""
+
+    _location: str
+
+    @abc.abstractmethod
+    def _steps(self) -> list[int]: ...
+
+    @abc.abstractmethod
+    def _write(self, step: int, tree: Any, notes: dict[str, Any]) -> None: ...
+
+    @abc.abstractmethod
+    def _opened(self, step: int) -> contextlib.AbstractContextManager[Path]: ...
+
+    @abc.abstractmethod
+    def _set_aside(self, steps: list[int]) -> None: ...
+
+    @abc.abstractmethod
+    def wait(self) -> None:
+        """Returns when the last save is complete."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
 
     @property
     def newest(self) -> int | None:
-        return self._manager.latest_step()
+        return max(self._steps(), default=None)
+
+    def save(self, step: int, tree: Any, **notes: Any) -> None:
+        """Returns once the arrays are off the devices; they are written in the background."""
+        self.wait()  # Or two snapshots would be in memory at once.
+        tree = jax.tree.map(_snapshot, tree)
+        checksum, finite = _inspect(tree)
+        if not finite:
+            raise NotFiniteError(f"The weights are not finite after step {step}.")
+        self._write(step, tree, notes | {"format_version": FORMAT_VERSION, "checksum": checksum})
+
+    def _read_intact(self, step: int, abstract: Any) -> Restored | None:
+        tree, notes, problem = None, {}, "another host could not read it"
+        with self._opened(step) as folder:
+            try:
+                tree, notes = _read_alone(folder, abstract)
+            except (UserError, MemoryError, PermissionError, jax.errors.JaxRuntimeError):
+                raise
+            except Exception as error:  # Damage surfaces as any of a dozen types.
+                problem = str(error).partition("\n")[0][:200]
+        if distributed.on_every_host(tree is not None):
+            if _inspect(tree)[0] == notes.get("checksum"):
+                return Restored(step, tree, notes)
+            problem = "its checksum is wrong"
+        log.warning("The checkpoint %s/%d is damaged: %s", self._location, step, problem)
+        return None
+
+    def restore(self, abstract: Any) -> Restored | None:
+        """The newest intact checkpoint, sharded like `abstract`, or None if there are none."""
+        steps = distributed.on_first_host(lambda: sorted(self._steps(), reverse=True))
+        for position, step in enumerate(steps):
+            if restored := self._read_intact(step, abstract):
+                if position:
+                    log.warning("Falling back to the checkpoint of step %d.", step)
+                    self._set_aside(steps[:position])
+                return restored
+        if steps:
+            raise UserError(
+                f"No checkpoint in {self._location} can be read. Restore the folder from a backup, "
+                "or move it away to start again."
+            )
+        return None
+
+
+class FolderCheckpoints(Checkpoints):
+    """On a disk that all hosts share. Each writes its own shards."""
+
+    def __init__(self, folder: Path, keep: int) -> None:
+        self._folder, self._location = folder, str(folder)
+        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+        self._manager = ocp.CheckpointManager(folder, options=options)
+
+    def _steps(self) -> list[int]:
+        return list(self._manager.all_steps())
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -70,14 +172,7 @@ class Checkpoints:
                 "are intact. Free some space and run the same command again."
             ) from error
 
-    def save(self, step: int, tree: Any, **notes: Any) -> None:
-        """Returns once the arrays are off the devices; they are written in the background."""
-        self.wait()  # Or two snapshots would be in memory at once.
-        tree = jax.tree.map(_snapshot, tree)
-        checksum, finite = _inspect(tree)
-        if not finite:
-            raise NotFiniteError(f"The weights are not finite after step {step}.")
-        notes |= {"format_version": FORMAT_VERSION, "checksum": checksum}
+    def _write(self, step: int, tree: Any, notes: dict[str, Any]) -> None:
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(tree), notes=ocp.args.JsonSave(notes)
         )
@@ -92,49 +187,8 @@ class Checkpoints:
         with self._explained():
             self._manager.close()
 
-    def _read(self, step: int, abstract: Any) -> tuple[Any, dict[str, Any]]:
-        # Each host reads alone, so that one that meets damage leaves no other at a barrier.
-        host = jax.process_index()
-        alone = ocp.options.MultiprocessingOptions(
-            primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
-        )
-        folder = self._folder / str(step)
-        json_reader = ocp.JsonCheckpointHandler(multiprocessing_options=alone)
-        notes = json_reader.restore(folder / "notes")
-        check_format_version(notes, FORMAT_VERSION, folder)
-        reader = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-        return reader.restore(folder / "state", args=ocp.args.StandardRestore(abstract)), notes
-
-    def _read_intact(self, step: int, abstract: Any) -> Restored | None:
-        tree, notes, problem = None, {}, "another host could not read it"
-        try:
-            tree, notes = self._read(step, abstract)
-        except (UserError, MemoryError, PermissionError, jax.errors.JaxRuntimeError):
-            raise
-        except Exception as error:  # Damage surfaces as any of a dozen types.
-            problem = str(error).partition("\n")[0][:200]
-        if distributed.on_every_host(tree is not None):
-            if _inspect(tree)[0] == notes.get("checksum"):
-                return Restored(step, tree, notes)
-            problem = "its checksum is wrong"
-        log.warning("The checkpoint %s is damaged: %s", self._folder / str(step), problem)
-        return None
-
-    def restore(self, abstract: Any) -> Restored | None:
-        """The newest intact checkpoint, sharded like `abstract`, or None if there are none."""
-        steps = sorted(self._manager.all_steps(), reverse=True)
-        for position, step in enumerate(steps):
-            if restored := self._read_intact(step, abstract):
-                if position:
-                    log.warning("Falling back to the checkpoint of step %d.", step)
-                    self._set_aside(steps[:position])
-                return restored
-        if steps:
-            raise UserError(
-                f"No checkpoint in {self._folder} can be read. Restore the folder from a backup, "
-                "or move it away to start again."
-            )
-        return None
+    def _opened(self, step: int) -> contextlib.AbstractContextManager[Path]:
+        return contextlib.nullcontext(self._folder / str(step))
 
     def _set_aside(self, steps: list[int]) -> None:
         def rename() -> None:

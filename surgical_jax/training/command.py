@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from surgical_jax.buckets import is_bucket
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
 
@@ -48,8 +49,9 @@ def config_from(args: argparse.Namespace, model: str | None) -> Any:
 def run_training(args: argparse.Namespace, model: str, task_builder: Callable[[], Any]) -> Outcome:
     """`task_builder()` imports and returns the model's builder, once the flags have passed."""
     config = config_from(args, model)
+    several_hosts = args.distributed or (args.num_processes or 1) > 1
     if config.preset == "demo" and ":" not in args.config:
-        if args.distributed or (args.num_processes or 1) > 1:
+        if several_hosts:
             raise UserError(
                 "A multi-host run must name its data with --config.data.path=RECORDS, or ask for "
                 f"the demo with --config={args.config}:demo."
@@ -63,9 +65,38 @@ def run_training(args: argparse.Namespace, model: str, task_builder: Callable[[]
             f"The {config.preset} preset needs --config.data.path=RECORDS. "
             f"Make records with `{model} prepare MANIFEST --out RECORDS`."
         )
+    if several_hosts and is_bucket(args.workdir or "") and not config.data.path:
+        raise UserError("Hosts share the demo's data through a folder. Name one as the --workdir.")
     from surgical_jax.training import distributed, trainer
 
     distributed.initialize(args.distributed, args.coordinator, args.num_processes, args.process_id)
     workdir = args.workdir or Path("runs") / f"{model}-{config.preset}"
     finished = trainer.train(config, workdir, task_builder())
     return Outcome(finished.results, finished.summary)
+
+
+def add_plan_flags(parser: argparse.ArgumentParser, model: str) -> None:
+    add_config_flag(parser, f"{model}:paper")
+    parser.add_argument(
+        "--topology", metavar="NAME", help="a TPU slice such as v4-8 (default: here)"
+    )
+    parser.add_argument(
+        "--device_memory", type=float, metavar="GIB", help="judge the fit against this much memory"
+    )
+
+
+def run_plan(args: argparse.Namespace, model: str, blueprint: Callable[[Any], Any]) -> Outcome:
+    """`blueprint(config)` gives the objective and the shapes of a global batch."""
+    config = config_from(args, model)
+    from surgical_jax.training import planning
+    from surgical_jax.training.sharding import Placement, make_mesh
+
+    devices = planning.tpu_devices(args.topology) if args.topology else None
+    if args.topology and config.train.dtype == "auto":
+        config.train.dtype = "bfloat16"
+    placement = Placement(make_mesh(config.mesh, devices))
+    log.info("Compiling the train step. A full-size one takes minutes.")
+    capacity = int(args.device_memory * planning.GIB) if args.device_memory else None
+    objective, batch = blueprint(config)
+    found = planning.plan(config, objective, batch, placement, capacity)
+    return Outcome(found, planning.describe(found))

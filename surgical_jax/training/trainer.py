@@ -14,8 +14,7 @@ import jax
 from surgical_jax import files
 from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import StoppedError, UserError
-from surgical_jax.training import distributed, recipe
-from surgical_jax.training import workdir as workdirs
+from surgical_jax.training import distributed, recipe, run_record
 from surgical_jax.training.checkpoints import Checkpoints, NotFiniteError
 from surgical_jax.training.history import History
 from surgical_jax.training.loop import Loop, stop_requests
@@ -29,6 +28,7 @@ from surgical_jax.training.state import (
 )
 from surgical_jax.training.step import make_step
 from surgical_jax.training.task import Ending, Task
+from surgical_jax.training.workdir import Workdir, open_workdir
 from surgical_jax.weights.bundle import write_bundle
 
 log = logging.getLogger(__name__)
@@ -66,23 +66,23 @@ class _Best:
         return last._replace(step=kept.step, trained=kept.tree) if kept else last
 
 
-def train(config: Any, workdir: files.PathLike, build_task: TaskBuilder) -> Finished:
-    """Runs the config in `workdir`, resuming what is there.
+def train(config: Any, location: files.PathLike, build_task: TaskBuilder) -> Finished:
+    """Runs the config in the workdir at `location`, resuming what is there.
 
     Raises:
         StoppedError: After saving, if SIGTERM or Ctrl-C arrived.
     """
-    workdir = Path(workdir).expanduser().resolve()
+    workdir = open_workdir(location)
     placement = Placement(make_mesh(config.mesh))
     recipe.check_config(config, placement)
     use_compilation_cache()
     with contextlib.ExitStack() as stack:
-        distributed.on_first_host(lambda: stack.enter_context(workdirs.locked(workdir)))
-        distributed.on_first_host(lambda: workdirs.check_recipe(workdir, config.to_dict()))
-        task = build_task(config, workdir)
+        distributed.on_first_host(lambda: stack.enter_context(workdir.locked()))
+        distributed.on_first_host(lambda: run_record.check_recipe(workdir, config.to_dict()))
+        task = build_task(config, workdir.local)
         steps = recipe.total_steps(config, task.steps_per_epoch)
         results = distributed.on_first_host(
-            lambda: workdirs.claim(workdir, config.to_dict(), task.data_fingerprint, steps)
+            lambda: run_record.claim(workdir, config.to_dict(), task.data_fingerprint, steps)
         )
         if results is not None:
             return Finished(results, f"This run has already finished.\n{_outputs(workdir)}")
@@ -97,7 +97,7 @@ def train(config: Any, workdir: files.PathLike, build_task: TaskBuilder) -> Fini
     return Finished(ending.results, f"{ending.summary}\n{_outputs(workdir)}")
 
 
-def _fit(config: Any, workdir: Path, task: Task, placement: Placement) -> Ending:
+def _fit(config: Any, workdir: Workdir, task: Task, placement: Placement) -> Ending:
     settings = recipe.optimizer_settings(config, task.steps_per_epoch)
     optimizer = make_optimizer(settings, task.objective.rate_scale)
     abstract = abstract_state(task.objective, optimizer, placement)
@@ -111,7 +111,7 @@ def _fit(config: Any, workdir: Path, task: Task, placement: Placement) -> Ending
     with contextlib.ExitStack() as stack:
 
         def open_checkpoints(name: str, keep: int) -> Checkpoints:
-            opened = Checkpoints(workdir / name, keep)
+            opened = workdir.checkpoints(name, keep, placement)
             return stack.enter_context(contextlib.closing(opened))
 
         checkpoints = open_checkpoints("checkpoints", config.train.keep_checkpoints)
@@ -123,8 +123,8 @@ def _fit(config: Any, workdir: Path, task: Task, placement: Placement) -> Ending
                 task.objective, optimizer, abstract, task.pretrained(), config.seed
             )
         best = _Best(open_checkpoints("best-checkpoint", 2), abstract) if task.best_by else None
-        history = stack.enter_context(contextlib.closing(History(workdir, int(state.step))))
-        task.prepare(state.params, placement, workdir)
+        history = stack.enter_context(contextlib.closing(History(workdir.local, int(state.step))))
+        task.prepare(state.params, placement, workdir.local)
 
         def evaluate(step: int, state: TrainState) -> dict[str, float]:
             scores = task.evaluate(state.params, placement)
@@ -136,6 +136,10 @@ def _fit(config: Any, workdir: Path, task: Task, placement: Placement) -> Ending
                 best.offer(step, scores[task.best_by], state)
             return scores
 
+        def save(step: int, state: TrainState) -> None:
+            distributed.on_first_host(lambda: workdir.publish("metrics.jsonl", "tensorboard"))
+            checkpoints.save(step, state)
+
         loop = Loop(
             make_step(task.objective, optimizer, placement, abstract, config.train.micro_batches),
             placement,
@@ -145,7 +149,7 @@ def _fit(config: Any, workdir: Path, task: Task, placement: Placement) -> Ending
             make_schedule(settings),
             evaluate,
             history.add,
-            checkpoints.save,
+            save,
         )
         state = _run(loop, state, task, checkpoints)
         state = best.choose(state) if best else state
@@ -182,13 +186,14 @@ def _run(loop: Loop, state: TrainState, task: Task, checkpoints: Checkpoints) ->
     return state
 
 
-def _write(ending: Ending, workdir: Path) -> None:
-    with files.whole_directory(workdir / "model", overwrite=True) as folder:
+def _write(ending: Ending, workdir: Workdir) -> None:
+    with files.whole_directory(workdir.local / "model", overwrite=True) as folder:
         write_bundle(folder, ending.bundle)
-    files.write_text(workdir / "report.html", ending.report)
-    files.write_json(workdir / "results.json", ending.results)  # Last: it marks the run finished.
+    files.write_text(workdir.local / "report.html", ending.report)
+    # Last, because it marks the run as finished.
+    files.write_json(workdir.local / "results.json", ending.results)
+    workdir.publish("tensorboard", "model", "report.html", "results.json")
 
 
-def _outputs(workdir: Path) -> str:
-    shown = workdir.relative_to(Path.cwd()) if workdir.is_relative_to(Path.cwd()) else workdir
-    return f"Report: {shown / 'report.html'}\nModel:  {shown / 'model'}"
+def _outputs(workdir: Workdir) -> str:
+    return f"Report: {workdir}/report.html\nModel:  {workdir}/model"

@@ -1,162 +1,149 @@
-"""A run's folder: one run at a time, and only ever the same run."""
+"""Where a run is kept, in a folder or a bucket, and the lock that keeps a second run out."""
 
 import contextlib
 import fcntl
-import importlib.metadata
+import fnmatch
 import logging
-import platform
+import shutil
+import threading
+import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from surgical_jax import buckets
 from surgical_jax.errors import UserError
-from surgical_jax.files import check_format_version, read_json, write_json
-from surgical_jax.weights import trees
+from surgical_jax.files import PathLike
+from surgical_jax.training.bucket_checkpoints import BucketCheckpoints
+from surgical_jax.training.checkpoints import Checkpoints, FolderCheckpoints
+from surgical_jax.training.sharding import Placement
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 1
-
-_OUR_ENTRIES = ("checkpoints", "model", "metrics.jsonl", "results.json", "report.html")
-_LIBRARIES = (
-    "surgical-jax",
-    "jax",
-    "jaxlib",
-    "flax",
-    "optax",
-    "orbax-checkpoint",
-    "grain",
-    "numpy",
-)
-# These say where and how a run is computed, so a resumed run may change them.
-_FREE_KEYS = (
-    "preset",
-    "data.path",
-    "data.workers",
-    "mesh.",
-    "train.log_every",
-    "train.eval_every",
-    "train.checkpoint_every",
-    "train.keep_checkpoints",
-    "train.micro_batches",
-    "train.remat",
-    "train.attention",
-)
-_LENGTH_KEYS = ("train.steps", "train.epochs")
+LEASE_SECONDS = 10.0
 
 
-@contextlib.contextmanager
-def locked(workdir: Path) -> Iterator[None]:
-    """The kernel lifts the lock however its holder ends, so it is never stale."""
-    if workdir.is_file():
-        raise UserError(f"The workdir {workdir} is a file. Name a folder with --workdir.")
-    workdir.mkdir(parents=True, exist_ok=True)
-    lock = workdir / ".lock"
-    with lock.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(
-                f"Another run is using {workdir}. Wait for it, or name another --workdir."
-            ) from None
-        except OSError:
-            log.warning("%s does not support locks: do not start a second run in it.", workdir)
+class Workdir:
+    """Files are written in `local`, and then published."""
+
+    def __init__(self, folder: Path) -> None:
+        self.local = folder
+
+    def __str__(self) -> str:
+        inside = self.local.is_relative_to(Path.cwd())
+        return str(self.local.relative_to(Path.cwd()) if inside else self.local)
+
+    def _in_use(self) -> UserError:
+        return UserError(f"Another run is using {self}. Wait for it, or name another --workdir.")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel lifts the lock however its holder ends, so it is never stale."""
+        if self.local.is_file():
+            raise UserError(f"The workdir {self} is a file. Name a folder with --workdir.")
+        self.local.mkdir(parents=True, exist_ok=True)
+        lock = self.local / ".lock"
+        with lock.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise self._in_use() from None
+            except OSError:
+                log.warning("%s does not support locks: do not start a second run in it.", self)
+            try:
+                yield
+            finally:
+                if list(self.local.iterdir()) == [lock]:
+                    lock.unlink()
+                    with contextlib.suppress(OSError):
+                        self.local.rmdir()
+
+    def has(self, pattern: str) -> bool:
+        return any("tmp" not in found.name for found in self.local.glob(pattern))
+
+    def remove(self, name: str) -> None:
+        (self.local / name).unlink(missing_ok=True)
+
+    def publish(self, *names: str) -> None:
+        """What is written to a folder is already in its place."""
+
+    def checkpoints(self, name: str, keep: int, placement: Placement) -> Checkpoints:
+        return FolderCheckpoints(self.local / name, keep)
+
+
+class BucketWorkdir(Workdir):
+    def __init__(self, url: str) -> None:
+        self._url = url.rstrip("/")
+        super().__init__(buckets.local_folder(url))
+
+    def __str__(self) -> str:
+        return self._url
+
+    def _lease(self) -> bytes | None:
+        with buckets.reaching(self._url) as bucket, contextlib.suppress(FileNotFoundError):
+            return bucket.cat_file(f"{self._url}/.lock")
+        return None
+
+    def _renew(self, mode: str = "overwrite") -> None:
+        with buckets.reaching(self._url) as bucket:
+            try:
+                bucket.pipe_file(f"{self._url}/.lock", uuid.uuid4().hex.encode(), mode=mode)
+            except FileExistsError:
+                raise self._in_use() from None
+
+    @contextlib.contextmanager
+    def _leased(self) -> Iterator[None]:
+        """A bucket has no locks, so the holder keeps rewriting a file. No clocks are compared."""
+        if lease := self._lease():
+            log.info("Waiting %g s to see whether %s is still in use.", 3 * LEASE_SECONDS, self)
+            time.sleep(3 * LEASE_SECONDS)
+            if self._lease() not in (lease, None):
+                raise self._in_use()
+            buckets.remove(self._url, ".lock")
+        self._renew("create")
+        done = threading.Event()
+
+        def keep_renewing() -> None:
+            while not done.wait(LEASE_SECONDS):
+                with contextlib.suppress(UserError):  # The next try may get through.
+                    self._renew()
+
+        renewer = threading.Thread(target=keep_renewing, daemon=True)
+        renewer.start()
         try:
             yield
         finally:
-            if list(workdir.iterdir()) == [lock]:
-                lock.unlink()
-                with contextlib.suppress(OSError):
-                    workdir.rmdir()
+            done.set()
+            renewer.join()
+            buckets.remove(self._url, ".lock")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with super().locked(), self._leased():
+            for name in ("tensorboard", "model", "staging"):
+                shutil.rmtree(self.local / name, ignore_errors=True)
+            for name in ("config.json", "metrics.jsonl", "results.json"):
+                super().remove(name)
+                buckets.download(self._url, name, self.local)
+            yield
+
+    def has(self, pattern: str) -> bool:
+        return any(fnmatch.fnmatch(f"{name}/", f"{pattern}/*") for name in buckets.names(self._url))
+
+    def remove(self, name: str) -> None:
+        super().remove(name)
+        buckets.remove(self._url, name)
+
+    def publish(self, *names: str) -> None:
+        for name in names:
+            buckets.upload(self.local, name, self._url)
+
+    def checkpoints(self, name: str, keep: int, placement: Placement) -> Checkpoints:
+        return BucketCheckpoints(f"{self._url}/{name}", keep, self.local / "staging", placement)
 
 
-def _dotted(config: dict[str, Any]) -> dict[str, Any]:
-    flat = trees.flatten(config).items()
-    return {k.replace("/", "."): list(v) if isinstance(v, tuple) else v for k, v in flat}
-
-
-def _stored_run(workdir: Path) -> dict[str, Any] | None:
-    """The record of the run that has trained here, if one has."""
-    path = workdir / "config.json"
-    stored = read_json(path) if path.exists() else None
-    if not isinstance(stored, dict) or "data_fingerprint" not in stored:
-        if taken := [name for name in ("config.json", *_OUR_ENTRIES) if (workdir / name).exists()]:
-            raise UserError(
-                f"{workdir} holds a {taken[0]} that is not from a training run. "
-                "Name another --workdir."
-            )
-        return None
-    check_format_version(stored, FORMAT_VERSION, path)
-    saved = any(entry.name.isdigit() for entry in workdir.glob("checkpoints/*"))
-    return stored if saved or (workdir / "model").exists() else None
-
-
-def _changes(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
-    before, now = _dotted(stored["config"]), _dotted(config)
-    if before["name"] != now["name"]:
-        return {"name": f"it trains {before['name']}, not {now['name']}"}
-    # A key that the stored run lacks was added by a later release, with the old behaviour.
-    return {
-        key: f"{key} was {before[key]!r} and is now {now[key]!r}"
-        for key in sorted(before.keys() & now.keys())
-        if before[key] != now[key] and not key.startswith(_FREE_KEYS)
-    }
-
-
-def _another_run(workdir: Path, reason: str) -> UserError:
-    return UserError(
-        f"{workdir} holds a different run: {reason}. Undo the change to resume that run, or name "
-        "another --workdir."
-    )
-
-
-def check_recipe(workdir: Path, config: dict[str, Any]) -> None:
-    if stored := _stored_run(workdir):
-        changes = [
-            text for key, text in _changes(stored, config).items() if key not in _LENGTH_KEYS
-        ]
-        if changes:
-            more = f"; and {len(changes) - 6} more" if len(changes) > 6 else ""
-            raise _another_run(workdir, "; ".join(changes[:6]) + more)
-
-
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in _LIBRARIES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions
-
-
-def claim(workdir: Path, config: dict[str, Any], fingerprint: str, steps: int) -> Any:
-    """Writes config.json. Returns the results instead, if this very run has finished here."""
-    stored, results = _stored_run(workdir), workdir / "results.json"
-    earlier_steps = []
-    if stored:
-        if stored["data_fingerprint"] != fingerprint:
-            was = stored["data_fingerprint"]
-            raise _another_run(workdir, f"its records have changed ({was}, now {fingerprint})")
-        if steps < stored["steps"]:
-            raise _another_run(workdir, f"train.steps was {stored['steps']} and is now {steps}")
-        earlier_steps = stored["earlier_steps"]
-        if steps > stored["steps"]:
-            log.warning(
-                "Lengthening the run: train.steps was %d and is now %d. The learning rate follows "
-                "the new schedule from here, so the result differs from a run that long from the "
-                "start.",
-                stored["steps"],
-                steps,
-            )
-            earlier_steps.append(stored["steps"])
-            results.unlink(missing_ok=True)
-        elif results.exists() and (workdir / "model").exists():
-            return read_json(results)
-    record = {
-        "format_version": FORMAT_VERSION,
-        "config": config,
-        "steps": steps,
-        "earlier_steps": earlier_steps,
-        "data_fingerprint": fingerprint,
-        "versions": _versions(),
-    }
-    write_json(workdir / "config.json", record)
-    return None
+def open_workdir(path: PathLike) -> Workdir:
+    if buckets.is_bucket(path):
+        return BucketWorkdir(str(path))
+    if "://" in str(path):
+        raise UserError(f"The workdir {path} must be a folder or a gs:// address.")
+    return Workdir(Path(path).expanduser().resolve())

@@ -1,6 +1,7 @@
 """A bundle: everything needed to predict, in one folder that holds no code."""
 
 import dataclasses
+import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
 import numpy as np
 import safetensors.numpy
 
+from surgical_jax.buckets import is_bucket
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, check_format_version, read_json, write_json
 from surgical_jax.media.tokenizer import Tokenizer, load_tokenizer
@@ -52,20 +54,39 @@ def save_tensors(path: Path, tensors: Mapping[str, Any], **metadata: str) -> Non
     path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors lets only the owner read.
 
 
+def flat_params(bundle: Bundle, dtype: str) -> trees.Params:
+    flat = trees.flatten(bundle.params)
+    return {name: np.asarray(value).astype(dtype, copy=False) for name, value in flat.items()}
+
+
+def write_description(
+    folder: Path, bundle: Bundle, flat: trees.Params, usage: str = "", **extra: Any
+) -> None:
+    """Writes all but the weights. `usage` is Markdown, and `extra` joins config.json."""
+    stamp = {"format_version": FORMAT_VERSION, "kind": bundle.kind}
+    weights = {
+        "dtype": str(next(iter(flat.values())).dtype),
+        "fingerprint": trees.fingerprint(flat),
+    }
+    write_json(folder / "config.json", stamp | bundle.config | stamp | weights | extra)
+    bundle.tokenizer.save(folder)
+    card = bundle.card
+    if usage:  # In place of the card's own example, which loads a bundle.
+        card = re.sub(r"```python\n.*?```\n\n", "", card, count=1, flags=re.DOTALL) + f"\n{usage}"
+    (folder / "README.md").write_text(card, encoding="utf-8")
+
+
 def write_bundle(folder: Path, bundle: Bundle, dtype: str = "float32") -> None:
     """Fills `folder`, which should come from `files.whole_directory`."""
-    flat = trees.flatten(bundle.params)
-    flat = {name: np.asarray(value).astype(dtype, copy=False) for name, value in flat.items()}
+    flat = flat_params(bundle, dtype)
     save_tensors(folder / "model.safetensors", flat)
-    stamp = {"format_version": FORMAT_VERSION, "kind": bundle.kind, "dtype": dtype}
-    config = stamp | bundle.config | stamp | {"fingerprint": trees.fingerprint(flat)}
-    write_json(folder / "config.json", config)
-    bundle.tokenizer.save(folder)
-    (folder / "README.md").write_text(bundle.card, encoding="utf-8")
+    write_description(folder, bundle, flat)
 
 
 def locate_bundle(model: PathLike) -> PathLike:
     """The bundle's folder or hub name, given that or the workdir that holds it."""
+    if is_bucket(model):
+        return f"{str(model).rstrip('/')}/model" if find_file(model, "model/config.json") else model
     folder = Path(model).expanduser()
     if (folder / "model" / "config.json").is_file():
         return folder / "model"
@@ -77,7 +98,7 @@ def locate_bundle(model: PathLike) -> PathLike:
     return model
 
 
-def read_bundle_config(model: PathLike, kind: str) -> dict[str, Any]:
+def read_bundle_config(model: PathLike, kind: str, export: str | None = None) -> dict[str, Any]:
     path = require_file(locate_bundle(model), "config.json")
     config = read_json(path)
     check_format_version(config, FORMAT_VERSION, path)
@@ -88,6 +109,10 @@ def read_bundle_config(model: PathLike, kind: str) -> dict[str, Any]:
             if found
             else f"{model} is not a model bundle."
         )
+    if config.get("export") != export:
+        remedy = "Give its base too." if config.get("export") == "adapters" else "Name a bundle."
+        found = f"an export in the {config['export']} format" if "export" in config else "a bundle"
+        raise UserError(f"{model} is {found}, which cannot be loaded here. {remedy}")
     return config
 
 
@@ -95,9 +120,9 @@ def open_bundle_tensors(model: PathLike) -> dict[str, StoredTensor]:
     return open_safetensors(require_file(locate_bundle(model), "model.safetensors"))
 
 
-def read_bundle(model: PathLike, kind: str) -> Bundle:
+def read_bundle(model: PathLike, kind: str, export: str | None = None) -> Bundle:
     """Reads a bundle, a workdir's bundle or a hub name. The parameters come as float32."""
-    config, source = read_bundle_config(model, kind), locate_bundle(model)
+    config, source = read_bundle_config(model, kind, export), locate_bundle(model)
     flat = {
         name: tensor.read().astype(np.float32, copy=False)
         for name, tensor in open_bundle_tensors(source).items()

@@ -59,7 +59,7 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
-def _converted(link: Link, tensor: StoredTensor) -> np.ndarray:
+def converted(link: Link, tensor: StoredTensor) -> np.ndarray:
     return np.ascontiguousarray(link.to_ours(tensor.read().astype(np.float32, copy=False)))
 
 
@@ -114,7 +114,7 @@ def from_pytorch(
     if any(problems.values()):
         found = "; ".join(f"{kind}: {_some(names)}" for kind, names in problems.items() if names)
         raise UserError(f"The tensors of {source} do not fit the model. {found}.")
-    return {link.ours: functools.partial(_converted, link, stored[link.theirs]) for link in links}
+    return {link.ours: functools.partial(converted, link, stored[link.theirs]) for link in links}
 
 
 def to_pytorch(params: Mapping[str, Any], links: Iterable[Link]) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
 import numpy as np
 import safetensors
 
+from surgical_jax import buckets
 from surgical_jax.errors import UserError, import_extra
 from surgical_jax.files import PathLike, read_json
 
@@ -23,7 +24,9 @@ class StoredTensor(NamedTuple):
 
 
 def find_file(source: PathLike, name: str) -> Path | None:
-    """A file of a folder or a hub repository, or None if it has no such file."""
+    """A file of a folder, a bucket or a hub repository, or None if it has no such file."""
+    if buckets.is_bucket(source):
+        return _bucket_file(str(source), name)
     folder = Path(source).expanduser()
     if folder.is_dir():
         return folder / name if (folder / name).is_file() else None
@@ -34,6 +37,12 @@ def find_file(source: PathLike, name: str) -> Path | None:
     if beside_local or not _HUB_NAME.fullmatch(str(source)):
         raise UserError(f"The folder {source} does not exist.")
     return _hub_file(str(source), name)
+
+
+@functools.cache
+def _bucket_file(url: str, name: str) -> Path | None:
+    """Fetched once in each process, since what a bucket holds can change."""
+    return buckets.download(url, name, buckets.local_folder(url))
 
 
 def _hub_file(repository: str, name: str) -> Path | None:

@@ -1,18 +1,32 @@
 """ViT and BEiT checkpoints."""
 
+import dataclasses
+import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, read_json
-from surgical_jax.nn.vit import VitConfig
+from surgical_jax.nn.vit import BEIT_BASE, VitConfig
 from surgical_jax.weights.bert import TRANSFORMER_KEYS, config_fields
-from surgical_jax.weights.mapping import LazyParams, Link, from_pytorch, linear, norm, within
+from surgical_jax.weights.mapping import (
+    LazyParams,
+    Link,
+    converted,
+    from_pytorch,
+    linear,
+    norm,
+    within,
+)
 from surgical_jax.weights.resizing import resize_grid
-from surgical_jax.weights.sources import find_file, read_config
+from surgical_jax.weights.sources import find_file, open_safetensors, read_config
 
+PAPER_BEIT = "microsoft/beit-base-patch16-224-pt22k-ft22k"
+# Our exports put here the norm that a mean-pooling BEiT has no place for.
+FINAL_NORM_FILE = "final_norm.safetensors"
 VIT_KEYS = {
     **TRANSFORMER_KEYS,
     "kind": "model_type",
@@ -38,7 +52,14 @@ _UNUSED = (
 
 def read_vit_config(source: PathLike, image_size: int | None = None) -> VitConfig:
     """The checkpoint's architecture, at its own resolution or at `image_size`."""
+    if source == PAPER_BEIT:  # Known, so that the paper's run can be planned with no download.
+        return dataclasses.replace(BEIT_BASE, image_size=image_size or BEIT_BASE.image_size)
     stored = read_config(source)
+    if stored.get("kind") == "vidlpro" or "data_fingerprint" in stored:
+        raise UserError(
+            f"{source} is a whole model. To use its image tower, run `vidlpro export --model MODEL "
+            "--format transformers --out DIR` and name DIR/vision."
+        )
     if stored.get("model_type") not in ("vit", "beit"):
         raise UserError(
             f"{source} holds a model of type {stored.get('model_type')!r}. "
@@ -117,7 +138,7 @@ def load_vit(
     """The parameters of the `Vit` whose flat names in `shapes` start with `prefix`."""
     # BEiT's self-supervised checkpoints keep their final norm in the head, and have no pooler.
     head_norm = (r"layernorm\.(weight|bias)",) if config.mean_pooling else ()
-    return from_pytorch(
+    loaded = from_pytorch(
         source,
         within(prefix, "", vit_links(config)),
         shapes,
@@ -125,3 +146,8 @@ def load_vit(
         unused=_UNUSED + head_norm,
         optional=(r"pooler\.layernorm\..*",),
     )
+    if config.mean_pooling and Path(source, FINAL_NORM_FILE).is_file():
+        stored = open_safetensors(Path(source, FINAL_NORM_FILE))
+        for link in norm(f"{prefix}norm", "norm"):
+            loaded[link.ours] = functools.partial(converted, link, stored[link.theirs])
+    return loaded

@@ -1,0 +1,165 @@
+"""What a step will need, found by compiling it. Nothing is allocated or run."""
+
+import collections
+import math
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from surgical_jax.errors import UserError
+from surgical_jax.training import recipe
+from surgical_jax.training.objective import Batch, Objective
+from surgical_jax.training.optimizer import make_optimizer
+from surgical_jax.training.sharding import Placement
+from surgical_jax.training.state import TrainState, abstract_state, parameter_counts
+from surgical_jax.training.step import make_step
+
+GIB = 2**30
+_TPU_MEMORY_GIB = {"TPU v4": 32, "TPU v5 lite": 16, "TPU v5": 95, "TPU v6 lite": 32}
+_TPU_CUBES = {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4x4x8"}
+_TPU_SQUARES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
+_COLLECTIVE = re.compile(
+    r" (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?\("
+)
+
+
+def tpu_devices(name: str) -> Sequence[Any]:
+    """The devices of a slice such as v4-8 or v4:2x2x1. They can be compiled for, and no more."""
+    topology = name
+    if slice_name := re.fullmatch(r"(v4|v5p|v5e|v6e)-(\d+)", name):
+        kind, size = slice_name[1], int(slice_name[2])
+        # The names of v4 and v5p slices count cores, two to a chip.
+        shape = _TPU_CUBES.get(size // 2) if kind in ("v4", "v5p") else _TPU_SQUARES.get(size)
+        topology = f"{kind}:{shape}"
+    if not re.fullmatch(r"v\w+:\d+(x\d+)+", topology):
+        raise UserError(
+            f"Unknown topology {name!r}. Give a slice such as v4-8, v4-32, v5e-8 or v6e-16, or "
+            "its chips as in v4:2x2x4."
+        )
+    # Without these, libtpu asks a cloud metadata server about the machine.
+    os.environ.update(
+        TPU_SKIP_MDS_QUERY="1", TPU_WORKER_HOSTNAMES="localhost", TPU_ACCELERATOR_TYPE="v4-8"
+    )
+    jax.config.update("jax_platforms", "cpu")
+    from jax.experimental import topologies
+
+    try:
+        return topologies.get_topology_desc(topology, "tpu").devices
+    except (RuntimeError, NotImplementedError) as error:
+        raise UserError(
+            f"Cannot compile for {name} ({str(error).partition(chr(10))[0]}). It needs libtpu: "
+            'in the surgical-jax folder, run: pip install ".[tpu]"'
+        ) from error
+
+
+def _capacity(device: Any, count: int) -> int | None:
+    if device.platform == "cpu":
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // count
+    if device.device_kind in _TPU_MEMORY_GIB:
+        return _TPU_MEMORY_GIB[device.device_kind] * GIB
+    return (device.memory_stats() or {}).get("bytes_limit")
+
+
+def product_flops(jaxpr: Any) -> int:
+    """The work of all matrix products. XLA's own count takes a loop's body only once."""
+    total = 0
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            depth = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
+            total += 2 * depth * equation.outvars[0].aval.size
+        for inner in equation.params.values():
+            if hasattr(inner, "eqns"):
+                total += equation.params.get("length", 1) * product_flops(inner)
+    return total
+
+
+def trace_step(
+    config: Any, objective: Objective, batch: Batch, placement: Placement
+) -> tuple[Any, TrainState]:
+    """The trainer's own step, traced on shapes, with its abstract state."""
+    recipe.check_config(config, placement)
+    optimizer = make_optimizer(recipe.optimizer_settings(config, 100), objective.rate_scale)
+    state = abstract_state(objective, optimizer, placement)
+    numbers = jax.ShapeDtypeStruct((config.train.batch_size,), np.int32)
+    batch = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=placement.by_rows),
+        batch | {"example": numbers, "stop": numbers},
+    )
+    step = make_step(objective, optimizer, placement, state, config.train.micro_batches)
+    return step.trace(state, batch, config.seed), state
+
+
+def plan(
+    config: Any, objective: Objective, batch: Batch, placement: Placement, capacity: int | None
+) -> dict[str, Any]:
+    """Memory is in bytes on one device, and FLOPs are for the global batch."""
+    traced, state = trace_step(config, objective, batch, placement)
+    device = placement.mesh.devices.flat[0]
+    capacity = capacity or _capacity(device, placement.mesh.size)
+    held = sum(
+        math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize
+        for x in jax.tree.leaves(state)
+    )
+    needed, collectives = None, None
+    try:
+        compiled = traced.lower().compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        fits: bool | None = False
+        if used := re.search(r"Used ([\d.]+)([GT]) of", str(error)):
+            needed = int(float(used[1]) * GIB * (1024 if used[2] == "T" else 1))
+    else:
+        use = compiled.memory_analysis()
+        needed = use.argument_size_in_bytes + use.temp_size_in_bytes
+        needed += use.output_size_in_bytes - use.alias_size_in_bytes
+        collectives = dict(collections.Counter(_COLLECTIVE.findall(compiled.as_text())))
+        fits = needed <= capacity if capacity else None
+    return {
+        "device": device.device_kind,
+        "mesh": dict(placement.mesh.shape),
+        "batch_size": config.train.batch_size,
+        "dtype": recipe.compute_settings(config).dtype,
+        "parameters": parameter_counts(state),
+        "memory": {"state": held, "total": needed, "capacity": capacity},
+        "flops": product_flops(traced.jaxpr),
+        "collectives": collectives,
+        "fits": fits,
+        "advice": recipe.memory_advice(config, placement) if fits is False else [],
+    }
+
+
+def describe(found: dict[str, Any]) -> str:
+    def size(count: int | None) -> str:
+        return "unknown" if count is None else f"{count / GIB:.2f} GiB"
+
+    memory, mesh = found["memory"], found["mesh"]
+    trained, frozen = (
+        sum(c[r] for c in found["parameters"].values()) for r in ("trained", "frozen")
+    )
+    exchanges = ", ".join(f"{count} {name}" for name, count in (found["collectives"] or {}).items())
+    verdict = {
+        True: "It fits.",
+        False: "It does not fit. Try:",
+        None: "Compare that with your device.",
+    }
+    exchanges = exchanges or ("unknown" if found["collectives"] is None else "none")
+    return "\n".join(
+        [
+            f"Devices      {math.prod(mesh.values())} x {found['device']} "
+            f"({', '.join(f'{axis} {count}' for axis, count in mesh.items())})",
+            f"Step         batch {found['batch_size']}, {found['dtype']}, "
+            f"{found['flops'] / 1e12:.3g} TFLOP of matrix products",
+            f"Parameters   {trained:,} trained, {frozen:,} frozen",
+            f"Collectives  {exchanges}",
+            f"Memory       {size(memory['total'])} of {size(memory['capacity'])} on each device, "
+            f"with {size(memory['state'])} of weights and optimizer state",
+            verdict[found["fits"]],
+            *(f"  {line}" for line in found["advice"]),
+        ]
+    )

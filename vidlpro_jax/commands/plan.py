@@ -1,0 +1,26 @@
+"""Compile the train step without running it, and print what it needs of each device.
+
+Example:
+  vidlpro plan --config=vidlpro:paper --topology v4-8 --config.train.remat=True
+"""
+
+import argparse
+from typing import Any
+
+from surgical_jax.cli import Outcome
+from surgical_jax.training import command
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    command.add_plan_flags(parser, "vidlpro")
+
+
+def objective_and_batch(config: Any) -> Any:
+    from vidlpro_jax.blueprint import blueprint
+
+    plan = blueprint(config)
+    return plan.objective, plan.batch_shapes()
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    return command.run_plan(args, "vidlpro", objective_and_batch)
