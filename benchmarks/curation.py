@@ -76,7 +76,7 @@ def decoding(args: argparse.Namespace, scratch: Path) -> None:
 
 
 def memory(args: argparse.Namespace, scratch: Path) -> None:
-    for count in (30, 300, 1000):
+    for count in (30, 600):
         folder = made.write_lectures(scratch / f"videos{count}", count, clips=1)
         seconds, peak = curate(folder, scratch / f"out{count}")
         print(f"{count} videos: {peak:.0f} MB, {seconds:.0f} s of CPU", flush=True)

@@ -86,7 +86,8 @@ def laptop() -> ConfigDict:
     config = paper()
     config.preset = "laptop"
     config.data.row_tokens = 96
-    config.model.update(decoder_input="residual", decoder_dropout=0.0, freeze_vision=True)
+    config.model.update(decoder_input="residual", decoder_dropout=0.0)
+    config.model.update(freeze_vision=True, frozen_grounded_layers=1)
     config.optimizer.update(
         learning_rate=1e-4,
         adapter_rate_scale=5.0,

@@ -50,7 +50,7 @@ def generate_questions(
     if out.suffix.lower() not in (".jsonl", ".csv") or out.is_dir():
         raise UserError(f"Cannot write a manifest to {out}. Name a .jsonl or .csv file.")
     if not 0 <= min_sharpness <= 1:
-        raise UserError(f"--min-sharpness is {min_sharpness}. Give a number from 0 to 1.")
+        raise UserError(f"--min_sharpness is {min_sharpness}. Give a number from 0 to 1.")
     refuse_existing(out, overwrite)
     skipped: list[Skipped] = []
     operations = _read_operations(Path(tables), rules, skipped)
@@ -115,7 +115,7 @@ def _require_some(
 ) -> None:
     if not operations:
         lines = [f"Frames dropped as {reason}: {count:,}." for reason, count in dropped.items()]
-        lines += ["--min-sharpness 0 keeps blurred frames."] if "blurred" in dropped else []
+        lines += ["--min_sharpness 0 keeps blurred frames."] if "blurred" in dropped else []
         lines.append(describe_skipped([dataclasses.asdict(item) for item in skipped], most=3))
         raise UserError("\n".join(["Nothing was usable.", *lines]).strip())
 

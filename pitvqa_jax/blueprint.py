@@ -137,14 +137,17 @@ def _merged(lazy: LazyParams, attention: str) -> np.ndarray:
     return np.asarray(merged_kernel(lazy[f"{attention}/qkv/kernel"](), adapter))
 
 
+def frozen_parts(config: Any) -> tuple[str, ...]:
+    frozen = [f"grounded/layer_{n}/" for n in range(config.model.frozen_grounded_layers)]
+    frozen += ["grounded/embeddings/"] if frozen else []
+    return (*frozen, "vision/") if config.model.freeze_vision else tuple(frozen)
+
+
 def build_objective(config: Any, model: PitVqaConfig) -> Objective:
     recipe.check_range(config, "model.frozen_grounded_layers", 0, model.grounded.layers)
     recipe.check_range(config, "optimizer.adapter_rate_scale", 0)
-    frozen = [f"grounded/layer_{n}/" for n in range(config.model.frozen_grounded_layers)]
-    frozen += ["grounded/embeddings/"] if frozen else []
-    frozen += ["vision/"] if config.model.freeze_vision else []
     network = PitVqa(model, recipe.compute_settings(config))
-    return make_objective(network, tuple(frozen), config.optimizer.adapter_rate_scale)
+    return make_objective(network, frozen_parts(config), config.optimizer.adapter_rate_scale)
 
 
 def blueprint(config: Any) -> tuple[Objective, Batch]:

@@ -36,6 +36,7 @@ class Provenance:
     operations: tuple[str, ...] = ()
     synthetic: bool = False
     data_fingerprint: str = ""
+    frozen: tuple[str, ...] = ()  # The beginnings of the names that the last run did not train.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +90,10 @@ def restore_description(stored: dict[str, Any], source: PathLike) -> Description
 
 def read_trained(source: PathLike) -> Trained:
     """Reads a bundle, a workdir or a hub name."""
-    bundle = read_bundle(source, KIND)
+    return from_bundle(read_bundle(source, KIND), source)
+
+
+def from_bundle(bundle: Bundle, source: PathLike) -> Trained:
     description = restore_description(bundle.config, source)
     check_shapes(trees.flatten(bundle.params), param_shapes(description.model), source)
     return Trained(description, bundle.params, bundle.tokenizer)

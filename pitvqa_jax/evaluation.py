@@ -58,7 +58,7 @@ def score_records(
 ) -> Scored:
     """`score` for a saved model, on all of this machine's devices."""
     if most_frames < 0:
-        raise UserError(f"--max-frames is {most_frames}. Give a number of frames, or 0 for all.")
+        raise UserError(f"--max_frames is {most_frames}. Give a number of frames, or 0 for all.")
     use_compilation_cache()
     vision = trained.description.model.vision
     exam = open_exam(QuestionRecords(data, split), vision, trained.tokenizer, most_frames)

@@ -12,7 +12,7 @@ import numpy as np
 from pitvqa_jax import generate
 from pitvqa_jax.adapter_files import read_adapters, write_adapters
 from pitvqa_jax.blueprint import starting_point
-from pitvqa_jax.bundle import KIND, Description, Preprocessing, Trained, restore_description
+from pitvqa_jax.bundle import from_bundle, KIND, Description, Preprocessing, Trained, restore_description
 from pitvqa_jax.convert import GPT2_KEYS, gpt2_links, grounded_links
 from pitvqa_jax.model import Caches, PitVqa, PitVqaConfig, init_params, param_shapes
 from pitvqa_jax.text import MAX_PROMPT_TOKENS
@@ -80,8 +80,7 @@ def trained(args: argparse.Namespace) -> Bundle:
     if args.base:
         return read_adapters(args.model, args.base)
     bundle = read_bundle(args.model, KIND)
-    shapes = param_shapes(restore_description(bundle.config, args.model).model)
-    check_shapes(trees.flatten(bundle.params), shapes, args.model)
+    from_bundle(bundle, args.model)  # Checks it.
     return bundle
 
 

@@ -107,4 +107,9 @@ def with_features(
                 if file:
                     file.write(features.tobytes())
         distributed.on_every_host(True)  # The file is whole before any host reads it.
+    if not distributed.on_every_host(path.exists()):
+        raise UserError(
+            f"Not every host can see {folder}. Give them a shared workdir, or pass "
+            "--config.data.keep_features=False."
+        )
     return dataclasses.replace(frames, features=path)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from pitvqa_jax.bundle import Trained, read_trained
+from pitvqa_jax.adapter_files import read_adapters
+from pitvqa_jax.bundle import Trained, from_bundle, read_trained
 from pitvqa_jax.generate import generate
 from pitvqa_jax.model import PitVqa
 from pitvqa_jax.text import MAX_PROMPT_TOKENS, decode_answer, encode_prompt, pad_prompts
@@ -103,11 +104,12 @@ class Model:
         return dataclasses.replace(answer, referred=self._description.referral.refers(answer))
 
 
-def load(path: PathLike, *, adapters: bool = True) -> Model:
+def load(path: PathLike, *, adapters: bool = True, base: PathLike | None = None) -> Model:
     """Loads a bundle, a finished run's workdir or a hub name.
 
-    The adapters are merged into GPT-2, or switched off with `adapters=False`.
+    The adapters are merged into GPT-2, or switched off with `adapters=False`. An export in the
+    `adapters` format needs the bundle that holds its frozen weights as `base`.
     """
     use_compilation_cache()
-    trained = read_trained(path)
+    trained = from_bundle(read_adapters(path, base), path) if base else read_trained(path)
     return Model(trained if adapters else trained.without_adapters())

@@ -13,7 +13,7 @@ from input_pipeline.loader import prefetched
 from input_pipeline.question_records import QuestionRecords
 from pitvqa_jax import evaluation, report
 from pitvqa_jax.batches import BatchMaker, plan_rows
-from pitvqa_jax.blueprint import build_objective, starting_point
+from pitvqa_jax.blueprint import build_objective, frozen_parts, starting_point
 from pitvqa_jax.bundle import Description, Preprocessing, Trained
 from pitvqa_jax.calibration import Calibration, Target, calibrate
 from pitvqa_jax.demo_data import demo_records
@@ -92,6 +92,7 @@ class AnsweringTask:
             operations=tuple(sorted({*start.provenance.operations, *info.operations["train"]})),
             synthetic=info.synthetic,
             data_fingerprint=info.fingerprint,
+            frozen=frozen_parts(self._config),
         )
         return Description(
             start.model,

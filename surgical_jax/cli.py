@@ -66,6 +66,11 @@ def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespac
             overrides[key] = value if equals else next(words, "--")
             if not equals and overrides[key].startswith("--"):
                 parser.error(f"--config.{key} needs a value, as in --config.{key}=VALUE")
+        elif word == "--":
+            rest += [word, *words]
+        elif word.startswith("--"):  # --max-frames is --max_frames.
+            name, equals, value = word[2:].partition("=")
+            rest.append(f"--{name.replace('-', '_')}{equals}{value}")
         else:
             rest.append(word)
     args = parser.parse_args(rest)

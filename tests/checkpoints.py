@@ -4,7 +4,12 @@ import numpy as np
 import torch
 import transformers
 
-SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
+SMALL = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 48,
+}
 PICTURE = {"image_size": 24, "patch_size": 8}
 
 
@@ -26,13 +31,17 @@ def vit(**settings):
 
 
 def beit(**settings):
-    config = transformers.BeitConfig(**SMALL | PICTURE | {"use_relative_position_bias": True} | settings)
+    config = transformers.BeitConfig(
+        **SMALL | PICTURE | {"use_relative_position_bias": True} | settings
+    )
     return randomised(transformers.BeitModel(config))
 
 
 def bert(**settings):
     small = {"vocab_size": 120, "max_position_embeddings": 40, "num_hidden_layers": 3}
-    return randomised(transformers.BertForMaskedLM(transformers.BertConfig(**SMALL | small | settings)))
+    return randomised(
+        transformers.BertForMaskedLM(transformers.BertConfig(**SMALL | small | settings))
+    )
 
 
 def pixel_values(images):

@@ -1,5 +1,6 @@
 """Keeps every test, and every process that it starts, on this machine's CPU."""
 
+import functools
 import logging
 import os
 from pathlib import Path
@@ -16,6 +17,8 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     GRADIO_ANALYTICS_ENABLED="False",
     TOKENIZERS_PARALLELISM="false",
+    JAX_COMPILATION_CACHE_DIR=str(Path(__file__).parents[1] / ".pytest_cache" / "xla"),
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.3",
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -46,3 +49,18 @@ def _logs_reach_caplog():
     for package in OUR_PACKAGES:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """`tiny_run(model)` gives the records and the workdir of a finished run on one device."""
+    from tests import runs
+
+    @functools.cache
+    def finished(model):
+        folder = tmp_path_factory.mktemp(model)
+        records = runs.tiny_records(model, folder / "data")
+        assert runs.train_here(model, runs.flags(model, records, folder / "run")) == 0
+        return records, folder / "run"
+
+    return finished

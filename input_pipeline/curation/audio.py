@@ -35,7 +35,7 @@ def _resampled(container: Any) -> Iterator[Any]:
     stream = container.streams.best("audio") or container.streams.audio[0]
     resampler: Any = None
     source = None
-    for packet in container.demux(stream):
+    for packet in container.demux(stream) if stream.codec_context else ():
         try:
             frames = packet.decode()
         except av.InvalidDataError:

@@ -52,8 +52,8 @@ def why_invented(text: str, start: float, end: float, samples: np.ndarray) -> st
 
 def likeness(plain: str, hinted: str) -> float:
     """From 0 to 1, by letters, as misheard words sound alike. 0 if a phrase was added or lost."""
-    letters = ("".join(words(text)) for text in (plain, hinted))
-    matcher = difflib.SequenceMatcher(None, *letters, autojunk=False)
+    before, after = "".join(words(plain)), "".join(words(hinted))
+    matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
     for _, start, end, new_start, new_end in matcher.get_opcodes():
         if abs((new_end - new_start) - (end - start)) > _LONGEST_REPAIR:
             return 0.0

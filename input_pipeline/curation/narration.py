@@ -12,6 +12,7 @@ from input_pipeline.curation.settings import Filters
 # Thai, kana and Han are written without spaces, so each character stands in for a word.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f]")
 _SOUND_LABEL = re.compile(
     r"\[[^\[\]]{0,40}\]|[♪♫♬]|>>+"
     r"|[(*][a-z ]{0,20}(?:music|applause|laugh|silence|inaudible|noise|beep)[a-z ]{0,20}[)*]",
@@ -52,7 +53,8 @@ def words(text: str) -> list[str]:
 
 def spoken_text(speech: Iterable[Speech]) -> str:
     """Joins speech into one line, without labels such as [Music]."""
-    return " ".join(_SOUND_LABEL.sub(" ", "".join(piece.text for piece in speech)).split())
+    text = _CONTROL.sub("", "".join(piece.text for piece in speech))
+    return " ".join(_SOUND_LABEL.sub(" ", text).split())
 
 
 def repetition(spoken: list[str]) -> float:

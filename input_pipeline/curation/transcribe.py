@@ -181,7 +181,8 @@ def _hear(
     model: Any, samples: np.ndarray, heard: dict[str, float], settings: Transcription
 ) -> _Reading:
     """Reads one window, in the language that the video has had most of so far (`heard`)."""
-    if settings.translate and (not model.is_multilingual or "turbo" in settings.whisper):
+    is_turbo = model.dims.n_text_layer < model.dims.n_audio_layer
+    if settings.translate and (is_turbo or not model.is_multilingual):
         raise UserError(f"{settings.whisper} cannot translate. Try --whisper medium.")
     named = settings.language and _language_code(settings.language, model)
     window = _Window(model, samples)
@@ -216,8 +217,10 @@ def transcribe(
         while len(samples) > SAMPLE_RATE // 2 and not is_silent(samples):
             with _one_at_a_time:
                 reading = _hear(_loaded(settings.whisper, fingerprint), samples, heard, settings)
-            doubt = reading.doubt
-            for segment in (each for each in reading.segments if words(each["text"])):
+            said, doubt = [each for each in reading.segments if words(each["text"])], reading.doubt
+            if said and doubt:  # One entry, not one for each turn of a loop.
+                said = [{"text": reading.text, "start": said[0]["start"], "end": said[-1]["end"]}]
+            for segment in said:
                 text, start, end = segment["text"], segment["start"], segment["end"]
                 if why := doubt or invention.why_invented(text, start, end, samples):
                     discarded.append(Discarded(*_span(segment, offset_ms), text.strip(), why))

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import errno
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -107,7 +108,12 @@ def _inspect(cache: Cache, video: Video) -> Video:
             cache.put("transcripts", video.speech_key, {"speech": speech, "discarded": []})
     elif not info.has_audio:
         return video.dropped(NO_AUDIO)
-    return dataclasses.replace(video, content=cache.content_hash(video.path))
+    try:
+        return dataclasses.replace(video, content=cache.content_hash(video.path))
+    except OSError as error:
+        if error.errno != errno.EIO:  # Such as a full disk, which no video would get past.
+            raise
+        return video.dropped(UNREADABLE, error)
 
 
 def _each(

@@ -65,7 +65,7 @@ def choose_set(sets: Mapping[str, QuestionSet], wanted: str | None) -> QuestionS
         return next(iter(sets.values()))
     name = max(sets, key=lambda name: _mean_answer_length(sets[name]))
     others = ", ".join(other for other in sets if other != name)
-    logger.info("Taking the questions in %s. --question-set takes another: %s.", name, others)
+    logger.info("Taking the questions in %s. --question_set takes another: %s.", name, others)
     return sets[name]
 
 

@@ -8,13 +8,13 @@ def add_model_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def add_adapter_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--no-adapters", action="store_true", help="switch the adapters off")
+    parser.add_argument("--no_adapters", action="store_true", help="switch the adapters off")
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, metavar="DIR", help="from `pitvqa prepare`")
     parser.add_argument(
-        "--max-frames",
+        "--max_frames",
         type=int,
         default=0,
         metavar="N",

@@ -2,7 +2,7 @@
 
 Examples:
   pitvqa calibrate --model runs/first --data RECORDS --coverage 0.9 --overwrite
-  pitvqa calibrate --model runs/first --data RECORDS --error-rate 0.05 --uncertainty max_entropy
+  pitvqa calibrate --model runs/first --data RECORDS --error_rate 0.05 --uncertainty max_entropy
 
 It is then reported on the test operations, if there are any. If the target cannot be reached, the
 model stays as it was.
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _flags.add_data_flags(parser)
     target = parser.add_mutually_exclusive_group(required=True)
     target.add_argument("--coverage", type=float, help="the share of questions to answer")
-    target.add_argument("--error-rate", type=float, help="the share of those that may be wrong")
+    target.add_argument("--error_rate", type=float, help="the share of those that may be wrong")
     parser.add_argument(
         "--uncertainty",
         choices=("entropy", "max_entropy"),

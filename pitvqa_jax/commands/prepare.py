@@ -28,12 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="hold this operation out, in place of the source's own choice; may be repeated",
     )
     parser.add_argument(
-        "--question-set",
+        "--question_set",
         metavar="NAME",
         help="where a download has several, such as Classification (default: the sentences)",
     )
     parser.add_argument(
-        "--short-side",
+        "--short_side",
         type=int,
         default=256,
         metavar="PIXELS",

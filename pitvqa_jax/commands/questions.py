@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="take a frame a second from these videos, dropping blurred and occluded ones",
     )
     parser.add_argument(
-        "--min-sharpness",
+        "--min_sharpness",
         type=float,
         metavar="RATIO",
         help="with --videos: lower keeps more blurred frames, and 0 keeps all (default: 0.22)",

@@ -3,7 +3,7 @@
 Examples:
   pitvqa study adapters --config pitvqa:demo --out studies
   pitvqa study ranks --config pitvqa --config.data.path=RECORDS --seeds 0,1,2 --out studies
-  pitvqa study forgetting --config.data.path=FIRST --second-data SECOND --out studies
+  pitvqa study forgetting --config.data.path=FIRST --second_data SECOND --out studies
 
 Studies that share --out share their runs. Each leaves a table and a plot in DIR/NAME.
 """
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     command.add_config_flag(parser, "pitvqa")
     parser.add_argument("--out", required=True, metavar="DIR")
     parser.add_argument("--seeds", type=_seeds, default=[0, 1], help="default: 0,1")
-    parser.add_argument("--second-data", metavar="RECORDS", help="what `forgetting` adapts to")
+    parser.add_argument("--second_data", metavar="RECORDS", help="what `forgetting` adapts to")
 
 
 def run(args: argparse.Namespace) -> Outcome:

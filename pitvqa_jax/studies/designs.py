@@ -94,7 +94,7 @@ def forgetting(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
     methods = ("full", "vector_molora")
     runs.check({"adapters.method": methods[1]})
     if len(runs.datasets) < 2:
-        raise UserError("The forgetting study needs a second dataset: pass --second-data RECORDS.")
+        raise UserError("The forgetting study needs a second dataset: pass --second_data RECORDS.")
     read_info(runs.datasets[1], "questions")
     firsts = [runs.first(seed) for seed in seeds]
     before = _results(firsts)

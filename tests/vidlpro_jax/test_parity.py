@@ -18,7 +18,12 @@ from tests.checkpoints import pixel_values, relative_error
 from vidlpro_jax.convert import bert_links, read_bert_config
 from vidlpro_jax.text_encoder import TextEncoder
 
-BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
+BASE = {
+    "hidden_size": 768,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "intermediate_size": 3072,
+}
 BASE_PICTURE = BASE | {"image_size": 224, "patch_size": 16}
 rng = np.random.default_rng(0)
 
@@ -37,7 +42,9 @@ def converted_vit(source, image_size=None):
     images = rng.integers(256, size=(2, config.image_size, config.image_size, 3), dtype=np.uint8)
     shapes = trees.flatten(jax.eval_shape(Vit(config).init, jax.random.key(0), images)["params"])
     loaded = load_vit(source, config, shapes, "")
-    assert shapes.keys() - loaded.keys() == ({"norm/scale", "norm/bias"} if config.mean_pooling else set())
+    assert shapes.keys() - loaded.keys() == (
+        {"norm/scale", "norm/bias"} if config.mean_pooling else set()
+    )
     return Vit(config), {name: read() for name, read in loaded.items()}, images
 
 
@@ -158,7 +165,9 @@ def test_real_vit_weights():
     name = "google/vit-base-patch16-224-in21k"
     vit, params, images = converted_vit(name)
     expected = transformers.ViTModel.from_pretrained(name)(pixel_values(images)).last_hidden_state
-    error = relative_error(jax.jit(lambda p: vit_outputs(vit, p, images)[0])(params), expected.detach())
+    error = relative_error(
+        jax.jit(lambda p: vit_outputs(vit, p, images)[0])(params), expected.detach()
+    )
     print("relative error", error)
     assert error < 1e-4
 

@@ -139,6 +139,7 @@ def _describe(summary: "Summary", out: Path) -> str:
 
 
 def run(args: argparse.Namespace) -> Outcome:
+    from input_pipeline.clip_summary import summarize_clips
     from input_pipeline.curation.pipeline import curate
 
     summary = curate(
@@ -151,4 +152,12 @@ def run(args: argparse.Namespace) -> Outcome:
         dry_run=args.dry_run,
         overwrite=args.overwrite,
     )
-    return Outcome(summary.as_json(), _describe(summary, Path(args.out)))
+    data, text = summary.as_json(), _describe(summary, Path(args.out))
+    if not args.dry_run:
+        data["captions_cut"] = cut = summarize_clips(args.out).data["captions_cut"]
+        if cut["count"]:
+            text += (
+                f"\nCaptions over {cut['length']} tokens: {cut['count']:,}. Training cuts them, "
+                "unless you raise data.text_length."
+            )
+    return Outcome(data, text)

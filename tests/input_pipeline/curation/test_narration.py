@@ -47,7 +47,7 @@ def test_marks_stay_inside_their_words():
 def test_sound_labels_are_not_speech():
     speech = [
         Speech(0, 9_000, " [Music] ♪ (soft music)"),
-        Speech(50_000, 51_000, " >> A (big) cut"),
+        Speech(50_000, 51_000, " >> A (big) cut\0"),
     ]
     first, second = cut_clips(speech, 90_000, Filters())
     assert (first.reason, second.narration) == (narration.NO_SPEECH, "A (big) cut")

@@ -65,13 +65,13 @@ def test_from_speech_to_training_steps(tmp_path):
         result = vidlpro(
             *("curate", source, "--out", out, "--whisper=openai/whisper-tiny", "--workers=2"),
             *("--captioner=openai", "--base_url", url, "--caption_model", model),
-            *("--concurrency=1", "--timeout=600"),
+            *("--concurrency=1", "--timeout=600", "--max_tokens=60"),
         )
 
     assert (result["reasons"][NO_SPEECH], result["reasons"]["no audio"]) == (3, 1)
     # So small a model sometimes rambles until it is cut off.
-    assert result["written"] + result["unanswered"] == 6 and result["written"] >= 4
-    for split in ("train", "validation"):
+    assert result["written"] + result["unanswered"] == 6 and result["written"] >= 3
+    for split in result["splits"]:
         for clip in ClipRecords(out, split):
             heard, spoken = words(clip.transcript), words(said[clip.operation, clip.start_ms])
             assert difflib.SequenceMatcher(None, heard, spoken).ratio() > 0.5

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# requirements.txt pins what is tested on Python 3.11. Other versions take the newest that fits.
+PINS := $(shell $(PYTHON) -c 'import sys; print("-c requirements.txt" * (sys.version_info[:2] == (3, 11)))')
+
+.PHONY: install demo test test-full lint
+
+install: .venv/installed
+
+demo: .venv/installed
+	$(BIN)/python launch.py --config=configs/vidlpro.py
+	$(BIN)/python launch.py --config=configs/pitvqa.py
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile -q
+
+test-full: .venv/installed-dev .venv/libtpu
+	$(BIN)/pytest -m full -q
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml requirements.txt | $(BIN)/python
+	$(BIN)/pip install --quiet $(PINS) --editable .
+	touch $@
+
+# torch goes first, or Whisper would choose another build of it.
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet $(PINS) --editable ".[dev]"
+	touch $@
+
+# Kept off the import path: with libtpu on it, JAX looks for a TPU at every start.
+.venv/libtpu: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target $@ "libtpu==0.0.42.*"

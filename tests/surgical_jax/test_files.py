@@ -1,0 +1,34 @@
+import pytest
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import whole_directory
+from surgical_jax.reports.page import Card, Page
+
+
+def test_an_interrupted_folder_leaves_nothing(tmp_path):
+    with pytest.raises(KeyboardInterrupt), whole_directory(tmp_path / "out") as draft:
+        (draft / "half").touch()
+        raise KeyboardInterrupt
+    assert not list(tmp_path.iterdir())
+
+
+def test_overwriting_is_asked_for_and_spares_other_files(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    (tmp_path / "result").write_text("old")
+    with pytest.raises(UserError, match="--overwrite"), whole_directory(tmp_path):
+        pass
+    with whole_directory(tmp_path, overwrite=True) as draft:
+        (draft / "result").write_text("new")
+    assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {"notes": "mine", "result": "new"}
+
+
+def test_text_stays_text_in_every_block_of_a_page():
+    text = '"><script>'
+    page = Page(text, text)
+    for block in (page.heading, page.paragraph, page.notice, page.code):
+        block(text)
+    page.table([text], [[text]])
+    page.figure(b"", text)
+    page.gallery([Card([], {text: text}, text)])
+    assert "<script" not in page.render()
+    assert page.render().count("&lt;script&gt;") == 14
