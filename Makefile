@@ -3,13 +3,19 @@ BIN := .venv/bin
 # requirements.txt pins what is tested on Python 3.11. Other versions take the newest that fits.
 PINS := $(shell $(PYTHON) -c 'import sys; print("-c requirements.txt" * (sys.version_info[:2] == (3, 11)))')
 
-.PHONY: install demo test test-full lint
+.PHONY: install demo viewer test test-full lint
 
 install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/python launch.py --config=configs/vidlpro.py
 	$(BIN)/python launch.py --config=configs/pitvqa.py
+
+viewer: DEMO := runs/vidlpro-demo/data/unseen
+viewer: demo
+	$(BIN)/pip install --quiet $(PINS) --editable ".[viewer]"
+	$(BIN)/surgical-viewer --vidlpro runs/vidlpro-demo --pitvqa runs/pitvqa-demo \
+		--prompts $(DEMO)/prompts.csv $(DEMO)/operation.mp4
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -q

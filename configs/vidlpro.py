@@ -35,6 +35,7 @@ def paper() -> ConfigDict:
     model.embedding_size = 256
     model.pooling = "cls"  # Or "mean", of the patch tokens.
     model.dropout = placeholder(float)  # Unset: the backbones' own rates.
+    model.patch_drop = 0.0  # The share of patches left out of each training step, for speed.
     model.frozen_vision_layers = 0  # From the bottom, with the embeddings below them.
     model.frozen_text_layers = 0
     # The size of a backbone that starts at random.

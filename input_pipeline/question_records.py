@@ -37,6 +37,7 @@ class QuestionRecords:
     """The frames of one split, by index. It can be sent to worker processes."""
 
     def __init__(self, path: PathLike, split: str) -> None:
+        self.split = split
         self._records = Records(path, KIND, split)
         self.info = self._records.info
 

@@ -12,9 +12,16 @@ import numpy as np
 from pitvqa_jax import generate
 from pitvqa_jax.adapter_files import read_adapters, write_adapters
 from pitvqa_jax.blueprint import starting_point
-from pitvqa_jax.bundle import from_bundle, KIND, Description, Preprocessing, Trained, restore_description
+from pitvqa_jax.bundle import (
+    KIND,
+    Description,
+    Preprocessing,
+    Trained,
+    from_bundle,
+    restore_description,
+)
 from pitvqa_jax.convert import GPT2_KEYS, gpt2_links, grounded_links
-from pitvqa_jax.model import Caches, PitVqa, PitVqaConfig, init_params, param_shapes
+from pitvqa_jax.model import Caches, PitVqa, PitVqaConfig, init_params
 from pitvqa_jax.text import MAX_PROMPT_TOKENS
 from surgical_jax.export import stablehlo, stock
 from surgical_jax.export.parameters import starting_params, write_orbax
@@ -25,7 +32,6 @@ from surgical_jax.weights import trees
 from surgical_jax.weights.bert import BERT_KEYS
 from surgical_jax.weights.bundle import (
     Bundle,
-    check_shapes,
     flat_params,
     read_bundle,
     write_bundle,
@@ -54,8 +60,8 @@ tokenizer = transformers.AutoTokenizer.from_pretrained("FOLDER/decoder")
 def logits(pixel_values, ids, question_length):
     features = vision(pixel_values).last_hidden_state{final_norm}
     # Question tokens see the whole question, and an answer token what comes before it.
-    mask = torch.ones(len(ids), ids.shape[1], ids.shape[1]).tril()
-    mask[:, :, :question_length] = 1
+    mask = torch.full((len(ids), 1, ids.shape[1], ids.shape[1]), -torch.inf).triu(1)
+    mask[..., :question_length] = 0
     x = grounded(ids, mask, encoder_hidden_states=features).last_hidden_state{bridge}
     return decoder(inputs_embeds=x).logits
 ```

@@ -78,7 +78,8 @@ def with_features(
 ) -> Frames:
     """Encodes the frames into `folder`, unless these very weights have done so before."""
     weights = trees.fingerprint({"vision": placement.to_host(vision), "frames": frames.chosen})
-    path = folder / f"{frames.records.info.fingerprint}-{weights}-{model.compute.dtype}.f16"
+    records = f"{frames.records.info.fingerprint}-{frames.records.split}"
+    path = folder / f"{records}-{weights}-{model.compute.dtype}.f16"
     count = len(frames.chosen)
 
     def read(indices: np.ndarray) -> Batch:

@@ -83,8 +83,8 @@ class Gpt2Block(nn.Module):
         mlp = Mlp(config.mlp_width, config.activation, compute, name="mlp")
         norm, drop = functools.partial(layer_norm, config.norm_epsilon), Dropout(config.dropout)
         attended, seen = attention(norm(compute, "attention_norm")(x), mask, examples, cache, slot)
-        x = x + drop(attended, examples)
-        return by_batch(x + drop(mlp(norm(compute, "mlp_norm")(x)), examples)), seen
+        x = x + drop(attended, examples, "attention")
+        return by_batch(x + drop(mlp(norm(compute, "mlp_norm")(x)), examples, "mlp")), seen
 
 
 class Gpt2(nn.Module):

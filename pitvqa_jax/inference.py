@@ -4,26 +4,18 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from pitvqa_jax.adapter_files import read_adapters
+from pitvqa_jax.answering import answer, ready_to_answer
 from pitvqa_jax.bundle import Trained, from_bundle, read_trained
-from pitvqa_jax.generate import generate
 from pitvqa_jax.model import PitVqa
-from pitvqa_jax.text import MAX_PROMPT_TOKENS, decode_answer, encode_prompt, pad_prompts
+from pitvqa_jax.text import decode_answer, encode_prompt
 from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.files import PathLike
 from surgical_jax.media.images import ImageLike, read_image, resize_short_side, resize_square
 from surgical_jax.media.tokenizer import END_OF_TEXT
 from surgical_jax.nn.layers import Compute, default_dtype
-
-# Questions go in fours, at one of two lengths, so that only two programs are ever compiled.
-_SLOTS = 4
-_USUAL_PROMPT_TOKENS = 32
-
-_encode = jax.jit(PitVqa.run, static_argnums=(0, 1))
-_generate = jax.jit(generate, static_argnums=(0, 4, 5))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +50,7 @@ class Model:
         merged = trained.merged()
         self._description, self._tokenizer = merged.description, merged.tokenizer
         self._network = PitVqa(merged.description.model, Compute(default_dtype()))
-        self._params = jax.device_put(merged.params)
+        self._params = ready_to_answer(self._network, merged.params)
         self.calibrated: bool = self._description.referral.threshold is not None
         self.referral: str = self._description.referral.describe()
         self.synthetic: bool = self._description.training.synthetic
@@ -83,25 +75,14 @@ class Model:
         settings = self._description.preprocessing
         pixels = resize_short_side(read_image(image), settings.short_side)
         pixels = resize_square(pixels, settings.image_size)
-        features = _encode(self._network, "encode_images", self._params, pixels[None])
-        end, answers = self._tokenizer.token_id(END_OF_TEXT), []
-        for start in range(0, len(prompts), _SLOTS):
-            group = prompts[start : start + _SLOTS]
-            usual = max(map(len, group)) <= _USUAL_PROMPT_TOKENS
-            padded = pad_prompts(
-                group, _SLOTS, _USUAL_PROMPT_TOKENS if usual else MAX_PROMPT_TOKENS
-            )
-            generated = _generate(
-                self._network, self._params, features, padded[None], settings.answer_tokens, end
-            )
-            slots = zip(questions[start:], *(np.asarray(x)[0] for x in generated), strict=False)
-            answers += [self._answer(*slot) for slot in slots]
-        return answers
+        end = self._tokenizer.token_id(END_OF_TEXT)
+        slots = answer(self._network, self._params, pixels, prompts, settings.answer_tokens, end)
+        return [self._answer(text, *slot) for text, slot in zip(questions, slots, strict=True)]
 
     def _answer(self, question: str, tokens: np.ndarray, mean: float, largest: float) -> Answer:
         text, complete = decode_answer(self._tokenizer, tokens)
-        answer = Answer(question, text, float(mean), float(largest), None, complete)
-        return dataclasses.replace(answer, referred=self._description.referral.refers(answer))
+        reply = Answer(question, text, float(mean), float(largest), None, complete)
+        return dataclasses.replace(reply, referred=self._description.referral.refers(reply))
 
 
 def load(path: PathLike, *, adapters: bool = True, base: PathLike | None = None) -> Model:

@@ -125,10 +125,9 @@ class PitVqa(nn.Module):
             hidden = jnp.take_along_axis(hidden, picks[..., None], axis=1)
         return self.logits(hidden)
 
-    def run(self, method: str, params: trees.Params, *args: Any, key: Array | None = None) -> Any:
-        """Calls a method with these parameters. `key` seeds dropout."""
-        rngs = None if key is None else {"dropout": key}
-        return self.apply({"params": params}, *args, method=method, rngs=rngs)
+    def run(self, method: str, params: trees.Params, *args: Any) -> Any:
+        """Calls a method with these parameters."""
+        return self.apply({"params": params}, *args, method=method)
 
 
 def init_params(config: PitVqaConfig, key: Array) -> trees.Params:

@@ -7,6 +7,7 @@ import optax
 from jaxtyping import Array
 
 from pitvqa_jax.model import PitVqa, Text, init_params, is_adapter
+from surgical_jax.nn.noise import example_seeds
 from surgical_jax.training.objective import Batch, Metrics, Objective
 from surgical_jax.weights.trees import Params
 
@@ -15,13 +16,13 @@ def answer_loss(
     model: PitVqa, params: Params, batch: Batch, key: Array, vision_trains: bool = True
 ) -> tuple[Array, Metrics]:
     """A weighted sum over rows, each a frame ("image", or its "features") with packed pairs."""
-    examples, features = batch["example"], batch.get("features")
+    examples, features = example_seeds(key, batch["example"]), batch.get("features")
     if features is None:
         # A frozen encoder has no dropout, so that keeping its features changes nothing.
         dropped = examples if vision_trains else None
-        features = model.run("encode_images", params, batch["image"], dropped, key=key)
+        features = model.run("encode_images", params, batch["image"], dropped)
     text = Text(*(batch[field] for field in Text._fields))
-    logits = model.run("__call__", params, features, text, batch["picks"], examples, key=key)
+    logits = model.run("__call__", params, features, text, batch["picks"], examples)
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["targets"])
     wrong = logits.argmax(-1) != batch["targets"]
     return jnp.sum(losses * batch["weights"]), {"token_error": jnp.sum(wrong * batch["weights"])}

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import difflib
+import io
 import itertools
 import logging
 import re
@@ -31,6 +32,8 @@ T = TypeVar("T")
 _SEPARATORS = ",;\t|"
 _SPACE_AFTER_QUOTE = re.compile(r'" +$')
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+OutputRow = Sequence[object] | Mapping[str, object]
+
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -285,12 +288,15 @@ def _guard(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_csv(
-    path: PathLike, columns: Sequence[str], rows: Iterable[Sequence[object] | Mapping[str, object]]
-) -> None:
+def csv_lines(columns: Sequence[str], rows: Iterable[OutputRow]) -> Iterator[str]:
     """Text that a spreadsheet would run gets an apostrophe, which `read_table` removes again."""
+    for row in itertools.chain([columns], rows):
+        cells = [row.get(name) for name in columns] if isinstance(row, Mapping) else row
+        line = io.StringIO()
+        csv.writer(line).writerow([_guard(cell) for cell in cells])
+        yield line.getvalue()
+
+
+def write_csv(path: PathLike, columns: Sequence[str], rows: Iterable[OutputRow]) -> None:
     with whole_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        for row in itertools.chain([columns], rows):
-            cells = [row.get(name) for name in columns] if isinstance(row, Mapping) else row
-            writer.writerow([_guard(cell) for cell in cells])
+        file.writelines(csv_lines(columns, rows))

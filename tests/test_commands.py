@@ -24,7 +24,10 @@ def test_every_commands_help_has_an_example(package, name, capsys):
     assert f"  {program} {name} " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("program", [["launch.py"], ["-m", "vidlpro_jax"], ["-m", "pitvqa_jax"]])
+@pytest.mark.parametrize(
+    "program",
+    [["launch.py"], ["-m", "vidlpro_jax"], ["-m", "pitvqa_jax"], ["-m", "surgical_viewer"]],
+)
 def test_help_imports_nothing_heavy(program):
     command = [sys.executable, "-X", "importtime", *program, "--help"]
     log = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stderr

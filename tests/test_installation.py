@@ -36,7 +36,7 @@ def wheel(tmp_path_factory):
 
 def test_the_wheel_holds_every_data_file_and_no_stray_names(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
-    packages = {"surgical_jax", "input_pipeline", "vidlpro_jax", "pitvqa_jax"}
+    packages = {"surgical_jax", "input_pipeline", "vidlpro_jax", "pitvqa_jax", "surgical_viewer"}
     tracked = subprocess.check_output(["git", "ls-files", *packages], cwd=ROOT, text=True).split()
     assert {*tracked, "surgical_jax/packaged_configs/pitvqa.py"} <= names
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == packages

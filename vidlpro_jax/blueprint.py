@@ -75,6 +75,7 @@ def _check(config: Any) -> None:
         check_range(config, key, 0)
     for key in ("data.colour_jitter", "data.label_as_caption", "loss.mask_rate"):
         check_range(config, key, 0, 1)
+    check_range(config, "model.patch_drop", 0, 0.9)
     check_range(config, "data.min_crop_area", 0.01, 1)
     check_range(config, "loss.temperature", *TEMPERATURE_RANGE)
     if config.model.dropout is not None:
@@ -168,6 +169,7 @@ def blueprint(config: Any, captions: Iterable[str] = (), single_frames: bool = F
         frozen_vision_layers=config.model.frozen_vision_layers,
         frozen_text_layers=config.model.frozen_text_layers,
         single_frames=single_frames or config.data.frames == 1,
+        patch_drop=config.model.patch_drop,
         head_rate_scale=config.optimizer.head_rate_scale,
         micro_batches=config.train.micro_batches,
     )

@@ -1,8 +1,6 @@
 """A trained VidLPRO model, ready to use."""
 
 import dataclasses
-import functools
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,17 +18,18 @@ from surgical_jax.nn.layers import Compute, default_dtype
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle, restore_dataclass
 from vidlpro_jax.captions import encode_captions
+from vidlpro_jax.embedding import embed_clips, padded, run
 from vidlpro_jax.model import KIND, ModelConfig, VidLPRO, param_shapes
 from vidlpro_jax.prompts import PromptSource, class_vectors, load_prompts
 
 if TYPE_CHECKING:
+    from vidlpro_jax.search import Moment
     from vidlpro_jax.timeline import Timeline
 
 Video = ImageLike | Sequence[ImageLike]
 """A path (video, frame folder or picture), a picture, or frames: a list or [frames, h, w, 3]."""
 
 MAX_FRAMES = 256
-_ACCELERATOR_FRAMES = 128  # In one call. A CPU gains nothing from more than one clip.
 _TEXT_ROWS = 4
 _SHORT_TEXT = 64
 
@@ -42,10 +41,6 @@ class Classification:
     label: str
     confidence: float
     probabilities: dict[str, float]
-
-
-def _padded(rows: np.ndarray, count: int) -> np.ndarray:
-    return rows[np.minimum(np.arange(count), len(rows) - 1)]
 
 
 def _as_videos(videos: Video | Iterable[Video]) -> Iterable[Any]:
@@ -72,11 +67,11 @@ class Model:
         self.synthetic: bool = bundle.config["training"]["synthetic"]
         self.temperature = float(bundle.params["heads"]["temperature"])
         self._tokenizer = bundle.tokenizer
-        self._variables = jax.device_put({"params": bundle.params})
+        self._params = jax.device_put(bundle.params)
         self._network = VidLPRO(self._config, Compute(default_dtype()))
 
     def _run(self, method: str, *inputs: Any) -> Any:
-        return _apply(self._network, method, self._variables, *inputs)
+        return run(self._network, method, self._params, *inputs)
 
     def _read_frames(self, path: PathLike, count: int) -> list[np.ndarray]:
         from surgical_jax.media.crop import estimate_crop
@@ -133,7 +128,7 @@ class Model:
                     )
             length = min(_SHORT_TEXT, longest) if needed <= _SHORT_TEXT else longest
             encoded = encode_captions(self._tokenizer, some, length)
-            yield len(some), *(_padded(encoded[key], _TEXT_ROWS) for key in ("tokens", "lengths"))
+            yield len(some), *(padded(encoded[key], _TEXT_ROWS) for key in ("tokens", "lengths"))
 
     def _joined(self, parts: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([np.empty((0, self._config.embedding_size), np.float32), *parts])
@@ -149,17 +144,7 @@ class Model:
                 as in training, and frames that you pass are all used.
         """
         clips = (self._clip(video, frames) for video in _as_videos(videos))
-        budget = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_FRAMES
-
-        def embedded() -> Iterator[np.ndarray]:
-            for count, alike in itertools.groupby(clips, len):
-                rows = max(budget // count, 1)
-                while some := list(itertools.islice(alike, rows)):
-                    yield np.asarray(self._run("embed_video", _padded(np.stack(some), rows)))[
-                        : len(some)
-                    ]
-
-        return self._joined(embedded())
+        return self._joined(embed_clips(self._network, self._params, clips))
 
     def embed_texts(self, texts: str | Sequence[str]) -> np.ndarray:
         """Unit vectors, [texts, size], in the same space as the videos'."""
@@ -210,10 +195,11 @@ class Model:
 
         return phase_timeline(self, video, prompts, **options)
 
+    def search(self, video: PathLike, text: str, top: int = 10, **options: Any) -> list["Moment"]:
+        """The moments of a recording that a text describes best. It shares `phases`'s cache."""
+        from vidlpro_jax.search import search_recording
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _apply(network: VidLPRO, method: str, variables: Any, *inputs: Any) -> Any:
-    return network.apply(variables, *inputs, method=method)
+        return search_recording(self, video, text, top, **options)
 
 
 def read_model_config(bundle: Bundle) -> ModelConfig:

@@ -1,4 +1,4 @@
-"""Chooses and corrupts the words that masked language modelling must recover."""
+"""What training hides: the words that must be recovered, and optionally some patches."""
 
 import dataclasses
 import math
@@ -46,3 +46,13 @@ def mask_tokens(key: Array, tokens: Int[Array, " length"], config: MaskingConfig
     shown = jnp.where(action < 0.8, config.mask_id, jnp.where(action < 0.9, words, targets))
     corrupted = tokens.at[positions].set(jnp.where(used, shown, targets))
     return Masked(corrupted, positions, targets, used)
+
+
+def keep_patches(key: Array, patches: int, dropped_share: float) -> Int[Array, " kept"]:
+    """Token numbers in order, with [CLS] as 0.
+
+    One draw serves a whole batch. Attention across frames then finds each patch in every frame,
+    and BEiT's position bias stays one table.
+    """
+    count = max(round(patches * (1 - dropped_share)), 1)
+    return jnp.pad(jnp.sort(jax.random.permutation(key, patches)[:count]) + 1, (1, 0))

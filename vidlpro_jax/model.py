@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.nn.bert import BertConfig, Hidden
 from surgical_jax.nn.layers import Compute, Examples, Linear
-from surgical_jax.nn.vit import BEIT_BASE, VitConfig
+from surgical_jax.nn.vit import BEIT_BASE, Kept, VitConfig
 from surgical_jax.weights import trees
 from vidlpro_jax.text_encoder import Lengths, TextEncoder
 from vidlpro_jax.video_encoder import Clips, VideoEncoder
@@ -81,9 +81,9 @@ class VidLPRO(nn.Module):
         return self._video_embedding(self.video(clips, self.config.pooling, None, True)[1])
 
     def encode_video(
-        self, clips: Clips, examples: Examples = None
+        self, clips: Clips, examples: Examples = None, kept: Kept = None
     ) -> tuple[VideoTokens, Embeddings]:
-        tokens, summaries = self.video(clips, self.config.pooling, examples)
+        tokens, summaries = self.video(clips, self.config.pooling, examples, kept=kept)
         return einops.rearrange(tokens, "b f t d -> b (f t) d"), self._video_embedding(summaries)
 
     def encode_text(

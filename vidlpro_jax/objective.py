@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from surgical_jax.nn.layers import example_keys
+from surgical_jax.nn.noise import example_seeds, split_seeds
 from surgical_jax.training.micro_batching import map_in_parts
 from surgical_jax.training.objective import Batch, Metrics, Objective
 from surgical_jax.weights.trees import Params
 from vidlpro_jax import losses
-from vidlpro_jax.masking import MaskingConfig, mask_tokens
+from vidlpro_jax.masking import MaskingConfig, keep_patches, mask_tokens
 from vidlpro_jax.model import Embeddings, VidLPRO, init_params
 
 TEMPERATURE = "heads/temperature"
@@ -35,6 +35,7 @@ class Pretraining:
     frozen_vision_layers: int = 0
     frozen_text_layers: int = 0
     single_frames: bool = False
+    patch_drop: float = 0.0
     head_rate_scale: float = 1.0
     micro_batches: int = 1
 
@@ -50,23 +51,29 @@ class Pass(NamedTuple):
 
 
 def _interleave(*arrays: Array) -> Array:
-    return einops.rearrange(list(arrays), "k b ... -> (b k) ...")
+    return einops.rearrange(jnp.stack(arrays), "k b ... -> (b k) ...")
 
 
 def forward(
     model: VidLPRO, settings: Pretraining, params: Params, batch: Batch, key: Array, train: bool
 ) -> Pass:
     """`batch` has "clips", "tokens", "lengths" and "example", and may have "valid"."""
-    mask_key, negative_key, dropout_key = jax.random.split(key, 3)
-    run: Any = functools.partial(model.apply, {"params": params}, rngs={"dropout": dropout_key})
+    mask_key, negative_key, dropout_key, patch_key = jax.random.split(key, 4)
+    run: Any = functools.partial(model.apply, {"params": params})
     in_parts = functools.partial(map_in_parts, parts=settings.micro_batches)
     tokens, lengths, examples = batch["tokens"], batch["lengths"], batch["example"]
 
     def numbered(rows: Array, copies: int) -> Array | None:
-        return _interleave(*(rows * copies + copy for copy in range(copies))) if train else None
+        return split_seeds(example_seeds(dropout_key, rows), copies) if train else None
+
+    def example_keys(key: Array) -> Array:
+        return jax.vmap(jax.random.fold_in, (None, 0))(key, examples)
 
     def see(part: Batch) -> tuple[Array, Array]:
-        return run(part["clips"], numbered(part["example"], 1), method="encode_video")
+        kept = None
+        if train and settings.patch_drop:
+            kept = keep_patches(patch_key, model.config.vision.grid**2, settings.patch_drop)
+        return run(part["clips"], numbered(part["example"], 1), kept, method="encode_video")
 
     def read(part: Batch) -> tuple[Array, Array, Array]:
         texts = _interleave(part["tokens"], part["masked"])
@@ -85,7 +92,7 @@ def forward(
         return run(fused[:, :2], method="match_logits"), words
 
     masker = jax.vmap(functools.partial(mask_tokens, config=settings.masking))
-    masked = masker(example_keys(mask_key, examples), tokens)
+    masked = masker(example_keys(mask_key), tokens)
     video_tokens, video = in_parts(see, {"clips": batch["clips"], "example": examples})
     hidden, masked_hidden, text = in_parts(
         read, {"tokens": tokens, "masked": masked.tokens, "lengths": lengths, "example": examples}
@@ -93,7 +100,7 @@ def forward(
     similarity = jnp.matmul(video, text.T, precision="highest") / params["heads"]["temperature"]
     negatives = losses.possible_negatives(tokens, batch.get("valid", jnp.ones(len(tokens), bool)))
     other = losses.draw_negatives(
-        example_keys(negative_key, examples),
+        example_keys(negative_key),
         negatives,
         similarity if settings.hard_negatives else None,
     )

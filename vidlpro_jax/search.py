@@ -5,6 +5,7 @@ The index is a folder: index.json lists the videos, and embeddings/ has a file f
 
 import dataclasses
 import heapq
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -162,6 +163,22 @@ def best_moments(embedded: VideoEmbeddings, query: np.ndarray, video: str) -> It
         scores[np.abs(centres - centres[best]) < apart] = -np.inf
 
 
+def search_recording(
+    model: "Model",
+    video: PathLike,
+    text: str,
+    top: int = 10,
+    *,
+    cache: bool | PathLike = True,
+    progress: embeddings.Progress | None = None,
+    **options: Any,
+) -> list[Moment]:
+    """The `top` best moments of one video, with no index. `options` are those of `plan_windows`."""
+    query, windows = model.embed_texts([text])[0], embeddings.plan_windows(model, **options)
+    embedded = embeddings.embed_recording(model, video, windows, cache, progress)
+    return list(itertools.islice(best_moments(embedded, query, str(video)), top))
+
+
 def search(index: Index, model: "Model", text: str, top: int = 10) -> list[Moment]:
     """The `top` best moments. Copies of one video are searched once."""
     index.check_model(model)
@@ -170,7 +187,6 @@ def search(index: Index, model: "Model", text: str, top: int = 10) -> list[Momen
         embedded = embeddings.read_embeddings(index.file_of(key), index.windows)
         if embedded is None:
             raise UserError(f"{index.file_of(key)} is missing or damaged. Index {video} again.")
-        moments = best_moments(embedded, query, video)
-        best += [moment for _, moment in zip(range(top), moments, strict=False)]
+        best += itertools.islice(best_moments(embedded, query, video), top)
         best = heapq.nlargest(top, best, key=lambda moment: moment.score)
     return best

@@ -10,12 +10,12 @@ import numpy as np
 from scipy.special import softmax
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, cache_folder, whole_directory, write_json, write_text
+from surgical_jax.files import PathLike, whole_directory, write_json, write_text
 from surgical_jax.media.images import Box
-from surgical_jax.tables import write_csv
+from surgical_jax.tables import csv_lines
 from vidlpro_jax.prompts import Prompts, PromptSource, class_vectors, load_prompts
 from vidlpro_jax.ribbons import NO_SIGNAL, ribbons
-from vidlpro_jax.video_embeddings import MAX_WINDOW_SECONDS, embed_recording, plan_windows
+from vidlpro_jax.video_embeddings import MAX_WINDOW_SECONDS, Progress, embed_recording, plan_windows
 
 if TYPE_CHECKING:
     from vidlpro_jax.inference import Model
@@ -74,6 +74,14 @@ class Timeline:
             **self.settings,
         }
 
+    def to_csv(self) -> str:
+        """A row for each segment. Once corrected, it serves as a table of labels."""
+        rows = [
+            {"video": str(self.video), **vars(each), "note": "" if each.label else NO_SIGNAL}
+            for each in self.segments
+        ]
+        return "".join(csv_lines(list(rows[0]), rows))
+
     def to_webvtt(self) -> str:
         """Chapters, for a video player."""
         cues = ["WEBVTT"]
@@ -93,12 +101,8 @@ class Timeline:
 
     def write(self, folder: PathLike, overwrite: bool = False) -> None:
         """Writes timeline.csv, .vtt, .png and .json."""
-        rows = [
-            {"video": str(self.video), **vars(each), "note": "" if each.label else NO_SIGNAL}
-            for each in self.segments
-        ]
         with whole_directory(folder, overwrite) as draft:
-            write_csv(draft / "timeline.csv", list(rows[0]), rows)
+            (draft / "timeline.csv").write_bytes(self.to_csv().encode())
             write_text(draft / "timeline.vtt", self.to_webvtt())
             (draft / "timeline.png").write_bytes(self.to_png())
             write_json(draft / "timeline.json", self.to_dict())
@@ -133,6 +137,7 @@ def phase_timeline(
     smooth: float = 0.0,
     causal: bool = False,
     cache: bool | PathLike = True,
+    progress: Progress | None = None,
 ) -> Timeline:
     """Gives each moment of a video, or of a folder of frames, the class of the nearest prompt.
 
@@ -143,13 +148,13 @@ def phase_timeline(
         smooth: Averages the probabilities over this many seconds.
         causal: Windows and smoothing end at each moment, instead of being centred on it.
         cache: A folder for the embeddings, True for the user's cache folder, or False.
+        progress: Called with the share of the video that has been read.
     """
     if not 0 <= smooth <= MAX_WINDOW_SECONDS:
         raise UserError(f"Smoothing is {smooth}. Give 0 to {MAX_WINDOW_SECONDS} seconds.")
     described, windows = load_prompts(prompts), plan_windows(model, window, step, frames, causal)
     classes = class_vectors(model.embed_texts, described)
-    folder = cache_folder() / "embeddings" if cache is True else Path(cache) if cache else None
-    embedded = embed_recording(model, video, windows, folder)
+    embedded = embed_recording(model, video, windows, cache, progress)
 
     tick = windows.tick_ms / 1000
     probabilities = np.full((len(embedded.blank), len(described)), np.nan)

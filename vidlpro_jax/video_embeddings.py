@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, check_format_version, whole_file
+from surgical_jax.files import PathLike, cache_folder, check_format_version, whole_file
 from surgical_jax.media.crop import estimate_crop, is_blank
 from surgical_jax.media.images import Box
 from surgical_jax.media.sources import sampled_hash
@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MAX_WINDOW_SECONDS = 600
+
+Progress = Callable[[float], object]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +115,9 @@ def _sliding_clips(
             yield [usable[tick] for tick in chosen]
 
 
-def _compute(model: "Model", video: Path, windows: Windows) -> VideoEmbeddings:
+def _compute(
+    model: "Model", video: Path, windows: Windows, progress: Progress | None
+) -> VideoEmbeddings:
     trained = model.preprocessing
     folder_fps = trained.get("folder_fps", 1.0)
     duration = probe(video, folder_fps).duration_ms
@@ -121,8 +125,15 @@ def _compute(model: "Model", video: Path, windows: Windows) -> VideoEmbeddings:
     blank = np.zeros(math.ceil(duration / windows.tick_ms), bool)
     times = (tick * windows.tick_ms for tick in range(len(blank)))
     frames = read_frames(video, times, trained["short_side"], crop=crop, folder_fps=folder_fps)
-    with tqdm(frames, video.name, len(blank), leave=False, unit="frame", disable=None) as counted:
-        vectors = model.embed_videos(_sliding_clips(counted, windows, blank))
+
+    def counted() -> Iterator[np.ndarray]:
+        bar = tqdm(frames, video.name, len(blank), leave=False, unit="frame", disable=None)
+        for tick, frame in enumerate(bar):
+            if progress:
+                progress(tick / len(blank))
+            yield frame
+
+    vectors = model.embed_videos(_sliding_clips(counted(), windows, blank))
     return VideoEmbeddings(windows, duration, crop, blank, vectors)
 
 
@@ -158,17 +169,22 @@ def write_embeddings(path: Path, embeddings: VideoEmbeddings) -> None:
 
 
 def embed_recording(
-    model: "Model", video: PathLike, windows: Windows, cache: Path | None = None
+    model: "Model",
+    video: PathLike,
+    windows: Windows,
+    cache: bool | PathLike = False,
+    progress: Progress | None = None,
 ) -> VideoEmbeddings:
-    """Reads the video, unless the folder `cache` already has the result."""
-    if cache is None:
-        return _compute(model, Path(video), windows)
-    path = cache / f"{embeddings_key(model, video, windows)}.npz"
+    """Reads the video, unless the folder `cache` already has the result. True is the user's."""
+    if not cache:
+        return _compute(model, Path(video), windows, progress)
+    folder = cache_folder() / "embeddings" if cache is True else Path(cache)
+    path = folder / f"{embeddings_key(model, video, windows)}.npz"
     if found := read_embeddings(path, windows):
         return found
-    embeddings = _compute(model, Path(video), windows)
+    embeddings = _compute(model, Path(video), windows, progress)
     try:
         write_embeddings(path, embeddings)
     except OSError as error:
-        logger.warning("The embeddings cannot be kept in %s: %s.", cache, error.strerror)
+        logger.warning("The embeddings cannot be kept in %s: %s.", folder, error.strerror)
     return embeddings

@@ -2,12 +2,12 @@
 
 import einops
 import flax.linen as nn
-import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
 from surgical_jax.nn.attention import Attention
 from surgical_jax.nn.layers import Compute, Examples, by_batch, layer_norm, rematerialised
-from surgical_jax.nn.vit import Vit, VitConfig
+from surgical_jax.nn.noise import split_seeds
+from surgical_jax.nn.vit import Kept, Vit, VitConfig
 from surgical_jax.weights.resizing import interpolation_matrix
 
 Clips = UInt8[Array, "batch frames size size 3"]
@@ -46,24 +46,33 @@ class VideoEncoder(nn.Module):
         shape = (self.frames, self.config.width)
         self.frame_embedding = self.param("frame_embedding", nn.initializers.zeros, shape)
 
-    def _last_block(self, clips: Clips, examples: Examples, only_cls: bool) -> ClipTokens:
+    def _last_block(
+        self, clips: Clips, examples: Examples, only_cls: bool, kept: Kept
+    ) -> ClipTokens:
         batch, frames = clips.shape[:2]
         if examples is not None:
-            examples = (examples[:, None] * frames + jnp.arange(frames)).ravel()
+            examples = split_seeds(examples, frames)
         x = self.image.embed(einops.rearrange(clips, "b f h w c -> (b f) h w c"), examples)
+        x = x if kept is None else x[:, kept]
         for index in range(self.config.layers):
             if frames > 1 and index == self.first_time_layer:
                 times = interpolation_matrix(self.frames, frames) @ self.frame_embedding
                 x = x + einops.repeat(times.astype(x.dtype), "f d -> (b f) 1 d", b=batch)
-            x = self.image.block(index, x, examples, only_cls and index == self.config.layers - 1)
+            last = index == self.config.layers - 1
+            x = self.image.block(index, x, examples, only_cls and last, kept)
             if frames > 1 and index >= self.first_time_layer:
                 x = self.time[index](x.reshape(batch, frames, *x.shape[1:])).reshape(x.shape)
         return x.reshape(batch, frames, *x.shape[1:])
 
     def __call__(
-        self, clips: Clips, pooling: str, examples: Examples = None, only_summaries: bool = False
+        self,
+        clips: Clips,
+        pooling: str,
+        examples: Examples = None,
+        only_summaries: bool = False,
+        kept: Kept = None,
     ) -> tuple[ClipTokens, Float[Array, "batch frames width"]]:
         """All tokens, and a summary of each frame. `only_summaries` may leave out patch tokens."""
-        x = self._last_block(clips, examples, only_summaries and pooling == "cls")
+        x = self._last_block(clips, examples, only_summaries and pooling == "cls", kept)
         tokens = self.image.finish(x)
         return tokens, tokens[:, :, 0] if pooling == "cls" else self.image.mean_of_patches(x)

@@ -103,9 +103,11 @@ def byte_tokenizer(texts: Iterable[str], size: int = 8000) -> Tokenizer:
         _vocabulary(fixed, words, size),
         unk_token=END_OF_TEXT,
         continuing_subword_prefix="",
-        max_input_chars_per_word=100_000,
     )
     inner = tokenizers.Tokenizer(model)
-    inner.pre_tokenizer, inner.decoder = split, decoders.ByteLevel()
+    # Spelling a word takes time in the cube of its length.
+    short = pre_tokenizers.Split(tokenizers.Regex(".{1,64}"), "isolated")
+    inner.pre_tokenizer = pre_tokenizers.Sequence([split, short])
+    inner.decoder = decoders.ByteLevel()
     inner.add_special_tokens([END_OF_TEXT])
     return Tokenizer(json.dumps(json.loads(inner.to_str()), sort_keys=True))

@@ -102,7 +102,7 @@ class BertLayer(nn.Module):
         if cache is not None:
             seen = cache.write(seen, slot)
         attended = self.attention(x, seen, mask=mask, examples=examples)
-        x = self.attention_norm(x + self.drop(attended, examples))
+        x = self.attention_norm(x + self.drop(attended, examples, "attention"))
         if pictures is not None:
             count = pictures.keys.shape[0]
             attended = self.cross_attention(
@@ -110,5 +110,7 @@ class BertLayer(nn.Module):
                 pictures,
                 examples=None if examples is None else examples.reshape(count, -1)[:, 0],
             )
-            x = self.cross_attention_norm(x + self.drop(attended.reshape(x.shape), examples))
-        return by_batch(self.mlp_norm(x + self.drop(self.mlp(x), examples))), seen
+            x = self.cross_attention_norm(
+                x + self.drop(attended.reshape(x.shape), examples, "cross")
+            )
+        return by_batch(self.mlp_norm(x + self.drop(self.mlp(x), examples, "mlp"))), seen

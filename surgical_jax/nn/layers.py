@@ -6,10 +6,13 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Float
 
-# One number for each row of a batch, from which that row's dropout is drawn. None turns it off.
-Examples = Int[Array, " batch"] | None
+from surgical_jax.nn.noise import Seeds, random_bits
+
+# A seed for each row of a batch, from which that row's dropout is drawn. None turns it off.
+Examples = Seeds | None
 
 # A deviation of 0.02 at width 768, as in BERT and ViT, and a suitable one for narrow models too.
 kernel_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "normal")
@@ -53,20 +56,16 @@ def by_batch(x: Float[Array, "batch ..."]) -> Float[Array, "batch ..."]:
     return nn.with_logical_constraint(x, ("batch",) + (None,) * (x.ndim - 1))  # type: ignore[return-value]
 
 
-def example_keys(key: Array, examples: Int[Array, " batch"]) -> Array:
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, examples)
-
-
 class Dropout(nn.Module):
-    """Dropout drawn from each row's example number, so it is the same however a batch is split."""
+    """Dropout drawn from each row's seed, so it is the same however a batch is split."""
 
     rate: float
     whole_rows: bool = False  # Stochastic depth.
 
-    def __call__(self, x: Float[Array, "batch ..."], examples: Examples) -> Array:
+    def __call__(self, x: Float[Array, "batch ..."], examples: Examples, use: str = "") -> Array:
+        """`use` tells apart the calls of one module."""
         if examples is None or self.rate == 0:
             return x
         shape = (1,) * (x.ndim - 1) if self.whole_rows else x.shape[1:]
-        keys = example_keys(self.make_rng("dropout"), examples)
-        kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - self.rate, shape))(keys)
-        return jnp.where(kept, x / (1 - self.rate), 0)
+        bits = random_bits(examples, "/".join((*self.path, use)), shape)
+        return jnp.where(bits >= np.uint32(self.rate * 2**32), x / (1 - self.rate), 0)

@@ -6,7 +6,7 @@ import einops
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Int, UInt8
 
 from surgical_jax.errors import UserError
 from surgical_jax.nn.attention import Attention, Bias
@@ -23,6 +23,8 @@ from surgical_jax.nn.layers import (
 from surgical_jax.nn.mlp import Mlp
 
 Tokens = Float[Array, "batch tokens width"]
+# The tokens that are left after patch dropping, with [CLS] first. None keeps them all.
+Kept = Int[Array, " tokens"] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +81,7 @@ class PositionBias(nn.Module):
     config: VitConfig
 
     @nn.compact
-    def __call__(self) -> Float[Array, "heads tokens tokens"]:
+    def __call__(self, kept: Kept) -> Float[Array, "heads tokens tokens"]:
         grid, span = self.config.grid, 2 * self.config.grid - 1
         table = self.param("table", nn.initializers.zeros, (span**2 + 3, self.config.heads))
         rows, columns = np.divmod(np.arange(grid**2), grid)
@@ -87,7 +89,8 @@ class PositionBias(nn.Module):
         index[1:, 1:] = (rows[:, None] - rows + grid - 1) * span
         index[1:, 1:] += columns[:, None] - columns + grid - 1
         index[0, :], index[:, 0], index[0, 0] = span**2, span**2 + 1, span**2 + 2
-        return table[index].transpose(2, 0, 1)
+        places = index if kept is None else jnp.asarray(index)[kept][:, kept]
+        return table[places].transpose(2, 0, 1)
 
 
 class VitBlock(nn.Module):
@@ -96,7 +99,9 @@ class VitBlock(nn.Module):
     drop_path: float
 
     @nn.compact
-    def __call__(self, x: Tokens, wanted: Tokens | None, bias: Bias, examples: Examples) -> Tokens:
+    def __call__(
+        self, x: Tokens, wanted: Tokens | None, bias: Bias, examples: Examples, kept: Kept
+    ) -> Tokens:
         """`wanted` is a prefix of `x`'s tokens, when the others' outputs are not needed."""
         config, compute = self.config, self.compute
 
@@ -108,7 +113,7 @@ class VitBlock(nn.Module):
             return Dropout(self.drop_path, whole_rows=True)(output, examples)
 
         if config.layer_position_bias:
-            own = PositionBias(config, name="position_bias")()
+            own = PositionBias(config, name="position_bias")(kept)
             bias = own if bias is None else own + bias
         attention = Attention(
             config.width,
@@ -168,10 +173,15 @@ class Vit(nn.Module):
         return by_batch(self.drop(x, examples))
 
     def block(
-        self, index: int, x: Tokens, examples: Examples = None, only_cls: bool = False
+        self,
+        index: int,
+        x: Tokens,
+        examples: Examples = None,
+        only_cls: bool = False,
+        kept: Kept = None,
     ) -> Tokens:
-        bias = self.position_bias() if self.config.shared_position_bias else None
-        return self.layer[index](x, x[:, :1] if only_cls else None, bias, examples)
+        bias = self.position_bias(kept) if self.config.shared_position_bias else None
+        return self.layer[index](x, x[:, :1] if only_cls else None, bias, examples, kept)
 
     def finish(self, x: Tokens) -> Tokens:
         if self.is_initializing():

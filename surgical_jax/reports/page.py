@@ -23,7 +23,7 @@ def percent(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{100 * fraction:.1f}%"
 
 
-def _data_uri(picture: bytes) -> str:
+def data_uri(picture: bytes) -> str:
     kind = "png" if picture.startswith(b"\x89PNG") else "jpeg"
     return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
 
@@ -62,7 +62,7 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters["data_uri"] = _data_uri
+        environment.filters["data_uri"] = data_uri
         template = environment.get_template("page.html")
         return template.render(title=self._title, subtitle=self._subtitle, blocks=self._blocks)
 

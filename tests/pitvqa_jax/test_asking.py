@@ -8,7 +8,7 @@ from PIL import Image
 
 import pitvqa_jax
 from input_pipeline.synthetic import write_operation
-from pitvqa_jax import inference
+from pitvqa_jax import answering
 from surgical_jax.errors import UserError
 from surgical_jax.files import read_json, write_json
 from surgical_jax.media.video import read_frames
@@ -39,15 +39,16 @@ def test_a_path_an_image_bytes_and_an_array_give_the_same_answers(model, picture
 
 def test_other_questions_change_no_answer_and_compile_nothing_new(model, picture):
     (alone,) = model.ask(picture, QUESTIONS[0])
-    model.ask(picture, "what " * 20)
-    compiled = inference._generate._cache_size(), inference._encode._cache_size()
+    for questions in ("what " * 20, QUESTIONS, ["what " * 20] * 2):
+        model.ask(picture, questions)
+    compiled = answering._generate._cache_size(), answering._encode._cache_size()
     for count in (1, 3, 4, 9):
         others = ["is it " * (count + index) for index in range(count)]
         among = model.ask(picture, [*others, QUESTIONS[0]])
         assert len(among) == count + 1 and among[-1].answer == alone.answer
         assert among[-1].entropy == pytest.approx(alone.entropy, rel=1e-4)
     model.ask(np.zeros((7, 90, 3), np.uint8), QUESTIONS)
-    assert compiled == (inference._generate._cache_size(), inference._encode._cache_size())
+    assert compiled == (answering._generate._cache_size(), answering._encode._cache_size())
 
 
 def test_grey_rgba_16_bit_and_rotated_files_read_as_their_plain_copies(model, picture, tmp_path):

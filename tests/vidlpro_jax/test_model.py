@@ -163,7 +163,7 @@ def test_bfloat16_keeps_float32_losses_close_to_float32s():
     half, whole = terms("bfloat16"), gradients()[1]
     assert all(value.dtype == np.float32 for value in half.values())
     assert half["mlm"] != whole["mlm"]
-    assert [half["vtc"], half["mlm"]] == pytest.approx([whole["vtc"], whole["mlm"]], rel=0.05)
+    np.testing.assert_allclose([half["vtc"], half["mlm"]], [whole["vtc"], whole["mlm"]], rtol=0.05)
 
 
 def test_freezing_and_the_temperatures_bounds():
@@ -182,10 +182,10 @@ def test_freezing_and_the_temperatures_bounds():
 
 
 def moving_bars(rng, count):
-    """A bar that wraps around the frame, so that no single frame or set of frames tells its way."""
-    ways, starts = rng.integers(2, size=count), rng.integers(4, size=count)
-    columns = (starts[:, None] + (2 * ways[:, None] - 1) * np.arange(4)) % 4
-    lit = np.arange(16) // 4 == columns[..., None]
+    """One class is the other played backwards, so no frame or set of frames tells them apart."""
+    ways, starts = rng.integers(2, size=count), rng.integers(5, size=count)
+    columns = starts[:, None] + np.where(ways[:, None], np.arange(4), np.arange(4)[::-1])
+    lit = np.arange(16) // 2 == columns[..., None]
     clips = rng.integers(60, size=(count, 4, 16, 16, 3)) + 190 * lit[:, :, None, :, None]
     return clips.astype(np.uint8), ways
 

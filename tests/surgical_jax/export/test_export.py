@@ -190,7 +190,7 @@ features = call("pitvqa", "encode_images", given["images"])
 first, pictures, state = call("pitvqa", "prefill", features, given["prompts"])
 second, state = call("pitvqa", "decode", pictures, state, given["following"])
 np.savez("found.npz", logits=np.stack([first, second], 1), **found)
-assert not [name for name in sys.modules if name.endswith("_jax") or name == "flax"]
+assert not [name for name in sys.modules if name.partition(".")[0].endswith(("_jax", "flax"))]
 """
 
 

@@ -52,9 +52,7 @@ def test_the_check_of_the_fused_kernel(caplog, monkeypatch):
 def test_dropout_follows_the_example_and_not_its_place():
     @jax.jit
     def dropped(examples):
-        return Dropout(0.25).apply(
-            {}, jnp.ones((3, 4000)), examples, rngs={"dropout": jax.random.key(0)}
-        )
+        return Dropout(0.25).apply({}, jnp.ones((3, 4000)), examples)
 
     first, second = (
         np.asarray(dropped(np.array([0, 1, 2]))),

@@ -1,0 +1,115 @@
+"""Times both models against PyTorch, on the same shapes with random weights.
+
+Examples:
+  python -m benchmarks
+  python -m benchmarks --only pitvqa_answer --json
+  python -m benchmarks --only vidlpro_train/ours --clips 8
+"""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks.rows import ROWS, Row
+from benchmarks.workload import WORKLOADS
+
+Results = dict[str, dict[str, dict[str, Any]]]
+
+
+def _run(row: Row, workload: dict[str, Any], repeats: int) -> dict[str, Any]:
+    print(f"Measuring {row.key}/{row.name}", file=sys.stderr, flush=True)
+    request = json.dumps([ROWS.index(row), workload, repeats])
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.rows", request],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    if done.returncode:
+        return {"error": f"exit code {done.returncode}"}
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def summarise(results: Results) -> dict[str, Any]:
+    """A speed-up is over the faster of the eager and the compiled baseline."""
+    products = results.pop("matrix_product", {}).values()
+    peak = max((row["flops_per_second"] for row in products if "error" not in row), default=None)
+    speedup = {}
+    for key, rows in results.items():
+        rates = {name: row["per_second"] for name, row in rows.items() if "error" not in row}
+        baselines = [rates[name] for name in ("pytorch", "pytorch_compiled") if name in rates]
+        if baselines and "ours" in rates:
+            speedup[key] = rates["ours"] / max(baselines)
+        for name in rates:
+            rows[name]["share_of_peak"] = rows[name]["flops_per_second"] / peak if peak else None
+    return {"speedup": speedup, "matrix_product_flops_per_second": peak, "rows": results}
+
+
+def describe(summary: dict[str, Any]) -> str:
+    def cell(value: float | None, form: str) -> str:
+        return f"{'-' if value is None else format(value, form):>11}"
+
+    titles = ("Per second", "Spread", "Peak GB", "Compile s", "Of matmul")
+    lines = [" " * 26 + "".join(f"{title:>11}" for title in titles)]
+    for key, rows in summary["rows"].items():
+        speedup = summary["speedup"].get(key)
+        lines.append(f"{key}: {speedup:.2f}x" if speedup else key)
+        for name, row in rows.items():
+            cells = row.get("error") or (
+                cell(row["per_second"], ".3g")
+                + cell(row["spread"], ".0%")
+                + cell(row["peak_memory"] / 1e9, ".1f")
+                + cell(row["compile_seconds"], ".0f")
+                + cell(row["share_of_peak"], ".0%")
+            )
+            lines.append(f"  {name:<24}{cells}")
+    if peak := summary["matrix_product_flops_per_second"]:
+        lines.append(f"The fastest large matrix product ran at {peak / 1e9:,.0f} GFLOP/s.")
+    return "\n".join(lines)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--only", nargs="+", metavar="KEY[/ROW]")
+    parser.add_argument("--size", choices=WORKLOADS, help="default: by the hardware")
+    parser.add_argument("--clips", type=int, help="VidLPRO's batch")
+    parser.add_argument("--pictures", type=int, help="PitVQA++'s batch, in frames")
+    parser.add_argument("--repeats", type=int, default=3, help="at least this many timed runs")
+    args = parser.parse_args()
+    names = {name for row in ROWS for name in (row.key, f"{row.key}/{row.name}")}
+    if unknown := set(args.only or ()) - names:
+        parser.error(f"Unknown row {unknown.pop()}. Choose from: {', '.join(sorted(names))}")
+    batches = {name: vars(args)[name] for name in ("clips", "pictures") if vars(args)[name]}
+    if min(args.repeats, batches.get("clips", 2) - 1, batches.get("pictures", 1)) < 1:
+        parser.error("--repeats and --pictures must be at least 1, and --clips at least 2.")
+
+    has_gpu = shutil.which("nvidia-smi") and os.environ.get("JAX_PLATFORMS") != "cpu"
+    workload = {"size": args.size or ("gpu" if has_gpu else "cpu"), **batches}
+    results: Results = {}
+    for row in ROWS:
+        named = f"{row.key}/{row.name}" in (args.only or ())
+        by_default = not args.only or row.key in args.only
+        if named or (by_default and (workload["size"] == "gpu" or "compiled" not in row.options)):
+            results.setdefault(row.key, {})[row.name] = _run(row, workload, args.repeats)
+
+    measured = [row for rows in results.values() for row in rows.values()]
+    if len({row["device"] == "cpu" for row in measured if "device" in row}) > 1:
+        sys.exit("Only one of JAX and PyTorch sees the GPU, so they cannot be compared.")
+    versions = {name: importlib.metadata.version(name) for name in ("jax", "torch", "transformers")}
+    summary = summarise(results) | {"workload": workload, "versions": versions}
+    print(json.dumps(summary) if args.json else describe(summary))
+    return int(any("error" in row for row in measured))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,181 @@
+"""This project's own train step, embedding and generation, with random weights."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.workload import Contender, Workload
+from pitvqa_jax import answering, generate
+from pitvqa_jax import model as pitvqa
+from pitvqa_jax import objective as answer_objective
+from pitvqa_jax.adapters import AdapterConfig
+from pitvqa_jax.gpt2 import Gpt2Config
+from pitvqa_jax.packing import pack, round_up
+from surgical_jax.nn.bert import BertConfig
+from surgical_jax.nn.layers import Compute, default_dtype
+from surgical_jax.nn.vit import BEIT_BASE, VitConfig
+from surgical_jax.training.objective import Batch, Objective
+from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer
+from surgical_jax.training.planning import product_flops
+from surgical_jax.training.sharding import Placement, make_mesh
+from surgical_jax.training.state import abstract_state, initial_state
+from surgical_jax.training.step import make_step
+from surgical_jax.weights import trees
+from vidlpro_jax import model as vidlpro
+from vidlpro_jax.embedding import embed_clips
+from vidlpro_jax.masking import MaskingConfig
+from vidlpro_jax.objective import Pretraining, make_objective
+
+_NEVER = -2  # As the end token, so that every answer has its full length.
+
+
+def device() -> tuple[str, int | None]:
+    """Its name, and its peak memory in bytes unless it is the CPU."""
+    first = jax.devices()[0]
+    return first.device_kind, (first.memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def _sizes(work: Workload) -> dict[str, Any]:
+    sizes = {name: getattr(work, name) for name in ("width", "layers", "heads")}
+    return sizes | {"mlp_width": 4 * work.width}
+
+
+def _vision(work: Workload, kind: VitConfig) -> VitConfig:
+    picture = {"image_size": work.image_size, "patch_size": work.patch_size}
+    return dataclasses.replace(kind, **picture, **_sizes(work))
+
+
+def vidlpro_config(work: Workload) -> vidlpro.ModelConfig:
+    return vidlpro.ModelConfig(
+        _vision(work, BEIT_BASE),
+        BertConfig(work.caption_words, **_sizes(work)),
+        frames=work.frames,
+        fusion_layers=work.fusion_layers,
+        embedding_size=work.embedding_size,
+    )
+
+
+def pitvqa_config(work: Workload) -> pitvqa.PitVqaConfig:
+    blip = {"token_types": 0, "dropout": 0.0, "attention_dropout": 0.0}
+    return pitvqa.PitVqaConfig(
+        _vision(work, VitConfig()),
+        BertConfig(work.answer_words, **blip, **_sizes(work)),
+        Gpt2Config(work.answer_words, **_sizes(work)),
+        AdapterConfig("vector_molora", work.lora_ranks, work.mora_sizes, 0.1),
+    )
+
+
+def random_weights(shapes: trees.Params) -> dict[str, Callable[[], np.ndarray]]:
+    """Drawn in NumPy, which spares compiling the models' own initialisers."""
+    rng = np.random.default_rng(0)
+
+    def draw(name: str) -> np.ndarray:
+        noise = rng.random(shapes[name].shape, np.float32) * 0.07 - 0.035
+        return np.asarray(noise + name.endswith(("scale", "temperature")), np.float32)
+
+    return {name: functools.partial(draw, name) for name in shapes}
+
+
+def _random_params(shapes: trees.Params) -> trees.Params:
+    return trees.nest({name: jnp.asarray(draw()) for name, draw in random_weights(shapes).items()})
+
+
+def _training(objective: Objective, batch: Batch, units: int, weight_decay: float) -> Contender:
+    placement = Placement(make_mesh({"data": 1, "fsdp": 1, "model": 1}, jax.devices()[:1]))
+    settings = OptimizerConfig(1000, weight_decay=weight_decay)
+    optimizer = make_optimizer(settings, objective.rate_scale)
+    abstract = abstract_state(objective, optimizer, placement)
+    weights = random_weights(trees.flatten(abstract.params))
+    state = initial_state(objective, optimizer, abstract, weights, 0)
+    step, rows = make_step(objective, optimizer, placement, abstract), len(batch["tokens"])
+    batch = batch | {"example": np.arange(rows, dtype=np.int32), "stop": np.zeros(rows, np.int32)}
+
+    def run() -> float:
+        nonlocal state
+        state, metrics = step(state, placement.put_batch(batch, rows), 0)
+        jax.block_until_ready(state)
+        return float(metrics["loss"])
+
+    def warm_up() -> int:
+        flops = product_flops(step.trace(state, placement.put_batch(batch, rows), 0).jaxpr)
+        run()
+        return flops
+
+    return Contender(run, units, warm_up)
+
+
+def _predicting(run: Callable[[], object], units: int, flops: int) -> Contender:
+    def warm_up() -> int:
+        run()
+        return flops
+
+    return Contender(run, units, warm_up)
+
+
+def _flops(function: Callable[..., Any], *inputs: Any) -> int:
+    return product_flops(jax.make_jaxpr(function)(*inputs))
+
+
+def matrix_product(work: Workload) -> Contender:
+    side = work.width * (4 if jax.default_backend() == "cpu" else 12)
+    x = jnp.asarray(np.random.default_rng(0).random((side, side)), default_dtype())
+    return _predicting(lambda: jnp.matmul(x, x).block_until_ready(), 1, 2 * side**3)
+
+
+def vidlpro_train(work: Workload, remat: bool = False, patch_drop: float = 0.0) -> Contender:
+    model = vidlpro.VidLPRO(vidlpro_config(work), Compute(default_dtype(), remat))
+    settings = Pretraining(MaskingConfig(vocabulary=work.caption_words), patch_drop=patch_drop)
+    batch = {
+        "clips": work.pixels(work.clips, work.frames),
+        "tokens": work.captions(),
+        "lengths": np.full(work.clips, work.caption_tokens, np.int32),
+    }
+    return _training(make_objective(model, settings), batch, work.clips, 0.02)
+
+
+def vidlpro_embed(work: Workload) -> Contender:
+    model = vidlpro.VidLPRO(vidlpro_config(work), Compute(default_dtype()))
+    params = _random_params(vidlpro.param_shapes(model.config))
+    clips = work.pixels(work.clips, work.frames)
+    flops = _flops(functools.partial(model.apply, method="embed_video"), {"params": params}, clips)
+    return _predicting(lambda: list(embed_clips(model, params, clips)), work.clips, flops)
+
+
+def pitvqa_train(work: Workload) -> Contender:
+    pairs, start = work.pairs(), work.prompt_tokens
+    length = round_up(work.questions * (pairs.shape[-1] - 1))
+    count = work.pictures * work.questions
+    rows = [
+        pack([(p[:start], p[start:]) for p in row], length, row[:, start:].size, 1 / count)
+        for row in pairs
+    ]
+    batch = jax.tree.map(lambda *x: np.stack(x), *rows) | {"image": work.pixels(work.pictures)}
+    model = pitvqa.PitVqa(pitvqa_config(work), Compute(default_dtype()))
+    return _training(answer_objective.make_objective(model), batch, count, 0.0)
+
+
+def pitvqa_answer(work: Workload) -> Contender:
+    config, steps = pitvqa_config(work), work.answer_tokens
+    config, params = pitvqa.merge_adapters(config, _random_params(pitvqa.param_shapes(config)))
+    model = pitvqa.PitVqa(config, Compute(default_dtype()))
+    params = answering.ready_to_answer(model, params)
+    pixels, prompts = work.pixels(), work.pairs()[0, :, : work.prompt_tokens]
+
+    def read(params: trees.Params) -> Any:
+        features = model.run("encode_images", params, pixels[None])
+        return generate.prefill(model, params, features, prompts[None], steps)
+
+    # Of the real questions alone: empty slots and padding are not useful work.
+    _, pictures, state = jax.eval_shape(read, params)
+    decode = functools.partial(generate.decode, model)
+    flops = (steps - 1) * _flops(decode, params, pictures, state, prompts[:, 0])
+    return _predicting(
+        lambda: list(answering.answer(model, params, pixels, prompts.tolist(), steps, _NEVER)),
+        work.questions,
+        flops + _flops(read, params),
+    )

@@ -1,0 +1,99 @@
+"""Every row of the comparison, and the measurement of one. Each runs in a process of its own."""
+
+import dataclasses
+import importlib
+import importlib.util
+import json
+import resource
+import statistics
+import sys
+import time
+import types
+import typing
+from typing import Any, NamedTuple
+
+from benchmarks.workload import WORKLOADS
+
+_SECONDS_TO_FILL = 5  # Quick rows are repeated more often than asked.
+_MOST_REPEATS = 50
+
+
+class Row(NamedTuple):
+    """`benchmarks.MODULE.KEY(workload, **options)` makes the contender."""
+
+    key: str
+    name: str
+    module: str
+    options: dict[str, Any]
+
+
+def _rows(key: str, baseline: str, savings: bool = False, **ours: dict[str, Any]) -> list[Row]:
+    return [
+        Row(key, "pytorch", baseline, {}),
+        Row(key, "pytorch_compiled", baseline, {"compiled": True}),
+        *([Row(key, "pytorch_savings", baseline, {"savings": True})] if savings else []),
+        *(Row(key, name, "ours", options) for name, options in ({"ours": {}} | ours).items()),
+    ]
+
+
+ROWS = [
+    Row("matrix_product", "pytorch", "torch_running", {}),
+    Row("matrix_product", "ours", "ours", {}),
+    *_rows(
+        "vidlpro_train",
+        "torch_vidlpro",
+        ours_remat={"remat": True},
+        ours_half_the_patches={"patch_drop": 0.5},
+    ),
+    *_rows("vidlpro_embed", "torch_vidlpro"),
+    *_rows("pitvqa_train", "torch_pitvqa", savings=True),
+    *_rows("pitvqa_answer", "torch_pitvqa", savings=True, ours_one_question={"questions": 1}),
+]
+
+
+def _do_without_jaxtyping() -> None:
+    """A bare accelerator host may lack it, and the models use it only for annotations."""
+    if importlib.util.find_spec("jaxtyping") is None:
+        stand_in = sys.modules["jaxtyping"] = types.ModuleType("jaxtyping")
+        kinds = dict.fromkeys(("Bool", "Float", "Int", "UInt8"), typing.Annotated)
+        vars(stand_in).update(kinds, Array=importlib.import_module("jax").Array)
+
+
+def measure(row: Row, workload: dict[str, Any], repeats: int) -> dict[str, Any]:
+    """`workload` has a `size` from WORKLOADS, and any fields to change."""
+    if row.module == "ours":
+        _do_without_jaxtyping()
+    work = WORKLOADS[workload["size"]]
+    settings = {name: value for name, value in (workload | row.options).items() if name != "size"}
+    shapes = {name: settings.pop(name) for name in list(settings) if hasattr(work, name)}
+    module = importlib.import_module(f"benchmarks.{row.module}")
+    contender = getattr(module, row.key)(dataclasses.replace(work, **shapes), **settings)
+
+    started = time.perf_counter()
+    flops = contender.warm_up()
+    first, seconds = time.perf_counter() - started, list[float]()
+    fill = 0 if workload["size"] == "tiny" else _SECONDS_TO_FILL
+    while len(seconds) < repeats or (sum(seconds) < fill and len(seconds) < _MOST_REPEATS):
+        started = time.perf_counter()
+        contender.run()
+        seconds.append(time.perf_counter() - started)
+
+    median = statistics.median(seconds)
+    device, peak = getattr(module, "running", module).device()
+    compiles = row.module == "ours" or "compiled" in row.options
+    return {
+        "device": device,
+        "units": contender.units,
+        "seconds": seconds,
+        "per_second": contender.units / median,
+        "spread": (max(seconds) - min(seconds)) / median,
+        "peak_memory": peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        "compile_seconds": max(first - median, 0) if compiles else None,
+        "flops": flops,
+        "flops_per_second": flops / median,
+    }
+
+
+if __name__ == "__main__":
+    index, workload, repeats = json.loads(sys.argv[1])
+    print(json.dumps(measure(ROWS[index], workload, repeats)))

@@ -1,0 +1,104 @@
+"""Runs a PyTorch baseline as a competent user would: bfloat16 on a GPU, and a fused optimizer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import flop_counter
+
+from benchmarks.workload import Contender, Workload
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DTYPE = torch.bfloat16 if DEVICE == "cuda" else torch.float32
+torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")
+
+
+def device() -> tuple[str, int | None]:
+    """Its name, and its peak memory in bytes unless it is the CPU."""
+    if DEVICE == "cpu":
+        return "cpu", None
+    return torch.cuda.get_device_name(), torch.cuda.max_memory_allocated()
+
+
+def sizes(work: Workload) -> dict[str, Any]:
+    return {
+        "hidden_size": work.width,
+        "num_hidden_layers": work.layers,
+        "num_attention_heads": work.heads,
+        "intermediate_size": 4 * work.width,
+    }
+
+
+def tokens_on_device(tokens: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(tokens).to(DEVICE, torch.long)
+
+
+def pixel_values(pixels: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(pixels).to(DEVICE).movedim(-1, -3) / 127.5 - 1
+
+
+def _cpu_attention_flops(passes: int, queries: int) -> Callable[..., int]:
+    def count(*shapes: Any, **_: Any) -> int:
+        return passes * 4 * int(np.prod(shapes[queries])) * shapes[queries + 1][-2]
+
+    return count
+
+
+def _contender(
+    work: Callable[[], Any], units: int, compile_: Callable[[], None] | None
+) -> Contender:
+    def run() -> Any:
+        result = work()
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+        return result
+
+    def warm_up() -> int:
+        aten = torch.ops.aten
+        uncounted = {
+            aten._scaled_dot_product_flash_attention_for_cpu: _cpu_attention_flops(1, 0),
+            aten._scaled_dot_product_flash_attention_for_cpu_backward: _cpu_attention_flops(2, 1),
+        }
+        with flop_counter.FlopCounterMode(display=False, custom_mapping=uncounted) as counter:
+            run()
+        if compile_:
+            compile_()
+            run()
+        return counter.get_total_flops()
+
+    return Contender(run, units, warm_up)
+
+
+def training(
+    model: torch.nn.Module, inputs: Callable[[], tuple], units: int, decay: float, compiled: bool
+) -> Contender:
+    """`model(*inputs())` is the loss."""
+    trained = [p for p in model.to(DEVICE).train().parameters() if p.requires_grad]
+    optimizer = torch.optim.AdamW(trained, 1e-4, (0.9, 0.95), weight_decay=decay, fused=True)
+
+    def step() -> float:
+        with torch.autocast(DEVICE, DTYPE, enabled=DEVICE == "cuda"):
+            loss = model(*inputs())
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    return _contender(step, units, model.compile if compiled else None)
+
+
+def predicting(
+    model: torch.nn.Module,
+    work: Callable[[], Any],
+    units: int,
+    compile_: Callable[[], None] | None = None,
+) -> Contender:
+    model.to(DEVICE, DTYPE).eval().requires_grad_(False)
+    return _contender(torch.no_grad()(work), units, compile_)
+
+
+def matrix_product(work: Workload) -> Contender:
+    side = work.width * (4 if DEVICE == "cpu" else 12)
+    x = torch.rand(side, side, device=DEVICE, dtype=DTYPE)
+    return _contender(lambda: x @ x, 1, None)

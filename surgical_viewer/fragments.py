@@ -1,0 +1,45 @@
+"""The page's HTML. Every text is escaped, and pictures are inline, so that no file is served."""
+
+import base64
+import functools
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.colors import to_hex
+
+from surgical_jax.media.images import encode_jpeg
+from surgical_jax.quantities import clock_time
+from surgical_jax.reports.page import data_uri
+from vidlpro_jax.ribbons import NO_SIGNAL, label_colours
+
+
+def _picture(frame: np.ndarray) -> str:
+    return data_uri(encode_jpeg(frame))
+
+
+def _download(text: str) -> str:
+    return f"data:application/octet-stream;base64,{base64.b64encode(text.encode()).decode()}"
+
+
+def _colours(labels: Any) -> dict[str | None, str]:
+    return {label: to_hex(colour) for label, colour in label_colours(list(labels)).items()}
+
+
+@functools.cache
+def _macros() -> Any:
+    loader = jinja2.PackageLoader("surgical_viewer", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    environment.globals["NO_SIGNAL"] = NO_SIGNAL
+    environment.filters.update(
+        clock=lambda seconds: clock_time(1000 * int(seconds)),
+        picture=_picture,
+        download=_download,
+        colours=_colours,
+    )
+    return environment.get_template("fragments.html").module
+
+
+def render(name: str, *arguments: Any) -> str:
+    """The macro of that name in fragments.html."""
+    return str(getattr(_macros(), name)(*arguments))
