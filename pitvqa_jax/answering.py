@@ -1,6 +1,7 @@
 """Any number of questions about one frame, through a few programs of fixed shapes."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,13 +9,15 @@ import numpy as np
 from pitvqa_jax.generate import generate
 from pitvqa_jax.model import PitVqa
 from pitvqa_jax.text import MAX_PROMPT_TOKENS, pad_prompts
+from surgical_jax.compilation import tuned_jit
 from surgical_jax.weights.trees import Params
 
 _SLOTS = 8
 _PROMPT_LENGTHS = (24, MAX_PROMPT_TOKENS)
 
-_encode = jax.jit(PitVqa.run, static_argnums=(0, 1))
-_generate = jax.jit(generate, static_argnums=(0, 4, 5))
+
+def programs() -> tuple[Any, Any]:
+    return tuned_jit(PitVqa.run, (0, 1)), tuned_jit(generate, (0, 4, 5), few_rows=True)
 
 
 def ready_to_answer(model: PitVqa, params: Params) -> Params:
@@ -36,10 +39,11 @@ def answer(
     end_token: int,
 ) -> Iterator[tuple[np.ndarray, float, float]]:
     """Each prompt's generated tokens, with their mean and their largest entropy."""
-    features = _encode(model, "encode_images", params, pixels[None])
+    run, generate_answers = programs()
+    features = run(model, "encode_images", params, pixels[None])
     for start in range(0, len(prompts), _SLOTS):
         group = prompts[start : start + _SLOTS]
         length = next(length for length in _PROMPT_LENGTHS if length >= max(map(len, group)))
         padded = pad_prompts(group, _SLOTS if len(group) > 1 else 1, length)
-        generated = _generate(model, params, features, padded[None], steps, end_token)
+        generated = generate_answers(model, params, features, padded[None], steps, end_token)
         yield from zip(*(np.asarray(x)[0, : len(group)] for x in generated), strict=True)

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -19,10 +20,12 @@ from surgical_jax.nn.layers import (
     Linear,
     by_batch,
     layer_norm,
-    rematerialised,
     table_init,
 )
 from surgical_jax.nn.mlp import Mlp
+from surgical_jax.nn.remat import rematerialised
+
+_FEW_ROWS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,5 +130,11 @@ class Gpt2(nn.Module):
     def logits(self, x: Float[Array, "... width"]) -> Float[Array, "... vocabulary"]:
         normed = self.norm(x).reshape(-1, x.shape[-1])
         words = self.words.astype(normed.dtype)
-        logits = jnp.einsum("td,vd->tv", normed, words, preferred_element_type=jnp.float32)
+        if isinstance(normed.shape[0], int) and normed.shape[0] <= _FEW_ROWS:
+            # The barriers keep XLA from transposing the table instead, at every token.
+            rows = jax.lax.optimization_barrier(normed.T)
+            logits = jnp.matmul(words, rows, preferred_element_type=jnp.float32)
+            logits = jax.lax.optimization_barrier(logits).T
+        else:
+            logits = jnp.einsum("td,vd->tv", normed, words, preferred_element_type=jnp.float32)
         return logits.reshape(*x.shape[:-1], -1)

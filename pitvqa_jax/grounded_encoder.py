@@ -7,7 +7,8 @@ from jaxtyping import Array, Int
 
 from surgical_jax.nn.attention import KeysValues, Mask
 from surgical_jax.nn.bert import BertConfig, BertEmbeddings, BertLayer, Hidden
-from surgical_jax.nn.layers import Compute, Examples, rematerialised
+from surgical_jax.nn.layers import Compute, Examples
+from surgical_jax.nn.remat import rematerialised
 from surgical_jax.nn.vit import Tokens
 
 

@@ -1,4 +1,8 @@
-"""JAX's persistent compilation cache, which makes a second start take seconds."""
+"""How programs are compiled, and the cache that makes a second start take seconds."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 
@@ -9,3 +13,32 @@ def use_compilation_cache() -> None:
     """JAX_COMPILATION_CACHE_DIR moves it, and JAX_ENABLE_COMPILATION_CACHE=false turns it off."""
     if not jax.config.jax_compilation_cache_dir:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
+
+
+@functools.cache
+def _known(name: str, value: Any) -> bool:
+    """XLA's options come and go between versions, and an unknown one is an error."""
+    try:
+        jax.jit(lambda: 0, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def compiler_options(few_rows: bool = False) -> dict[str, Any]:
+    """What has measured fastest on a CPU.
+
+    XLA hands reductions to YNNPACK too, which keeps them from fusing with their inputs. And
+    YNNPACK repacks the weights for every product, which `few_rows` cannot pay for.
+    """
+    if jax.default_backend() != "cpu":
+        return {}
+    products = "" if few_rows else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    options = {"xla_cpu_experimental_ynn_fusion_type": products}
+    return {name: value for name, value in options.items() if _known(name, value)}
+
+
+@functools.cache
+def tuned_jit(function: Callable[..., Any], static: tuple[int, ...], few_rows: bool = False) -> Any:
+    """`jax.jit` with those options. Call it at each use: it must not run on import."""
+    return jax.jit(function, static_argnums=static, compiler_options=compiler_options(few_rows))

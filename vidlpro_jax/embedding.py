@@ -1,6 +1,5 @@
 """Any number of clips, through programs of fixed shapes."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,15 +7,19 @@ from typing import Any
 import jax
 import numpy as np
 
+from surgical_jax.compilation import tuned_jit
 from surgical_jax.weights.trees import Params
 from vidlpro_jax.model import VidLPRO
 
 _ACCELERATOR_FRAMES = 128  # In one call. A CPU gains nothing from more than one clip.
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def run(network: VidLPRO, method: str, params: Params, *inputs: Any) -> Any:
+def _apply(network: VidLPRO, method: str, params: Params, *inputs: Any) -> Any:
     return network.apply({"params": params}, *inputs, method=method)
+
+
+def run(network: VidLPRO, method: str, params: Params, *inputs: Any) -> Any:
+    return tuned_jit(_apply, (0, 1))(network, method, params, *inputs)
 
 
 def padded(rows: np.ndarray, count: int) -> np.ndarray:

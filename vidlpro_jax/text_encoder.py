@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from surgical_jax.nn.bert import BertConfig, BertEmbeddings, BertLayer, Hidden
-from surgical_jax.nn.layers import Compute, Examples, Linear, layer_norm, rematerialised
+from surgical_jax.nn.layers import Compute, Examples, Linear, layer_norm
 from surgical_jax.nn.mlp import ACTIVATIONS
+from surgical_jax.nn.remat import rematerialised
 
 Lengths = Int[Array, " texts"]
 

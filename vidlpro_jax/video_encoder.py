@@ -5,8 +5,9 @@ import flax.linen as nn
 from jaxtyping import Array, Float, UInt8
 
 from surgical_jax.nn.attention import Attention
-from surgical_jax.nn.layers import Compute, Examples, by_batch, layer_norm, rematerialised
+from surgical_jax.nn.layers import Compute, Examples, by_batch, layer_norm
 from surgical_jax.nn.noise import split_seeds
+from surgical_jax.nn.remat import rematerialised
 from surgical_jax.nn.vit import Kept, Vit, VitConfig
 from surgical_jax.weights.resizing import interpolation_matrix
 

@@ -46,11 +46,6 @@ def layer_norm(epsilon: float, compute: Compute, name: str | None = None) -> nn.
     return nn.LayerNorm(epsilon, dtype=compute.dtype, use_fast_variance=False, name=name)
 
 
-def rematerialised(module: type[nn.Module], compute: Compute) -> Any:
-    """The module, with its activations recomputed in the backward pass if `compute` asks."""
-    return nn.remat(module) if compute.remat else module
-
-
 def by_batch(x: Float[Array, "batch ..."]) -> Float[Array, "batch ..."]:
     """Names the batch axis, so that a trainer can keep activations split along it."""
     return nn.with_logical_constraint(x, ("batch",) + (None,) * (x.ndim - 1))  # type: ignore[return-value]

@@ -17,10 +17,10 @@ from surgical_jax.nn.layers import (
     Linear,
     by_batch,
     layer_norm,
-    rematerialised,
     table_init,
 )
 from surgical_jax.nn.mlp import Mlp
+from surgical_jax.nn.remat import rematerialised
 
 Tokens = Float[Array, "batch tokens width"]
 # The tokens that are left after patch dropping, with [CLS] first. None keeps them all.

@@ -72,6 +72,7 @@ def product_flops(jaxpr: Any) -> int:
             (summed, _), _ = equation.params["dimension_numbers"]
             depth = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
             total += 2 * depth * equation.outvars[0].aval.size
+        total += max(map(product_flops, equation.params.get("branches", ())), default=0)
         for inner in equation.params.values():
             if hasattr(inner, "eqns"):
                 total += equation.params.get("length", 1) * product_flops(inner)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from surgical_jax.compilation import compiler_options
 from surgical_jax.errors import UserError
 from surgical_jax.training.objective import Batch
 
@@ -123,7 +124,9 @@ class Placement:
             with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh), rules:
                 return function(*args)
 
-        return jax.jit(on_mesh, **({"out_shardings": self.replicated} | options))
+        tuning = compiler_options() if self.mesh.devices.flat[0].platform == "cpu" else {}
+        defaults = {"out_shardings": self.replicated, "compiler_options": tuning}
+        return jax.jit(on_mesh, **(defaults | options))
 
     def map_examples(
         self,

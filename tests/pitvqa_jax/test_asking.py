@@ -41,14 +41,14 @@ def test_other_questions_change_no_answer_and_compile_nothing_new(model, picture
     (alone,) = model.ask(picture, QUESTIONS[0])
     for questions in ("what " * 20, QUESTIONS, ["what " * 20] * 2):
         model.ask(picture, questions)
-    compiled = answering._generate._cache_size(), answering._encode._cache_size()
+    compiled = [program._cache_size() for program in answering.programs()]
     for count in (1, 3, 4, 9):
         others = ["is it " * (count + index) for index in range(count)]
         among = model.ask(picture, [*others, QUESTIONS[0]])
         assert len(among) == count + 1 and among[-1].answer == alone.answer
         assert among[-1].entropy == pytest.approx(alone.entropy, rel=1e-4)
     model.ask(np.zeros((7, 90, 3), np.uint8), QUESTIONS)
-    assert compiled == (answering._generate._cache_size(), answering._encode._cache_size())
+    assert compiled == [program._cache_size() for program in answering.programs()]
 
 
 def test_grey_rgba_16_bit_and_rotated_files_read_as_their_plain_copies(model, picture, tmp_path):

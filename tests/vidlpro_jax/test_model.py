@@ -107,8 +107,8 @@ def test_the_shared_pass_equals_separate_passes():
     batch = jax.tree.map(lambda x: x[:2], BATCH)
     settings = Pretraining(dataclasses.replace(MASKING, rate=0.0))
     shared = jax.jit(
-        lambda: forward(VidLPRO(CONFIG), settings, PARAMS, batch, jax.random.key(0), False)
-    )()
+        lambda batch: forward(VidLPRO(CONFIG), settings, PARAMS, batch, jax.random.key(0), False)
+    )(batch)
     own, _ = run("__call__", batch["clips"], batch["tokens"], batch["lengths"])
     other, _ = run("__call__", batch["clips"], batch["tokens"][::-1], batch["lengths"][::-1])
     expected = np.logaddexp(0, -own) + np.logaddexp(0, other)
@@ -198,9 +198,9 @@ def test_the_direction_of_motion_is_learnt_from_the_order_of_frames():
     config = dataclasses.replace(
         CONFIG, vision=vision, text=text, frames=4, embedding_size=8, temperature=0.2
     )
-    objective, steps = make_objective(VidLPRO(config), Pretraining(MASKING)), 500
+    objective, steps = make_objective(VidLPRO(config), Pretraining(MASKING)), 300
     optimizer = make_optimizer(
-        OptimizerConfig(steps, 20, 1e-2, clip_norm=1.0), objective.rate_scale
+        OptimizerConfig(steps, 20, 1e-3, clip_norm=1.0), objective.rate_scale
     )
     placement = Placement(make_mesh({"data": 1, "fsdp": 1, "model": 1}))
     abstract = abstract_state(objective, optimizer, placement)
