@@ -27,7 +27,8 @@ _AT_ONCE: dict[str, Any] = {"show_progress": "hidden", "trigger_mode": "always_l
 
 
 def _fragment(name: str, value: str = "", **options: Any) -> Any:
-    return gr.HTML(value, elem_id=name, elem_classes="fragment", js_on_load=_JUMP, **options)
+    style = {"elem_id": name, "elem_classes": "fragment", "apply_default_css": False}
+    return gr.HTML(value, js_on_load=_JUMP, **style, **options)
 
 
 class _Player:
@@ -36,12 +37,15 @@ class _Player:
     def __init__(self, session: Session, view: Any) -> None:
         self.view = view
         self.screen = _fragment("screen", actions.screen(View()))
-        self.ribbon = _fragment("ribbon", min_height=60, visible=bool(session.vidlpro))
-        self.slider = gr.Slider(0, 1, 0, step=1, label="Second", buttons=[], elem_id="time")
-        with gr.Row():
+        with gr.Row(elem_id="controls"):
             back, play, forward = (
-                gr.Button(text, size="sm") for text in ("Back 10 s", "Play", "Forward 10 s")
+                gr.Button(text, size="sm", scale=0, min_width=100)
+                for text in ("Back 10 s", "Play", "Forward 10 s")
             )
+            self.slider = gr.Slider(
+                0, 1, 0, step=1, label="Second", buttons=[], container=False, elem_id="time"
+            )
+        self.ribbon = _fragment("ribbon", min_height=60, visible=bool(session.vidlpro))
         self._shown = [self.screen, self.ribbon, self.slider]
         timer, playing = gr.Timer(1, active=False), gr.State(False)
 
@@ -89,14 +93,14 @@ def _phases_tab(session: Session, player: _Player) -> dict[str, Any]:
             max_lines=12,
             autoscroll=False,
         )
-        smooth = gr.Slider(0, 120, 0, step=1, label="Smooth over seconds", buttons=[])
+        smooth = gr.Slider(0, 120, 0, step=1, label="Smoothing, in seconds", buttons=[])
 
     def draw(view: View, text: str, seconds: float, progress: Any = gr.Progress()) -> str:  # noqa: B008
         return actions.find_phases(session, view, text, seconds, _reading(progress))
 
     inputs = [player.view, descriptions, smooth]
     listener = {"fn": draw, "inputs": inputs, "outputs": player.ribbon, "concurrency_id": "vidlpro"}
-    gr.on([descriptions.input, smooth.input], **listener, **_AT_ONCE)
+    gr.on([descriptions.change, smooth.change], **listener, **_AT_ONCE)
     return listener
 
 
@@ -142,10 +146,10 @@ def build_app(session: Session, max_upload_mb: int) -> Any:
             with gr.Column(scale=3):
                 player = _Player(session, view)
             with gr.Column(scale=2):
-                with gr.Row(equal_height=True):
-                    names = list(session.videos)
-                    chosen = gr.Dropdown(names, label="Video", container=False, visible=bool(names))
-                    upload = gr.UploadButton(f"Open a file (up to {max_upload_mb:,} MB)", size="md")
+                names = list(session.videos)
+                chosen = gr.Dropdown(names, label="Video", container=False, visible=bool(names))
+                label = f"Open a file of up to {max_upload_mb:,} MB"
+                upload = gr.File(label=label, height=84, elem_id="upload")
                 if session.vidlpro:
                     drawing = _phases_tab(session, player)
                     results.append(_search_tab(session, player))
@@ -162,10 +166,10 @@ def build_app(session: Session, max_upload_mb: int) -> Any:
             return opened(view, session.videos[name])
 
         def receive(view: View, path: str) -> tuple:
-            return *opened(view, path), None
+            return *opened(view, path), None, None
 
         shown = [player.screen, player.ribbon, player.slider, *results]
-        openings = [upload.upload(receive, [view, upload], [*shown, chosen])]
+        openings = [upload.upload(receive, [view, upload], [*shown, chosen, upload])]
         if names:
             openings.append(gr.on([app.load, chosen.input], choose, [view, chosen], shown))
         if drawing:

@@ -50,6 +50,7 @@ def serving(app: Any, port: int | None, max_upload_mb: int) -> Iterator[str]:
     from starlette.middleware import Middleware
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
+    theme = gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"])
     # Checking the host's name keeps out web pages that point their own name at this machine.
     guards = [
         Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"]),
@@ -70,7 +71,7 @@ def serving(app: Any, port: int | None, max_upload_mb: int) -> Iterator[str]:
             ssr_mode=False,
             pwa=False,
             mcp_server=False,
-            theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
+            theme=theme.set(block_info_text_color="*neutral_500"),
             css=Path(__file__).with_name("viewer.css").read_text(encoding="utf-8"),
         )
     except OSError as error:

@@ -90,7 +90,7 @@ class PositionBias(nn.Module):
         index[1:, 1:] += columns[:, None] - columns + grid - 1
         index[0, :], index[:, 0], index[0, 0] = span**2, span**2 + 1, span**2 + 2
         places = index if kept is None else jnp.asarray(index)[kept][:, kept]
-        return table[places].transpose(2, 0, 1)
+        return jnp.asarray(table)[places].transpose(2, 0, 1)
 
 
 class VitBlock(nn.Module):

@@ -85,7 +85,9 @@ def test_the_loss_is_each_pairs_mean_surprise_at_its_answer():
         log_odds = np.asarray(jax.nn.log_softmax(logits([(prompt, answer)])))
         expected -= log_odds[len(prompt) - 1 + np.arange(len(answer)), answer].mean()
     batch = packed([[FIRST, SECOND]]) | {"features": FEATURES}
-    loss, _ = jax.jit(answer_loss, static_argnums=0)(PitVqa(quiet), PARAMS, batch, jax.random.key(0))
+    loss, _ = jax.jit(answer_loss, static_argnums=0)(
+        PitVqa(quiet), PARAMS, batch, jax.random.key(0)
+    )
     assert loss == pytest.approx(expected, rel=1e-5)
 
 

@@ -28,7 +28,7 @@ from tests.runs import ROOT
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=60_000)
 MARKUP = "<img src=x onerror=document.title=1><script>document.title=2</script>${7*6}{{x}}"
 QUESTION = "Which phase is this?"
 
@@ -97,9 +97,7 @@ def picture(page, name):
 
 
 def upload(page, path):
-    with page.expect_file_chooser() as chooser:
-        page.get_by_role("button", name="Open a file").click()
-    chooser.value.set_files(path)
+    page.locator("#upload input[type=file]").set_input_files(path)
 
 
 def ribbon_titles(timeline):
@@ -187,7 +185,8 @@ def test_one_model_bad_files_and_what_is_not_served(folder):
         expect(page.locator("#clock")).not_to_have_text("00:10")
         page.get_by_role("button", name="Pause").click()
         upload(page, folder / "large.mp4")
-        expect(page.get_by_text("exceeds")).to_be_visible()
+        expect(page.get_by_role("alert").filter(has_text="maximum allowed size")).to_be_visible()
+        picture(page, "too-large")
         upload(page, folder / "broken.mp4")
         expect(page.locator("#screen")).to_contain_text("broken.mp4 is damaged or not a video")
         picture(page, "mistakes")

@@ -1,6 +1,7 @@
 import dataclasses
 import functools
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -8,14 +9,14 @@ import torch
 
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.layers import Compute
-from surgical_jax.nn.vit import BEIT_BASE, Vit
+from surgical_jax.nn.vit import BEIT_BASE, PositionBias, Vit
 from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.training.state import abstract_state, initial_state
 from surgical_jax.training.step import make_step
 from surgical_jax.weights import trees
 from tests.checkpoints import relative_error
-from vidlpro_jax.masking import MaskingConfig
+from vidlpro_jax.masking import MaskingConfig, keep_patches
 from vidlpro_jax.model import ModelConfig, VidLPRO, init_params, param_shapes
 from vidlpro_jax.objective import Pretraining, forward, make_objective
 from vidlpro_jax.video_encoder import TimeAttention
@@ -151,6 +152,40 @@ def test_a_batch_of_one_caption_has_no_negatives():
     found, terms = gradients(batch=batch)
     assert terms["vtc"] == 0
     assert all(np.isfinite(value).all() for value in found.values())
+
+
+def test_dropping_patches_equals_hiding_them_from_attention():
+    kept = np.asarray(keep_patches(jax.random.key(3), 4, 0.5))
+    assert len(kept) == 3 and kept[0] == 0 and (np.diff(kept) > 0).all()
+    found, _ = run("encode_video", BATCH["clips"], None, kept)
+
+    def hide(method, args, kwargs, context):
+        output = method(*args, **kwargs)
+        hidden = np.where(np.isin(np.arange(5), kept), 0, -1e9)
+        return output + hidden if isinstance(context.module, PositionBias) else output
+
+    with nn.intercept_methods(hide):
+        whole, _ = jax.jit(functools.partial(VidLPRO(CONFIG).apply, method="encode_video"))(
+            {"params": PARAMS}, BATCH["clips"]
+        )
+    expected = np.reshape(whole, (4, 3, 5, 16))[:, :, kept].reshape(found.shape)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("train", "tokens"), [(True, 3 * 3), (False, 3 * 5)])
+def test_patches_are_dropped_in_training_only(train, tokens):
+    seen = []
+
+    def watch(method, args, kwargs, context):
+        if context.method_name == "look_at":
+            seen.append(args[0].shape[1])
+        return method(*args, **kwargs)
+
+    settings = Pretraining(MASKING, patch_drop=0.5)
+    with nn.intercept_methods(watch):
+        step = functools.partial(forward, VidLPRO(CONFIG), settings, train=train)
+        jax.eval_shape(step, PARAMS, BATCH, jax.random.key(0))
+    assert seen == [tokens]
 
 
 def test_bfloat16_keeps_float32_losses_close_to_float32s():

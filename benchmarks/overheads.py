@@ -1,0 +1,126 @@
+"""What surrounds the train step. Run from the project's folder:
+
+python -m benchmarks.overheads loader VIDEO     augmented clips a second on one core
+python -m benchmarks.overheads start            seconds to the first step, by the number of records
+python -m benchmarks.overheads ask MODEL        seconds for `pitvqa ask`, with a warm cache
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from input_pipeline import clip_records
+from input_pipeline.augment import Augmentation
+from input_pipeline.clip_examples import TrainingClips
+from input_pipeline.clip_prepare import prepare_clips
+from input_pipeline.loader import prefetched
+from input_pipeline.record_store import Record, read_info
+from input_pipeline.record_writer import write_records
+from surgical_jax.config import load_config
+from surgical_jax.media.images import encode_jpeg
+from surgical_jax.media.tokenizer import word_tokenizer
+from surgical_jax.tables import write_csv
+from vidlpro_jax.batches import StepBatches
+
+_CAPTION = "The hook frees the gallbladder from the liver, while the grasper lifts it. " * 3
+_CLIPS_AN_OPERATION = 100
+
+
+def _prepared(video: Path, scratch: Path) -> Path:
+    rows = [(str(video.resolve()), f"{_CAPTION}{n}", "train") for n in range(8)]
+    write_csv(scratch / "clips.csv", ("video", "caption", "split"), rows)
+    prepare_clips(scratch / "clips.csv", scratch / "records")
+    return scratch / "records"
+
+
+def loader(path: Path, scratch: Path) -> None:
+    data, size, steps = load_config("vidlpro:paper").data, 32, 30
+    examples = TrainingClips(
+        clip_records.ClipRecords(_prepared(path, scratch), "train"),
+        data.frames,
+        data.image_size,
+        Augmentation(data.min_crop_area, data.flip, data.colour_jitter),
+        seed=0,
+    )
+    make = StepBatches(
+        examples, word_tokenizer([_CAPTION]), data.text_length, size, np.arange(size)
+    )
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    batches = prefetched(make, 0, workers=0)
+    next(batches)
+    started = time.perf_counter()
+    for _ in range(steps):
+        next(batches)
+    print(f"{steps * size / (time.perf_counter() - started):.0f} clips a second on one core")
+
+
+def _operation(number: int) -> Iterator[tuple[str, Record]]:
+    frames, times = [encode_jpeg(np.zeros((16, 16, 3), np.uint8))] * 4, [0, 1000, 2000, 3000]
+    for index in range(_CLIPS_AN_OPERATION):
+        caption = f"{_CAPTION}{index}"
+        clip = clip_records.Clip(f"op{number}", 0, 4000, caption, "", "", frames, (), times)
+        yield "train", clip_records.to_record(clip)
+
+
+def _seconds_to_first_step(records: Path, workdir: Path) -> float:
+    command = [sys.executable, "-m", "vidlpro_jax", "train", "--config=vidlpro:demo"]
+    command += [f"--config.data.path={records}", "--config.train.log_every=1"]
+    log, started = workdir / "metrics.jsonl", time.perf_counter()
+    with subprocess.Popen([*command, f"--workdir={workdir}"], stderr=subprocess.DEVNULL) as run:
+        while not (log.exists() and log.stat().st_size):
+            if run.poll() is not None:
+                sys.exit(f"Failed: {command}")
+            time.sleep(0.02)
+        run.kill()
+        return time.perf_counter() - started
+
+
+def start(_: Path, scratch: Path) -> None:
+    Image.new("RGB", (16, 16)).save(scratch / "frame.png")
+    like = read_info(_prepared(scratch / "frame.png", scratch), "clips")
+    for count in (1_700, 170_000):
+        records = scratch / str(count)
+        write_records(
+            records,
+            kind="clips",
+            fields=clip_records.FIELDS,
+            jobs=range(count // _CLIPS_AN_OPERATION),
+            produce=_operation,
+            settings=like.settings,
+            summarize=lambda *_: like.extra,
+        )
+        # The first run fills the compilation cache.
+        times = [_seconds_to_first_step(records, scratch / f"{count}-{n}") for n in range(2)]
+        print(f"{count:,} records: {times[-1]:.1f} s to the first step", flush=True)
+
+
+def ask(path: Path, scratch: Path) -> None:
+    Image.new("RGB", (854, 480), "brown").save(frame := scratch / "frame.png")
+    command = [sys.executable, "-m", "pitvqa_jax", "ask", str(frame), "Which phase is this?"]
+    times = []
+    for _ in range(4):
+        started = time.perf_counter()
+        subprocess.run([*command, f"--model={path}"], check=True, capture_output=True)
+        times.append(time.perf_counter() - started)
+    print(f"First {times[0]:.1f} s, then {statistics.median(times[1:]):.1f} s (median of 3)")
+
+
+if __name__ == "__main__":
+    measures = {measure.__name__: measure for measure in (loader, start, ask)}
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("path", nargs="?", type=Path)
+    arguments = parser.parse_args()
+    if arguments.measure != "start" and not arguments.path:
+        parser.error(f"{arguments.measure} needs a path.")
+    with tempfile.TemporaryDirectory() as temporary:
+        measures[arguments.measure](arguments.path, Path(temporary))
