@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import av
 import nltk
@@ -42,9 +43,10 @@ def lengthen(video: Path, target: Path, repeats: int) -> float:
     with av.open(str(target), "w") as longer:
         for repeat in range(repeats):
             with av.open(str(video)) as source:
-                stream = source.streams.video[0]
+                stream: Any = source.streams.video[0]
                 if not repeat:
                     copy = longer.add_stream_from_template(stream)
+                packet: Any
                 for packet in source.demux(stream):
                     if packet.size:
                         packet.pts += repeat * stream.duration

@@ -46,7 +46,7 @@ def _sizes(work: Workload) -> dict[str, Any]:
 
 
 def _vision(work: Workload, kind: VitConfig) -> VitConfig:
-    picture = {"image_size": work.image_size, "patch_size": work.patch_size}
+    picture: dict[str, Any] = {"image_size": work.image_size, "patch_size": work.patch_size}
     return dataclasses.replace(kind, **picture, **_sizes(work))
 
 
@@ -61,7 +61,7 @@ def vidlpro_config(work: Workload) -> vidlpro.ModelConfig:
 
 
 def pitvqa_config(work: Workload) -> pitvqa.PitVqaConfig:
-    blip = {"token_types": 0, "dropout": 0.0, "attention_dropout": 0.0}
+    blip: dict[str, Any] = {"token_types": 0, "dropout": 0.0, "attention_dropout": 0.0}
     return pitvqa.PitVqaConfig(
         _vision(work, VitConfig()),
         BertConfig(work.answer_words, **blip, **_sizes(work)),
@@ -168,7 +168,7 @@ def pitvqa_answer(work: Workload) -> Contender:
 
     def read(params: trees.Params) -> Any:
         features = model.run("encode_images", params, pixels[None])
-        return generate.prefill(model, params, features, prompts[None], steps)
+        return generate.prefill(model, params, features, jnp.asarray(prompts[None]), steps)
 
     # Of the real questions alone: empty slots and padding are not useful work.
     _, pictures, state = jax.eval_shape(read, params)

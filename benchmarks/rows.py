@@ -28,11 +28,12 @@ class Row(NamedTuple):
 
 
 def _rows(key: str, baseline: str, savings: bool = False, **ours: dict[str, Any]) -> list[Row]:
+    ours = {"ours": {}, **ours}
     return [
         Row(key, "pytorch", baseline, {}),
         Row(key, "pytorch_compiled", baseline, {"compiled": True}),
         *([Row(key, "pytorch_savings", baseline, {"savings": True})] if savings else []),
-        *(Row(key, name, "ours", options) for name, options in ({"ours": {}} | ours).items()),
+        *(Row(key, name, "ours", options) for name, options in ours.items()),
     ]
 
 

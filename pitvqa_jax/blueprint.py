@@ -77,7 +77,7 @@ def _from_backbones(config: Any, texts: Iterable[str]) -> Start:
     if chosen.grounded_init:
         grounded = convert.read_grounded_config(chosen.grounded_init)
     else:
-        plain = {"token_types": 0, "dropout": 0.0, "attention_dropout": 0.0}
+        plain: dict[str, Any] = {"token_types": 0, "dropout": 0.0, "attention_dropout": 0.0}
         grounded = BertConfig(max_positions=_POSITIONS, **plain, **sizes)
     grounded = dataclasses.replace(grounded, vocabulary=decoder.vocabulary)
     if chosen.vision_init:
@@ -88,7 +88,7 @@ def _from_backbones(config: Any, texts: Iterable[str]) -> Start:
     model = _adapted(model, config)
 
     def weights() -> LazyParams:
-        shapes, loaded = param_shapes(model), {}
+        shapes, loaded = param_shapes(model), LazyParams()
         if chosen.vision_init:
             loaded |= load_vit(chosen.vision_init, vision, shapes, "vision/")
         if chosen.grounded_init:

@@ -60,7 +60,7 @@ def read_grounded_config(source: PathLike) -> BertConfig:
             f"model.grounded_init: {source} holds a {stored.get('model_type')!r}, not a BLIP."
         )
     fields = config_fields(stored.get("text_config", stored), BERT_KEYS, source)
-    return dataclasses.replace(_BLIP_DEFAULTS, **fields | {"token_types": 0})
+    return dataclasses.replace(dataclasses.replace(_BLIP_DEFAULTS, **fields), token_types=0)
 
 
 def gpt2_links(config: Gpt2Config) -> list[Link]:

@@ -86,7 +86,7 @@ def generate(
 
     logits, pictures, state = prefill(model, params, features, prompts, steps - 1 or 1)
     blank = jnp.full((len(logits), steps), NO_TOKEN), jnp.zeros((len(logits), steps))
-    start = state, *choose(logits, 0, prompts[..., -1].ravel() != NO_TOKEN, blank)
+    start: tuple = state, *choose(logits, 0, prompts[..., -1].ravel() != NO_TOKEN, blank)
     *_, chosen = jax.lax.while_loop(lambda c: (c[1] < steps) & c[2].any(), advance, start)
     tokens, entropies = (x.reshape(*prompts.shape[:2], steps) for x in chosen)
     lengths = jnp.maximum((tokens != NO_TOKEN).sum(-1), 1)

@@ -69,7 +69,9 @@ class AnsweringTask:
         self._rows, longest = plan_rows(self._frames, start.tokenizer, config.data.row_tokens)
         self._description = self._describe(records, longest)
 
-        held_out = [split for split in ("validation", "test") if split in records.info.counts]
+        held_out: list[str] = [
+            split for split in ("validation", "test") if split in records.info.counts
+        ]
         most = config.evaluation.final_frames if held_out else _UNSPLIT_FRAMES
         self._exams = {
             split: evaluation.open_exam(

@@ -27,7 +27,7 @@ def _config_file(name: str) -> Path:
 
 
 def _leaf_keys(config: ConfigDict, prefix: str = "") -> list[str]:
-    keys = []
+    keys: list[str] = []
     for name, value in config.items():
         nested = isinstance(value, ConfigDict)
         keys += _leaf_keys(value, f"{prefix}{name}.") if nested else [prefix + name]

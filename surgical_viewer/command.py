@@ -18,7 +18,7 @@ from surgical_jax.errors import UserError
 log = logging.getLogger(__name__)
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "surgical-viewer",
         description=__doc__,
@@ -70,4 +70,4 @@ def run(args: argparse.Namespace) -> cli.Outcome:
 
 
 def main(argv: list[str] | None = None) -> int:
-    return cli.execute(run, cli.parse(_parser(), sys.argv[1:] if argv is None else argv))
+    return cli.execute(run, cli.parse(make_parser(), sys.argv[1:] if argv is None else argv))

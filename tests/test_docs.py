@@ -1,11 +1,22 @@
-"""Runs every Python example in the docs, beside tiny stand-ins for the files that they name."""
+"""Runs every example and command in the docs, beside tiny stand-ins for their files."""
 
+import json
 import re
+import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
 from input_pipeline import synthetic
+from surgical_jax import cli
+from surgical_jax.tables import write_csv
+from surgical_viewer import command as viewer
+from tests import runs
+from tests.chat_server import chat_server
+from tests.narrated_videos import write_lectures
+from tests.numbered_videos import write_video
+from tests.question_samples import picture, text_file
 from tests.runs import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,13 +33,91 @@ def users_folder(tiny_run, tmp_path_factory):
     for model, name in (("vidlpro", "mine"), ("pitvqa", "questions")):
         records, workdir = tiny_run(model)
         shutil.copytree(records, folder / "records" / name)
-        for preset in ("demo", "laptop"):
+        for preset in ("demo", "laptop", "paper"):
             shutil.copytree(workdir / "model", folder / "runs" / f"{model}-{preset}" / "model")
     video = synthetic.write_operation(folder, fps=1)
     for name in ("clip.mp4", "case_12.mp4"):
         shutil.copy(video, folder / name)
     shutil.copy(next(tiny_run("pitvqa")[0].parent.glob("images/**/*.*")), folder / "frame.png")
+    for model, name, column in (("vidlpro", "clips", "video"), ("pitvqa", "questions", "image")):
+        data = tiny_run(model)[0].parent
+        rows = [json.loads(line) for line in (data / f"{name}.jsonl").read_text().splitlines()]
+        rows = [row | {column: str(data / row[column])} for row in rows]
+        write_csv(folder / f"{name}.csv", list(rows[0]), rows)
+    (folder / "recordings").mkdir()
+    shutil.copy(video, folder / "recordings")
+    write_lectures(folder / "videos", 2)
+    write_benchmarks(folder)
     return folder
+
+
+def write_benchmarks(folder):
+    labels = "".join(f"{frame}\tPreparation\n" for frame in range(25 * 46))
+    for place in ("downloads/cholec80/labels", "cholec80/phase_annotations", "their-predictions"):
+        text_file(folder / place / "video49-phase.txt", f"Frame\tPhase\n{labels}")
+    write_video(folder / "downloads/cholec80/videos/video49.mp4", 46, fps=1)
+    for number in (1, 2):
+        picture(folder / f"PitVQA/images/video_0{number}/00001.png")
+        text_file(folder / f"PitVQA/QA/video_0{number}/00001.txt", "Which step?|It is closure.")
+        picture(folder / f"EndoVis18/seq_{number}/left_frames/frame000.png")
+        questions = folder / f"EndoVis18/seq_{number}/vqa/Sentence/frame000_QA.txt"
+        text_file(questions, "Which organ?|It is the kidney.")
+        steps = "int_time,str_step\n0,nasal_corridor_creation\n"
+        text_file(folder / f"tables/steps_case{number - 1}.csv", steps)
+        instruments = "int_time,str_instrument1,pos_instrument1\n1,suction,1\n"
+        text_file(folder / f"tables/instruments_case{number - 1}.csv", instruments)
+
+
+def commands(page):
+    """Those in blocks with no language. Others are for clusters, and `[` marks a synopsis."""
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    lines = "".join(text for language, text in blocks if not language).replace("\\\n", "")
+    lines = re.sub(r"python launch.py (--config=configs/(\w+))", r"\2 train \1", lines)
+    split = (shlex.split(line, comments=True) for line in lines.splitlines() if "[" not in line)
+    return [words for words in split if words[0] not in ("make", "python", "pip")]
+
+
+def at_demo_size(words, chat_url):
+    """A tiny model in place of each preset, no TPU, and a language model on loopback."""
+    model, name = words[:2]
+    line = shlex.join(words).replace("MODEL", "runs/vidlpro-demo").replace(" --topology v4-8", "")
+    if name in ("train", "study", "plan") or "--config=" in line:
+        preset = re.search(r"--config=\w+:(\w+)", line)
+        if name == "train" and "--workdir" not in line:
+            line += f" --workdir=runs/{model}-{preset[1] if preset else 'paper'}"
+        line = re.sub(r" --config=\S+", "", line) + f" --config={model}:demo"
+        line += "".join(f" --config.{key}={value}" for key, value in runs.TINY[model].items())
+    if name == "study":
+        line += " --seeds=0 --config.adapters.mora_rank=4 --config.adapters.lora_rank=2"
+        line += " --config.model.random.width=96 --config.evaluation.final_frames=2"
+    if "--captioner openai" in line:
+        line += f" --base_url={chat_url}"
+    return shlex.split(
+        line
+        + " --max_frames=2" * (name == "curate")
+        + " --workers=1" * (name in ("curate", "prepare"))
+    )
+
+
+@pytest.mark.parametrize("training", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
+def test_commands(page, training, users_folder, tmp_path, monkeypatch):
+    shutil.copytree(users_folder, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("OPENAI_API_KEY", "")
+    with chat_server() as chat:
+        for words in commands(page):
+            if words[0] == "surgical-viewer":  # Its own tests start it.
+                arguments = viewer.make_parser().parse_args(words[1:])
+                assert all(Path(p).exists() for p in (arguments.vidlpro, *arguments.videos))
+            elif training or words[1] not in ("train", "study", "plan"):
+                program, *arguments = at_demo_size(words, chat.url)
+                output = re.search(r"--(?:out |workdir=)(\S+)", " ".join(arguments))
+                if output and words[1] != "study":  # A stand-in, or an alternative above.
+                    shutil.rmtree(output[1], ignore_errors=True)
+                    Path(output[1]).unlink(missing_ok=True)
+                assert cli.main(program, f"{program}_jax.commands", arguments) == 0, words
 
 
 @pytest.mark.parametrize("code", EXAMPLES)

@@ -55,7 +55,7 @@ def bert_links(config: BertConfig, body: str = "") -> list[Link]:
 
 def load_backbones(config: ModelConfig, vision_init: PathLike, text_init: PathLike) -> LazyParams:
     """Readers of the pretrained parameters. An empty name leaves that backbone random."""
-    shapes, loaded = param_shapes(config), {}
+    shapes, loaded = param_shapes(config), LazyParams()
     if vision_init:
         loaded |= load_vit(vision_init, config.vision, shapes, IMAGE_PREFIX)
     if text_init:

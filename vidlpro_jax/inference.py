@@ -128,7 +128,8 @@ class Model:
                     )
             length = min(_SHORT_TEXT, longest) if needed <= _SHORT_TEXT else longest
             encoded = encode_captions(self._tokenizer, some, length)
-            yield len(some), *(padded(encoded[key], _TEXT_ROWS) for key in ("tokens", "lengths"))
+            tokens, lengths = (padded(encoded[key], _TEXT_ROWS) for key in ("tokens", "lengths"))
+            yield len(some), tokens, lengths
 
     def _joined(self, parts: Iterable[np.ndarray]) -> np.ndarray:
         return np.concatenate([np.empty((0, self._config.embedding_size), np.float32), *parts])

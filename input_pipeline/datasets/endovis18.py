@@ -19,8 +19,8 @@ def read_endovis18(folder: Path, question_set: str | None = None) -> QuestionSou
     sets: dict[str, dict[str, list[Path]]] = collections.defaultdict(dict)
     for place in sorted(folder.glob("seq_*/[Vv][Qq][Aa]/*/")):
         operation = place.parent.parent.name
-        if re.fullmatch(r"seq_\d+", operation) and (files := sorted(place.glob("[!.]*.txt"))):
-            sets[place.name][operation] = files
+        if re.fullmatch(r"seq_\d+", operation) and (texts := sorted(place.glob("[!.]*.txt"))):
+            sets[place.name][operation] = texts
     if not sets:
         return None
     source = QuestionSource("EndoVis18-VQA")

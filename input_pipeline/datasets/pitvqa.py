@@ -19,9 +19,9 @@ def read_pitvqa(folder: Path, question_set: str | None = None) -> QuestionSource
         for place in sorted(folder.glob(pattern)):
             parts = place.relative_to(folder).parts
             numbers = [number for number in map(_number, parts) if number is not None]
-            if numbers and (files := sorted(place.glob("[!.]*.txt"))):
+            if numbers and (texts := sorted(place.glob("[!.]*.txt"))):
                 name = "/".join(part for part in parts if _number(part) is None)
-                sets[name][f"video_{numbers[0]:02d}"] = files
+                sets[name][f"video_{numbers[0]:02d}"] = texts
     if not sets:
         return None
     source = QuestionSource("PitVQA")

@@ -64,6 +64,8 @@ class BucketCheckpoints(Checkpoints):
             yield Path(scratch)
 
     def _set_aside(self, steps: list[int]) -> None:
-        distributed.on_first_host(
-            lambda: [buckets.remove(self._location, f"{step}/{WHOLE}") for step in steps]
-        )
+        def unmark() -> None:
+            for step in steps:
+                buckets.remove(self._location, f"{step}/{WHOLE}")
+
+        distributed.on_first_host(unmark)

@@ -118,7 +118,7 @@ class Checkpoints(abc.ABC):
         self._write(step, tree, notes | {"format_version": FORMAT_VERSION, "checksum": checksum})
 
     def _read_intact(self, step: int, abstract: Any) -> Restored | None:
-        tree, notes, problem = None, {}, "another host could not read it"
+        tree, notes, problem = None, dict[str, Any](), "another host could not read it"
         with self._opened(step) as folder:
             try:
                 tree, notes = _read_alone(folder, abstract)

@@ -125,7 +125,7 @@ class Placement:
                 return function(*args)
 
         tuning = compiler_options() if self.mesh.devices.flat[0].platform == "cpu" else {}
-        defaults = {"out_shardings": self.replicated, "compiler_options": tuning}
+        defaults: dict[str, Any] = {"out_shardings": self.replicated, "compiler_options": tuning}
         return jax.jit(on_mesh, **(defaults | options))
 
     def map_examples(

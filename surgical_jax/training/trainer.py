@@ -49,7 +49,8 @@ class _Best:
     def __init__(self, checkpoints: Checkpoints, abstract: TrainState) -> None:
         self._checkpoints, self._abstract = checkpoints, abstract.trained
         kept = checkpoints.restore(self._abstract)
-        self._step, self._score = (kept.step, kept.notes["score"]) if kept else (0, -math.inf)
+        self._step = kept.step if kept else 0
+        self._score: float = kept.notes["score"] if kept else -math.inf
 
     def offer(self, step: int, score: float, state: TrainState) -> None:
         # A later tie wins: it has trained longer. A resumed run meets some steps again.

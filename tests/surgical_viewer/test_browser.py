@@ -185,7 +185,7 @@ def test_one_model_bad_files_and_what_is_not_served(folder):
         expect(page.locator("#clock")).not_to_have_text("00:10")
         page.get_by_role("button", name="Pause").click()
         upload(page, folder / "large.mp4")
-        expect(page.get_by_role("alert").filter(has_text="maximum allowed size")).to_be_visible()
+        expect(page.get_by_text("exceed the maximum allowed size").first).to_be_visible()
         picture(page, "too-large")
         upload(page, folder / "broken.mp4")
         expect(page.locator("#screen")).to_contain_text("broken.mp4 is damaged or not a video")
