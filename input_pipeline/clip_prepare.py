@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.media.sources import VIDEO_SUFFIXES
 from surgical_jax.tables import read_table
+
+logger = logging.getLogger(__name__)
 
 _COLUMNS = "the columns video and caption, or for labelled videos video, start, end and label"
 
@@ -41,6 +44,8 @@ def _plan(
             raise UserError(f"{source} has no rows.")
         rows = itertools.chain([first], rows)
         if "caption" in first.cells:
+            if "start" in first.cells and "end" not in first.cells:
+                logger.warning("%s has no end column: clips run to their video's end.", source)
             return {
                 "jobs": plan_jobs(read_clips(rows, share), settings),
                 "produce": functools.partial(cut_clips, settings, extract),

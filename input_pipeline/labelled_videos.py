@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from input_pipeline.clip_manifest import read_operation, read_span
+from input_pipeline.clip_manifest import default_operations, read_span
 from input_pipeline.clip_records import Clip, to_record
 from input_pipeline.clip_settings import ClipSettings
 from input_pipeline.record_store import Record
@@ -127,16 +127,18 @@ def read_label_table(rows: Iterable[Row], settings: ClipSettings) -> LabelledSet
         labels[label] = None
         row = dataclasses.replace(row, cells={**row.cells, "label": label})
         by_video.setdefault(row.path("video"), []).append(row)
-    stated = {}
+    stated, operation_name = {}, FirstSpelling()
+    unnamed = (p for p, its in by_video.items() if not any(row.has("operation") for row in its))
+    by_default = default_operations(unnamed)
     for path, its_rows in by_video.items():
-        operations = {row.text("operation") for row in its_rows} - {""}
+        operations = {operation_name(row.text("operation")) for row in its_rows} - {""}
         splits = {read_split(row) for row in its_rows} - {""}
         if len(operations) > 1 or len(splits) > 1:
             raise UserError(
                 f"{its_rows[0].where}: the rows of {path.name} name several operations or splits. "
                 "A labelled video belongs to one of each."
             )
-        stated[path] = min(operations or {read_operation(its_rows[0], path)}), min(splits or {""})
+        stated[path] = min(operations or {by_default[path]}), min(splits or {""})
     defaults = assign_splits(stated.values()) if any(s for _, s in stated.values()) else {}
     found = LabelledSet("", list(filter(None, labels)))
     for name, (path, its_rows) in zip(

@@ -113,10 +113,10 @@ def _join(
 ) -> tuple[dict[int, str], list[str]]:
     """Each second's phase, and remarks on whatever did not pair up."""
     labelled = {time // 1000: label for time, label in labels.items() if time % 1000 == 0}
-    if len(seconds) > 5 * len(labelled) and max(seconds) > 5 * (max(labelled, default=0) + 1):
+    if max(seconds, default=0) > 1.5 * (max(labelled, default=0) + 1) + 5:
         raise UserError(
-            f"It has {len(seconds):,} seconds or pictures and labels for {len(labelled):,}. "
-            "A frame folder must hold one picture a second."
+            f"Its seconds or pictures go up to {max(seconds):,}, and it has labels for "
+            f"{len(labelled):,}. A frame folder must hold one picture a second, numbered 1, 2, 3."
         )
     end, remarks = max(seconds, default=-1) + 1, []
     if spare := sum(time >= end * 1000 for time in labels):

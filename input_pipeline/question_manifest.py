@@ -10,6 +10,7 @@ from input_pipeline.question_source import AskedFrame, QuestionSource
 from input_pipeline.splits import assign_splits, read_split
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
+from surgical_jax.labels import FirstSpelling
 from surgical_jax.media.video import is_picture
 from surgical_jax.quantities import clock_time
 from surgical_jax.tables import Row, read_table
@@ -30,8 +31,11 @@ def read_manifest(path: PathLike) -> QuestionSource:
     found = _gather(path)
     if not found:
         raise UserError(f"{path} has no rows. Add one for each question.")
-    for (file, time_ms), rows in found.items():
-        rows.operation = rows.operation or _default_operation(Path(file), time_ms)
+    # A blank cell follows the rest of its video or folder, which would otherwise be split in two.
+    named = {_origin(*frame): rows.operation for frame, rows in found.items() if rows.operation}
+    for frame, rows in found.items():
+        rows.operation = rows.operation or named.get(_origin(*frame), "")
+        rows.operation = rows.operation or _default_operation(Path(frame[0]), frame[1])
     drawn = assign_splits(
         (rows.operation, split) for rows in found.values() for split in rows.pairs
     )
@@ -55,12 +59,12 @@ def _gather(path: PathLike) -> dict[tuple[str, int | None], _Rows]:
     files: dict[str, str] = {}
     # Templated pairs recur thousands of times, and are held once.
     distinct: dict[Pair, Pair] = {}
-    count = 0
+    count, spelling = 0, FirstSpelling()
     for row in read_table(path, ("question", "answer"), _OPTIONAL):
         column, time_ms = _locate(row)
         if (cell := row.text(column)) not in files:
             files[cell] = _tidy(row.path(column))
-        rows, operation = frames[files[cell], time_ms], row.text("operation")
+        rows, operation = frames[files[cell], time_ms], spelling(row.text("operation"))
         if operation and rows.operation not in ("", operation):
             raise UserError(
                 f"{row.where} puts {cell} in the operation {operation!r}, and an earlier line in "
@@ -106,6 +110,10 @@ def _pairs(row: Row) -> list[Pair]:
         Pair(question, answer, category, keys[index % len(keys)])
         for index, answer in enumerate(answers)
     ]
+
+
+def _origin(file: str, time_ms: int | None) -> str:
+    return file if time_ms is not None else file.rpartition(os.sep)[0]
 
 
 def _default_operation(file: Path, time_ms: int | None) -> str:

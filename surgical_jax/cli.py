@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import dataclasses
 import importlib
+import io
 import logging
 import os
 import pkgutil
@@ -96,6 +97,8 @@ def execute(run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespa
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may lack a label's letters.
+        sys.stdout.reconfigure(encoding="utf-8" if args.json else None, errors="backslashreplace")
     try:
         print(to_json(outcome.data) if args.json else outcome.text, flush=True)
     except BrokenPipeError:  # As with `| head`.

@@ -97,7 +97,8 @@ class Row:
         if plain.startswith("~/"):
             plain = str(Path(plain).expanduser())
         # macOS spells accents in file names differently from other systems.
-        spellings = (plain, text, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD")))
+        typed = str(self.cells[column]).strip()
+        spellings = (plain, text, typed, unicodedata.normalize("NFD", plain))
         if len(set(spellings)) > 1:
             plain = next((name for name in spellings if (folder / name).exists()), plain)
         return folder / plain

@@ -1,3 +1,5 @@
+import argparse
+import os
 import pkgutil
 import subprocess
 import sys
@@ -6,6 +8,7 @@ import pytest
 
 import pitvqa_jax.commands
 import vidlpro_jax.commands
+from surgical_jax import cli
 from tests.runs import ROOT
 
 COMMANDS = [
@@ -34,3 +37,19 @@ def test_help_imports_nothing_heavy(program):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "surgical_jax.cli" in imported
     assert not imported & {"jax", "av", "torch", "matplotlib", "grain", "scipy", "nltk"}
+
+
+@pytest.mark.parametrize(("flags", "shown"), [([], rb"caf\xe9"), (["--json"], "café".encode())])
+def test_an_ascii_terminal_is_no_error(flags, shown, tmp_path):
+    (tmp_path / "a.csv").write_text("answer,prediction,type\nA.,A.,café\n", encoding="utf-8")
+    command = [sys.executable, "-m", "pitvqa_jax", "score", tmp_path / "a.csv", *flags]
+    settings = {"PYTHONIOENCODING": "ascii", "WNSEARCHDIR": str(tmp_path)}
+    assert shown in subprocess.check_output(command, cwd=ROOT, env=os.environ | settings)
+
+
+def test_dashes_serve_for_underscores_in_flags_only():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--max_frames")
+    parser.add_argument("text")
+    found = cli.parse(parser, ["--max-frames=a-b", "--", "--c-d"])
+    assert (found.max_frames, found.text) == ("a-b", "--c-d")

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from input_pipeline import synthetic
@@ -63,9 +64,11 @@ def write_benchmarks(folder):
         questions = folder / f"EndoVis18/seq_{number}/vqa/Sentence/frame000_QA.txt"
         text_file(questions, "Which organ?|It is the kidney.")
         steps = "int_time,str_step\n0,nasal_corridor_creation\n"
-        text_file(folder / f"tables/steps_case{number - 1}.csv", steps)
+        text_file(folder / f"tables/steps_op{number}.csv", steps)
         instruments = "int_time,str_instrument1,pos_instrument1\n1,suction,1\n"
-        text_file(folder / f"tables/instruments_case{number - 1}.csv", instruments)
+        text_file(folder / f"tables/instruments_op{number}.csv", instruments)
+        noise = np.random.default_rng(number).integers(256, size=(3, 256, 456, 3), dtype=np.uint8)
+        write_video(folder / f"videos/op{number}.mp4", noise, fps=1)
 
 
 def commands(page):

@@ -21,7 +21,7 @@ from surgical_jax.files import (
     refuse_existing,
     write_json,
 )
-from surgical_jax.media.sources import find_videos
+from surgical_jax.media.sources import check_name, find_videos
 from vidlpro_jax import video_embeddings as embeddings
 from vidlpro_jax.video_embeddings import VideoEmbeddings, Windows
 
@@ -122,6 +122,7 @@ def update_index(index: Index, model: "Model", source: PathLike) -> dict[str, An
     added, kept, skipped = [], [], []
     for video in tqdm(dict.fromkeys(videos), "Indexing", unit="video", disable=None):
         try:
+            check_name(video)
             key = embeddings.embeddings_key(model, video, index.windows)
             if embeddings.read_embeddings(index.file_of(key), index.windows):
                 kept.append(video)
@@ -133,9 +134,14 @@ def update_index(index: Index, model: "Model", source: PathLike) -> dict[str, An
                 added.append(video)
             index.videos[video] = key
         except UserError as error:
-            skipped.append({"source": video, "reason": str(error)})
+            skipped.append(
+                {"source": video.encode(errors="replace").decode(), "reason": str(error)}
+            )
     if not added and not kept:
         raise UserError("\n  ".join(["No video was usable.", *(s["reason"] for s in skipped[:10])]))
+    here = {index.videos[video] for video in (*added, *kept)}
+    moved = {v for v, key in index.videos.items() if key in here and not Path(v).exists()}
+    index.videos = {video: key for video, key in index.videos.items() if video not in moved}
     index.save()
     in_use = {index.file_of(key) for key in index.videos.values()}
     for path in set(index.folder.glob(f"embeddings/{'[0-9a-f]' * 32}.npz")) - in_use:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from input_pipeline.record_writer import only_writer
 from surgical_jax.errors import UserError
@@ -27,14 +28,29 @@ def _hash(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _our_manifests(out: Path) -> list[str]:
+def _state(out: Path) -> dict[str, Any]:
     state = read_json(out / _STATE)
     check_format_version(state, FORMAT_VERSION, out / _STATE)
-    return state.get("manifests", [])
+    return state
 
 
-def _remember(out: Path, manifests: list[str]) -> None:
-    write_json(out / _STATE, {"format_version": FORMAT_VERSION, "manifests": manifests})
+def _our_manifests(out: Path) -> list[str]:
+    return _state(out).get("manifests", [])
+
+
+def _remember(out: Path, **changes: Any) -> None:
+    earlier = _state(out) if (out / _STATE).exists() else {}
+    write_json(out / _STATE, earlier | changes | {"format_version": FORMAT_VERSION})
+
+
+def refuse_other_source(out: Path, source: Path) -> None:
+    """A source that has moved, or a folder around the earlier one, loses nothing."""
+    earlier = Path(_state(out).get("source", source))
+    if earlier.exists() and not earlier.is_relative_to(source):
+        raise UserError(
+            f"{out} was curated from {earlier}. Name a folder that holds both, or another --out, "
+            "or pass --overwrite to replace those records."
+        )
 
 
 def refuse_edited_manifest(out: Path) -> None:
@@ -55,12 +71,12 @@ def claimed(out: Path, overwrite: bool) -> Iterator[None]:
         refuse_existing(out, overwrite)
     with only_writer((out / _STATE).parent):
         if not (out / _STATE).exists():
-            _remember(out, [])
+            _remember(out)
         yield
 
 
-def write_manifest(out: Path, rows: Iterable[Mapping[str, object]]) -> None:
+def write_manifest(out: Path, source: Path, rows: Iterable[Mapping[str, object]]) -> None:
     with whole_file(out / MANIFEST) as draft:
         write_csv(draft, _COLUMNS, rows)
         # The old one stays known, in case a kill comes before the new one is in place.
-        _remember(out, [*_our_manifests(out)[-3:], _hash(draft)])
+        _remember(out, manifests=[*_our_manifests(out)[-3:], _hash(draft)], source=str(source))

@@ -137,6 +137,7 @@ def curate(
     with output.claimed(out, overwrite):
         if not (overwrite or dry_run):
             output.refuse_edited_manifest(out)
+            output.refuse_other_source(out, Path(source).resolve())
         store = Cache(Path(cache or out / "cache").absolute())
         ledger = Ledger(
             _narrate(videos, settings, store, workers, scheduler), store, settings.filters
@@ -158,7 +159,7 @@ def curate(
             output.refuse_edited_manifest(out)  # Again, as hours may have passed.
         splits = draw_splits(clips, settings.validation_share)
         rows = (row | {"split": splits[str(row["operation"])]} for row in ledger.rows())
-        output.write_manifest(out, rows)
+        output.write_manifest(out, Path(source).resolve(), rows)
         info = prepare_clips(
             out / output.MANIFEST,
             out,

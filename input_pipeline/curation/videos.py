@@ -25,7 +25,7 @@ from input_pipeline.curation.whisper_model import (
 from input_pipeline.workers import map_jobs
 from surgical_jax.errors import UserError, import_extra
 from surgical_jax.files import PathLike
-from surgical_jax.media.sources import find_videos
+from surgical_jax.media.sources import check_name, find_videos
 from surgical_jax.media.video import probe
 
 UNREADABLE = "unreadable video"
@@ -91,10 +91,8 @@ def list_videos(source: PathLike, language: str | None = None) -> list[Video]:
 
 def _inspect(cache: Cache, video: Video) -> Video:
     try:
-        str(video.path).encode()
+        check_name(video.path)
         info = probe(video.path)
-    except UnicodeError:
-        return video.dropped(UNREADABLE, "Its name is not valid UTF-8. Rename it.")
     except UserError as error:
         return video.dropped(UNREADABLE, error)
     video = dataclasses.replace(video, duration_ms=info.duration_ms)

@@ -28,6 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("questions", metavar="QUESTION", nargs="+")
     _flags.add_model_flag(parser)
     parser.add_argument("--time", help="the moment in a video: seconds or [h:]mm:ss[.f]")
+    parser.add_argument(
+        "--procedure",
+        metavar="NAME_OR_FILE",
+        help="crop the frame as `pitvqa questions --videos` does for it, such as pituitary",
+    )
     _flags.add_adapter_flag(parser)
 
 
@@ -59,6 +64,11 @@ def _describe(answer: "Answer") -> str:
 
 def run(args: argparse.Namespace) -> Outcome:
     frame = _read_frame(args.image, args.time)
+    if args.procedure:
+        from input_pipeline.question_procedure import load_procedure
+        from surgical_jax.media.images import cut_out
+
+        frame = cut_out(frame, load_procedure(args.procedure).crop)
     from pitvqa_jax.inference import load
 
     model = load(args.model, adapters=not args.no_adapters)

@@ -40,6 +40,11 @@ def numbered_frames(folder: Path) -> dict[int, Path]:
                 f"{folder} has two frames numbered {number}: {first.name} and {path.name}. "
                 "Give each video a folder of its own."
             )
+    if len(frames) == 1 and sum(map(_is_copy, pictures)) > 2:
+        raise UserError(
+            f"The pictures in {folder} all have the number {min(frames)} before their brackets. "
+            "Name them 000001.png, 000002.png and so on."
+        )
     return dict(sorted(frames.items()))
 
 

@@ -21,9 +21,13 @@ def find_videos(source: PathLike) -> list[Path]:
         raise UserError(f"{source} does not exist. Name a video or a folder of videos.")
     if not source.is_dir():
         return [source]
-    videos = []
-    for folder, subfolders, names in os.walk(source):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+    videos, seen = [], set()
+    for folder, subfolders, names in os.walk(source, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:  # A link may lead back up.
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         videos += [
             Path(folder, name)
             for name in names
@@ -32,6 +36,12 @@ def find_videos(source: PathLike) -> list[Path]:
     if not videos:
         raise UserError(f"{source} holds no videos ({', '.join(VIDEO_SUFFIXES[:6])} and others).")
     return sorted(videos)
+
+
+def check_name(video: PathLike) -> None:
+    """A name that is not text cannot be written to a table or an index."""
+    if (readable := str(video).encode(errors="replace").decode()) != str(video):
+        raise UserError(f"The name of {readable} is not valid UTF-8. Rename it.")
 
 
 def file_stamp(path: PathLike) -> tuple[int, int]:

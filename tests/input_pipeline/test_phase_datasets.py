@@ -135,7 +135,12 @@ def test_whatever_does_not_pair_up_is_listed_and_shifts_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("numbers", "reason"), [(range(4), "numbered from 0"), (range(1, 102), "one picture a second")]
+    ("numbers", "reason"),
+    [
+        (range(4), "numbered from 0"),
+        (range(1, 102), "one picture a second"),
+        (range(1, 102, 25), "one picture a second"),
+    ],
 )
 def test_frames_that_would_be_misaligned_are_refused(tmp_path, numbers, reason):
     write_frames(tmp_path / "video49", {f"{n}.png": n for n in numbers})

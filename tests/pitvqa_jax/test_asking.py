@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import pitvqa_jax
+from input_pipeline.question_procedure import load_procedure
 from input_pipeline.synthetic import write_operation
 from pitvqa_jax import answering
 from surgical_jax.errors import UserError
@@ -114,6 +115,9 @@ def test_ask_takes_a_moment_of_a_video(model, workdir, pitvqa, tmp_path):
     start, later = (model.ask(frame, QUESTIONS[0])[0] for frame in read_frames(video, [0, 65_000]))
     (found,), _ = pitvqa(*command, "--time", "1:05")
     assert found["entropy"] == later.entropy != start.entropy
+    (cropped,), _ = pitvqa(*command, "--time", "1:05", "--procedure", "pituitary")
+    (frame,) = read_frames(video, [65_000], crop=load_procedure("pituitary").crop)
+    assert cropped["entropy"] == model.ask(frame, QUESTIONS[0])[0].entropy != later.entropy
     assert "--time 12:30" in pitvqa(*command, fails=True)
     assert "--time" in pitvqa(*command, "--time", "noon", fails=True)
     assert str(video) in pitvqa(*command, "--time", "59:00", fails=True)

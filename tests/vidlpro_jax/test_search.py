@@ -90,3 +90,16 @@ def test_missing_things_are_explained(run, tmp_path):
     assert run("search library blue")[0]["thumbnail"] is None
     shutil.rmtree(tmp_path / "library/embeddings")
     assert "missing or damaged" in run("search library blue")
+
+
+def test_a_moved_library_is_found_at_its_new_place(run, tmp_path):
+    run(INDEX)
+    shutil.move("videos", "archive")
+    assert run("index archive --model first --out library")["videos"] == 2
+    assert run("search library green")[0]["video"] == str(tmp_path / "archive/a.mp4")
+
+
+def test_a_name_that_is_not_text_is_skipped(run):
+    shutil.copy("videos/a.mp4", "videos/chol\udce9.mp4")
+    (skipped,) = run(INDEX)["skipped"]
+    assert "chol?.mp4 is not valid UTF-8" in skipped["reason"]

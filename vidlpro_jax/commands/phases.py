@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     import vidlpro_jax
     from surgical_jax.files import refuse_existing
+    from surgical_jax.media.sources import check_name
     from surgical_jax.media.video import probe
     from surgical_jax.quantities import clock_time
     from vidlpro_jax.prompts import load_prompts
@@ -49,6 +50,7 @@ def run(args: argparse.Namespace) -> Outcome:
     # Mistakes should not wait for the model to load.
     refuse_existing(args.out, args.overwrite)
     prompts = load_prompts(args.prompts)
+    check_name(args.video.absolute())
     probe(args.video)
     model = vidlpro_jax.load(args.model)
     names = ("window", "step", "frames", "smooth", "causal", "cache")

@@ -177,6 +177,13 @@ def test_the_manifest_can_be_edited_and_edits_are_not_lost(tmp_path, vidlpro):
     assert "Corrected" not in manifest.read_text()
 
 
+def test_another_folders_records_are_not_replaced(tmp_path, vidlpro):
+    first, second = (write_lectures(tmp_path / f"all/{n}", 1, clips=1, first=n) for n in (0, 1))
+    vidlpro("curate", first, tmp_path / "out")
+    assert f"was curated from {first}" in vidlpro("curate", second, tmp_path / "out", fails=True)
+    assert vidlpro("curate", tmp_path / "all", tmp_path / "out")["written"] == 2
+
+
 def test_mistakes_are_explained(tmp_path, vidlpro):
     source = write_narrated(tmp_path / "videos" / "mute.mp4", 5).parent
     assert "mute.mp4: no audio" in vidlpro("curate", source, tmp_path / "out", fails=True)
