@@ -52,9 +52,13 @@ class QuestionRecords:
         """One frame's pairs, without reading its picture."""
         return pairs_of(self._records.without_pictures(index))
 
+    def pairs_by_frame(self) -> Iterator[list[Pair]]:
+        """Each frame's pairs in order, without reading pictures."""
+        return map(pairs_of, self._records.scan())
+
     def all_pairs(self) -> Iterator[Pair]:
         """Every pair in order, without reading pictures."""
-        return (pair for record in self._records.scan() for pair in pairs_of(record))
+        return (pair for pairs in self.pairs_by_frame() for pair in pairs)
 
     def pair_counts(self) -> np.ndarray:
         """How many pairs each frame has, without reading pictures."""

@@ -6,25 +6,28 @@ import dataclasses
 import numpy as np
 
 from input_pipeline.loader import Batch, epoch_order, stack
+from input_pipeline.question_pairs import Pair
 from pitvqa_jax.frames import Frames
 from pitvqa_jax.packing import Encoded, Rows, choose_buckets, pack, split_frame
 from pitvqa_jax.text import encode_answer, encode_prompt
 from surgical_jax.media.tokenizer import Tokenizer
 
 
-def encoded_pairs(frames: Frames, record: int, tokenizer: Tokenizer) -> list[Encoded]:
+def encoded_pairs(
+    frames: Frames, record: int, pairs: list[Pair], tokenizer: Tokenizer
+) -> list[Encoded]:
     with frames.naming(record):
         return [
             (encode_prompt(tokenizer, pair.question), encode_answer(tokenizer, pair.answer))
-            for pair in frames.records.pairs(record)
+            for pair in pairs
         ]
 
 
 def plan_rows(frames: Frames, tokenizer: Tokenizer, row_tokens: int) -> tuple[Rows, int]:
     """Rows that hold every pair once, and the longest answer's length. No picture is read."""
     table, longest = array.array("i"), 0
-    for record in frames.chosen.tolist():
-        pairs = encoded_pairs(frames, record, tokenizer)
+    for record, stored in enumerate(frames.records.pairs_by_frame()):
+        pairs = encoded_pairs(frames, record, stored, tokenizer)
         longest = max(longest, *(len(answer) for _, answer in pairs))
         for row in split_frame(pairs, row_tokens):
             table.extend((record, *row))
@@ -58,5 +61,6 @@ class BatchMaker:
 
     def _row(self, row: int, length: int, answer_length: int) -> Batch:
         record, first = self.rows.frames[row], self.rows.firsts[row]
-        pairs = encoded_pairs(self.frames, record, self.tokenizer)[first:][: self.rows.counts[row]]
+        stored = self.frames.records.pairs(record)[first:][: self.rows.counts[row]]
+        pairs = encoded_pairs(self.frames, record, stored, self.tokenizer)
         return pack(pairs, length, answer_length, self._pair_weight) | self.frames.picture(record)

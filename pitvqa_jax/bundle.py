@@ -41,13 +41,17 @@ class Provenance:
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """A bundle's config.json. `blind` gives each training question its commonest answer."""
+    """A bundle's config.json. `blind` gives each training question its commonest answer.
+
+    `questions` are the commonest of them, as they were spelt.
+    """
 
     model: PitVqaConfig
     preprocessing: Preprocessing
     training: Provenance = Provenance()
     referral: Calibration = dataclasses.field(default_factory=Calibration)
     blind: dict[str, str] = dataclasses.field(default_factory=dict)
+    questions: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Asking a trained model about a frame."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -44,6 +43,7 @@ class Model:
         calibrated: Whether it has a referral threshold.
         referral: The threshold and what it was fitted on, as a sentence.
         synthetic: Whether it learnt from rendered operations, and so knows nothing of real ones.
+        known_questions: The commonest training questions. Others are answered less reliably.
     """
 
     def __init__(self, trained: Trained) -> None:
@@ -54,11 +54,7 @@ class Model:
         self.calibrated: bool = self._description.referral.threshold is not None
         self.referral: str = self._description.referral.describe()
         self.synthetic: bool = self._description.training.synthetic
-
-    @functools.cached_property
-    def known_questions(self) -> list[str]:
-        """The training questions, in lower case. Other wordings are answered less reliably."""
-        return [question for question in self._description.blind if question]
+        self.known_questions: list[str] = list(self._description.questions)
 
     def ask(self, image: ImageLike, questions: str | Sequence[str]) -> list[Answer]:
         """Answers each question about one frame, which is encoded once.

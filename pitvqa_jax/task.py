@@ -1,5 +1,6 @@
 """PitVQA++ as a task for the trainer."""
 
+import collections
 import dataclasses
 import logging
 import shutil
@@ -38,6 +39,7 @@ _INTERIM_SCORES = ("exact_match", "bleu_4", "rouge_l")
 _CURVES = ("loss", "token_error", *_INTERIM_SCORES, "learning_rate", "pairs_per_second")
 _SPARE_ANSWER_TOKENS = 4
 _UNSPLIT_FRAMES = 200
+_KNOWN_QUESTIONS = 200
 
 
 def _referral_target(settings: Any) -> Target | None:
@@ -104,7 +106,6 @@ class AnsweringTask:
                 max(steps, start.answer_tokens),
             ),
             provenance,
-            blind=blind_table(records.all_pairs()),
         )
 
     def pretrained(self) -> LazyParams:
@@ -144,7 +145,11 @@ class AnsweringTask:
 
     def finish(self, params: Params, placement: Placement, history: list[dict[str, Any]]) -> Ending:
         """Fits the threshold on validation, and reports on test if the records have that split."""
-        trained = Trained(self._description, params, self._start.tokenizer)
+        pairs = self._frames.records.all_pairs
+        asked = collections.Counter(pair.question for pair in pairs()).most_common(_KNOWN_QUESTIONS)
+        trained = Trained(self._description, params, self._start.tokenizer).described(
+            blind=blind_table(pairs()), questions=tuple(question for question, _ in asked)
+        )
         *_, reported = self._exams
         scored = {
             split: evaluation.score(

@@ -12,8 +12,10 @@ import io
 import logging
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import StoppedError, UserError
@@ -60,7 +62,8 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
 def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
     """Parses `argv`, gathering --config.KEY=VALUE flags into `overrides`."""
     overrides, rest = {}, []
-    words = iter(argv)
+    # The shell leaves the ~ of --out=~/results as it is.
+    words = (re.sub(r"^(--[\w.-]+=)~/", lambda m: f"{m[1]}{Path.home()}/", word) for word in argv)
     for word in words:
         if word.startswith("--config."):
             key, equals, value = word.removeprefix("--config.").partition("=")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -25,10 +26,22 @@ def _sibling(path: Path, role: str) -> Path:
 
 def refuse_existing(path: PathLike, overwrite: bool) -> None:
     """Call before long work, so that a taken output path costs the user no time."""
+    if re.match(r"\w{2,}:/", str(path)):
+        raise UserError(f"Output goes to a local folder, not to {path}. Copy it there afterwards.")
     path = Path(path)
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if taken and not overwrite:
         raise UserError(f"{path} already exists. Name another output, or pass --overwrite.")
+
+
+def claim_folder(folder: Path, owner: str, remedy: str) -> None:
+    """Marks a new or empty folder as `owner`'s to write in, and refuses one of the user's."""
+    mark = folder / f".{owner}"
+    if not mark.exists():
+        if folder.is_file() or (folder.exists() and any(folder.iterdir())):
+            raise UserError(f"{folder} holds files, and no {owner} made it. {remedy}")
+        folder.mkdir(parents=True, exist_ok=True)
+        mark.touch()
 
 
 @contextlib.contextmanager

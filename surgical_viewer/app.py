@@ -11,7 +11,6 @@ from surgical_viewer.actions import View
 from surgical_viewer.fragments import render
 from surgical_viewer.session import Session, prompts_as_text
 
-_MOST_KNOWN_QUESTIONS = 200
 # Reports a click on the ribbon, or on anything with a time.
 _JUMP = """
 element.addEventListener('click', (event) => {
@@ -123,7 +122,7 @@ def _search_tab(session: Session, player: _Player) -> Any:
 def _ask_tab(session: Session, player: _Player, known: list[str]) -> Any:
     with gr.Tab("Ask"):
         examples = gr.Dropdown(
-            [question.capitalize() for question in known[:_MOST_KNOWN_QUESTIONS]],
+            sorted(known),
             value=None,
             label="Questions that the model has learnt",
             info="It answers other wordings less reliably.",

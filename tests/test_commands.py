@@ -53,3 +53,21 @@ def test_dashes_serve_for_underscores_in_flags_only():
     parser.add_argument("text")
     found = cli.parse(parser, ["--max-frames=a-b", "--", "--c-d"])
     assert (found.max_frames, found.text) == ("a-b", "--c-d")
+
+
+@pytest.mark.parametrize("package", [vidlpro_jax.commands, pitvqa_jax.commands])
+def test_the_demo_leaves_a_users_data_folder_alone(package, tmp_path, capsys):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "questions.jsonl").write_text("mine")
+    assert package.main(["train", f"--workdir={tmp_path}"]) == 2
+    assert "no demo made it" in capsys.readouterr().err
+    assert [path.read_text() for path in (tmp_path / "data").iterdir()] == ["mine"]
+
+
+def test_output_goes_where_the_user_means(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "taken").write_text("mine")
+    for out, message in (("~/taken", "already exists"), ("gs://bucket/model", "local folder")):
+        assert vidlpro_jax.commands.main(["export", "--model=m", f"--out={out}"]) == 2
+        assert message in capsys.readouterr().err

@@ -9,6 +9,7 @@ import numpy as np
 
 from input_pipeline.clip_examples import middle_frames
 from input_pipeline.clip_records import ClipRecords
+from surgical_jax.labels import find_label
 from surgical_jax.training.objective import Batch
 from surgical_jax.training.sharding import Placement
 from surgical_jax.weights.trees import Params
@@ -50,13 +51,16 @@ def _compiled(model: Any, settings: Any, placement: Placement) -> tuple[Any, Any
 
 
 class HeldOut:
-    def __init__(self, records: ClipRecords, plan: Blueprint) -> None:
+    def __init__(self, records: ClipRecords, plan: Blueprint, training_labels: set[str]) -> None:
         self.records, self._plan = records, plan
         # Neighbours share their captions and would make an easy batch, so the order is mixed.
         self._order = np.random.default_rng(0).permutation(len(records))
         clips = list(records.without_frames())
         self._clips = [clips[index] for index in self._order]
         labels = sorted({clip.label for clip in clips if clip.label})
+        if labels and not plan.config.data.prompts:
+            # A class that the split lacks can still be wrongly predicted.
+            labels += sorted(x for x in training_labels if x and not find_label(x, labels))
         self._prompts = prompts_for(labels, plan.config.data.prompts or None) if labels else {}
 
     def _read(self, positions: np.ndarray) -> Batch:

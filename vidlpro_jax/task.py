@@ -16,6 +16,7 @@ from input_pipeline.loader import prefetched
 from input_pipeline.record_store import INFO_FILE
 from input_pipeline.splits import some_of
 from surgical_jax.errors import UserError
+from surgical_jax.files import claim_folder
 from surgical_jax.labels import label_as_text
 from surgical_jax.training import distributed
 from surgical_jax.training.objective import Batch
@@ -34,6 +35,7 @@ _SURVEYED_CLIPS = 10_000  # Enough for a vocabulary, and it keeps the start quic
 
 
 def _demo_records(folder: Path) -> str:
+    claim_folder(folder, "demo", "Name your data with --config.data.path, or another --workdir.")
     records = folder / "records"
     if not (records / INFO_FILE).exists():
         from input_pipeline import synthetic
@@ -85,7 +87,10 @@ class PretrainingTask:
             data.balance_labels,
         )
         splits = [split for split in ("validation", "test") if split in records.info.counts]
-        self._held_out = {split: HeldOut(ClipRecords(path, split), self._plan) for split in splits}
+        labels = {clip.label for clip in survey}
+        self._held_out = {
+            split: HeldOut(ClipRecords(path, split), self._plan, labels) for split in splits
+        }
         self._latest: dict[str, Scored] = {}
         self.objective = self._plan.objective
         self.steps_per_epoch = len(records) / config.train.batch_size

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
+from surgical_jax.files import claim_folder
 from surgical_jax.training import command
 
 _NAMES = ("adapters", "ranks", "forgetting")
-_OURS = (*_NAMES, "data", "tokenizer")
 
 
 def _seeds(text: str) -> list[int]:
@@ -40,9 +40,8 @@ def run(args: argparse.Namespace) -> Outcome:
         raise UserError("Name the records to train on, with --config.data.path=RECORDS.")
     if "seed" in args.overrides:
         raise UserError("A study takes its seeds from --seeds, such as --seeds 0,1,2.")
-    if not (out / "runs").is_dir() and (taken := [n for n in _OURS if (out / n).exists()]):
-        raise UserError(f"{out / taken[0]} exists, and no study made it. Name another --out.")
-    (out / "runs").mkdir(parents=True, exist_ok=True)
+    claim_folder(out, "study", "Name another --out.")
+
     from pitvqa_jax.studies.designs import STUDIES
     from pitvqa_jax.studies.output import write_study
     from pitvqa_jax.studies.runs import Runs

@@ -98,7 +98,10 @@ class Runs:
 
     def second(self, name: str, seed: int, settings: Settings) -> Path:
         """Adapts that model to the second dataset."""
-        start = {"data.path": self.datasets[1], "train.init_from": str(self.first(seed))}
+        first = self.first(seed)
+        start = {"data.path": self.datasets[1], "train.init_from": str(first)}
+        # Lengthening a study changes the first model, and what was adapted from it must not resume.
+        name += f"-from-{read_bundle_config(first, 'pitvqa')['fingerprint'][:6]}"
         schedule = self._schedule(_DEMO_SECOND_STEPS)
         return self._train(f"second-{name}", seed, {**settings, **start, **schedule})
 

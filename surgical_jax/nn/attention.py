@@ -145,6 +145,8 @@ def attend(
         queries.dtype == jnp.bfloat16
         and mask is None
         and drop is None
+        # cuDNN's partitioner would split the heads and leave their bias whole.
+        and (bias is None or jax.sharding.get_abstract_mesh().shape.get("model", 1) == 1)
         and min(lengths) >= _FUSED_FROM_LENGTH
     )
     if fusable and kernel == "auto" and jax.default_backend() == "gpu":

@@ -145,7 +145,7 @@ class Checkpoints(abc.ABC):
         if steps:
             raise UserError(
                 f"No checkpoint in {self._location} can be read. Restore the folder from a backup, "
-                "or move it away to start again."
+                "or start again in another --workdir."
             )
         return None
 

@@ -11,7 +11,6 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from surgical_jax.cli import OUR_PACKAGES
-from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import UserError
 from surgical_jax.files import to_json
 
@@ -40,10 +39,17 @@ def initialize(
             "process_id": process_id,
             "cluster_detection_method": "deactivate",
         }
-    use_compilation_cache()  # JAX looks for the cache once, at its first compilation.
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        # Only the first host writes the cache. If it alone got a hit, GPU hosts could wait forever
+        # for its share of the autotuning.
+        jax.config.update("jax_enable_compilation_cache", False)
     jax.config.update("jax_enable_preemption_service", False)  # The loop handles SIGTERM itself.
     try:
-        jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **explicit)
+        jax.distributed.initialize(
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+            shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
+            **explicit,
+        )
     except ValueError as error:
         raise UserError(
             f"--distributed found no SLURM, Open MPI or TPU cluster ({error}). "

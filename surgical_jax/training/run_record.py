@@ -13,6 +13,7 @@ from surgical_jax.weights import trees
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
+_SAVED = "checkpoints/[0-9]*"
 
 _OUR_ENTRIES = ("checkpoints", "model", "metrics.jsonl", "results.json", "report.html")
 _LIBRARIES = (
@@ -59,7 +60,7 @@ def _stored_run(workdir: Workdir) -> dict[str, Any] | None:
             )
         return None
     check_format_version(stored, FORMAT_VERSION, path)
-    return stored if workdir.has("checkpoints/[0-9]*") or workdir.has("model") else None
+    return stored if any(map(workdir.has, (_SAVED, "best-checkpoint/[0-9]*", "model"))) else None
 
 
 def _changes(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
@@ -111,6 +112,11 @@ def claim(workdir: Workdir, config: dict[str, Any], fingerprint: str, steps: int
             raise _another_run(workdir, f"train.steps was {stored['steps']} and is now {steps}")
         earlier_steps = stored["earlier_steps"]
         if steps > stored["steps"]:
+            if not workdir.has(_SAVED):
+                raise UserError(
+                    f"{workdir} has no checkpoint to go on from. Name another --workdir, with "
+                    "--config.train.init_from to start from this one's model."
+                )
             log.warning(
                 "Lengthening the run: train.steps was %d and is now %d. The learning rate follows "
                 "the new schedule from here, so the result differs from a run that long from the "

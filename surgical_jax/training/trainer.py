@@ -172,10 +172,14 @@ def _run(loop: Loop, state: TrainState, task: Task, checkpoints: Checkpoints) ->
         except NotFiniteError as error:
             checkpoints.wait()
             newest = checkpoints.newest
-            kept = f"The checkpoint of step {newest} is kept" if newest else "Nothing was saved yet"
+            kept = (
+                f"The checkpoint of step {newest} is kept"
+                if newest
+                else "No checkpoint was saved yet"
+            )
             raise UserError(
-                f"{error} {kept}. Lower optimizer.learning_rate or set optimizer.clip_norm"
-                f"{', in another --workdir' if newest else ''}."
+                f"{error} {kept}. Lower optimizer.learning_rate or set optimizer.clip_norm, "
+                "in another --workdir."
             ) from error
         checkpoints.wait()
     if int(state.step) < loop.steps:

@@ -44,7 +44,7 @@ def test_a_study_that_cannot_finish_does_not_start(questions, pitvqa, tmp_path):
     flags = *tiny_flags(questions), "--out", tmp_path / "out"
     assert "above the decoder's width" in pitvqa("study", "ranks", *flags, fails=True)
     assert "--second_data" in pitvqa("study", "forgetting", *flags, fails=True)
-    assert not any((tmp_path / "out" / "runs").iterdir())
+    assert not (tmp_path / "out" / "runs").exists()
     (tmp_path / "data").mkdir()
     assert "no study made it" in pitvqa("study", "ranks", "--out", tmp_path, fails=True)
 

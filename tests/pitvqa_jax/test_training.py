@@ -27,6 +27,7 @@ def continuing(workdir, **changes):
     """The flags of the fixture's own run, but starting from its result."""
     stored = trees.flatten(read_json(workdir / "config.json")["config"])
     settings = {key.replace("/", "."): value for key, value in stored.items() if value is not None}
+    del settings["name"], settings["preset"]
     settings |= {"train.init_from": workdir, "train.steps": 3, "train.eval_every": 0}
     settings |= {key.replace("__", "."): value for key, value in changes.items()}
     return ["--config=pitvqa:demo", *(f"--config.{k}={v}" for k, v in settings.items())]

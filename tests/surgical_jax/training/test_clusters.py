@@ -119,6 +119,16 @@ def test_a_host_exits_when_the_other_dies(victim, tiny_run, tmp_path):
     print("exited after", time.monotonic() - killed)
 
 
+@full
+def test_an_error_on_one_host_ends_both(tiny_run, tmp_path):
+    arguments = runs.flags("vidlpro", tiny_run("vidlpro")[0], tmp_path, train__steps=500)
+    with runs.launched(arguments, 2) as processes:
+        assert runs.wait_until(lambda: runs.logged(tmp_path), processes)
+        (tmp_path / "full").symlink_to("/dev/full")
+        (tmp_path / "full").replace(tmp_path / "metrics.jsonl")
+        assert 0 not in [process.wait(timeout=60) for process in processes]
+
+
 @pytest.mark.parametrize(("kills", "steps"), [(2, 8), pytest.param(20, 120, marks=full)])
 def test_kills_at_random_moments_change_nothing(kills, steps, tiny_run, tmp_path):
     records, _ = tiny_run("vidlpro")

@@ -1,6 +1,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import threading
 
@@ -193,3 +194,16 @@ def test_running_out_of_memory_gives_advice(tmp_path):
 
     with pytest.raises(UserError, match="(?s)out of device memory.*remat=True.*micro_batches=2"):
         train(tmp_path, acting_at(1, exhaust))
+
+
+def test_a_run_without_its_checkpoints_is_not_trained_over(tmp_path):
+    train(tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(UserError, match="no checkpoint to go on from"):
+        train(tmp_path, train__steps=9)
+    assert results(tmp_path)["step"] == 6
+
+    shutil.rmtree(tmp_path / "model")
+    (tmp_path / "best-checkpoint" / "2").mkdir(parents=True)
+    with pytest.raises(UserError, match="a different run"):
+        train(tmp_path, seed=5)
