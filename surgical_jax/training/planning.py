@@ -47,8 +47,10 @@ def tpu_devices(name: str) -> Sequence[Any]:
     jax.config.update("jax_platforms", "cpu")
     from jax.experimental import topologies
 
+    # As on the real machines, where the two cores of such a chip are one device.
+    chips = {"chip_config_name": "megacore"} if topology.startswith(("v4:", "v5p:")) else {}
     try:
-        return topologies.get_topology_desc(topology, "tpu").devices
+        return topologies.get_topology_desc(topology, "tpu", **chips).devices
     except (RuntimeError, NotImplementedError) as error:
         raise UserError(
             f"Cannot compile for {name} ({str(error).partition(chr(10))[0]}). It needs libtpu: "
