@@ -107,7 +107,7 @@ def demo() -> ConfigDict:
     config.model.update(vision_init="", text_init="", fusion_layers=1, embedding_size=64)
     config.model.update(pooling="mean", dropout=0.0)
     config.optimizer.update(learning_rate=1.5e-3, warmup_epochs=3.0, clip_norm=1.0)
-    config.train.update(steps=500, batch_size=32, eval_every=100, checkpoint_every=100)
+    config.train.update(steps=200, batch_size=32, eval_every=100, checkpoint_every=100)
     return config
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pitvqa_jax.adapter_files import read_adapters
 from pitvqa_jax.answering import answer, ready_to_answer
 from pitvqa_jax.bundle import Trained, from_bundle, read_trained
 from pitvqa_jax.model import PitVqa
@@ -88,5 +87,10 @@ def load(path: PathLike, *, adapters: bool = True, base: PathLike | None = None)
     `adapters` format needs the bundle that holds its frozen weights as `base`.
     """
     use_compilation_cache()
-    trained = from_bundle(read_adapters(path, base), path) if base else read_trained(path)
+    if base:
+        from pitvqa_jax.adapter_files import read_adapters  # Imports Optax, which is slow to load.
+
+        trained = from_bundle(read_adapters(path, base), path)
+    else:
+        trained = read_trained(path)
     return Model(trained if adapters else trained.without_adapters())
