@@ -27,8 +27,9 @@ Settings = Mapping[str, Any]
 Results = dict[str, Any]
 
 # The shortened schedules on synthetic data, unless the user sets a length.
-_DEMO_FIRST_STEPS = 900
-_DEMO_SECOND_STEPS = 150
+_DEMO_FIRST_STEPS = 700
+_DEMO_SECOND_STEPS = 120
+_DEMO_SCORED_FRAMES = 40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +71,8 @@ class Runs:
     def _schedule(self, steps: int) -> Settings:
         if not self.is_demo or {"train.steps", "train.epochs"} & self.overrides.keys():
             return {}
-        return {"train.steps": steps, "train.eval_every": 0}
+        frames = self.config.evaluation.final_frames or _DEMO_SCORED_FRAMES
+        return {"train.steps": steps, "train.eval_every": 0, "evaluation.final_frames": frames}
 
     def _train(self, name: str, seed: int, settings: Settings) -> Path:
         workdir = self.folder / "runs" / f"{name}-seed{seed}"
@@ -114,7 +116,8 @@ class Runs:
         path = workdir / "first-dataset.json"
         weights = read_bundle_config(workdir, "pitvqa")["fingerprint"]
         if not path.exists() or read_json(path)["weights"] != weights:
-            trained, most = read_trained(workdir), self.config.evaluation.final_frames
+            trained = read_trained(workdir)
+            most = read_json(workdir / "config.json")["config"]["evaluation"]["final_frames"]
             scored = score_records(trained, self.datasets[0], split, most, controls=False)
             write_json(path, scored.results | {"weights": weights})
         return read_json(path)
