@@ -96,7 +96,7 @@ def laptop() -> ConfigDict:
         beta2=0.95,
         clip_norm=1.0,
     )
-    config.train.update(steps=500, batch_size=4, log_every=10, eval_every=0, checkpoint_every=100)
+    config.train.update(steps=250, batch_size=4, log_every=10, eval_every=0, checkpoint_every=100)
     config.evaluation.update(best_by="exact_match", interim_frames=60, final_frames=250)
     return config
 
