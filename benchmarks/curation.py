@@ -7,7 +7,6 @@ python -m benchmarks.curation hearing TRANSCRIPT     word errors on that text, s
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -27,15 +26,21 @@ from input_pipeline.curation.whisper_model import whisper_source
 from surgical_jax.media.sources import find_videos
 from tests import narrated_videos as made
 
+# The system's own count for a child starts from its parent's peak, so the child reports its own.
+_MEASURED = """
+import re, sys, time
+from vidlpro_jax.commands import main
+code = main(sys.argv[1:])
+print(time.process_time(), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+sys.exit(code)
+"""
+
 
 def curate(videos: Path, out: Path) -> tuple[float, float]:
     """CPU seconds and peak megabytes of the whole command, in one process."""
-    command = [sys.executable, "-m", "vidlpro_jax", "curate", str(videos), f"--out={out}"]
-    process = subprocess.Popen([*command, "--workers=1"], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("The command failed.")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    command = [sys.executable, "-c", _MEASURED, "curate", str(videos), f"--out={out}"]
+    seconds, kibibytes = subprocess.check_output([*command, "--workers=1"]).split()[-2:]
+    return float(seconds), int(kibibytes) * 1024 / 1e6
 
 
 def lengthen(video: Path, target: Path, repeats: int) -> float:
@@ -78,7 +83,7 @@ def decoding(args: argparse.Namespace, scratch: Path) -> None:
 
 
 def memory(args: argparse.Namespace, scratch: Path) -> None:
-    for count in (30, 600):
+    for count in (30, 300):
         folder = made.write_lectures(scratch / f"videos{count}", count, clips=1)
         seconds, peak = curate(folder, scratch / f"out{count}")
         print(f"{count} videos: {peak:.0f} MB, {seconds:.0f} s of CPU", flush=True)

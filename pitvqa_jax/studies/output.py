@@ -117,7 +117,7 @@ def write_study(
     page = Page(f"PitVQA++ study: {study}", about)
     for note in notes:
         page.notice(note)
-    page.table(headings, rows)
+    page.table(headings, ([cell.replace(" ± ", "\xa0±\xa0") for cell in row] for row in rows))
     page.figure(plot)
     with whole_directory(folder, overwrite=True) as draft:
         write_json(draft / "results.json", results)

@@ -21,7 +21,8 @@ def add_curves(page: Page, history: Sequence[Mapping[str, Any]], names: Iterable
     panels = {}
     for name in names:
         lines = {"training": curve(name), "held out": curve(_HELD_OUT + name)}
-        if found := {label: points for label, points in lines.items() if points[0]}:
+        found = {label: points for label, points in lines.items() if points[0]}
+        if any(len(steps) > 1 for steps, _ in found.values()):  # One point is no curve.
             title = name.replace("_", " ")
             panels[title if "training" in found else f"held-out {title}"] = found
     if panels:
