@@ -35,6 +35,10 @@ _SEEK_OVER_MS = 15_000
 _ROUNDING_MS = 0.51
 # Headers overstate a duration by a few frames.
 _END_TOLERANCE_MS = 500
+# Before version 19, PyAV fails on a title that is not UTF-8 unless it is told not to.
+_LENIENT_METADATA: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +71,7 @@ def open_video(path: PathLike) -> Iterator[tuple[Any, Any]]:
         with av.open(
             f"file:{Path(path).absolute()}",
             container_options={"protocol_whitelist": "file"},
-            metadata_errors="ignore",
+            **_LENIENT_METADATA,
         ) as container:
             cover = av.stream.Disposition.attached_pic
             streams = [each for each in container.streams.video if not each.disposition & cover]
