@@ -16,25 +16,43 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.rows import ROWS, Row
+from benchmarks.rows import READY, ROWS, Row
 from benchmarks.workload import WORKLOADS
 
 Results = dict[str, dict[str, dict[str, Any]]]
 
 
-def _run(row: Row, workload: dict[str, Any], repeats: int) -> dict[str, Any]:
-    print(f"Measuring {row.key}/{row.name}", file=sys.stderr, flush=True)
+def _start(row: Row, workload: dict[str, Any], repeats: int) -> subprocess.Popen[str]:
     request = json.dumps([ROWS.index(row), workload, repeats])
-    done = subprocess.run(
+    settings = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    return subprocess.Popen(
         [sys.executable, "-m", "benchmarks.rows", request],
         cwd=Path(__file__).parents[1],
-        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
+        env=os.environ | settings,
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
     )
-    if done.returncode:
-        return {"error": f"exit code {done.returncode}"}
-    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _measure(rows: list[Row], workload: dict[str, Any], repeats: int, results: Results) -> None:
+    """The rows compile at the same time. When all have, each is timed alone."""
+    processes = [_start(row, workload, repeats) for row in rows]
+    for process in processes:
+        any(line.strip() == READY for line in process.stdout or ())
+    for row, process in zip(rows, processes, strict=True):
+        print(f"Measuring {row.key}/{row.name}", file=sys.stderr, flush=True)
+        output, _ = process.communicate("\n")
+        results.setdefault(row.key, {})[row.name] = (
+            {"error": f"exit code {process.returncode}"}
+            if process.returncode
+            else json.loads(output.splitlines()[-1])
+        )
+
+
+def _chosen(row: Row, only: list[str] | None, on_gpu: bool) -> bool:
+    by_default = (not only or row.key in only) and (on_gpu or "compiled" not in row.options)
+    return by_default or f"{row.key}/{row.name}" in (only or ())
 
 
 def summarise(results: Results) -> dict[str, Any]:
@@ -85,22 +103,29 @@ def main() -> int:
     parser.add_argument("--clips", type=int, help="VidLPRO's batch")
     parser.add_argument("--pictures", type=int, help="PitVQA++'s batch, in frames")
     parser.add_argument("--repeats", type=int, default=3, help="at least this many timed runs")
+    parser.add_argument(
+        "--at_once",
+        type=int,
+        metavar="N",
+        help="rows that compile together (on a GPU: all)",
+    )
     args = parser.parse_args()
     names = {name for row in ROWS for name in (row.key, f"{row.key}/{row.name}")}
     if unknown := set(args.only or ()) - names:
         parser.error(f"Unknown row {unknown.pop()}. Choose from: {', '.join(sorted(names))}")
     batches = {name: vars(args)[name] for name in ("clips", "pictures") if vars(args)[name]}
-    if min(args.repeats, batches.get("clips", 2) - 1, batches.get("pictures", 1)) < 1:
-        parser.error("--repeats and --pictures must be at least 1, and --clips at least 2.")
+    counts = args.repeats, args.at_once or 1, batches.get("pictures", 1)
+    if min(*counts, batches.get("clips", 2) - 1) < 1:
+        parser.error("--clips must be at least 2, and the other counts at least 1.")
 
     has_gpu = shutil.which("nvidia-smi") and os.environ.get("JAX_PLATFORMS") != "cpu"
     workload = {"size": args.size or ("gpu" if has_gpu else "cpu"), **batches}
+    on_gpu = workload["size"] == "gpu"
+    chosen = [row for row in ROWS if _chosen(row, args.only, on_gpu)]
+    at_once = args.at_once or (len(chosen) if on_gpu else 1)
     results: Results = {}
-    for row in ROWS:
-        named = f"{row.key}/{row.name}" in (args.only or ())
-        by_default = not args.only or row.key in args.only
-        if named or (by_default and (workload["size"] == "gpu" or "compiled" not in row.options)):
-            results.setdefault(row.key, {})[row.name] = _run(row, workload, args.repeats)
+    for first in range(0, len(chosen), at_once):
+        _measure(chosen[first : first + at_once], workload, args.repeats, results)
 
     measured = [row for rows in results.values() for row in rows.values()]
     if len({row["device"] == "cpu" for row in measured if "device" in row}) > 1:

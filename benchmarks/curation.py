@@ -7,8 +7,6 @@ python -m benchmarks.curation hearing TRANSCRIPT     word errors on that text, s
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +15,7 @@ from typing import Any
 import av
 import nltk
 
+from benchmarks.usage import usage
 from input_pipeline.curation.audio import windows
 from input_pipeline.curation.narration import cut_clips, repetition, spoken_text, words
 from input_pipeline.curation.settings import VOCABULARY, Filters, Transcription
@@ -26,21 +25,11 @@ from input_pipeline.curation.whisper_model import whisper_source
 from surgical_jax.media.sources import find_videos
 from tests import narrated_videos as made
 
-# The system's own count for a child starts from its parent's peak, so the child reports its own.
-_MEASURED = """
-import re, sys, time
-from vidlpro_jax.commands import main
-code = main(sys.argv[1:])
-print(time.process_time(), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-sys.exit(code)
-"""
-
 
 def curate(videos: Path, out: Path) -> tuple[float, float]:
     """CPU seconds and peak megabytes of the whole command, in one process."""
-    command = [sys.executable, "-c", _MEASURED, "curate", str(videos), f"--out={out}"]
-    seconds, kibibytes = subprocess.check_output([*command, "--workers=1"]).split()[-2:]
-    return float(seconds), int(kibibytes) * 1024 / 1e6
+    seconds, peak = usage("vidlpro", "curate", videos, f"--out={out}", "--workers=1")
+    return seconds, peak / 1e6
 
 
 def lengthen(video: Path, target: Path, repeats: int) -> float:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +24,7 @@ from surgical_jax.training.objective import Batch, Objective
 from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer
 from surgical_jax.training.planning import product_flops
 from surgical_jax.training.sharding import Placement, make_mesh
-from surgical_jax.training.state import abstract_state, initial_state
+from surgical_jax.training.state import TrainState, abstract_state
 from surgical_jax.training.step import make_step
 from surgical_jax.weights import trees
 from vidlpro_jax import model as vidlpro
@@ -70,51 +71,54 @@ def pitvqa_config(work: Workload) -> pitvqa.PitVqaConfig:
     )
 
 
-def random_weights(shapes: trees.Params) -> dict[str, Callable[[], np.ndarray]]:
+def random_params(shapes: trees.Params) -> trees.Params:
     """Drawn in NumPy, which spares compiling the models' own initialisers."""
     rng = np.random.default_rng(0)
 
-    def draw(name: str) -> np.ndarray:
-        noise = rng.random(shapes[name].shape, np.float32) * 0.07 - 0.035
+    def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        noise = rng.random(shape, np.float32) * 0.07 - 0.035
         return np.asarray(noise + name.endswith(("scale", "temperature")), np.float32)
 
-    return {name: functools.partial(draw, name) for name in shapes}
+    return trees.nest({name: draw(name, x.shape) for name, x in trees.flatten(shapes).items()})
 
 
-def _random_params(shapes: trees.Params) -> trees.Params:
-    return trees.nest({name: jnp.asarray(draw()) for name, draw in random_weights(shapes).items()})
-
-
-def _training(objective: Objective, batch: Batch, units: int, weight_decay: float) -> Contender:
+def _training(
+    objective: Objective, batch: Batch, units: int, decay: float, steps: int
+) -> Contender:
     placement = Placement(make_mesh({"data": 1, "fsdp": 1, "model": 1}, jax.devices()[:1]))
-    settings = OptimizerConfig(1000, weight_decay=weight_decay)
-    optimizer = make_optimizer(settings, objective.rate_scale)
-    abstract = abstract_state(objective, optimizer, placement)
-    weights = random_weights(trees.flatten(abstract.params))
-    state = initial_state(objective, optimizer, abstract, weights, 0)
-    step, rows = make_step(objective, optimizer, placement, abstract), len(batch["tokens"])
+    optimizer = make_optimizer(OptimizerConfig(1000, weight_decay=decay), objective.rate_scale)
+    state, rows = abstract_state(objective, optimizer, placement), len(batch["tokens"])
     batch = batch | {"example": np.arange(rows, dtype=np.int32), "stop": np.zeros(rows, np.int32)}
+    step, flops = make_step(objective, optimizer, placement, state), 0
+
+    def compile_() -> None:
+        nonlocal step, flops
+        traced = step.trace(state, placement.put_batch(batch, rows), 0)
+        step, flops = traced.lower().compile(), product_flops(traced.jaxpr)
 
     def run() -> float:
         nonlocal state
-        state, metrics = step(state, placement.put_batch(batch, rows), 0)
+        for _ in range(steps):
+            state, metrics = step(state, placement.put_batch(batch, rows), 0)
         jax.block_until_ready(state)
         return float(metrics["loss"])
 
     def warm_up() -> int:
-        flops = product_flops(step.trace(state, placement.put_batch(batch, rows), 0).jaxpr)
-        run()
-        return flops
+        nonlocal state
+        counters = jax.tree.map(
+            lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), (state.step, state.optimizer)
+        )
+        weights = (placement.put_params(random_params(x)) for x in (state.trained, state.frozen))
+        state = TrainState(counters[0], next(weights), next(weights), counters[1])
+        if not math.isfinite(run()):
+            raise FloatingPointError("The loss is not finite.")
+        return steps * flops
 
-    return Contender(run, units, warm_up)
+    return Contender(run, steps * units, warm_up, compile_)
 
 
 def _predicting(run: Callable[[], object], units: int, flops: int) -> Contender:
-    def warm_up() -> int:
-        run()
-        return flops
-
-    return Contender(run, units, warm_up)
+    return Contender(run, units, lambda: flops, run)
 
 
 def _flops(function: Callable[..., Any], *inputs: Any) -> int:
@@ -127,26 +131,34 @@ def matrix_product(work: Workload) -> Contender:
     return _predicting(lambda: jnp.matmul(x, x).block_until_ready(), 1, 2 * side**3)
 
 
-def vidlpro_train(work: Workload, remat: bool = False, patch_drop: float = 0.0) -> Contender:
-    model = vidlpro.VidLPRO(vidlpro_config(work), Compute(default_dtype(), remat))
+def vidlpro_objective(
+    work: Workload, compute: Compute, patch_drop: float = 0.0
+) -> tuple[Objective, Batch]:
     settings = Pretraining(MaskingConfig(vocabulary=work.caption_words), patch_drop=patch_drop)
     batch = {
         "clips": work.pixels(work.clips, work.frames),
         "tokens": work.captions(),
         "lengths": np.full(work.clips, work.caption_tokens, np.int32),
     }
-    return _training(make_objective(model, settings), batch, work.clips, 0.02)
+    return make_objective(vidlpro.VidLPRO(vidlpro_config(work), compute), settings), batch
+
+
+def vidlpro_train(work: Workload, remat: bool = False, patch_drop: float = 0.0) -> Contender:
+    objective, batch = vidlpro_objective(work, Compute(default_dtype(), remat), patch_drop)
+    return _training(objective, batch, work.clips, 0.02, work.steps)
 
 
 def vidlpro_embed(work: Workload) -> Contender:
     model = vidlpro.VidLPRO(vidlpro_config(work), Compute(default_dtype()))
-    params = _random_params(vidlpro.param_shapes(model.config))
-    clips = work.pixels(work.clips, work.frames)
+    params = jax.device_put(random_params(vidlpro.param_shapes(model.config)))
+    clips, count = work.pixels(work.clips, work.frames), work.steps * work.clips
     flops = _flops(functools.partial(model.apply, method="embed_video"), {"params": params}, clips)
-    return _predicting(lambda: list(embed_clips(model, params, clips)), work.clips, flops)
+    return _predicting(
+        lambda: list(embed_clips(model, params, [*clips] * work.steps)), count, work.steps * flops
+    )
 
 
-def pitvqa_train(work: Workload) -> Contender:
+def pitvqa_objective(work: Workload, compute: Compute) -> tuple[Objective, Batch]:
     pairs, start = work.pairs(), work.prompt_tokens
     length = round_up(work.questions * (pairs.shape[-1] - 1))
     count = work.pictures * work.questions
@@ -155,13 +167,17 @@ def pitvqa_train(work: Workload) -> Contender:
         for row in pairs
     ]
     batch = jax.tree.map(lambda *x: np.stack(x), *rows) | {"image": work.pixels(work.pictures)}
-    model = pitvqa.PitVqa(pitvqa_config(work), Compute(default_dtype()))
-    return _training(answer_objective.make_objective(model), batch, count, 0.0)
+    return answer_objective.make_objective(pitvqa.PitVqa(pitvqa_config(work), compute)), batch
+
+
+def pitvqa_train(work: Workload) -> Contender:
+    objective, batch = pitvqa_objective(work, Compute(default_dtype()))
+    return _training(objective, batch, work.pictures * work.questions, 0.0, work.steps)
 
 
 def pitvqa_answer(work: Workload) -> Contender:
     config, steps = pitvqa_config(work), work.answer_tokens
-    config, params = pitvqa.merge_adapters(config, _random_params(pitvqa.param_shapes(config)))
+    config, params = pitvqa.merge_adapters(config, random_params(pitvqa.param_shapes(config)))
     model = pitvqa.PitVqa(config, Compute(default_dtype()))
     params = answering.ready_to_answer(model, params)
     pixels, prompts = work.pixels(), work.pairs()[0, :, : work.prompt_tokens]

@@ -1,7 +1,7 @@
 """CPU time and peak memory of `pitvqa prepare` and `pitvqa score` as the pairs grow.
 
-    python benchmarks/question_scale.py 75000 750000
-    python benchmarks/question_scale.py 75000 750000 --distinct
+    python -m benchmarks.question_scale 75000 750000
+    python -m benchmarks.question_scale 75000 750000 --distinct
 
 The data is generated: 16-pixel PNG frames of 25 operations, asked about with the pituitary
 procedure's sentences, and predictions of which a third answer for another frame.
@@ -10,16 +10,14 @@ procedure's sentences, and predictions of which a third answer for another frame
 import argparse
 import itertools
 import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
 
+from benchmarks.usage import usage
 from input_pipeline.question_procedure import frame_pairs, load_procedure
 
 OPERATIONS = 25
@@ -50,13 +48,8 @@ def rows(folder: Path, distinct: bool) -> Iterator[dict[str, str]]:
 
 
 def measure(*words: object) -> str:
-    command = [sys.executable, "-m", "pitvqa_jax", *map(str, words)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Failed: {command}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{words[0]} {usage.ru_utime + usage.ru_stime:.1f} s, {peak / 1e6:.0f} MB"
+    seconds, peak = usage("pitvqa", *words)
+    return f"{words[0]} {seconds:.1f} s, {peak / 1e6:.0f} MB"
 
 
 def main() -> None:

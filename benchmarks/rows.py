@@ -10,11 +10,13 @@ import sys
 import time
 import types
 import typing
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from benchmarks.workload import WORKLOADS
+from benchmarks.workload import WORKLOADS, Contender
 
-_SECONDS_TO_FILL = 5  # Quick rows are repeated more often than asked.
+READY = "ready"
+_SECONDS_TO_FILL = 3  # Quick rows are repeated more often than asked.
 _MOST_REPEATS = 50
 
 
@@ -60,7 +62,13 @@ def _do_without_jaxtyping() -> None:
         vars(stand_in).update(kinds, Array=importlib.import_module("jax").Array)
 
 
-def measure(row: Row, workload: dict[str, Any], repeats: int) -> dict[str, Any]:
+def _timed(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def build(row: Row, workload: dict[str, Any]) -> Contender:
     """`workload` has a `size` from WORKLOADS, and any fields to change."""
     if row.module == "ours":
         _do_without_jaxtyping()
@@ -68,20 +76,25 @@ def measure(row: Row, workload: dict[str, Any], repeats: int) -> dict[str, Any]:
     settings = {name: value for name, value in (workload | row.options).items() if name != "size"}
     shapes = {name: settings.pop(name) for name in list(settings) if hasattr(work, name)}
     module = importlib.import_module(f"benchmarks.{row.module}")
-    contender = getattr(module, row.key)(dataclasses.replace(work, **shapes), **settings)
+    return getattr(module, row.key)(dataclasses.replace(work, **shapes), **settings)
 
-    started = time.perf_counter()
-    flops = contender.warm_up()
-    first, seconds = time.perf_counter() - started, list[float]()
+
+def measure(row: Row, workload: dict[str, Any], repeats: int) -> dict[str, Any]:
+    """Once it has compiled, it says so and waits for its turn: a line on standard input."""
+    contender = build(row, workload)
+    compiling = _timed(contender.compile) if contender.compile else None
+    print(READY, flush=True)
+    if not sys.stdin.readline():
+        sys.exit("The benchmarks were stopped.")
+
+    flops, seconds = contender.warm_up(), list[float]()
     fill = 0 if workload["size"] == "tiny" else _SECONDS_TO_FILL
     while len(seconds) < repeats or (sum(seconds) < fill and len(seconds) < _MOST_REPEATS):
-        started = time.perf_counter()
-        contender.run()
-        seconds.append(time.perf_counter() - started)
+        seconds.append(_timed(contender.run))
 
     median = statistics.median(seconds)
+    module = sys.modules[f"benchmarks.{row.module}"]
     device, peak = getattr(module, "running", module).device()
-    compiles = row.module == "ours" or "compiled" in row.options
     return {
         "device": device,
         "units": contender.units,
@@ -89,7 +102,7 @@ def measure(row: Row, workload: dict[str, Any], repeats: int) -> dict[str, Any]:
         "per_second": contender.units / median,
         "spread": (max(seconds) - min(seconds)) / median,
         "peak_memory": peak or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-        "compile_seconds": max(first - median, 0) if compiles else None,
+        "compile_seconds": compiling,
         "flops": flops,
         "flops_per_second": flops / median,
     }

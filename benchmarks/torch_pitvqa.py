@@ -151,12 +151,13 @@ class PitVqa(nn.Module):
 
 
 def pitvqa_train(work: Workload, savings: bool = False, compiled: bool = False) -> Contender:
-    pixels, pairs = work.pixels(work.pictures), work.pairs()
+    pixels, pairs = map(running.loaded, (work.pixels(work.pictures), work.pairs()))
 
     def inputs() -> tuple:
         return running.pixel_values(pixels), running.tokens_on_device(pairs), savings
 
-    return running.training(PitVqa(work), inputs, work.pictures * work.questions, 0.0, compiled)
+    count = work.pictures * work.questions
+    return running.training(PitVqa(work), inputs, count, 0.0, work.steps, compiled)
 
 
 def pitvqa_answer(work: Workload, savings: bool = False, compiled: bool = False) -> Contender:

@@ -30,12 +30,18 @@ def sizes(work: Workload) -> dict[str, Any]:
     }
 
 
-def tokens_on_device(tokens: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(tokens).to(DEVICE, torch.long)
+def loaded(array: np.ndarray) -> torch.Tensor:
+    """As a DataLoader hands it over: pinned, so that its copy to a GPU does not stall the host."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory() if DEVICE == "cuda" else tensor
 
 
-def pixel_values(pixels: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(pixels).to(DEVICE).movedim(-1, -3) / 127.5 - 1
+def tokens_on_device(tokens: np.ndarray | torch.Tensor) -> torch.Tensor:
+    return torch.as_tensor(tokens).to(DEVICE, non_blocking=True).long()
+
+
+def pixel_values(pixels: np.ndarray | torch.Tensor) -> torch.Tensor:
+    return torch.as_tensor(pixels).to(DEVICE, non_blocking=True).movedim(-1, -3) / 127.5 - 1
 
 
 def _cpu_attention_flops(passes: int, queries: int) -> Callable[..., int]:
@@ -46,13 +52,25 @@ def _cpu_attention_flops(passes: int, queries: int) -> Callable[..., int]:
 
 
 def _contender(
-    work: Callable[[], Any], units: int, compile_: Callable[[], None] | None
+    work: Callable[[], Any],
+    units: int,
+    place: Callable[[], object],
+    compile_: Callable[[], None] | None = None,
 ) -> Contender:
+    """`place()` moves the model to the device, as late as may be."""
+
     def run() -> Any:
         result = work()
         if DEVICE == "cuda":
             torch.cuda.synchronize()
         return result
+
+    def run_compiled() -> None:
+        place()
+        if compile_:
+            compile_()
+        run()
+        torch.cuda.empty_cache()
 
     def warm_up() -> int:
         aten = torch.ops.aten
@@ -60,32 +78,41 @@ def _contender(
             aten._scaled_dot_product_flash_attention_for_cpu: _cpu_attention_flops(1, 0),
             aten._scaled_dot_product_flash_attention_for_cpu_backward: _cpu_attention_flops(2, 1),
         }
-        with flop_counter.FlopCounterMode(display=False, custom_mapping=uncounted) as counter:
+        counter = flop_counter.FlopCounterMode(display=False, custom_mapping=uncounted)
+        place()
+        with torch.compiler.set_stance("force_eager"), counter:
             run()
-        if compile_:
-            compile_()
+        if DEVICE == "cuda":
+            torch.cuda.reset_peak_memory_stats()
             run()
         return counter.get_total_flops()
 
-    return Contender(run, units, warm_up)
+    return Contender(run, units, warm_up, run_compiled if compile_ else None)
 
 
 def training(
-    model: torch.nn.Module, inputs: Callable[[], tuple], units: int, decay: float, compiled: bool
+    model: torch.nn.Module,
+    inputs: Callable[[], tuple],
+    units: int,
+    decay: float,
+    steps: int,
+    compiled: bool,
 ) -> Contender:
     """`model(*inputs())` is the loss."""
-    trained = [p for p in model.to(DEVICE).train().parameters() if p.requires_grad]
+    trained = [p for p in model.train().parameters() if p.requires_grad]
     optimizer = torch.optim.AdamW(trained, 1e-4, (0.9, 0.95), weight_decay=decay, fused=True)
 
-    def step() -> float:
-        with torch.autocast(DEVICE, DTYPE, enabled=DEVICE == "cuda"):
-            loss = model(*inputs())
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+    def train() -> float:
+        for _ in range(steps):
+            with torch.autocast(DEVICE, DTYPE, enabled=DEVICE == "cuda"):
+                loss = model(*inputs())
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
         return loss.item()
 
-    return _contender(step, units, model.compile if compiled else None)
+    compile_ = model.compile if compiled else None
+    return _contender(train, steps * units, lambda: model.to(DEVICE), compile_)
 
 
 def predicting(
@@ -94,11 +121,11 @@ def predicting(
     units: int,
     compile_: Callable[[], None] | None = None,
 ) -> Contender:
-    model.to(DEVICE, DTYPE).eval().requires_grad_(False)
-    return _contender(torch.no_grad()(work), units, compile_)
+    model.eval().requires_grad_(False)
+    return _contender(torch.no_grad()(work), units, lambda: model.to(DEVICE, DTYPE), compile_)
 
 
 def matrix_product(work: Workload) -> Contender:
     side = work.width * (4 if DEVICE == "cpu" else 12)
     x = torch.rand(side, side, device=DEVICE, dtype=DTYPE)
-    return _contender(lambda: x @ x, 1, None)
+    return _contender(lambda: x @ x, 1, lambda: None)

@@ -132,18 +132,20 @@ class Pretraining(nn.Module):
 
 
 def vidlpro_train(work: Workload, compiled: bool = False) -> Contender:
-    clips, tokens = work.pixels(work.clips, work.frames), work.captions()
+    clips, tokens = map(running.loaded, (work.pixels(work.clips, work.frames), work.captions()))
 
     def inputs() -> tuple:
         return running.pixel_values(clips), running.tokens_on_device(tokens)
 
-    return running.training(Pretraining(work), inputs, work.clips, 0.02, compiled)
+    return running.training(Pretraining(work), inputs, work.clips, 0.02, work.steps, compiled)
 
 
 def vidlpro_embed(work: Workload, compiled: bool = False) -> Contender:
-    model, clips = VideoEncoder(work), work.pixels(work.clips, work.frames)
+    model, clips = VideoEncoder(work), running.loaded(work.pixels(work.clips, work.frames))
 
     def embed() -> Tensor:
-        return model(running.pixel_values(clips).to(running.DTYPE))[1].cpu()
+        batches = (running.pixel_values(clips).to(running.DTYPE) for _ in range(work.steps))
+        return torch.cat([model(batch)[1] for batch in batches]).cpu()
 
-    return running.predicting(model, embed, work.clips, model.compile if compiled else None)
+    compile_ = model.compile if compiled else None
+    return running.predicting(model, embed, work.steps * work.clips, compile_)

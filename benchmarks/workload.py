@@ -16,6 +16,8 @@ class Workload:
     image_size: int = 224
     patch_size: int = 16
 
+    steps: int = 1  # In one timed run. The host waits only for the last, as in real training.
+
     clips: int = 4
     frames: int = 4
     caption_tokens: int = 64
@@ -51,7 +53,7 @@ class Workload:
 
 WORKLOADS = {
     "cpu": Workload(),
-    "gpu": Workload(clips=64, pictures=16),
+    "gpu": Workload(steps=4, clips=64, pictures=16),
     # Only to check that the benchmarks run.
     "tiny": Workload(
         width=16,
@@ -78,9 +80,11 @@ WORKLOADS = {
 class Contender:
     """`run()` returns once its work is done, and handles `units` clips, pairs or answers.
 
-    `warm_up()` does whatever happens only once, and gives the FLOPs of one run's matrix products.
+    `compile()` may run beside other rows, and leaves little on the device. `warm_up()` does the
+    rest of what happens only once, and gives the FLOPs of one run's matrix products.
     """
 
     run: Callable[[], object]
     units: int
     warm_up: Callable[[], int]
+    compile: Callable[[], object] | None = None

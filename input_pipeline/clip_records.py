@@ -73,6 +73,3 @@ class ClipRecords:
 
     def labels(self) -> list[str]:
         return [clip.label for clip in self.without_frames()]
-
-    def captions(self) -> list[str]:
-        return [clip.caption for clip in self.without_frames()]

@@ -3,8 +3,6 @@
 import dataclasses
 from collections.abc import Iterator
 
-import numpy as np
-
 from input_pipeline.question_pairs import Pair
 from input_pipeline.record_store import Record, Records
 from surgical_jax.files import PathLike
@@ -59,7 +57,3 @@ class QuestionRecords:
     def all_pairs(self) -> Iterator[Pair]:
         """Every pair in order, without reading pictures."""
         return (pair for pairs in self.pairs_by_frame() for pair in pairs)
-
-    def pair_counts(self) -> np.ndarray:
-        """How many pairs each frame has, without reading pictures."""
-        return np.fromiter((len(record["questions"]) for record in self._records.scan()), np.int64)

@@ -18,7 +18,6 @@ from pitvqa_jax.bundle import (
     Preprocessing,
     Trained,
     from_bundle,
-    restore_description,
 )
 from pitvqa_jax.convert import GPT2_KEYS, gpt2_links, grounded_links
 from pitvqa_jax.model import Caches, PitVqa, PitVqaConfig, init_params
@@ -101,8 +100,7 @@ def untrained(config: Any) -> Bundle:
 
 
 def _merged(bundle: Bundle) -> tuple[PitVqaConfig, Bundle]:
-    description = restore_description(bundle.config, "the model")
-    merged = Trained(description, bundle.params, bundle.tokenizer).merged()
+    merged = from_bundle(bundle, "the model").merged()
     model = merged.description.model
     config = bundle.config | {"model": dataclasses.asdict(model)}
     return model, dataclasses.replace(bundle, config=config, params=merged.params)

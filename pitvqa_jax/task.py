@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from input_pipeline.demo_records import demo_questions
 from input_pipeline.loader import prefetched
 from input_pipeline.question_records import QuestionRecords
 from pitvqa_jax import evaluation, report
@@ -17,7 +18,6 @@ from pitvqa_jax.batches import BatchMaker, plan_rows
 from pitvqa_jax.blueprint import build_objective, frozen_parts, starting_point
 from pitvqa_jax.bundle import Description, Preprocessing, Trained
 from pitvqa_jax.calibration import Calibration, Target, calibrate
-from pitvqa_jax.demo_data import demo_records
 from pitvqa_jax.frames import Frames, spread, with_features
 from pitvqa_jax.model import PitVqa
 from pitvqa_jax.packing import round_up
@@ -63,7 +63,9 @@ class AnsweringTask:
         _check_config(config)
         self._config, self._target = config, _referral_target(config.referral)
         self._compute, self._features = recipe.compute_settings(config), workdir / ".features"
-        path = config.data.path or distributed.on_first_host(lambda: demo_records(workdir / "data"))
+        path = config.data.path or distributed.on_first_host(
+            lambda: demo_questions(workdir / "data")
+        )
         records = QuestionRecords(path, "train")
         self._start = start = starting_point(config, training_texts(records.all_pairs()))
         self.objective = build_objective(config, start.model)
@@ -145,10 +147,11 @@ class AnsweringTask:
 
     def finish(self, params: Params, placement: Placement, history: list[dict[str, Any]]) -> Ending:
         """Fits the threshold on validation, and reports on test if the records have that split."""
-        pairs = self._frames.records.all_pairs
-        asked = collections.Counter(pair.question for pair in pairs()).most_common(_KNOWN_QUESTIONS)
+        seen = collections.Counter(pair[:2] for pair in self._frames.records.all_pairs())
+        asked = collections.Counter(question for question, _ in seen.elements())
         trained = Trained(self._description, params, self._start.tokenizer).described(
-            blind=blind_table(pairs()), questions=tuple(question for question, _ in asked)
+            blind=blind_table(seen.elements()),
+            questions=tuple(question for question, _ in asked.most_common(_KNOWN_QUESTIONS)),
         )
         *_, reported = self._exams
         scored = {

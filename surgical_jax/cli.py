@@ -59,6 +59,10 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON value")
 
 
+def add_model_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, help="a bundle, a workdir or a hub name")
+
+
 def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
     """Parses `argv`, gathering --config.KEY=VALUE flags into `overrides`."""
     overrides, rest = {}, []

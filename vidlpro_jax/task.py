@@ -12,11 +12,10 @@ import numpy as np
 from input_pipeline.augment import Augmentation
 from input_pipeline.clip_examples import TrainingClips
 from input_pipeline.clip_records import ClipRecords
+from input_pipeline.demo_records import demo_clips
 from input_pipeline.loader import prefetched
-from input_pipeline.record_store import INFO_FILE
 from input_pipeline.splits import some_of
 from surgical_jax.errors import UserError
-from surgical_jax.files import claim_folder
 from surgical_jax.labels import label_as_text
 from surgical_jax.training import distributed
 from surgical_jax.training.objective import Batch
@@ -32,19 +31,6 @@ from vidlpro_jax.held_out import HeldOut, Scored
 
 log = logging.getLogger(__name__)
 _SURVEYED_CLIPS = 10_000  # Enough for a vocabulary, and it keeps the start quick on any dataset.
-
-
-def _demo_records(folder: Path) -> str:
-    claim_folder(folder, "demo", "Name your data with --config.data.path, or another --workdir.")
-    records = folder / "records"
-    if not (records / INFO_FILE).exists():
-        from input_pipeline import synthetic
-        from input_pipeline.clip_prepare import prepare_clips
-
-        log.info("Rendering synthetic operations in %s.", folder)
-        synthetic.write_operation(folder / "unseen")
-        prepare_clips(synthetic.write_clips(folder), records, synthetic=True, overwrite=True)
-    return str(records)
 
 
 def _check_records(records: ClipRecords, path: str) -> None:
@@ -67,7 +53,7 @@ class PretrainingTask:
 
     def __init__(self, config: Any, workdir: Path) -> None:
         self._config, data = config, config.data
-        path = data.path or distributed.on_first_host(lambda: _demo_records(workdir / "data"))
+        path = data.path or distributed.on_first_host(lambda: demo_clips(workdir / "data"))
         self._records = records = ClipRecords(path, "train")
         _check_records(records, path)
         survey = list(itertools.islice(records.without_frames(), _SURVEYED_CLIPS))

@@ -3,10 +3,6 @@
 import argparse
 
 
-def add_model_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", required=True, help="a bundle, a workdir or a hub name")
-
-
 def add_adapter_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no_adapters", action="store_true", help="switch the adapters off")
 

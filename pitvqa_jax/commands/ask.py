@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pitvqa_jax.commands import _flags
-from surgical_jax.cli import Outcome
+from surgical_jax.cli import Outcome, add_model_flag
 from surgical_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("image", metavar="IMAGE", help="a picture, or a video with --time")
     parser.add_argument("questions", metavar="QUESTION", nargs="+")
-    _flags.add_model_flag(parser)
+    add_model_flag(parser)
     parser.add_argument("--time", help="the moment in a video: seconds or [h:]mm:ss[.f]")
     parser.add_argument(
         "--procedure",

@@ -13,13 +13,13 @@ import dataclasses
 from pathlib import Path
 
 from pitvqa_jax.commands import _flags
-from surgical_jax.cli import Outcome
+from surgical_jax.cli import Outcome, add_model_flag
 from surgical_jax.errors import UserError
 from surgical_jax.files import read_json, write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _flags.add_model_flag(parser)
+    add_model_flag(parser)
     _flags.add_data_flags(parser)
     target = parser.add_mutually_exclusive_group(required=True)
     target.add_argument("--coverage", type=float, help="the share of questions to answer")

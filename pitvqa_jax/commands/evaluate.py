@@ -12,11 +12,11 @@ from pathlib import Path
 
 from pitvqa_jax.commands import _flags
 from surgical_jax import files
-from surgical_jax.cli import Outcome
+from surgical_jax.cli import Outcome, add_model_flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _flags.add_model_flag(parser)
+    add_model_flag(parser)
     _flags.add_data_flags(parser)
     parser.add_argument("--out", required=True, metavar="DIR")
     parser.add_argument("--overwrite", action="store_true", help="replace results in that folder")

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from input_pipeline.demo_records import demo_questions
 from input_pipeline.question_records import QuestionRecords
 from pitvqa_jax.blueprint import starting_point
 from pitvqa_jax.bundle import read_trained
-from pitvqa_jax.demo_data import demo_records
 from pitvqa_jax.evaluation import score_records
 from pitvqa_jax.task import AnsweringTask
 from pitvqa_jax.text import training_texts
@@ -56,7 +56,7 @@ class Runs:
     def datasets(self) -> tuple[str, ...]:
         if self.is_demo:
             domains = ("endoscopic", "robotic")
-            return tuple(demo_records(self.folder / "data" / name, name) for name in domains)
+            return tuple(demo_questions(self.folder / "data" / name, name) for name in domains)
         return tuple(filter(None, (self.config.data.path, self.second_data)))
 
     def _config(self, settings: Settings) -> Any:

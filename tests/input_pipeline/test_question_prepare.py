@@ -42,7 +42,7 @@ def test_a_frame_is_stored_once_with_all_its_questions(tmp_path, capsys):
 
     records = pickle.loads(pickle.dumps(QuestionRecords(tmp_path / "out", "train")))
     assert [(frame.name, shade(frame)) for frame in records] == [("a/1.png", 40), ("a/2.png", 90)]
-    assert records.pair_counts().tolist() == [2, 1]
+    assert list(map(len, records.pairs_by_frame())) == [2, 1]
     assert list(records.all_pairs()) == records[0].pairs + records.pairs(1)
     assert group_references(records[0].pairs) == [
         Question("Centre?", ("Drill.", "Suction."), "instrument", ("drill", "suction"))

@@ -1,13 +1,11 @@
 """The commands on a real network, where the other tests use a stand-in."""
 
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
+from benchmarks.usage import usage
 from input_pipeline.clip_prepare import prepare_clips
 from input_pipeline.synthetic import write_operation
 from surgical_jax.config import load_config
@@ -60,14 +58,7 @@ def records(tmp_path):
 
 
 def peak_memory(*words):
-    """In bytes, of a command in a process of its own."""
-    measured = (
-        "import re, sys; from vidlpro_jax.commands import main; assert main(sys.argv[1:]) == 0;"
-        "print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])"
-    )
-    fresh = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    output = subprocess.check_output([sys.executable, "-c", measured, *map(str, words)], env=fresh)
-    return 1024 * int(output.split()[-1])
+    return usage("vidlpro", *words).peak_bytes
 
 
 def test_a_four_frame_model_evaluates_on_1_and_45(model, records, tmp_path, run):

@@ -13,10 +13,6 @@ def frame_count(text: str) -> int:
     return int(text)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", required=True, help="a bundle, a workdir or a hub name")
-
-
 def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the output folder")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier output in DIR")

@@ -9,7 +9,7 @@ Example:
 
 import argparse
 
-from surgical_jax.cli import Outcome
+from surgical_jax.cli import Outcome, add_model_flag
 from surgical_jax.errors import UserError
 from vidlpro_jax.commands import _flags
 
@@ -19,7 +19,7 @@ def _frame_counts(text: str) -> list[int]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _flags.add_model(parser)
+    add_model_flag(parser)
     parser.add_argument("--data", required=True, metavar="DIR", help="from `vidlpro prepare`")
     _flags.add_output(parser)
     parser.add_argument(

@@ -8,14 +8,14 @@ Example:
 
 import argparse
 
-from surgical_jax.cli import Outcome
+from surgical_jax.cli import Outcome, add_model_flag
 from surgical_jax.quantities import counted
 from vidlpro_jax.commands import _flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("videos", metavar="VIDEOS", help="a video, or a folder at any depth")
-    _flags.add_model(parser)
+    add_model_flag(parser)
     _flags.add_output(parser)
     _flags.add_windows(parser)
 

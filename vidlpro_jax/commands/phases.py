@@ -10,7 +10,7 @@ Example:
 import argparse
 from pathlib import Path
 
-from surgical_jax.cli import Outcome
+from surgical_jax.cli import Outcome, add_model_flag
 from vidlpro_jax.commands import _flags
 
 _MOST_LINES = 40
@@ -18,7 +18,7 @@ _MOST_LINES = 40
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("video", metavar="VIDEO", type=Path, help="or a folder of numbered frames")
-    _flags.add_model(parser)
+    add_model_flag(parser)
     parser.add_argument(
         "--prompts", required=True, metavar="NAME_OR_FILE", help=_flags.PROMPTS_HELP
     )
