@@ -30,6 +30,7 @@ def paper() -> ConfigDict:
     model.decoder_input = "grounded"  # Or "residual": added to GPT-2's own embeddings.
     model.decoder_dropout = 0.1
     model.freeze_vision = False
+    model.standardise_features = False  # Starts the image encoder's last norm from the frames.
     model.frozen_grounded_layers = 0  # From the bottom, with the embeddings below them.
     # The size of each part that starts at random.
     model.random = ConfigDict({"width": 96, "heads": 2, "layers": 2, "patch_size": 12})
@@ -87,7 +88,7 @@ def laptop() -> ConfigDict:
     config.preset = "laptop"
     config.data.row_tokens = 96
     config.model.update(decoder_input="residual", decoder_dropout=0.0)
-    config.model.update(freeze_vision=True, frozen_grounded_layers=1)
+    config.model.update(freeze_vision=True, standardise_features=True, frozen_grounded_layers=1)
     config.optimizer.update(
         learning_rate=1e-4,
         adapter_rate_scale=5.0,
@@ -96,7 +97,7 @@ def laptop() -> ConfigDict:
         beta2=0.95,
         clip_norm=1.0,
     )
-    config.train.update(steps=250, batch_size=4, log_every=10, eval_every=0, checkpoint_every=100)
+    config.train.update(steps=320, batch_size=4, log_every=10, eval_every=0, checkpoint_every=160)
     config.evaluation.update(best_by="exact_match", interim_frames=60, final_frames=250)
     return config
 

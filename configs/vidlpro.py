@@ -38,6 +38,7 @@ def paper() -> ConfigDict:
     model.patch_drop = 0.0  # The share of patches left out of each training step, for speed.
     model.frozen_vision_layers = 0  # From the bottom, with the embeddings below them.
     model.frozen_text_layers = 0
+    model.fit_projections = 0  # Training examples to fit their start on. 0 starts them at random.
     # The size of a backbone that starts at random.
     model.random = ConfigDict(
         {"width": 64, "heads": 2, "patch_size": 8, "vision_layers": 2, "text_layers": 2}
@@ -84,17 +85,17 @@ def laptop() -> ConfigDict:
     """Full-size backbones with their lower layers frozen, for a small labelled set on a CPU."""
     config = paper()
     config.preset = "laptop"
-    config.data.update(
-        image_size=160, text_length=32, min_crop_area=0.7, colour_jitter=0.2, label_as_caption=0.5
-    )
+    config.data.update(text_length=32, min_crop_area=0.7, colour_jitter=0.2, label_as_caption=0.5)
     config.data.balance_labels = True
     config.model.update(
         vision_init="google/vit-base-patch16-224-in21k",
-        frozen_vision_layers=8,
-        frozen_text_layers=7,
+        frozen_vision_layers=9,
+        frozen_text_layers=9,
+        fit_projections=1024,
+        dropout=0.0,
     )
-    config.optimizer.update(head_rate_scale=10.0, warmup_epochs=0.3, clip_norm=1.0)
-    config.train.update(steps=150, batch_size=16, log_every=5, eval_every=0, checkpoint_every=50)
+    config.optimizer.update(learning_rate=3e-5, warmup_epochs=0.3, clip_norm=1.0)
+    config.train.update(steps=100, batch_size=16, log_every=5, eval_every=0, checkpoint_every=50)
     return config
 
 

@@ -143,6 +143,19 @@ def frozen_parts(config: Any) -> tuple[str, ...]:
     return (*frozen, "vision/") if config.model.freeze_vision else tuple(frozen)
 
 
+def standardises(config: Any) -> bool:
+    """A bundle's grounded encoder has learnt its features as they are."""
+    return config.model.standardise_features and not config.train.init_from
+
+
+def unchanged_parts(config: Any) -> tuple[str, ...]:
+    frozen = frozen_parts(config)
+    if "vision/" not in frozen or not standardises(config):
+        return frozen
+    but_the_norm = ("patches", "cls", "position", "layer_", "pool_norm")
+    return (*(x for x in frozen if x != "vision/"), *(f"vision/{x}" for x in but_the_norm))
+
+
 def build_objective(config: Any, model: PitVqaConfig) -> Objective:
     recipe.check_range(config, "model.frozen_grounded_layers", 0, model.grounded.layers)
     recipe.check_range(config, "optimizer.adapter_rate_scale", 0)

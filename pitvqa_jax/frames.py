@@ -25,6 +25,7 @@ from surgical_jax.training.sharding import Placement
 from surgical_jax.weights import trees
 
 _FRAMES_A_DEVICE = 8
+_SURVEYED_FRAMES = 64
 _STORED = np.dtype(np.float16)
 
 
@@ -73,6 +74,36 @@ def _encoder(model: PitVqa, placement: Placement) -> functools.partial:
     return placement.jit(encode)
 
 
+def _encoded(
+    frames: Frames, model: PitVqa, vision: trees.Params, placement: Placement
+) -> Iterator[np.ndarray]:
+    def read(indices: np.ndarray) -> Batch:
+        return stack([frames.picture(record) for record in frames.chosen[indices]])
+
+    encode = functools.partial(_encoder(model, placement), vision)
+    batch_size = _FRAMES_A_DEVICE * placement.batch_shards
+    return placement.map_examples(encode, read, len(frames.chosen), batch_size)
+
+
+def standardising_norm(
+    frames: Frames, model: PitVqa, vision: trees.Params, placement: Placement
+) -> trees.Params:
+    """A final norm that gives each feature a mean of 0 and a variance of 1 on these frames.
+
+    ViT's features of surgical frames are faint beside their common offset, and cross-attention
+    is slow to learn from them.
+    """
+    some = frames.chosen[spread(len(frames.chosen), _SURVEYED_FRAMES)]
+    parts = _encoded(dataclasses.replace(frames, chosen=some), model, vision, placement)
+    features = np.concatenate(list(parts)).astype(np.float64)
+    mean, deviation = features.mean((0, 1)), np.maximum(features.std((0, 1)), 1e-3)
+    norm = placement.to_host(vision["norm"])
+    return {
+        "vision/norm/scale": norm["scale"] / deviation,
+        "vision/norm/bias": (norm["bias"] - mean) / deviation,
+    }
+
+
 def with_features(
     frames: Frames, model: PitVqa, vision: trees.Params, placement: Placement, folder: Path
 ) -> Frames:
@@ -81,9 +112,6 @@ def with_features(
     records = f"{frames.records.info.fingerprint}-{frames.records.split}"
     path = folder / f"{records}-{weights}-{model.compute.dtype}.f16"
     count = len(frames.chosen)
-
-    def read(indices: np.ndarray) -> Batch:
-        return stack([frames.picture(record) for record in frames.chosen[indices]])
 
     def missing() -> bool:
         folder.mkdir(parents=True, exist_ok=True)
@@ -96,14 +124,12 @@ def with_features(
         return not path.exists()
 
     if distributed.on_first_host(missing):
-        encode = functools.partial(_encoder(model, placement), vision)
-        batch_size = _FRAMES_A_DEVICE * placement.batch_shards
         with contextlib.ExitStack() as opened:
             bar = opened.enter_context(tqdm(total=count, desc="Encoding frames", unit="frame"))
             file = None
             if distributed.is_first_host():
                 file = opened.enter_context(opened.enter_context(whole_file(path)).open("wb"))
-            for features in placement.map_examples(encode, read, count, batch_size):
+            for features in _encoded(frames, model, vision, placement):
                 bar.update(len(features))
                 if file:
                     file.write(features.tobytes())

@@ -15,10 +15,10 @@ from input_pipeline.loader import prefetched
 from input_pipeline.question_records import QuestionRecords
 from pitvqa_jax import evaluation, report
 from pitvqa_jax.batches import BatchMaker, plan_rows
-from pitvqa_jax.blueprint import build_objective, frozen_parts, starting_point
+from pitvqa_jax.blueprint import build_objective, standardises, starting_point, unchanged_parts
 from pitvqa_jax.bundle import Description, Preprocessing, Trained
 from pitvqa_jax.calibration import Calibration, Target, calibrate
-from pitvqa_jax.frames import Frames, spread, with_features
+from pitvqa_jax.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.model import PitVqa
 from pitvqa_jax.packing import round_up
 from pitvqa_jax.prediction import predict
@@ -98,7 +98,7 @@ class AnsweringTask:
             operations=tuple(sorted({*start.provenance.operations, *info.operations["train"]})),
             synthetic=info.synthetic,
             data_fingerprint=info.fingerprint,
-            frozen=frozen_parts(self._config),
+            frozen=unchanged_parts(self._config),
         )
         return Description(
             start.model,
@@ -112,6 +112,12 @@ class AnsweringTask:
 
     def pretrained(self) -> LazyParams:
         return self._start.weights()
+
+    def fitted(self, params: Params, placement: Placement) -> Params:
+        if not standardises(self._config):
+            return {}
+        model = PitVqa(self._start.model, self._compute)
+        return standardising_norm(self._frames, model, params["vision"], placement)
 
     def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
         config = self._config

@@ -46,6 +46,9 @@ class ToyTask:
     def pretrained(self):
         return {}
 
+    def fitted(self, params, placement):
+        return {}
+
     def prepare(self, params, placement, workdir):
         pass
 

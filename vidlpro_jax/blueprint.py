@@ -70,6 +70,7 @@ def _check(config: Any) -> None:
         "loss.vtc_weight",
         "loss.vtm_weight",
         "loss.mlm_weight",
+        "model.fit_projections",
         "optimizer.head_rate_scale",
     ):
         check_range(config, key, 0)
@@ -148,6 +149,8 @@ def blueprint(config: Any, captions: Iterable[str] = (), single_frames: bool = F
     check_range(config, "data.text_length", 3, model.text.max_positions)
     check_range(config, "model.frozen_vision_layers", 0, model.vision.layers)
     check_range(config, "model.frozen_text_layers", 0, model.text.layers)
+    if config.model.fit_projections:
+        check_range(config, "model.embedding_size", 1, min(model.vision.width, model.text.width))
     if len(tokenizer) > model.text.vocabulary:
         raise UserError(
             f"The tokenizer has {len(tokenizer)} words and the text backbone only "

@@ -92,6 +92,14 @@ class VidLPRO(nn.Module):
         hidden = self.text(tokens, lengths, examples)
         return hidden, _unit(self.heads.text_projection(hidden[:, 0]))
 
+    def summaries(
+        self, clips: Clips, tokens: Int[Array, "batch length"], lengths: Lengths, examples: Examples
+    ) -> Float[Array, "batch widths"]:
+        """What the two projections read, side by side. A clip's frames are averaged."""
+        video = self.video(clips, self.config.pooling, examples, True)[1].astype(jnp.float32)
+        text = self.text(tokens, lengths, examples)[:, 0]
+        return jnp.concatenate([video.mean(axis=1), text], axis=-1)
+
     def fuse(
         self, hidden: Hidden, lengths: Lengths, video: VideoTokens | None, examples: Examples = None
     ) -> Hidden:

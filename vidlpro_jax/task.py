@@ -24,10 +24,11 @@ from surgical_jax.training.task import Ending
 from surgical_jax.weights.mapping import LazyParams
 from surgical_jax.weights.trees import Params
 from vidlpro_jax import training_report
-from vidlpro_jax.batches import StepBatches
+from vidlpro_jax.batches import StepBatches, collate
 from vidlpro_jax.blueprint import blueprint
 from vidlpro_jax.bundling import make_bundle
 from vidlpro_jax.held_out import HeldOut, Scored
+from vidlpro_jax.projection_fit import fit_projections
 
 log = logging.getLogger(__name__)
 _SURVEYED_CLIPS = 10_000  # Enough for a vocabulary, and it keeps the start quick on any dataset.
@@ -84,6 +85,19 @@ class PretrainingTask:
 
     def pretrained(self) -> LazyParams:
         return self._plan.pretrained()
+
+    def fitted(self, params: Params, placement: Placement) -> Params:
+        config, plan = self._config, self._plan
+        if not config.model.fit_projections or config.train.init_from:
+            return {}
+
+        def read(positions: np.ndarray) -> Batch:
+            examples = [self._examples[int(position)] for position in positions]
+            return collate(examples, plan.tokenizer, config.data.text_length)
+
+        size = config.train.batch_size // config.train.micro_batches
+        count = config.model.fit_projections
+        return fit_projections(plan.model, params, placement, read, count, size)
 
     def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
         """Every frame is augmented anew, so nothing can be computed ahead."""

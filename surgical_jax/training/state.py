@@ -81,6 +81,18 @@ def initial_state(
     return jax.jit(complete, out_shardings=shardings_of(abstract), donate_argnums=0)(loaded, seed)
 
 
+def with_values(state: TrainState, values: Params) -> TrainState:
+    """The state with some parameters, named flatly, replaced by NumPy arrays."""
+
+    def replaced(params: Params) -> Params:
+        flat = trees.flatten(params)
+        for name in flat.keys() & values.keys():
+            flat[name] = put(values[name].astype(flat[name].dtype), flat[name].sharding)
+        return trees.nest(flat)
+
+    return state._replace(trained=replaced(state.trained), frozen=replaced(state.frozen))
+
+
 def _grouped(names: Iterable[str]) -> str:
     modules = (
         re.sub(r"(/(query|key|value|out))?/(kernel|bias|scale)$", "", name) for name in names

@@ -40,6 +40,9 @@ class Task(Protocol):
     def pretrained(self) -> LazyParams:
         """The parameters that do not start at random. Not called when resuming."""
 
+    def fitted(self, params: Params, placement: Placement) -> Params:
+        """Flat parameters that start from the training data instead. Not called when resuming."""
+
     def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
         """Work to do once before the first batch, such as encoding frames with frozen weights."""
 

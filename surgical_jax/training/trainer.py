@@ -25,6 +25,7 @@ from surgical_jax.training.state import (
     abstract_state,
     describe_parameters,
     initial_state,
+    with_values,
 )
 from surgical_jax.training.step import make_step
 from surgical_jax.training.task import Ending, Task
@@ -123,6 +124,7 @@ def _fit(config: Any, workdir: Workdir, task: Task, placement: Placement) -> End
             state = initial_state(
                 task.objective, optimizer, abstract, task.pretrained(), config.seed
             )
+            state = with_values(state, task.fitted(state.params, placement))
         best = _Best(open_checkpoints("best-checkpoint", 2), abstract) if task.best_by else None
         history = stack.enter_context(contextlib.closing(History(workdir.local, int(state.step))))
         task.prepare(state.params, placement, workdir.local)

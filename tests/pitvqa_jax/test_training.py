@@ -5,13 +5,15 @@ import jax
 import numpy as np
 import pytest
 
+from input_pipeline.question_records import QuestionRecords
 from pitvqa_jax import frames
 from pitvqa_jax.blueprint import blueprint, starting_point
 from pitvqa_jax.bundle import read_trained
-from pitvqa_jax.model import is_adapter
+from pitvqa_jax.model import PitVqa, is_adapter
 from surgical_jax.config import load_config
 from surgical_jax.files import read_json
 from surgical_jax.weights import trees
+from surgical_jax.weights.sources import open_tensors
 from tests import runs
 
 
@@ -93,6 +95,24 @@ def test_stored_features_give_the_same_run_and_encode_each_frame_once(
     np.testing.assert_array_equal(
         weights(tmp_path / "kept")["vision/cls"], weights(workdir)["vision/cls"]
     )
+
+
+def test_standardised_features_and_the_adapters_that_carry_their_norm(questions, pitvqa, tmp_path):
+    settings = {"model__freeze_vision": True, "model__standardise_features": True}
+    settings |= {"train__steps": 1, "train__eval_every": 0}
+    pitvqa("train", *runs.flags("pitvqa", questions, tmp_path / "run", **settings))
+    trained, records = read_trained(tmp_path / "run"), QuestionRecords(questions, "train")
+    config = trained.description.model
+    pictures = frames.Frames(records, np.arange(len(records)), config.vision)
+    pixels = np.stack([pictures.picture(index)["image"] for index in range(len(records))])
+    encode = jax.jit(PitVqa(config).run, static_argnums=0)
+    features = np.asarray(encode("encode_images", trained.params, pixels))
+    np.testing.assert_allclose(features.mean((0, 1)), 0, atol=0.2)
+    np.testing.assert_allclose(features.std((0, 1)), 1, atol=0.2)
+
+    pitvqa("export", "--model", tmp_path / "run", "--format=adapters", "--out", tmp_path / "out")
+    carried = open_tensors(tmp_path / "out")
+    assert {n for n in carried if "vision/" in n} == {"vision/norm/scale", "vision/norm/bias"}
 
 
 def test_a_full_disk_is_noticed_before_encoding(workdir, pitvqa, tmp_path, monkeypatch):
