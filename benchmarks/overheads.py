@@ -6,6 +6,7 @@ python -m benchmarks.overheads ask MODEL        seconds for `pitvqa ask`, with a
 """
 
 import argparse
+import itertools
 import os
 import statistics
 import subprocess
@@ -18,11 +19,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from input_pipeline import clip_records
+from input_pipeline import clip_records, question_records
 from input_pipeline.augment import Augmentation
 from input_pipeline.clip_examples import TrainingClips
 from input_pipeline.clip_prepare import prepare_clips
 from input_pipeline.loader import prefetched
+from input_pipeline.question_prepare import prepare_questions
 from input_pipeline.record_store import Record, read_info
 from input_pipeline.record_writer import write_records
 from surgical_jax.config import load_config
@@ -32,7 +34,8 @@ from surgical_jax.tables import write_csv
 from vidlpro_jax.batches import StepBatches
 
 _CAPTION = "The hook frees the gallbladder from the liver, while the grasper lifts it. " * 3
-_CLIPS_AN_OPERATION = 100
+_PICTURE = encode_jpeg(np.zeros((16, 16, 3), np.uint8))
+_RECORDS_AN_OPERATION = 850
 
 
 def _prepared(video: Path, scratch: Path) -> Path:
@@ -63,16 +66,23 @@ def loader(path: Path, scratch: Path) -> None:
     print(f"{steps * size / (time.perf_counter() - started):.0f} clips a second on one core")
 
 
-def _operation(number: int) -> Iterator[tuple[str, Record]]:
-    frames, times = [encode_jpeg(np.zeros((16, 16, 3), np.uint8))] * 4, [0, 1000, 2000, 3000]
-    for index in range(_CLIPS_AN_OPERATION):
+def _clips(number: int) -> Iterator[tuple[str, Record]]:
+    frames, times = [_PICTURE] * 4, [0, 1000, 2000, 3000]
+    for index in range(_RECORDS_AN_OPERATION):
         caption = f"{_CAPTION}{index}"
         clip = clip_records.Clip(f"op{number}", 0, 4000, caption, "", "", frames, (), times)
         yield "train", clip_records.to_record(clip)
 
 
-def _seconds_to_first_step(records: Path, workdir: Path) -> float:
-    command = [sys.executable, "-m", "vidlpro_jax", "train", "--config=vidlpro:demo"]
+def _frames(number: int) -> Iterator[tuple[str, Record]]:
+    for index in range(_RECORDS_AN_OPERATION):
+        pairs = [(f"What is in place {n}?", f"It is tool {index % 9}.", "", "") for n in range(7)]
+        texts = zip(question_records.PAIR_FIELDS, zip(*pairs, strict=True), strict=True)
+        yield "train", dict(texts, image=_PICTURE, operation=f"op{number}", name=str(index))
+
+
+def _seconds_to_first_step(model: str, records: Path, workdir: Path) -> float:
+    command = [sys.executable, "-m", f"{model}_jax", "train", f"--config={model}:demo"]
     command += [f"--config.data.path={records}", "--config.train.log_every=1"]
     log, started = workdir / "metrics.jsonl", time.perf_counter()
     with subprocess.Popen([*command, f"--workdir={workdir}"], stderr=subprocess.DEVNULL) as run:
@@ -85,22 +95,28 @@ def _seconds_to_first_step(records: Path, workdir: Path) -> float:
 
 
 def start(_: Path, scratch: Path) -> None:
-    Image.new("RGB", (16, 16)).save(scratch / "frame.png")
-    like = read_info(_prepared(scratch / "frame.png", scratch), "clips")
-    for count in (1_700, 170_000):
-        records = scratch / str(count)
+    os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
+    Image.new("RGB", (16, 16)).save(frame := scratch / "frame.png")
+    header, row = ("image", "question", "answer", "split"), (frame.name, "Why?", "So.", "train")
+    write_csv(scratch / "questions.csv", header, [row])
+    prepare_questions(scratch / "questions.csv", scratch / "questions")
+    sources = {
+        "vidlpro": (read_info(_prepared(frame, scratch), "clips"), _clips),
+        "pitvqa": (read_info(scratch / "questions", "questions"), _frames),
+    }
+    for (model, (like, produce)), count in itertools.product(sources.items(), (1_700, 170_000)):
+        records = scratch / f"{model}-{count}"
         write_records(
             records,
-            kind="clips",
-            fields=clip_records.FIELDS,
-            jobs=range(count // _CLIPS_AN_OPERATION),
-            produce=_operation,
+            kind=like.kind,
+            fields=like.fields,
+            jobs=range(count // _RECORDS_AN_OPERATION),
+            produce=produce,
             settings=like.settings,
-            summarize=lambda *_: like.extra,
+            summarize=lambda _, extra=like.extra: extra,  # type: ignore[misc]
         )
-        # The first run fills the compilation cache.
-        times = [_seconds_to_first_step(records, scratch / f"{count}-{n}") for n in range(2)]
-        print(f"{count:,} records: {times[-1]:.1f} s to the first step", flush=True)
+        first, again = (_seconds_to_first_step(model, records, records / x) for x in "ab")
+        print(f"{model}, {count:,} records: {first:.1f} s at first, then {again:.1f} s", flush=True)
 
 
 def ask(path: Path, scratch: Path) -> None:

@@ -14,7 +14,7 @@ from input_pipeline.demo_records import demo_questions
 from input_pipeline.loader import prefetched
 from input_pipeline.question_records import QuestionRecords
 from pitvqa_jax import evaluation, report
-from pitvqa_jax.batches import BatchMaker, plan_rows
+from pitvqa_jax.batches import BatchMaker
 from pitvqa_jax.blueprint import build_objective, standardises, starting_point, unchanged_parts
 from pitvqa_jax.bundle import Description, Preprocessing, Trained
 from pitvqa_jax.calibration import Calibration, Target, calibrate
@@ -22,6 +22,7 @@ from pitvqa_jax.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.model import PitVqa
 from pitvqa_jax.packing import round_up
 from pitvqa_jax.prediction import predict
+from pitvqa_jax.row_cache import kept_rows
 from pitvqa_jax.text import MAX_ANSWER_TOKENS, training_texts
 from pitvqa_jax.text_metrics import answer_scores, blind_table
 from surgical_jax.errors import unknown
@@ -70,7 +71,7 @@ class AnsweringTask:
         self._start = start = starting_point(config, training_texts(records.all_pairs()))
         self.objective = build_objective(config, start.model)
         self._frames = Frames(records, np.arange(len(records)), start.model.vision)
-        self._rows, longest = plan_rows(self._frames, start.tokenizer, config.data.row_tokens)
+        self._rows, longest = kept_rows(self._frames, start.tokenizer, config.data.row_tokens)
         self._description = self._describe(records, longest)
 
         held_out: list[str] = [

@@ -83,6 +83,9 @@ def add_plan_flags(parser: argparse.ArgumentParser, model: str) -> None:
     parser.add_argument(
         "--device_memory", type=float, metavar="GIB", help="judge the fit against this much memory"
     )
+    parser.add_argument(
+        "--tuned", action="store_true", help="tune a TPU's kernels as training does, which is slow"
+    )
 
 
 def run_plan(args: argparse.Namespace, model: str, blueprint: Callable[[Any], Any]) -> Outcome:
@@ -98,5 +101,5 @@ def run_plan(args: argparse.Namespace, model: str, blueprint: Callable[[Any], An
     log.info("Compiling the train step. A full-size one takes minutes.")
     capacity = int(args.device_memory * planning.GIB) if args.device_memory else None
     objective, batch = blueprint(config)
-    found = planning.plan(config, objective, batch, placement, capacity)
+    found = planning.plan(config, objective, batch, placement, capacity, args.tuned)
     return Outcome(found, planning.describe(found))

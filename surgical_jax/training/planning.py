@@ -22,6 +22,8 @@ GIB = 2**30
 _TPU_MEMORY_GIB = {"TPU v4": 32, "TPU v5 lite": 16, "TPU v5": 95, "TPU v6 lite": 32}
 _TPU_CUBES = {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4x4x8"}
 _TPU_SQUARES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
+# Tuning every kernel of a full-size step takes the TPU compiler over 20 GB, and a plan runs none.
+_QUICK_TPU = {"exec_time_optimization_effort": -1.0, "xla_tpu_enable_deduplicated_calls": "ENABLED"}
 _COLLECTIVE = re.compile(
     r" (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?\("
 )
@@ -98,7 +100,12 @@ def trace_step(
 
 
 def plan(
-    config: Any, objective: Objective, batch: Batch, placement: Placement, capacity: int | None
+    config: Any,
+    objective: Objective,
+    batch: Batch,
+    placement: Placement,
+    capacity: int | None,
+    tuned: bool = False,
 ) -> dict[str, Any]:
     """Memory is in bytes on one device, and FLOPs are for the global batch."""
     traced, state = trace_step(config, objective, batch, placement)
@@ -110,7 +117,9 @@ def plan(
     )
     needed, collectives = None, None
     try:
-        compiled = traced.lower().compile()
+        compiled = traced.lower().compile(
+            _QUICK_TPU if device.platform == "tpu" and not tuned else None
+        )
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from input_pipeline.question_records import QuestionRecords
+from pitvqa_jax import row_cache
 from pitvqa_jax.batches import BatchMaker, plan_rows
 from pitvqa_jax.frames import Frames
 from pitvqa_jax.packing import Rows, choose_buckets, pack, split_frame
@@ -84,3 +85,20 @@ def test_each_host_makes_its_rows_of_the_same_global_batch(planned):
     for step in range(40):
         for name, rows in second(step).items():
             np.testing.assert_array_equal(rows, whole(step)[name][1:])
+
+
+def test_a_large_plan_is_kept_for_its_own_settings(planned, tmp_path, monkeypatch):
+    frames, tokenizer, rows = planned
+    made = []
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(row_cache, "FEWEST_FRAMES", 1)
+    monkeypatch.setattr(row_cache, "plan_rows", lambda *x: made.append(x) or plan_rows(*x))
+    first, again = (row_cache.kept_rows(frames, tokenizer, 100) for _ in range(2))
+    assert len(made) == 1 and first[1] == again[1]
+    np.testing.assert_equal(vars(again[0]), vars(rows))
+
+    (kept,) = tmp_path.glob("surgical-jax/rows/*")
+    kept.write_bytes(kept.read_bytes()[:200])
+    np.testing.assert_equal(vars(row_cache.kept_rows(frames, tokenizer, 100)[0]), vars(rows))
+    assert len(row_cache.kept_rows(frames, tokenizer, 30)[0]) > len(rows)
+    assert row_cache.kept_rows(frames, byte_tokenizer([]), 100)[1] > first[1]
