@@ -25,8 +25,9 @@ def ready_to_answer(model: PitVqa, params: Params) -> Params:
 
     Each generated token reads every weight, so halving their size halves its time.
     """
+    dtype = model.compute.dtype
     return jax.tree.map(
-        lambda x: jax.device_put(x.astype(model.compute.dtype) if x.ndim > 1 else x), params
+        lambda x: jax.device_put(x.astype(dtype, copy=False) if x.ndim > 1 else x), params
     )
 
 

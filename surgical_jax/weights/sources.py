@@ -1,13 +1,15 @@
 """Finds PyTorch checkpoints by hub name or folder, and reads their tensors one at a time."""
 
 import functools
+import json
+import math
 import pickle
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
+import ml_dtypes
 import numpy as np
 import safetensors
 
@@ -16,6 +18,8 @@ from surgical_jax.errors import UserError, import_extra
 from surgical_jax.files import PathLike, read_json
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_FLOATS: dict[str, Any] = {"F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
+_ALIGNMENT = 64  # On a CPU, JAX takes an array that starts at such an address without a copy.
 
 
 class StoredTensor(NamedTuple):
@@ -74,19 +78,37 @@ def read_config(source: PathLike) -> dict[str, Any]:
     return read_json(require_file(source, "config.json"))
 
 
+def _read_aligned(path: Path, offset: int, shape: list[int], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    data = room[-room.ctypes.data % _ALIGNMENT :][:size]
+    with path.open("rb") as file:
+        file.seek(offset)
+        if file.readinto(data.data) != size:
+            raise UserError(f"{path} was cut short while it was being read. Copy it again.")
+    return data.view(dtype).reshape(shape)
+
+
 def open_safetensors(path: Path) -> dict[str, StoredTensor]:
     def read(name: str) -> np.ndarray:
-        # Opened for each tensor: pages of a file that stays mapped count as our memory.
+        entry = header[name]
+        if dtype := _FLOATS.get(entry["dtype"]):
+            offset = start + entry["data_offsets"][0]
+            return _read_aligned(path, offset, entry["shape"], np.dtype(dtype))
         with safetensors.safe_open(path, "numpy") as file:
             return file.get_tensor(name)
 
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+        # The library checks the header against the file.
+        with safetensors.safe_open(path, "numpy") as checked, path.open("rb") as file:
+            names = checked.keys()
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            start = file.tell()
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is cut short or damaged ({error}). Copy it again.") from error
     return {
-        name: StoredTensor(shape, functools.partial(read, name)) for name, shape in shapes.items()
+        name: StoredTensor(tuple(header[name]["shape"]), functools.partial(read, name))
+        for name in names
     }
 
 
