@@ -97,7 +97,7 @@ def laptop() -> ConfigDict:
         beta2=0.95,
         clip_norm=1.0,
     )
-    config.train.update(steps=320, batch_size=4, log_every=10, eval_every=0, checkpoint_every=160)
+    config.train.update(steps=640, batch_size=4, log_every=10, eval_every=0, checkpoint_every=320)
     config.evaluation.update(best_by="exact_match", interim_frames=60, final_frames=250)
     return config
 

@@ -91,7 +91,8 @@ def laptop() -> ConfigDict:
         vision_init="google/vit-base-patch16-224-in21k",
         frozen_vision_layers=9,
         frozen_text_layers=9,
-        fit_projections=1024,
+        pooling="mean",
+        fit_projections=2048,
         dropout=0.0,
     )
     config.optimizer.update(learning_rate=3e-5, warmup_epochs=0.3, clip_norm=1.0)

@@ -18,7 +18,7 @@ from surgical_jax.training.sharding import Placement
 from surgical_jax.weights.trees import Params
 from vidlpro_jax.model import VidLPRO
 
-_RIDGE = 1.0  # On features of unit variance.
+_RIDGE = 0.3  # On features of unit variance.
 _LEAST_WEIGHT = 0.01  # A direction that is zero on both sides would get no gradient.
 
 

@@ -32,6 +32,8 @@ from vidlpro_jax.projection_fit import fit_projections
 
 log = logging.getLogger(__name__)
 _SURVEYED_CLIPS = 10_000  # Enough for a vocabulary, and it keeps the start quick on any dataset.
+# Past any run's end. The fit half memorises its crops, so the first steps must not get the same.
+_FIT_FROM_POSITION = 2**40
 
 
 def _check_records(records: ClipRecords, path: str) -> None:
@@ -92,7 +94,7 @@ class PretrainingTask:
             return {}
 
         def read(positions: np.ndarray) -> Batch:
-            examples = [self._examples[int(position)] for position in positions]
+            examples = [self._examples[_FIT_FROM_POSITION + int(n)] for n in positions]
             return collate(examples, plan.tokenizer, config.data.text_length)
 
         size = config.train.batch_size // config.train.micro_batches

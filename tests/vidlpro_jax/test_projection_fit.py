@@ -18,7 +18,7 @@ def test_the_maps_solve_ridge_canonical_correlation():
 
     correlations = np.corrcoef(rows.T)
     within = scipy.linalg.block_diag(correlations[:6, :6], correlations[6:, 6:])
-    values, vectors = scipy.linalg.eigh(correlations - within, within + np.eye(11))
+    values, vectors = scipy.linalg.eigh(correlations - within, within + 0.3 * np.eye(11))
     weights = values[:-4:-1] ** 2
     best = vectors[:, :-4:-1] * weights * np.sqrt(2 * 3) / np.linalg.norm(weights)
     standard = (rows - rows.mean(0)) / rows.std(0)
