@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import math
 from collections.abc import Callable
 from typing import Any
@@ -110,6 +111,7 @@ def _training(
         )
         weights = (placement.put_params(random_params(x)) for x in (state.trained, state.frozen))
         state = TrainState(counters[0], next(weights), next(weights), counters[1])
+        gc.collect()  # The NumPy copies of the weights would count as the step's memory.
         if not math.isfinite(run()):
             raise FloatingPointError("The loss is not finite.")
         return steps * flops

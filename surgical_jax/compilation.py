@@ -1,12 +1,16 @@
 """How programs are compiled, and the cache that makes a second start take seconds."""
 
+import ctypes
 import functools
+import platform
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
 from surgical_jax.files import cache_folder
+
+_LONG_COMPILATION_SECONDS = 5
 
 
 def use_compilation_cache() -> None:
@@ -15,6 +19,18 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
         # JAX's own second would leave out the several programs that merge the adapters.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@functools.cache
+def release_memory_after_compiling() -> None:
+    """A full-size step leaves a gigabyte of freed scraps, which glibc keeps unless it is asked."""
+
+    def release(event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith("backend_compile_duration") and duration_secs > _LONG_COMPILATION_SECONDS:
+            ctypes.CDLL(None).malloc_trim(0)
+
+    if platform.libc_ver()[0] == "glibc":
+        jax.monitoring.register_event_duration_secs_listener(release)
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import optax
 
+from surgical_jax.compilation import release_memory_after_compiling
 from surgical_jax.training.micro_batching import sum_over_parts
 from surgical_jax.training.objective import Batch, Metrics, Objective
 from surgical_jax.training.sharding import Placement
@@ -47,5 +48,6 @@ def make_step(
         metrics |= {name: batch[name].sum() for name in ("count", "stop") if name in batch}
         return TrainState(state.step + 1, trained, state.frozen, moments), metrics
 
+    release_memory_after_compiling()
     outputs = (shardings_of(abstract), placement.replicated)
     return placement.jit(train_step, out_shardings=outputs, donate_argnums=0)
