@@ -111,6 +111,7 @@ def _training(
         )
         weights = (placement.put_params(random_params(x)) for x in (state.trained, state.frozen))
         state = TrainState(counters[0], next(weights), next(weights), counters[1])
+        jax.block_until_ready(state)
         gc.collect()  # The NumPy copies of the weights would count as the step's memory.
         if not math.isfinite(run()):
             raise FloatingPointError("The loss is not finite.")
