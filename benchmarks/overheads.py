@@ -38,8 +38,8 @@ _PICTURE = encode_jpeg(np.zeros((16, 16, 3), np.uint8))
 _RECORDS_AN_OPERATION = 850
 
 
-def _prepared(video: Path, scratch: Path) -> Path:
-    rows = [(str(video.resolve()), f"{_CAPTION}{n}", "train") for n in range(8)]
+def _prepared(video: Path, scratch: Path, count: int = 8) -> Path:
+    rows = [(str(video.resolve()), f"{_CAPTION}{n}", "train") for n in range(count)]
     write_csv(scratch / "clips.csv", ("video", "caption", "split"), rows)
     prepare_clips(scratch / "clips.csv", scratch / "records")
     return scratch / "records"
@@ -48,7 +48,8 @@ def _prepared(video: Path, scratch: Path) -> Path:
 def loader(path: Path, scratch: Path) -> None:
     data, size, steps = load_config("vidlpro:paper").data, 32, 30
     examples = TrainingClips(
-        clip_records.ClipRecords(_prepared(path, scratch), "train"),
+        # Grain's shuffle takes milliseconds a draw from a handful of records, unlike in real use.
+        clip_records.ClipRecords(_prepared(path, scratch, count=256), "train"),
         data.frames,
         data.image_size,
         Augmentation(data.min_crop_area, data.flip, data.colour_jitter),
