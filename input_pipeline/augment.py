@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image, ImageOps
 
-from surgical_jax.media.images import resize_square
+from surgical_jax.media.images import resample
 
 _MOST_STRETCH = 4 / 3
 
@@ -29,15 +30,14 @@ def _crop_fractions(rng: np.random.Generator, min_area: float) -> np.ndarray:
 
 
 def augment(
-    frames: Sequence[np.ndarray], size: int, settings: Augmentation, rng: np.random.Generator
+    frames: Sequence[Image.Image], size: int, settings: Augmentation, rng: np.random.Generator
 ) -> np.ndarray:
-    """Returns uint8 [frames, size, size, 3]."""
+    """Returns uint8 [frames, size, size, 3]. Pillow's images spare copies of the whole frames."""
     box = _crop_fractions(rng, settings.min_crop_area)
-    clip = np.stack(
-        [resize_square(f, size, tuple(box * np.tile(f.shape[1::-1], 2))) for f in frames]
-    )
+    crops = [resample(f, size, size, tuple(box * np.tile(f.size, 2))) for f in frames]
     if settings.flip and rng.random() < 0.5:
-        clip = clip[:, :, ::-1]
+        crops = [ImageOps.mirror(crop) for crop in crops]
+    clip = np.stack([np.asarray(crop) for crop in crops])
     if settings.colour_jitter:
         brightness, contrast, *tint = rng.uniform(-1, 1, 5) * settings.colour_jitter
         gain = (1 + brightness) * (1 + np.array(tint) / 2)

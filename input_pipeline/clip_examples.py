@@ -8,7 +8,7 @@ from input_pipeline.augment import Augmentation, augment
 from input_pipeline.clip_records import Clip, ClipRecords
 from input_pipeline.loader import epoch_order, example_rng
 from surgical_jax.labels import label_as_text
-from surgical_jax.media.images import decode_jpeg, resize_square
+from surgical_jax.media.images import decode_jpeg, open_jpeg, resize_square
 from surgical_jax.media.sampling import sample_frames
 
 
@@ -54,7 +54,7 @@ class TrainingClips:
     def __getitem__(self, position: int) -> tuple[np.ndarray, str]:
         clip, rng = self.records[self._order[position]], example_rng(self.seed, position)
         chosen = sample_frames(len(clip.frames), self.frames, rng)
-        pictures = [decode_jpeg(clip.frames[index]) for index in chosen]
+        pictures = [open_jpeg(clip.frames[index]) for index in chosen]
         pixels = augment(pictures, self.size, self.augmentation, rng)
         by_label = clip.label and rng.random() < self.label_as_caption
         return pixels, label_as_text(clip.label) if by_label else clip.caption

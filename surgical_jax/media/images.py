@@ -93,11 +93,15 @@ def read_image(source: ImageLike) -> np.ndarray:
     return _from_array(array)
 
 
-def resize(image: np.ndarray, width: int, height: int, box: Box | None = None) -> np.ndarray:
-    if box is None and image.shape[:2] == (height, width):
+def resample(picture: Image.Image, width: int, height: int, box: Box | None = None) -> Image.Image:
+    """All of it, or (left, top, right, bottom) in pixels."""
+    return picture.resize((width, height), Image.Resampling.BICUBIC, box=box)
+
+
+def resize(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    if image.shape[:2] == (height, width):
         return image
-    resized = Image.fromarray(image).resize((width, height), Image.Resampling.BICUBIC, box=box)
-    return np.asarray(resized)
+    return np.asarray(resample(Image.fromarray(image), width, height))
 
 
 def resize_short_side(image: np.ndarray, short_side: int | None) -> np.ndarray:
@@ -109,9 +113,9 @@ def resize_short_side(image: np.ndarray, short_side: int | None) -> np.ndarray:
     return resize(image, round(width * scale), round(height * scale))
 
 
-def resize_square(image: np.ndarray, size: int, box: Box | None = None) -> np.ndarray:
-    """How the models see a frame: all of it, or (left, top, right, bottom) in pixels, squashed."""
-    return resize(image, size, size, box)
+def resize_square(image: np.ndarray, size: int) -> np.ndarray:
+    """How the models see a frame: all of it, squashed."""
+    return resize(image, size, size)
 
 
 def cut_out(image: np.ndarray, crop: Box | None) -> np.ndarray:
@@ -130,7 +134,11 @@ def encode_jpeg(image: np.ndarray, quality: int = 90) -> bytes:
     return buffer.getvalue()
 
 
-def decode_jpeg(data: bytes) -> np.ndarray:
+def open_jpeg(data: bytes) -> Image.Image:
     """The fast path for what `encode_jpeg` wrote. Users' files go through `read_image`."""
-    with Image.open(io.BytesIO(data), formats=("JPEG",)) as image:
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    picture = Image.open(io.BytesIO(data), formats=("JPEG",))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def decode_jpeg(data: bytes) -> np.ndarray:
+    return np.asarray(open_jpeg(data))

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from input_pipeline.augment import Augmentation, augment
 from input_pipeline.clip_examples import BalancedOrder
@@ -47,7 +48,9 @@ def test_sampled_frames_are_in_order_and_one_from_each_part(available, wanted, s
 
 @given(st.integers(0, 999), st.floats(0.01, 1))
 def test_augmentation_is_shared_by_a_clips_frames(seed, area):
-    frame = np.random.default_rng(0).integers(256, size=(31, 47, 3), dtype=np.uint8)
+    frame = Image.fromarray(
+        np.random.default_rng(0).integers(256, size=(31, 47, 3), dtype=np.uint8)
+    )
     clip, other = (
         augment([frame] * 3, 16, Augmentation(area, True, 0.3), np.random.default_rng(seed + n))
         for n in (0, 1)

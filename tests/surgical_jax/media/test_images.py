@@ -63,4 +63,5 @@ def test_resizing():
     assert images.resize_short_side(picture, 50).shape == (50, 100, 3)
     assert images.resize_short_side(picture, 500).shape == (100, 200, 3)
     assert images.resize_square(picture, 16)[0, [0, -1], 0].tolist() == [0, 200]
-    assert (images.resize_square(picture, 16, box=(120, 0, 200, 50)) == 200).all()
+    right = images.resample(Image.fromarray(picture), 16, 16, box=(120, 0, 200, 50))
+    assert (np.asarray(right) == 200).all()
