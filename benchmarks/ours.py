@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import gc
 import math
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +23,7 @@ from surgical_jax.nn.vit import BEIT_BASE, VitConfig
 from surgical_jax.training.objective import Batch, Objective
 from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer
 from surgical_jax.training.planning import product_flops
-from surgical_jax.training.sharding import Placement, make_mesh
+from surgical_jax.training.sharding import Placement, make_mesh, put
 from surgical_jax.training.state import TrainState, abstract_state
 from surgical_jax.training.step import make_step
 from surgical_jax.weights import trees
@@ -72,15 +71,19 @@ def pitvqa_config(work: Workload) -> pitvqa.PitVqaConfig:
     )
 
 
-def random_params(shapes: trees.Params) -> trees.Params:
-    """Drawn in NumPy, which spares compiling the models' own initialisers."""
+def random_params(shapes: trees.Params, placed: bool = False) -> trees.Params:
+    """Drawn in NumPy, which spares compiling the models' own initialisers.
+
+    `placed` sends each tensor to its sharding before the next is drawn, as the trainer loads them.
+    """
     rng = np.random.default_rng(0)
 
-    def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        noise = rng.random(shape, np.float32) * 0.07 - 0.035
-        return np.asarray(noise + name.endswith(("scale", "temperature")), np.float32)
+    def draw(name: str, like: jax.ShapeDtypeStruct) -> np.ndarray | jax.Array:
+        noise = rng.random(like.shape, np.float32) * 0.07 - 0.035
+        values = np.asarray(noise + name.endswith(("scale", "temperature")), np.float32)
+        return put(values, like.sharding).block_until_ready() if placed else values
 
-    return trees.nest({name: draw(name, x.shape) for name, x in trees.flatten(shapes).items()})
+    return trees.nest({name: draw(name, x) for name, x in trees.flatten(shapes).items()})
 
 
 def _training(
@@ -109,10 +112,8 @@ def _training(
         counters = jax.tree.map(
             lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), (state.step, state.optimizer)
         )
-        weights = (placement.put_params(random_params(x)) for x in (state.trained, state.frozen))
-        state = TrainState(counters[0], next(weights), next(weights), counters[1])
-        jax.block_until_ready(state)
-        gc.collect()  # The NumPy copies of the weights would count as the step's memory.
+        trained, frozen = (random_params(x, placed=True) for x in (state.trained, state.frozen))
+        state = TrainState(counters[0], trained, frozen, counters[1])
         if not math.isfinite(run()):
             raise FloatingPointError("The loss is not finite.")
         return steps * flops
