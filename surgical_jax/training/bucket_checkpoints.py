@@ -9,6 +9,7 @@ from typing import Any
 
 from surgical_jax import buckets
 from surgical_jax.training import distributed
+from surgical_jax.training.bucket_lease import Lease
 from surgical_jax.training.checkpoints import Checkpoints, write_alone
 from surgical_jax.training.sharding import Placement
 
@@ -17,8 +18,11 @@ WHOLE = "commit_success.txt"
 
 
 class BucketCheckpoints(Checkpoints):
-    def __init__(self, url: str, keep: int, staging: Path, placement: Placement) -> None:
+    def __init__(
+        self, url: str, keep: int, staging: Path, placement: Placement, lease: Lease
+    ) -> None:
         self._location, self._keep, self._staging, self._placement = url, keep, staging, placement
+        self._lease = lease
         self._uploader = concurrent.futures.ThreadPoolExecutor(1)
         self._upload: concurrent.futures.Future[None] | None = None
 
@@ -34,11 +38,13 @@ class BucketCheckpoints(Checkpoints):
         whole = self._placement.to_host(tree)
 
         def upload() -> None:
+            self._lease.confirm()
             buckets.remove(self._location, str(step))  # What a killed upload left.
             with self._scratch() as scratch:
                 folder = Path(scratch) / str(step)
                 write_alone(folder, whole, notes)
                 buckets.upload(folder.parent, str(step), self._location)
+                self._lease.confirm()
                 (folder / WHOLE).touch()
                 buckets.upload(folder.parent, f"{step}/{WHOLE}", self._location)
             for old in self._steps()[: -self._keep]:

@@ -5,9 +5,6 @@ import fcntl
 import fnmatch
 import logging
 import shutil
-import threading
-import time
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,11 +12,11 @@ from surgical_jax import buckets
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.training.bucket_checkpoints import BucketCheckpoints
+from surgical_jax.training.bucket_lease import Lease
 from surgical_jax.training.checkpoints import Checkpoints, FolderCheckpoints
 from surgical_jax.training.sharding import Placement
 
 log = logging.getLogger(__name__)
-LEASE_SECONDS = 10.0
 
 
 class Workdir:
@@ -74,51 +71,14 @@ class BucketWorkdir(Workdir):
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/")
         super().__init__(buckets.local_folder(url))
+        self._lease = Lease(self._url, self._in_use())
 
     def __str__(self) -> str:
         return self._url
 
-    def _lease(self) -> bytes | None:
-        with buckets.reaching(self._url) as bucket, contextlib.suppress(FileNotFoundError):
-            return bucket.cat_file(f"{self._url}/.lock")
-        return None
-
-    def _renew(self, mode: str = "overwrite") -> None:
-        with buckets.reaching(self._url) as bucket:
-            try:
-                bucket.pipe_file(f"{self._url}/.lock", uuid.uuid4().hex.encode(), mode=mode)
-            except FileExistsError:
-                raise self._in_use() from None
-
-    @contextlib.contextmanager
-    def _leased(self) -> Iterator[None]:
-        """A bucket has no locks, so the holder keeps rewriting a file. No clocks are compared."""
-        if lease := self._lease():
-            log.info("Waiting %g s to see whether %s is still in use.", 3 * LEASE_SECONDS, self)
-            time.sleep(3 * LEASE_SECONDS)
-            if self._lease() not in (lease, None):
-                raise self._in_use()
-            buckets.remove(self._url, ".lock")
-        self._renew("create")
-        done = threading.Event()
-
-        def keep_renewing() -> None:
-            while not done.wait(LEASE_SECONDS):
-                with contextlib.suppress(UserError):  # The next try may get through.
-                    self._renew()
-
-        renewer = threading.Thread(target=keep_renewing, daemon=True)
-        renewer.start()
-        try:
-            yield
-        finally:
-            done.set()
-            renewer.join()
-            buckets.remove(self._url, ".lock")
-
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        with super().locked(), self._leased():
+        with super().locked(), self._lease.held():
             for name in ("tensorboard", "model", "staging"):
                 shutil.rmtree(self.local / name, ignore_errors=True)
             for name in ("config.json", "metrics.jsonl", "results.json"):
@@ -130,15 +90,18 @@ class BucketWorkdir(Workdir):
         return any(fnmatch.fnmatch(f"{name}/", f"{pattern}/*") for name in buckets.names(self._url))
 
     def remove(self, name: str) -> None:
+        self._lease.confirm()
         super().remove(name)
         buckets.remove(self._url, name)
 
     def publish(self, *names: str) -> None:
         for name in names:
+            self._lease.confirm()
             buckets.upload(self.local, name, self._url)
 
     def checkpoints(self, name: str, keep: int, placement: Placement) -> Checkpoints:
-        return BucketCheckpoints(f"{self._url}/{name}", keep, self.local / "staging", placement)
+        url, staging = f"{self._url}/{name}", self.local / "staging"
+        return BucketCheckpoints(url, keep, staging, placement, self._lease)
 
 
 def open_workdir(path: PathLike) -> Workdir:

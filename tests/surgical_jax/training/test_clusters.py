@@ -1,6 +1,7 @@
 """Real runs of both models on meshes, across processes, and under signals."""
 
 import base64
+import itertools
 import json
 import os
 import random
@@ -141,6 +142,17 @@ def test_kills_at_random_moments_change_nothing(kills, steps, tiny_run, tmp_path
     def unfinished_saves():
         return set(killed.glob("checkpoints/*tmp*"))
 
+    def freeze_during_a_save(processes):
+        """A frozen run cannot finish its save between the look and the kill."""
+        for delay in itertools.chain([rng.uniform(0, 0.02)], itertools.repeat(0)):
+            assert runs.wait_until(unfinished_saves, processes)
+            time.sleep(delay)
+            processes[0].send_signal(signal.SIGSTOP)
+            os.waitpid(processes[0].pid, os.WUNTRACED)
+            if unfinished_saves():
+                return
+            processes[0].send_signal(signal.SIGCONT)
+
     during_a_save = 0
     for kill in range(kills):
         target = max((len(runs.logged(killed)) + rng.randint(1, 3)), 3)
@@ -149,8 +161,7 @@ def test_kills_at_random_moments_change_nothing(kills, steps, tiny_run, tmp_path
             if kill % 2:
                 time.sleep(rng.uniform(0, 0.2))
             else:
-                assert runs.wait_until(unfinished_saves, processes)
-                time.sleep(rng.uniform(0, 0.02))
+                freeze_during_a_save(processes)
         during_a_save += bool(unfinished_saves())
     print("kills during a save", during_a_save)
     assert during_a_save
