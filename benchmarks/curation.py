@@ -16,14 +16,14 @@ import av
 import nltk
 
 from benchmarks.usage import usage
-from input_pipeline.curation.audio import windows
-from input_pipeline.curation.narration import cut_clips, repetition, spoken_text, words
 from input_pipeline.curation.settings import VOCABULARY, Filters, Transcription
-from input_pipeline.curation.transcribe import transcribe
-from input_pipeline.curation.transcripts import read_transcript
-from input_pipeline.curation.whisper_model import whisper_source
+from input_pipeline.curation.speech.audio import windows
+from input_pipeline.curation.speech.narration import cut_clips, repetition, spoken_text, words
+from input_pipeline.curation.speech.transcribe import transcribe
+from input_pipeline.curation.speech.transcripts import read_transcript
+from input_pipeline.curation.speech.whisper_model import whisper_source
 from surgical_jax.media.sources import find_videos
-from tests import narrated_videos as made
+from tests.support import narrated_videos as made
 
 
 def curate(videos: Path, out: Path) -> tuple[float, float]:

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.workload import Contender, Workload
-from pitvqa_jax import answering, generate
-from pitvqa_jax import model as pitvqa
-from pitvqa_jax import objective as answer_objective
-from pitvqa_jax.adapters import AdapterConfig
-from pitvqa_jax.gpt2 import Gpt2Config
-from pitvqa_jax.packing import pack, round_up
+from pitvqa_jax.inference import fixed_shapes
+from pitvqa_jax.modeling import generate
+from pitvqa_jax.modeling import model as pitvqa
+from pitvqa_jax.modeling import objective as answer_objective
+from pitvqa_jax.modeling.adapters import AdapterConfig
+from pitvqa_jax.modeling.gpt2 import Gpt2Config
+from pitvqa_jax.training.packing import pack, round_up
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.layers import Compute, default_dtype
 from surgical_jax.nn.vit import BEIT_BASE, VitConfig
@@ -27,10 +28,10 @@ from surgical_jax.training.sharding import Placement, make_mesh, put
 from surgical_jax.training.state import TrainState, abstract_state
 from surgical_jax.training.step import make_step
 from surgical_jax.weights import trees
-from vidlpro_jax import model as vidlpro
-from vidlpro_jax.embedding import embed_clips
-from vidlpro_jax.masking import MaskingConfig
-from vidlpro_jax.objective import Pretraining, make_objective
+from vidlpro_jax.inference.fixed_shapes import embed_clips
+from vidlpro_jax.modeling import model as vidlpro
+from vidlpro_jax.modeling.masking import MaskingConfig
+from vidlpro_jax.modeling.objective import Pretraining, make_objective
 
 _NEVER = -2  # As the end token, so that every answer has its full length.
 
@@ -183,7 +184,7 @@ def pitvqa_answer(work: Workload) -> Contender:
     config, steps = pitvqa_config(work), work.answer_tokens
     config, params = pitvqa.merge_adapters(config, random_params(pitvqa.param_shapes(config)))
     model = pitvqa.PitVqa(config, Compute(default_dtype()))
-    params = answering.ready_to_answer(model, params)
+    params = fixed_shapes.ready_to_answer(model, params)
     pixels, prompts = work.pixels(), work.pairs()[0, :, : work.prompt_tokens]
 
     def read(params: trees.Params) -> Any:
@@ -195,7 +196,7 @@ def pitvqa_answer(work: Workload) -> Contender:
     decode = functools.partial(generate.decode, model)
     flops = (steps - 1) * _flops(decode, params, pictures, state, prompts[:, 0])
     return _predicting(
-        lambda: list(answering.answer(model, params, pixels, prompts.tolist(), steps, _NEVER)),
+        lambda: list(fixed_shapes.answer(model, params, pixels, prompts.tolist(), steps, _NEVER)),
         work.questions,
         flops + _flops(read, params),
     )

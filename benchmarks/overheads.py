@@ -19,19 +19,20 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from input_pipeline import clip_records, question_records
-from input_pipeline.augment import Augmentation
-from input_pipeline.clip_examples import TrainingClips
-from input_pipeline.clip_prepare import prepare_clips
+from input_pipeline.clips import records as clip_records
+from input_pipeline.clips.augment import Augmentation
+from input_pipeline.clips.examples import TrainingClips
+from input_pipeline.clips.prepare import prepare_clips
 from input_pipeline.loader import prefetched
-from input_pipeline.question_prepare import prepare_questions
-from input_pipeline.record_store import Record, read_info
-from input_pipeline.record_writer import write_records
+from input_pipeline.questions import records as question_records
+from input_pipeline.questions.prepare import prepare_questions
+from input_pipeline.records.store import Record, read_info
+from input_pipeline.records.writer import write_records
 from surgical_jax.config import load_config
 from surgical_jax.media.images import encode_jpeg
 from surgical_jax.media.tokenizer import word_tokenizer
-from surgical_jax.tables import write_csv
-from vidlpro_jax.batches import StepBatches
+from surgical_jax.tables.reader import write_csv
+from vidlpro_jax.training.batches import StepBatches
 
 _CAPTION = "The hook frees the gallbladder from the liver, while the grasper lifts it. " * 3
 _PICTURE = encode_jpeg(np.zeros((16, 16, 3), np.uint8))

@@ -16,10 +16,10 @@ import numpy as np
 
 from benchmarks import ours
 from benchmarks.workload import WORKLOADS, Workload
-from pitvqa_jax.model import PitVqa, Text
+from pitvqa_jax.modeling.model import PitVqa, Text
 from surgical_jax.nn.layers import Compute
 from surgical_jax.weights import trees
-from vidlpro_jax.model import VidLPRO
+from vidlpro_jax.modeling.model import VidLPRO
 
 _EXACT = Compute("float32", attention="xla")
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks.usage import usage
-from input_pipeline.question_procedure import frame_pairs, load_procedure
+from input_pipeline.questions.procedure import frame_pairs, load_procedure
 
 OPERATIONS = 25
 

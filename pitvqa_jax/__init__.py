@@ -8,14 +8,18 @@ for reply in model.ask("frame.png", ["Which phase is this?"]):
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from surgical_jax.compatibility import follow_moves
+
 if TYPE_CHECKING:
-    from pitvqa_jax.inference import Answer, Model, load
+    from pitvqa_jax.inference.model import Answer, Model, load
 
 __all__ = ["Answer", "Model", "load"]
+
+follow_moves(__file__)
 
 
 def __getattr__(name: str) -> Any:
     # JAX is imported on first use, so that --help is instant.
     if name in __all__:
-        return getattr(importlib.import_module("pitvqa_jax.inference"), name)
+        return getattr(importlib.import_module("pitvqa_jax.inference.model"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

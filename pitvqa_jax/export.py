@@ -9,19 +9,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from pitvqa_jax import generate
-from pitvqa_jax.adapter_files import read_adapters, write_adapters
-from pitvqa_jax.blueprint import starting_point
-from pitvqa_jax.bundle import (
+from pitvqa_jax.modeling import generate
+from pitvqa_jax.modeling.model import Caches, PitVqa, PitVqaConfig, init_params
+from pitvqa_jax.modeling.text import MAX_PROMPT_TOKENS
+from pitvqa_jax.training.build import starting_point
+from pitvqa_jax.weights.adapter_files import read_adapters, write_adapters
+from pitvqa_jax.weights.bundle import (
     KIND,
     Description,
     Preprocessing,
     Trained,
     from_bundle,
 )
-from pitvqa_jax.convert import GPT2_KEYS, gpt2_links, grounded_links
-from pitvqa_jax.model import Caches, PitVqa, PitVqaConfig, init_params
-from pitvqa_jax.text import MAX_PROMPT_TOKENS
+from pitvqa_jax.weights.convert import GPT2_KEYS, gpt2_links, grounded_links
 from surgical_jax.export import stablehlo, stock
 from surgical_jax.export.parameters import starting_params, write_orbax
 from surgical_jax.media.tokenizer import END_OF_TEXT

@@ -7,8 +7,8 @@ from pathlib import Path
 from surgical_jax.errors import UserError
 from surgical_viewer.fragments import render
 from surgical_viewer.session import Recording, Session, open_recording, prompts_from_text
-from vidlpro_jax.timeline import Timeline
-from vidlpro_jax.video_embeddings import Progress
+from vidlpro_jax.inference.sliding_windows import Progress
+from vidlpro_jax.inference.timeline import Timeline
 
 _SCREEN_SHORT_SIDE, _THUMBNAIL_SHORT_SIDE = 720, 160
 _MOMENTS = 6

@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.colors import to_hex
 
 from surgical_jax.media.images import encode_jpeg
-from surgical_jax.quantities import clock_time
 from surgical_jax.reports.page import data_uri
-from vidlpro_jax.ribbons import NO_SIGNAL, label_colours
+from surgical_jax.tables.quantities import clock_time
+from vidlpro_jax.inference.ribbons import NO_SIGNAL, label_colours
 
 
 def _picture(frame: np.ndarray) -> str:

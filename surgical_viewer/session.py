@@ -16,7 +16,7 @@ from surgical_jax.media.video import probe, read_frames
 from vidlpro_jax.prompts import Prompts, load_prompts
 
 if TYPE_CHECKING:
-    from vidlpro_jax.inference import Model
+    from vidlpro_jax.inference.model import Model
 
 MAX_DESCRIPTION_CHARACTERS = 50_000
 

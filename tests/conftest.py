@@ -54,7 +54,7 @@ def _logs_reach_caplog():
 @pytest.fixture(scope="session")
 def tiny_run(tmp_path_factory):
     """`tiny_run(model)` gives the records and the workdir of a finished run on one device."""
-    from tests import runs
+    from tests.support import runs
 
     @functools.cache
     def finished(model):

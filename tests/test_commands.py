@@ -9,7 +9,7 @@ import pytest
 import pitvqa_jax.commands
 import vidlpro_jax.commands
 from surgical_jax import cli
-from tests.runs import ROOT
+from tests.support.runs import ROOT
 
 COMMANDS = [
     (package, found.name)

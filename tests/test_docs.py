@@ -11,14 +11,14 @@ import pytest
 
 from input_pipeline import synthetic
 from surgical_jax import cli
-from surgical_jax.tables import write_csv
+from surgical_jax.tables.reader import write_csv
 from surgical_viewer import command as viewer
-from tests import runs
-from tests.chat_server import chat_server
-from tests.narrated_videos import write_lectures
-from tests.numbered_videos import write_video
-from tests.question_samples import picture, text_file
-from tests.runs import ROOT
+from tests.support import runs
+from tests.support.chat_server import chat_server
+from tests.support.narrated_videos import write_lectures
+from tests.support.numbered_videos import write_video
+from tests.support.question_samples import picture, text_file
+from tests.support.runs import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [

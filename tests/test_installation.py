@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from tests.runs import ROOT
+from tests.support.runs import ROOT
 
 pytestmark = pytest.mark.full
 # The demos, cut short: other tests check what they learn.

@@ -8,13 +8,13 @@ import pytest
 
 import pitvqa_jax
 import vidlpro_jax
-from input_pipeline.clip_records import ClipRecords
-from input_pipeline.question_records import QuestionRecords
+from input_pipeline.clips.records import ClipRecords
+from input_pipeline.questions.records import QuestionRecords
 from surgical_jax.files import read_json
 from surgical_jax.media.images import decode_jpeg
-from tests import runs
 from tests.fixtures import make
-from vidlpro_jax.search import read_index, search
+from tests.support import runs
+from vidlpro_jax.inference.search import read_index, search
 
 SETS = sorted(path.parent for path in Path(make.__file__).parent.glob("*/expected.json"))
 

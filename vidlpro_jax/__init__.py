@@ -2,17 +2,21 @@
 
 from typing import TYPE_CHECKING
 
+from surgical_jax.compatibility import follow_moves
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 
 if TYPE_CHECKING:
-    from vidlpro_jax.inference import Model
+    from vidlpro_jax.inference.model import Model
 
 __all__ = ["UserError", "load"]
+
+follow_moves(__file__)
 
 
 def load(model: PathLike) -> "Model":
     """Loads a trained model from a bundle's folder, a finished run's workdir or a hub name."""
-    from vidlpro_jax import inference  # Imports JAX, which the command line's help must not.
+    # This imports JAX, which the command line's help must not.
+    from vidlpro_jax.inference.model import load
 
-    return inference.load(model)
+    return load(model)

@@ -13,11 +13,11 @@ from surgical_jax.nn.layers import Compute
 from surgical_jax.weights import trees
 from surgical_jax.weights.bert import BERT_KEYS
 from surgical_jax.weights.bundle import Bundle, flat_params, write_bundle, write_description
-from vidlpro_jax.blueprint import blueprint
-from vidlpro_jax.bundling import make_bundle
-from vidlpro_jax.convert import IMAGE_PREFIX, bert_links
-from vidlpro_jax.inference import read_model_config, read_vidlpro
-from vidlpro_jax.model import ModelConfig, VidLPRO
+from vidlpro_jax.inference.model import read_model_config, read_vidlpro
+from vidlpro_jax.modeling.model import ModelConfig, VidLPRO
+from vidlpro_jax.training.build import blueprint
+from vidlpro_jax.weights.bundle import make_bundle
+from vidlpro_jax.weights.convert import IMAGE_PREFIX, bert_links
 
 _TRANSFORMERS_USAGE = """## In PyTorch
 

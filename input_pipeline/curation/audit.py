@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from input_pipeline.clip_records import ClipRecords
-from input_pipeline.clip_summary import clip_card
+from input_pipeline.clips.records import ClipRecords
+from input_pipeline.clips.summary import clip_card
+from input_pipeline.curation.captions.replies import strays_from
 from input_pipeline.curation.ledger import STRAYS, Rejection, Stage
 from input_pipeline.curation.output import MANIFEST
-from input_pipeline.curation.replies import strays_from
 from surgical_jax.reports.page import Card, Page
-from surgical_jax.tables import write_csv
+from surgical_jax.tables.reader import write_csv
 
 PAGE = "audit.html"
 REJECTIONS = "rejected.csv"

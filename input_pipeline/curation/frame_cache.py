@@ -7,8 +7,8 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from input_pipeline.clip_cutting import Span, extract_frames
-from input_pipeline.clip_settings import ClipSettings
+from input_pipeline.clips.cutting import Span, extract_frames
+from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.curation.cache import FORMAT_VERSION, Cache, digest
 from surgical_jax.files import check_format_version, whole_file
 from surgical_jax.media.images import Box

@@ -7,13 +7,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from input_pipeline.curation.cache import Cache
-from input_pipeline.curation.captioner import request_key, stored_caption
+from input_pipeline.curation.captions.captioner import request_key, stored_caption
+from input_pipeline.curation.captions.replies import NoCaptionError, strays_from
 from input_pipeline.curation.duplicates import DUPLICATE
-from input_pipeline.curation.narration import NO_SPEECH, PAST_THE_END, NarratedClip, cut_clips
-from input_pipeline.curation.replies import NoCaptionError, strays_from
 from input_pipeline.curation.settings import Captioning, Filters
+from input_pipeline.curation.speech.narration import (
+    NO_SPEECH,
+    PAST_THE_END,
+    NarratedClip,
+    cut_clips,
+)
 from input_pipeline.curation.videos import BAD_TRANSCRIPT, NO_AUDIO, UNREADABLE, Video
-from surgical_jax.quantities import clock_time
+from surgical_jax.tables.quantities import clock_time
 
 STRAYS = "shares almost no terms with its narration"
 

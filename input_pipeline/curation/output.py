@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from input_pipeline.record_writer import only_writer
+from input_pipeline.records.writer import only_writer
 from surgical_jax.errors import UserError
 from surgical_jax.files import (
     check_format_version,
@@ -15,7 +15,7 @@ from surgical_jax.files import (
     whole_file,
     write_json,
 )
-from surgical_jax.tables import write_csv
+from surgical_jax.tables.reader import write_csv
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.csv"

@@ -10,18 +10,19 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from input_pipeline.clip_prepare import prepare_clips
-from input_pipeline.curation import audit, captioner, output
+from input_pipeline.clips.prepare import prepare_clips
+from input_pipeline.curation import audit, output
 from input_pipeline.curation.cache import Cache
+from input_pipeline.curation.captions import captioner
+from input_pipeline.curation.captions.replies import NoCaptionError
 from input_pipeline.curation.duplicates import drop_identical, drop_reencoded
 from input_pipeline.curation.frame_cache import cached_frames
 from input_pipeline.curation.ledger import Ledger, Rejection, Stage
-from input_pipeline.curation.replies import NoCaptionError
 from input_pipeline.curation.settings import Captioning, Settings
 from input_pipeline.curation.videos import Video, inspect_videos, list_videos, transcribe_videos
-from input_pipeline.record_store import RecordsInfo
-from input_pipeline.record_writer import describe_skipped
-from input_pipeline.splits import draw_splits
+from input_pipeline.records.splits import draw_splits
+from input_pipeline.records.store import RecordsInfo
+from input_pipeline.records.writer import describe_skipped
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, to_json, whole_file, write_json
 

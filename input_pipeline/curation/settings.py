@@ -3,8 +3,8 @@
 import dataclasses
 import math
 
-from input_pipeline.clip_settings import ClipSettings
-from input_pipeline.splits import VALIDATION_SHARE
+from input_pipeline.clips.settings import ClipSettings
+from input_pipeline.records.splits import VALIDATION_SHARE
 from surgical_jax.errors import UserError
 
 # Whisper imitates the style of its hint: a bare list of terms makes it write lists.

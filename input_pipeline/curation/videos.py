@@ -11,13 +11,17 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from input_pipeline.curation.audio import UnreadableAudioError, read_samples, windows
 from input_pipeline.curation.cache import Cache, digest
-from input_pipeline.curation.narration import Speech
 from input_pipeline.curation.settings import Transcription
-from input_pipeline.curation.transcribe import Discarded, transcribe
-from input_pipeline.curation.transcripts import choose_transcript, read_transcript, transcript_names
-from input_pipeline.curation.whisper_model import (
+from input_pipeline.curation.speech.audio import UnreadableAudioError, read_samples, windows
+from input_pipeline.curation.speech.narration import Speech
+from input_pipeline.curation.speech.transcribe import Discarded, transcribe
+from input_pipeline.curation.speech.transcripts import (
+    choose_transcript,
+    read_transcript,
+    transcript_names,
+)
+from input_pipeline.curation.speech.whisper_model import (
     copies_that_fit,
     whisper_fingerprint,
     whisper_source,

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from input_pipeline.phase_datasets import PhaseDataset, name_phases
-from input_pipeline.phase_files import read_phase_file
+from input_pipeline.phases.benchmarks import PhaseDataset, name_phases
+from input_pipeline.phases.label_files import read_phase_file
 
 PHASES = (
     "Preparation",

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from input_pipeline.datasets.cholect50 import FrameLabels, read_annotations
 from input_pipeline.datasets.question_files import join_pictures
-from input_pipeline.question_pairs import Pair
-from input_pipeline.question_source import QuestionSource
-from input_pipeline.record_writer import Skipped
-from input_pipeline.splits import VALIDATION_SHARE
+from input_pipeline.questions.pairs import Pair
+from input_pipeline.questions.source import QuestionSource
+from input_pipeline.records.splits import VALIDATION_SHARE
+from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
 
 logger = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from input_pipeline.question_pairs import Pair, check_length
-from input_pipeline.question_source import AskedFrame, QuestionSource
-from input_pipeline.record_writer import Skipped
+from input_pipeline.questions.pairs import Pair, check_length
+from input_pipeline.questions.source import AskedFrame, QuestionSource
+from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.media.frame_folders import frame_number, numbered_frames
-from surgical_jax.tables import read_lines
+from surgical_jax.tables.reader import read_lines
 
 logger = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ import av
 import numpy as np
 from PIL import Image
 
-from input_pipeline.question_procedure import Step
+from input_pipeline.questions.procedure import Step
 from input_pipeline.synthetic import render
 from input_pipeline.synthetic.domains import Domain, load_domain
 from input_pipeline.synthetic.operations import name_operations
 from surgical_jax.files import PathLike, to_json, whole_file, write_text
-from surgical_jax.tables import write_csv
+from surgical_jax.tables.reader import write_csv
 
 _MOTIONS = {"left": -1, "right": 1, "up": -1j, "down": 1j}
 _CAPTIONS = (

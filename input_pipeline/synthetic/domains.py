@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
-from input_pipeline.question_procedure import Procedure, load_procedure
+from input_pipeline.questions.procedure import Procedure, load_procedure
 from surgical_jax.errors import unknown
 
 Colour = tuple[int, int, int]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from input_pipeline.question_pairs import Pair
-from input_pipeline.question_procedure import frame_pairs
+from input_pipeline.questions.pairs import Pair
+from input_pipeline.questions.procedure import frame_pairs
 from input_pipeline.synthetic import render
 from input_pipeline.synthetic.domains import load_domain
 from input_pipeline.synthetic.operations import name_operations

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-from input_pipeline.question_procedure import Step
+from input_pipeline.questions.procedure import Step
 from input_pipeline.synthetic.domains import Colour, Domain
 
 WIDTH, HEIGHT = 192, 160

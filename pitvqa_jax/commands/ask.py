@@ -18,7 +18,7 @@ from surgical_jax.errors import UserError
 if TYPE_CHECKING:
     import numpy as np
 
-    from pitvqa_jax.inference import Answer
+    from pitvqa_jax.inference.model import Answer
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def _read_frame(source: str, time: str | None) -> "np.ndarray":
             raise UserError(f"{source} is a video. Say which moment, as in --time 12:30.")
         return read_image(source)
     from surgical_jax.media.video import read_frames
-    from surgical_jax.quantities import NumberReader
+    from surgical_jax.tables.quantities import NumberReader
 
     try:
         milliseconds = NumberReader().milliseconds(time)
@@ -65,11 +65,11 @@ def _describe(answer: "Answer") -> str:
 def run(args: argparse.Namespace) -> Outcome:
     frame = _read_frame(args.image, args.time)
     if args.procedure:
-        from input_pipeline.question_procedure import load_procedure
+        from input_pipeline.questions.procedure import load_procedure
         from surgical_jax.media.images import cut_out
 
         frame = cut_out(frame, load_procedure(args.procedure).crop)
-    from pitvqa_jax.inference import load
+    from pitvqa_jax.inference.model import load
 
     model = load(args.model, adapters=not args.no_adapters)
     answers = model.ask(frame, args.questions)

@@ -34,11 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from input_pipeline.record_store import read_info
-    from input_pipeline.splits import some_of
-    from pitvqa_jax import evaluation, report
-    from pitvqa_jax.bundle import read_trained
-    from pitvqa_jax.calibration import Target, calibrate
+    from input_pipeline.records.splits import some_of
+    from input_pipeline.records.store import read_info
+    from pitvqa_jax.evaluation import benchmark, report
+    from pitvqa_jax.referral.calibration import Target, calibrate
+    from pitvqa_jax.weights.bundle import read_trained
     from surgical_jax.weights.bundle import locate_bundle
 
     target = Target(args.uncertainty, args.coverage, args.error_rate)
@@ -55,8 +55,8 @@ def run(args: argparse.Namespace) -> Outcome:
             "too little. Prepare records with other validation operations."
         )
 
-    def score(split: str) -> evaluation.Scored:
-        return evaluation.score_records(trained, args.data, split, args.max_frames, controls=False)
+    def score(split: str) -> benchmark.Scored:
+        return benchmark.score_records(trained, args.data, split, args.max_frames, controls=False)
 
     scored = score("validation")
     calibration = calibrate(target, scored.outcomes, scored.results["operations"])

@@ -30,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     files.refuse_existing(args.out, args.overwrite)
-    from input_pipeline.record_store import read_info
-    from pitvqa_jax import evaluation, report
-    from pitvqa_jax.bundle import read_trained
+    from input_pipeline.records.store import read_info
+    from pitvqa_jax.evaluation import benchmark, report
+    from pitvqa_jax.weights.bundle import read_trained
 
     splits = read_info(args.data, "questions").counts
     split = args.split or next(name for name in ("test", "validation", "train") if name in splits)
@@ -42,10 +42,10 @@ def run(args: argparse.Namespace) -> Outcome:
     with files.whole_directory(args.out, args.overwrite) as folder:
         with (folder / "predictions.jsonl").open("w", encoding="utf-8") as lines:
 
-            def write(prediction: evaluation.Prediction) -> None:
-                print(files.to_json(evaluation.prediction_row(prediction, calibration)), file=lines)
+            def write(prediction: benchmark.Prediction) -> None:
+                print(files.to_json(benchmark.prediction_row(prediction, calibration)), file=lines)
 
-            scored = evaluation.score_records(
+            scored = benchmark.score_records(
                 trained, args.data, split, args.max_frames, observe=write
             ).with_referral(calibration)
         files.write_json(folder / "results.json", scored.results)

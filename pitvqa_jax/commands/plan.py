@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def objective_and_batch(config: Any) -> Any:
-    from pitvqa_jax.blueprint import blueprint
+    from pitvqa_jax.training.build import blueprint
 
     return blueprint(config)
 

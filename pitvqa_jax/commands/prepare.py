@@ -43,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from input_pipeline.question_prepare import prepare_questions
-    from input_pipeline.question_summary import CONTACT_SHEET, describe_counts
+    from input_pipeline.questions.prepare import prepare_questions
+    from input_pipeline.questions.summary import CONTACT_SHEET, describe_counts
 
     info = prepare_questions(
         args.source,

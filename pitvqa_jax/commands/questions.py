@@ -47,8 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from input_pipeline.frame_quality import MIN_SHARPNESS
-    from input_pipeline.question_generation import generate_questions
+    from input_pipeline.questions.frame_quality import MIN_SHARPNESS
+    from input_pipeline.questions.generation import generate_questions
 
     counts = generate_questions(
         args.tables,
@@ -65,9 +65,9 @@ def run(args: argparse.Namespace) -> Outcome:
 
 
 def _summary(counts: dict[str, Any], args: argparse.Namespace) -> str:
-    from input_pipeline.question_generation import frames_folder
-    from input_pipeline.record_writer import describe_skipped
-    from input_pipeline.splits import some_of
+    from input_pipeline.questions.generation import frames_folder
+    from input_pipeline.records.splits import some_of
+    from input_pipeline.records.writer import describe_skipped
 
     def listed(numbers: dict[str, int]) -> str:
         return ", ".join(f"{name} {number:,}" for name, number in numbers.items()) or "none"

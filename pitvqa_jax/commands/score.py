@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from pitvqa_jax.prediction_files import score_file
+    from pitvqa_jax.evaluation.score_files import score_file
 
     scores = score_file(args.file, args.train)
     return Outcome(scores, _summary(scores))

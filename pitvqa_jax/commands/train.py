@@ -18,5 +18,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     return command.run_training(
-        args, "pitvqa", lambda: importlib.import_module("pitvqa_jax.task").AnsweringTask
+        args, "pitvqa", lambda: importlib.import_module("pitvqa_jax.training.task").AnsweringTask
     )

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from input_pipeline.record_store import read_info
-from pitvqa_jax.blueprint import starting_point
-from pitvqa_jax.model import is_adapter
+from input_pipeline.records.store import read_info
+from pitvqa_jax.modeling.model import is_adapter
 from pitvqa_jax.studies.runs import Results, Runs, Settings
+from pitvqa_jax.training.build import starting_point
 from surgical_jax.errors import UserError
 from surgical_jax.files import read_json
 from surgical_jax.weights.bundle import open_bundle_tensors

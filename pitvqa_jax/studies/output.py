@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from pitvqa_jax.report import METRIC_NAMES
+from pitvqa_jax.evaluation.report import METRIC_NAMES
 from pitvqa_jax.studies.designs import Arm
 from pitvqa_jax.studies.runs import Results
 from surgical_jax.files import whole_directory, write_json
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Page
 from surgical_jax.reports.training import SYNTHETIC
-from surgical_jax.tables import write_csv
+from surgical_jax.tables.reader import write_csv
 
 _HEADINGS = METRIC_NAMES | {"rouge_l_at_80": "ROUGE-L, 20% referred"}
 _BLEU = ("bleu_1", "bleu_2", "bleu_3", "bleu_4")

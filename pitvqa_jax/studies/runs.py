@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from input_pipeline.demo_records import demo_questions
-from input_pipeline.question_records import QuestionRecords
-from pitvqa_jax.blueprint import starting_point
-from pitvqa_jax.bundle import read_trained
-from pitvqa_jax.evaluation import score_records
-from pitvqa_jax.task import AnsweringTask
-from pitvqa_jax.text import training_texts
+from input_pipeline.questions.records import QuestionRecords
+from input_pipeline.synthetic.demo_records import demo_questions
+from pitvqa_jax.evaluation.benchmark import score_records
+from pitvqa_jax.modeling.text import training_texts
+from pitvqa_jax.training.build import starting_point
+from pitvqa_jax.training.task import AnsweringTask
+from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.config import load_config
 from surgical_jax.files import read_json, whole_directory, write_json
 from surgical_jax.media.tokenizer import byte_tokenizer

@@ -27,7 +27,7 @@ from surgical_jax.media.images import (
     resize,
     resize_short_side,
 )
-from surgical_jax.quantities import MAX_SECONDS, clock_time
+from surgical_jax.tables.quantities import MAX_SECONDS, clock_time
 
 # Decoding through a shorter gap is cheaper than starting again from a keyframe.
 _SEEK_OVER_MS = 15_000

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from surgical_jax.nn.layers import Compute, Dropout, Examples, Linear
+from surgical_jax.nn.layers import Compute, Dropout, DropoutSeeds, Linear
 
 log = logging.getLogger(__name__)
 
@@ -183,7 +183,7 @@ class Attention(nn.Module):
         *,
         bias: Bias = None,
         mask: Mask = None,
-        examples: Examples = None,
+        examples: DropoutSeeds = None,
     ) -> Float[Array, "batch queries width"]:
         dropping = examples is not None and self.dropout > 0
         attended = attend(

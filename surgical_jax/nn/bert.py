@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from surgical_jax.errors import UserError
 from surgical_jax.nn.attention import Attention, KeysValues, Mask
-from surgical_jax.nn.layers import Compute, Dropout, Examples, by_batch, layer_norm, table_init
+from surgical_jax.nn.layers import Compute, Dropout, DropoutSeeds, by_batch, layer_norm, table_init
 from surgical_jax.nn.mlp import Mlp
 
 Hidden = Float[Array, "texts length width"]
@@ -53,7 +53,7 @@ class BertEmbeddings(nn.Module):
         self,
         tokens: Int[Array, "texts length"],
         positions: Int[Array, "#texts length"] | None = None,
-        examples: Examples = None,
+        examples: DropoutSeeds = None,
     ) -> Hidden:
         if positions is None:
             positions = jnp.arange(tokens.shape[1])
@@ -80,7 +80,9 @@ class BertLayer(nn.Module):
         self.mlp, self.mlp_norm = Mlp(config.mlp_width, config.activation, compute), norm()
         self.drop = Dropout(config.dropout)
 
-    def look_at(self, picture_tokens: Float[Array, "pictures tokens any_width"]) -> KeysValues:
+    def cross_attention_kv(
+        self, picture_tokens: Float[Array, "pictures tokens any_width"]
+    ) -> KeysValues:
         """This layer's keys and values of the pictures, to be computed once for all their texts."""
         return self.cross_attention.keys_values(picture_tokens)
 
@@ -89,7 +91,7 @@ class BertLayer(nn.Module):
         x: Hidden,
         mask: Mask,
         pictures: KeysValues | None = None,
-        examples: Examples = None,
+        examples: DropoutSeeds = None,
         cache: KeysValues | None = None,
         slot: Array | int = 0,
     ) -> tuple[Hidden, KeysValues]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from surgical_jax.nn.noise import Seeds, random_bits
 
 # A seed for each row of a batch, from which that row's dropout is drawn. None turns it off.
-Examples = Seeds | None
+DropoutSeeds = Seeds | None
 
 # A deviation of 0.02 at width 768, as in BERT and ViT, and a suitable one for narrow models too.
 kernel_init = nn.initializers.variance_scaling(1 / 3, "fan_in", "normal")
@@ -57,7 +57,9 @@ class Dropout(nn.Module):
     rate: float
     whole_rows: bool = False  # Stochastic depth.
 
-    def __call__(self, x: Float[Array, "batch ..."], examples: Examples, use: str = "") -> Array:
+    def __call__(
+        self, x: Float[Array, "batch ..."], examples: DropoutSeeds, use: str = ""
+    ) -> Array:
         """`use` tells apart the calls of one module."""
         if examples is None or self.rate == 0:
             return x

@@ -13,7 +13,7 @@ from surgical_jax.nn.attention import Attention, Bias
 from surgical_jax.nn.layers import (
     Compute,
     Dropout,
-    Examples,
+    DropoutSeeds,
     Linear,
     by_batch,
     layer_norm,
@@ -100,7 +100,7 @@ class VitBlock(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Tokens, wanted: Tokens | None, bias: Bias, examples: Examples, kept: Kept
+        self, x: Tokens, wanted: Tokens | None, bias: Bias, examples: DropoutSeeds, kept: Kept
     ) -> Tokens:
         """`wanted` is a prefix of `x`'s tokens, when the others' outputs are not needed."""
         config, compute = self.config, self.compute
@@ -159,7 +159,9 @@ class Vit(nn.Module):
         self.norm = layer_norm(config.norm_epsilon, self.compute)
         self.pool_norm = layer_norm(config.norm_epsilon, self.compute)
 
-    def embed(self, images: UInt8[Array, "batch size size 3"], examples: Examples = None) -> Tokens:
+    def embed(
+        self, images: UInt8[Array, "batch size size 3"], examples: DropoutSeeds = None
+    ) -> Tokens:
         config = self.config
         pixels = (images / 255 - jnp.array(config.pixel_mean)) / jnp.array(config.pixel_std)
         patches = einops.rearrange(
@@ -176,7 +178,7 @@ class Vit(nn.Module):
         self,
         index: int,
         x: Tokens,
-        examples: Examples = None,
+        examples: DropoutSeeds = None,
         only_cls: bool = False,
         kept: Kept = None,
     ) -> Tokens:
@@ -195,7 +197,7 @@ class Vit(nn.Module):
         return self.norm(x)[..., 1:, :].mean(axis=-2)
 
     def __call__(
-        self, images: UInt8[Array, "batch size size 3"], examples: Examples = None
+        self, images: UInt8[Array, "batch size size 3"], examples: DropoutSeeds = None
     ) -> Tokens:
         x = self.embed(images, examples)
         for index in range(self.config.layers):

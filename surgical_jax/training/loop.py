@@ -14,11 +14,11 @@ import numpy as np
 from tqdm import tqdm
 
 from surgical_jax.training import distributed
-from surgical_jax.training.checkpoints import NotFiniteError
-from surgical_jax.training.history import Line
 from surgical_jax.training.objective import Batch
 from surgical_jax.training.sharding import Placement
 from surgical_jax.training.state import TrainState
+from surgical_jax.training.storage.checkpoints import NotFiniteError
+from surgical_jax.training.storage.history import Line
 
 
 @dataclasses.dataclass

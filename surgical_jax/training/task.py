@@ -15,7 +15,7 @@ from surgical_jax.weights.trees import Params
 
 
 @dataclasses.dataclass(frozen=True)
-class Ending:
+class RunOutputs:
     """What a finished run leaves behind. The trainer writes it, on the first host."""
 
     bundle: Bundle
@@ -40,7 +40,7 @@ class Task(Protocol):
     def pretrained(self) -> LazyParams:
         """The parameters that do not start at random. Not called when resuming."""
 
-    def fitted(self, params: Params, placement: Placement) -> Params:
+    def init_from_data(self, params: Params, placement: Placement) -> Params:
         """Flat parameters that start from the training data instead. Not called when resuming."""
 
     def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
@@ -55,5 +55,7 @@ class Task(Protocol):
     def evaluate(self, params: Params, placement: Placement) -> dict[str, float]:
         """Held-out scores to log during training, the same on every host."""
 
-    def finish(self, params: Params, placement: Placement, history: list[dict[str, Any]]) -> Ending:
+    def finish(
+        self, params: Params, placement: Placement, history: list[dict[str, Any]]
+    ) -> RunOutputs:
         """Scores the final weights. `history` holds the lines of metrics.jsonl."""

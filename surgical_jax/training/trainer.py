@@ -14,9 +14,7 @@ import jax
 from surgical_jax import files
 from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import StoppedError, UserError
-from surgical_jax.training import distributed, recipe, run_record
-from surgical_jax.training.checkpoints import Checkpoints, NotFiniteError
-from surgical_jax.training.history import History
+from surgical_jax.training import distributed, recipe
 from surgical_jax.training.loop import Loop, stop_requests
 from surgical_jax.training.optimizer import make_optimizer, make_schedule
 from surgical_jax.training.sharding import Placement, make_mesh
@@ -28,8 +26,11 @@ from surgical_jax.training.state import (
     with_values,
 )
 from surgical_jax.training.step import make_step
-from surgical_jax.training.task import Ending, Task
-from surgical_jax.training.workdir import Workdir, open_workdir
+from surgical_jax.training.storage import run_record
+from surgical_jax.training.storage.checkpoints import Checkpoints, NotFiniteError
+from surgical_jax.training.storage.history import History
+from surgical_jax.training.storage.workdir import Workdir, open_workdir
+from surgical_jax.training.task import RunOutputs, Task
 from surgical_jax.weights.bundle import write_bundle
 
 log = logging.getLogger(__name__)
@@ -87,19 +88,19 @@ def train(config: Any, location: files.PathLike, build_task: TaskBuilder) -> Fin
             lambda: run_record.claim(workdir, config.to_dict(), task.data_fingerprint, steps)
         )
         if results is not None:
-            return Finished(results, f"This run has already finished.\n{_outputs(workdir)}")
+            return Finished(results, f"This run has already finished.\n{_output_paths(workdir)}")
         try:
-            ending = _fit(config, workdir, task, placement)
+            outputs = _fit(config, workdir, task, placement)
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
                 raise
             advice = "\n".join(f"  {line}" for line in recipe.memory_advice(config, placement))
             raise UserError(f"Training ran out of device memory. Try:\n{advice}") from error
-        distributed.on_first_host(lambda: _write(ending, workdir))
-    return Finished(ending.results, f"{ending.summary}\n{_outputs(workdir)}")
+        distributed.on_first_host(lambda: _write(outputs, workdir))
+    return Finished(outputs.results, f"{outputs.summary}\n{_output_paths(workdir)}")
 
 
-def _fit(config: Any, workdir: Workdir, task: Task, placement: Placement) -> Ending:
+def _fit(config: Any, workdir: Workdir, task: Task, placement: Placement) -> RunOutputs:
     settings = recipe.optimizer_settings(config, task.steps_per_epoch)
     optimizer = make_optimizer(settings, task.objective.rate_scale)
     abstract = abstract_state(task.objective, optimizer, placement)
@@ -124,7 +125,9 @@ def _fit(config: Any, workdir: Workdir, task: Task, placement: Placement) -> End
             state = initial_state(
                 task.objective, optimizer, abstract, task.pretrained(), config.seed
             )
-            state = with_values(state, task.fitted(state.params, placement))
+            # Tasks written against the first release call this method `fitted`.
+            init_from_data = getattr(task, "fitted", None) or task.init_from_data
+            state = with_values(state, init_from_data(state.params, placement))
         best = _Best(open_checkpoints("best-checkpoint", 2), abstract) if task.best_by else None
         history = stack.enter_context(contextlib.closing(History(workdir.local, int(state.step))))
         task.prepare(state.params, placement, workdir.local)
@@ -157,12 +160,12 @@ def _fit(config: Any, workdir: Workdir, task: Task, placement: Placement) -> End
         state = _run(loop, state, task, checkpoints)
         state = best.choose(state) if best else state
         jax.tree.map(lambda moment: moment.delete(), state.optimizer)
-        ending = task.finish(state.params, placement, history.lines)
-    params = placement.to_host(ending.bundle.params)
+        outputs = task.finish(state.params, placement, history.lines)
+    params = placement.to_host(outputs.bundle.params)
     return dataclasses.replace(
-        ending,
-        bundle=dataclasses.replace(ending.bundle, params=params),
-        results={"step": int(state.step)} | ending.results,
+        outputs,
+        bundle=dataclasses.replace(outputs.bundle, params=params),
+        results={"step": int(state.step)} | outputs.results,
     )
 
 
@@ -193,14 +196,14 @@ def _run(loop: Loop, state: TrainState, task: Task, checkpoints: Checkpoints) ->
     return state
 
 
-def _write(ending: Ending, workdir: Workdir) -> None:
+def _write(outputs: RunOutputs, workdir: Workdir) -> None:
     with files.whole_directory(workdir.local / "model", overwrite=True) as folder:
-        write_bundle(folder, ending.bundle)
-    files.write_text(workdir.local / "report.html", ending.report)
+        write_bundle(folder, outputs.bundle)
+    files.write_text(workdir.local / "report.html", outputs.report)
     # Last, because it marks the run as finished.
-    files.write_json(workdir.local / "results.json", ending.results)
+    files.write_json(workdir.local / "results.json", outputs.results)
     workdir.publish("tensorboard", "model", "report.html", "results.json")
 
 
-def _outputs(workdir: Workdir) -> str:
+def _output_paths(workdir: Workdir) -> str:
     return f"Report: {workdir}/report.html\nModel:  {workdir}/model"

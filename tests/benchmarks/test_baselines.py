@@ -15,16 +15,16 @@ from benchmarks import ours, torch_pitvqa, torch_vidlpro
 from benchmarks.__main__ import describe, summarise
 from benchmarks.torch_running import pixel_values, tokens_on_device
 from benchmarks.workload import WORKLOADS
-from pitvqa_jax import answering
-from pitvqa_jax import model as pitvqa
-from pitvqa_jax.convert import gpt2_links, grounded_links
+from pitvqa_jax.inference import fixed_shapes
+from pitvqa_jax.modeling import model as pitvqa
+from pitvqa_jax.weights.convert import gpt2_links, grounded_links
 from surgical_jax.export.stock import write_image_tower
 from surgical_jax.weights import trees
 from surgical_jax.weights.mapping import to_pytorch, within
-from tests.checkpoints import relative_error
-from tests.runs import ROOT
-from vidlpro_jax import model as vidlpro
-from vidlpro_jax.convert import IMAGE_PREFIX, bert_links
+from tests.support.checkpoints import relative_error
+from tests.support.runs import ROOT
+from vidlpro_jax.modeling import model as vidlpro
+from vidlpro_jax.weights.convert import IMAGE_PREFIX, bert_links
 
 WORK = WORKLOADS["tiny"]
 
@@ -103,7 +103,7 @@ def test_both_of_pitvqas_baselines_are_our_model(tmp_path):
     prompts = WORK.pairs()[0, :, : WORK.prompt_tokens]
     merged, params = pitvqa.merge_adapters(config, trees.nest(flat))
     tokens, entropies, _ = zip(
-        *answering.answer(pitvqa.PitVqa(merged), params, WORK.pixels(), prompts.tolist(), 3, -2),
+        *fixed_shapes.answer(pitvqa.PitVqa(merged), params, WORK.pixels(), prompts.tolist(), 3, -2),
         strict=True,
     )
     with torch.no_grad():

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from input_pipeline.question_prepare import prepare_questions
+from input_pipeline.questions.prepare import prepare_questions
 from input_pipeline.synthetic import write_questions
 from pitvqa_jax.commands import main
-from tests import runs
+from tests.support import runs
 
 
 @pytest.fixture(scope="session")

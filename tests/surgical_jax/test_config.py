@@ -2,7 +2,7 @@ import pytest
 
 from surgical_jax.config import load_config
 from surgical_jax.errors import UserError
-from tests.runs import ROOT
+from tests.support.runs import ROOT
 
 
 def edited(tmp_path, old, new):

@@ -23,8 +23,8 @@ import vidlpro_jax
 from input_pipeline import synthetic
 from surgical_jax.files import read_json, write_json
 from surgical_jax.media.video import read_frames
-from surgical_jax.quantities import clock_time
-from tests.runs import ROOT
+from surgical_jax.tables.quantities import clock_time
+from tests.support.runs import ROOT
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")

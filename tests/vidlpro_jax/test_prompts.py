@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from input_pipeline.phase_datasets import phase_datasets
+from input_pipeline.phases.benchmarks import phase_datasets
 from surgical_jax.errors import UserError
-from tests.colour_model import ColourModel
+from tests.support.colour_model import ColourModel
 from vidlpro_jax.prompts import class_vectors, load_prompts, prompts_for
 
 

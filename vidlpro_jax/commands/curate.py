@@ -15,11 +15,11 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from input_pipeline.clip_settings import ClipSettings, add_record_flags, record_flags
+from input_pipeline.clips.settings import ClipSettings, add_record_flags, record_flags
 from input_pipeline.curation.settings import Captioning, Filters, Settings, Transcription
 from input_pipeline.workers import add_worker_flags
 from surgical_jax.cli import Outcome
-from surgical_jax.text_files import read_lines
+from surgical_jax.tables.text_files import read_lines
 
 if TYPE_CHECKING:
     from input_pipeline.curation.pipeline import Summary
@@ -139,7 +139,7 @@ def _describe(summary: "Summary", out: Path) -> str:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from input_pipeline.clip_summary import summarize_clips
+    from input_pipeline.clips.summary import summarize_clips
     from input_pipeline.curation.pipeline import curate
 
     summary = curate(

@@ -75,10 +75,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     import vidlpro_jax
-    from input_pipeline.clip_protocols import Protocol
+    from input_pipeline.clips.protocols import Protocol
     from surgical_jax.files import refuse_existing, whole_directory, write_json
-    from vidlpro_jax.evaluation import evaluate, open_benchmark, write_predictions
-    from vidlpro_jax.evaluation_report import summary, write_report
+    from vidlpro_jax.evaluation.benchmark import evaluate, open_benchmark, write_predictions
+    from vidlpro_jax.evaluation.report import summary, write_report
 
     if min(args.rerank, args.shots, args.seed) < 0:
         raise UserError("--rerank, --shots and --seed cannot be negative.")

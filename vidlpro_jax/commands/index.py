@@ -9,7 +9,7 @@ Example:
 import argparse
 
 from surgical_jax.cli import Outcome, add_model_flag
-from surgical_jax.quantities import counted
+from surgical_jax.tables.quantities import counted
 from vidlpro_jax.commands import _flags
 
 
@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     import vidlpro_jax
-    from input_pipeline.record_writer import describe_skipped
+    from input_pipeline.records.writer import describe_skipped
     from surgical_jax.media.sources import find_videos
-    from vidlpro_jax.search import open_index, update_index
+    from vidlpro_jax.inference.search import open_index, update_index
 
     find_videos(args.videos)  # A mistake should not wait for the model to load.
     model = vidlpro_jax.load(args.model)

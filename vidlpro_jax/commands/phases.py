@@ -42,10 +42,10 @@ def run(args: argparse.Namespace) -> Outcome:
     from surgical_jax.files import refuse_existing
     from surgical_jax.media.sources import check_name
     from surgical_jax.media.video import probe
-    from surgical_jax.quantities import clock_time
+    from surgical_jax.tables.quantities import clock_time
+    from vidlpro_jax.evaluation.score_tables import as_text
+    from vidlpro_jax.inference.ribbons import NO_SIGNAL
     from vidlpro_jax.prompts import load_prompts
-    from vidlpro_jax.ribbons import NO_SIGNAL
-    from vidlpro_jax.score_tables import as_text
 
     # Mistakes should not wait for the model to load.
     refuse_existing(args.out, args.overwrite)

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def objective_and_batch(config: Any) -> Any:
-    from vidlpro_jax.blueprint import blueprint
+    from vidlpro_jax.training.build import blueprint
 
     plan = blueprint(config)
     return plan.objective, plan.batch_shapes()

@@ -14,8 +14,8 @@ Example:
 
 import argparse
 
-from input_pipeline.clip_settings import add_record_flags, record_flags
-from input_pipeline.splits import VALIDATION_SHARE
+from input_pipeline.clips.settings import add_record_flags, record_flags
+from input_pipeline.records.splits import VALIDATION_SHARE
 from input_pipeline.workers import add_worker_flags
 from surgical_jax.cli import Outcome
 
@@ -37,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from input_pipeline.clip_prepare import prepare_clips
-    from input_pipeline.clip_summary import summarize_clips
+    from input_pipeline.clips.prepare import prepare_clips
+    from input_pipeline.clips.summary import summarize_clips
 
     prepare_clips(
         args.source,

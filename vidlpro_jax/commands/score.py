@@ -11,7 +11,7 @@ import argparse
 from pathlib import Path
 
 from surgical_jax.cli import Outcome
-from surgical_jax.quantities import counted
+from surgical_jax.tables.quantities import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from vidlpro_jax import score_tables as tables
-    from vidlpro_jax.prediction_files import score_files
+    from vidlpro_jax.evaluation import score_tables as tables
+    from vidlpro_jax.evaluation.score_files import score_files
 
     scores = score_files(args.truth, args.predictions, args.dataset, args.partial)
     lines = [

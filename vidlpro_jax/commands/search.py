@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
 from surgical_jax.files import refuse_existing, whole_directory
-from surgical_jax.quantities import clock_time
+from surgical_jax.tables.quantities import clock_time
 
 if TYPE_CHECKING:
-    from vidlpro_jax.search import Moment
+    from vidlpro_jax.inference.search import Moment
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def _show(moments: Sequence["Moment"], text: str, out: Path) -> list[dict[str, A
 
 def run(args: argparse.Namespace) -> Outcome:
     import vidlpro_jax
-    from vidlpro_jax.search import read_index, search
+    from vidlpro_jax.inference.search import read_index, search
 
     if not 1 <= args.top <= _MOST_MOMENTS:
         raise UserError(f"--top is {args.top}. It must be from 1 to {_MOST_MOMENTS}.")

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _task_builder() -> Any:
-    from vidlpro_jax.task import PretrainingTask
+    from vidlpro_jax.training.task import PretrainingTask
 
     return PretrainingTask
 

@@ -8,7 +8,7 @@ import numpy as np
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.labels import FirstSpelling, find_label, label_as_text
-from surgical_jax.tables import read_table
+from surgical_jax.tables.reader import read_table
 
 MAX_PROMPTS = 10_000
 MAX_CLASSES = 200

@@ -8,14 +8,14 @@ import threading
 
 import pytest
 
-from input_pipeline.clip_records import ClipRecords
+from input_pipeline.clips.records import ClipRecords
 from input_pipeline.curation import frame_cache, videos
-from input_pipeline.curation.narration import Speech
-from input_pipeline.record_store import read_info
+from input_pipeline.curation.speech.narration import Speech
+from input_pipeline.records.store import read_info
 from surgical_jax.cli import main
-from tests.chat_server import caption_of, chat_server, completion
-from tests.dask_cluster import dask_cluster
-from tests.narrated_videos import (
+from tests.support.chat_server import caption_of, chat_server, completion
+from tests.support.dask_cluster import dask_cluster
+from tests.support.narrated_videos import (
     SENTENCES,
     mix,
     tone,

@@ -14,9 +14,9 @@ import urllib.request
 
 import pytest
 
-from input_pipeline.clip_records import ClipRecords
-from input_pipeline.curation.narration import NO_SPEECH, words
-from tests.narrated_videos import SENTENCES, mix, music, speak, write_narrated
+from input_pipeline.clips.records import ClipRecords
+from input_pipeline.curation.speech.narration import NO_SPEECH, words
+from tests.support.narrated_videos import SENTENCES, mix, music, speak, write_narrated
 
 pytestmark = pytest.mark.full
 

@@ -16,15 +16,15 @@ import transformers
 
 import pitvqa_jax
 import vidlpro_jax
-from pitvqa_jax.bundle import read_trained
-from pitvqa_jax.model import PitVqa, Text
+from pitvqa_jax.modeling.model import PitVqa, Text
+from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax import cli
 from surgical_jax.errors import UserError
 from surgical_jax.media.tokenizer import byte_tokenizer, word_tokenizer
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import read_bundle
-from tests import checkpoints, runs
-from tests.checkpoints import SMALL, pixel_values, randomised, relative_error
+from tests.support import checkpoints, runs
+from tests.support.checkpoints import SMALL, pixel_values, randomised, relative_error
 
 IMAGES = np.random.default_rng(0).integers(256, size=(3, 16, 16, 3), dtype=np.uint8)
 TEXTS = ["the hook", "during dissection, the grasper moves left"]
@@ -195,7 +195,7 @@ assert not [name for name in sys.modules if name.partition(".")[0].endswith(("_j
 
 
 def test_stablehlo_runs_without_this_project(tiny_run, tmp_path):
-    from vidlpro_jax.captions import encode_captions
+    from vidlpro_jax.modeling.captions import encode_captions
 
     for name in LOAD:
         export(name, tmp_path / name, "--model", tiny_run(name)[1], "--format=stablehlo")

@@ -57,7 +57,7 @@ def test_real_signal_loss_is_blank_and_does_not_move_the_crop(real_data):
 
 @pytest.mark.full
 def test_no_real_frame_with_a_phase_is_blank(real_data):
-    from surgical_jax.tables import read_table
+    from surgical_jax.tables.reader import read_table
 
     rows = read_table(real_data / "cholect50/captions.jsonl", ["video"])
     assert [row.text("video") for row in rows if is_blank(read_image(row.path("video")))] == []

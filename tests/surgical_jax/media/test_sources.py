@@ -3,8 +3,8 @@ import pytest
 from surgical_jax.errors import UserError
 from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.sources import find_videos
-from surgical_jax.tables import read_table
-from tests.question_samples import text_file
+from surgical_jax.tables.reader import read_table
+from tests.support.question_samples import text_file
 
 
 def test_linked_folders_are_searched_once(tmp_path):

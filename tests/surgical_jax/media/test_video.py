@@ -8,7 +8,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.frame_folders import frame_number, numbered_frames
 from surgical_jax.media.sources import file_stamp, find_videos
 from surgical_jax.media.video import probe, read_frames
-from tests.numbered_videos import (
+from tests.support.numbered_videos import (
     number_of,
     numbered_frame,
     write_frames,

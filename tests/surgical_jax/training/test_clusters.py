@@ -11,7 +11,7 @@ import time
 import numpy as np
 import pytest
 
-from tests import runs
+from tests.support import runs
 
 full = pytest.mark.full
 MESHES = {

@@ -7,7 +7,7 @@ import torch
 from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer, make_schedule
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.training.state import abstract_state
-from tests.toy_task import ToyTask
+from tests.support.toy_task import ToyTask
 
 
 def test_updates_match_pytorch():

@@ -13,8 +13,8 @@ from surgical_jax.config import load_config
 from surgical_jax.training import planning
 from surgical_jax.training.sharding import Placement, make_mesh, partition
 from surgical_jax.weights import trees
-from tests import runs
-from tests.toy_task import ToyTask
+from tests.support import runs
+from tests.support.toy_task import ToyTask
 
 MODELS = ["vidlpro", "pitvqa"]
 

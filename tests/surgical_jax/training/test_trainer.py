@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from surgical_jax.errors import StoppedError, UserError
-from tests.runs import logged, losses, results, weights
-from tests.toy_task import ToyTask, acting_at, stop_at, train
+from tests.support.runs import logged, losses, results, weights
+from tests.support.toy_task import ToyTask, acting_at, stop_at, train
 
 
 def saved_steps(workdir):

@@ -14,9 +14,9 @@ from surgical_jax.errors import UserError
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.weights.resizing import interpolation_matrix
 from surgical_jax.weights.vit import read_vit_config
-from tests import checkpoints
-from vidlpro_jax.convert import load_backbones, read_bert_config
-from vidlpro_jax.model import ModelConfig, param_shapes
+from tests.support import checkpoints
+from vidlpro_jax.modeling.model import ModelConfig, param_shapes
+from vidlpro_jax.weights.convert import load_backbones, read_bert_config
 
 KEY = "encoder.layer.0.attention.attention.key.weight"
 

@@ -1,0 +1,1 @@
+"""Captioned clips: from a manifest to records, and from records to examples."""

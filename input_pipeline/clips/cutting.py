@@ -1,0 +1,123 @@
+"""Cuts captioned clips from their videos, reading each video once."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from input_pipeline.clips.manifest import ClipRow
+from input_pipeline.clips.records import Clip, to_record
+from input_pipeline.clips.settings import ClipSettings
+from input_pipeline.records.store import Record
+from input_pipeline.records.writer import Skipped
+from surgical_jax.errors import UserError
+from surgical_jax.media.crop import estimate_crop
+from surgical_jax.media.images import Box, encode_jpeg
+from surgical_jax.media.sources import file_stamp
+from surgical_jax.media.video import is_picture, probe, read_frames
+from surgical_jax.tables.quantities import clock_time
+
+Span = tuple[int, int]
+Extract = Callable[[Path, Sequence[Span], ClipSettings, Box | None], Iterable[list[bytes]]]
+
+# Short videos and single pictures share a job, and so a shard, until it has this many frames.
+_FRAMES_PER_JOB = 300
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    path: Path
+    stamp: tuple[int, int]
+    clips: Sequence[ClipRow]
+
+
+def plan_jobs(
+    clips: Mapping[Path, Sequence[ClipRow]], settings: ClipSettings
+) -> list[list[Source]]:
+    jobs: list[list[Source]] = []
+    frames = _FRAMES_PER_JOB
+    for path, rows in clips.items():
+        if frames >= _FRAMES_PER_JOB:
+            jobs.append([])
+            frames = 0
+        jobs[-1].append(Source(path, file_stamp(path), rows))
+        frames += len(rows) * (1 if is_picture(path) else settings.max_frames)
+    return jobs
+
+
+def frame_times(span: Span, settings: ClipSettings) -> list[int]:
+    """From the clip's start at `fps`, or more sparsely where `max_frames` would not cover it."""
+    start, end = span
+    step = max(1000 / settings.fps, (end - start) / settings.max_frames)
+    return [start + round(i * step) for i in range(max(math.ceil((end - start - 0.5) / step), 1))]
+
+
+def extract_frames(
+    video: Path, spans: Sequence[Span], settings: ClipSettings, crop: Box | None
+) -> Iterator[list[bytes]]:
+    """Each span's JPEGs. A frame is kept only until the last span that needs it has gone."""
+    wanted = [frame_times(span, settings) for span in spans]
+    uses = collections.Counter(time for times in wanted for time in times)
+    order = sorted(uses)
+    frames = read_frames(
+        video, order, settings.short_side, crop=crop, folder_fps=settings.folder_fps
+    )
+    timed = zip(order, frames, strict=True)
+    ready: dict[int, bytes] = {}
+    for times in wanted:
+        while times[-1] not in ready:
+            time, frame = next(timed)
+            ready[time] = encode_jpeg(frame)
+        yield [ready[time] for time in times]
+        for time in times:
+            uses[time] -= 1
+            if not uses[time]:
+                del ready[time]
+
+
+def _span_within(clip: ClipRow, duration_ms: int) -> Span | None:
+    """A clip may run past the end of its video, if most of it is there."""
+    end = clip.end_ms or duration_ms
+    if clip.start_ms >= duration_ms or duration_ms - clip.start_ms < (end - clip.start_ms) / 2:
+        return None
+    return clip.start_ms, min(end, duration_ms)
+
+
+def _cut_source(
+    source: Source, settings: ClipSettings, extract: Extract
+) -> Iterator[tuple[str, Record] | Skipped]:
+    path, written = source.path, 0
+    duration, planned = probe(path, settings.folder_fps).duration_ms, []
+    for row in source.clips:
+        span = (row.start_ms, row.start_ms + 1) if is_picture(path) else _span_within(row, duration)
+        if span is None:
+            reason = f"most or all of the clip is past the end of {path} ({clock_time(duration)})."
+            yield Skipped(row.where, reason)
+        else:
+            planned.append((frame_times(span, settings), span, row))
+    planned.sort(key=lambda plan: plan[0][-1])
+    try:
+        crop = estimate_crop(path, settings.folder_fps) if settings.crop else None
+        frames = extract(path, [span for _, span, _ in planned], settings, crop)
+        for (times, (start, end), row), jpegs in zip(planned, frames, strict=True):
+            labels = [row.label] * len(jpegs) if row.label else []
+            texts = row.caption, row.transcript, row.label
+            clip = Clip(row.operation, start, end, *texts, jpegs, labels, times, path.name, crop)
+            yield row.split, to_record(clip)
+            written += 1
+    except UserError as error:
+        if not written:
+            raise
+        lost = len(planned) - written
+        yield Skipped(str(path), f"{error} Its last {lost} of {len(planned)} clips are left out.")
+
+
+def cut_clips(
+    settings: ClipSettings, extract: Extract, job: Sequence[Source]
+) -> Iterator[tuple[str, Record] | Skipped]:
+    for source in job:
+        try:
+            yield from _cut_source(source, settings, extract)
+        except (UserError, PermissionError) as error:
+            yield Skipped(str(source.path), str(error))

@@ -1,0 +1,89 @@
+"""A clip manifest, read into the clips to cut from each video."""
+
+import collections
+import dataclasses
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+
+from input_pipeline.records.splits import assign_splits, read_split, some_of
+from surgical_jax.errors import UserError
+from surgical_jax.labels import FirstSpelling
+from surgical_jax.media.video import is_picture
+from surgical_jax.tables.quantities import clock_time
+from surgical_jax.tables.reader import Row
+
+OPTIONAL_COLUMNS = ("caption", "start", "end", "label", "operation", "split", "transcript")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class ClipRow:
+    """`end_ms` is None for a clip that runs to the end of its video."""
+
+    start_ms: int
+    end_ms: int | None
+    caption: str
+    transcript: str
+    label: str
+    operation: str
+    split: str
+    where: str
+
+
+def default_operation(video: Path) -> str:
+    if video.is_dir():
+        return video.resolve().name
+    return video.parent.resolve().name if is_picture(video) else video.stem
+
+
+def default_operations(videos: Iterable[Path]) -> dict[Path, str]:
+    """Warns where videos of several folders share a name, as case_1/part1 and case_2/part1 do."""
+    names = {video: default_operation(video) for video in dict.fromkeys(videos)}
+    folders = collections.defaultdict(set)
+    for video, name in names.items():
+        folders[name].add(video.parent)
+    if shared := sorted(name for name, found in folders.items() if len(found) > 1):
+        logger.warning(
+            "Videos of different folders count as one operation, because they share a name: %s. "
+            "Add an operation column, or one patient may be both trained on and tested.",
+            some_of(shared),
+        )
+    return names
+
+
+def read_span(row: Row) -> tuple[int, int | None]:
+    start = row.milliseconds("start") if row.has("start") else 0
+    end = row.milliseconds("end") if row.has("end") else None
+    if end is not None and end <= start:
+        raise UserError(
+            f"{row.where}: end ({clock_time(end)}) must come after start ({clock_time(start)})."
+        )
+    return start, end
+
+
+def read_clips(rows: Iterable[Row], validation_share: float) -> dict[Path, list[ClipRow]]:
+    """Each video's clips, every one with its split. Videos are in the order of first mention."""
+    clips, label, operation_name = [], FirstSpelling(), FirstSpelling()
+    for row in rows:
+        if not row.has("caption"):
+            raise UserError(f"{row.where}: caption is empty. Fill it in or remove the row.")
+        video = row.path("video")
+        texts = row.text("caption"), row.text("transcript"), label(row.text("label"))
+        operation = operation_name(row.text("operation"))
+        clips.append(
+            (video, ClipRow(*read_span(row), *texts, operation, read_split(row), row.where))
+        )
+    named = {video: clip.operation for video, clip in reversed(clips) if clip.operation}
+    named |= {
+        video: operation_name(name)
+        for video, name in default_operations(v for v, _ in clips if v not in named).items()
+    }
+    clips = [(v, dataclasses.replace(c, operation=c.operation or named[v])) for v, c in clips]
+    splits = assign_splits(((clip.operation, clip.split) for _, clip in clips), validation_share)
+    by_video: dict[Path, list[ClipRow]] = {}
+    for video, clip in clips:
+        split = clip.split or splits[clip.operation]
+        by_video.setdefault(video, []).append(dataclasses.replace(clip, split=split))
+    return by_video

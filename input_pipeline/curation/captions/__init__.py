@@ -1,0 +1,1 @@
+"""From a clip's words to its caption, by a language model."""

@@ -1,0 +1,1 @@
+"""Whole operations with phase labels, from a table or a benchmark's folder."""

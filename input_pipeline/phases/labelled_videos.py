@@ -1,0 +1,218 @@
+"""Videos with a label for each stretch of time, stored whole as consecutive records."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from input_pipeline.clips.manifest import default_operations, read_span
+from input_pipeline.clips.records import Clip, to_record
+from input_pipeline.clips.settings import ClipSettings
+from input_pipeline.records.splits import assign_splits, read_split, some_of
+from input_pipeline.records.store import Record
+from input_pipeline.records.writer import Skipped
+from surgical_jax.errors import UserError
+from surgical_jax.labels import FirstSpelling, label_as_text
+from surgical_jax.media.crop import estimate_crop
+from surgical_jax.media.frame_folders import numbered_frames
+from surgical_jax.media.images import Box, cut_out, encode_jpeg, read_image, resize_short_side
+from surgical_jax.media.sources import file_stamp
+from surgical_jax.media.video import probe, read_frames
+from surgical_jax.tables.quantities import clock_time
+from surgical_jax.tables.reader import Row
+
+
+class Stretch(NamedTuple):
+    """Frames `first` up to `stop`, counted from 0 at the rate at which they are stored."""
+
+    first: int
+    stop: int
+    label: str
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelledVideo:
+    """`first_picture` is set for a benchmark's frame folder: the number of its frame 0."""
+
+    name: str
+    operation: str
+    split: str
+    path: Path
+    stamp: tuple[int, int]
+    stretches: Sequence[Stretch]
+    first_picture: int | None = None
+
+    @property
+    def frame_count(self) -> int:
+        return sum(stretch.stop - stretch.first for stretch in self.stretches)
+
+
+@dataclasses.dataclass
+class LabelledSet:
+    """What a reader found. `notes` are remarks for the user, and `labels` the classes in order."""
+
+    name: str
+    labels: Sequence[str]
+    videos: list[LabelledVideo] = dataclasses.field(default_factory=list)
+    skipped: list[Skipped] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
+def stretches_of(labels: Mapping[int, str]) -> list[Stretch]:
+    """The runs of consecutive frames with one label."""
+    stretches: list[Stretch] = []
+    for frame, label in sorted(labels.items()):
+        if stretches and stretches[-1][1:] == (frame, label):
+            stretches[-1] = stretches[-1]._replace(stop=frame + 1)
+        else:
+            stretches.append(Stretch(frame, frame + 1, label))
+    return stretches
+
+
+def _distinct_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's name, with as many of its folders as it takes to tell them apart."""
+    for depth in range(max(len(path.parts) for path in paths)):
+        names = ["-".join([*path.parts[-1 - depth : -1], path.stem]) for path in paths]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{path.stem}-{number}" for number, path in enumerate(paths, 1)]
+
+
+def _in_time_order(rows: Sequence[Row]) -> list[tuple[int, int | None, Row]]:
+    """A row with no end lasts until the next one starts."""
+    spans = sorted(((*read_span(row), row) for row in rows), key=lambda span: span[0])
+    for index, ((start, end, row), (next_start, _, other)) in enumerate(itertools.pairwise(spans)):
+        if (end or start + 1) > next_start:
+            raise UserError(
+                f"{other.where} starts at {clock_time(next_start)}, before line {row.line} ends. "
+                "Each moment can have one label only."
+            )
+        spans[index] = start, end or next_start, row
+    return spans
+
+
+def _label_frames(
+    name: str, spans: Sequence[tuple[int, int | None, Row]], duration: int, fps: float
+) -> tuple[list[Stretch], list[str]]:
+    def frame_from(time_ms: int) -> int:
+        return math.ceil(min(time_ms, duration) * fps / 1000 - 1e-6)
+
+    stretches = [
+        Stretch(frame_from(start), frame_from(end or duration), row.text("label"))
+        for start, end, row in spans
+        if row.has("label")
+    ]
+    bounds = [0, *(edge for stretch in stretches for edge in stretch[:2]), frame_from(duration)]
+    gaps = [
+        f"{clock_time(first * 1000 / fps)} to {clock_time(stop * 1000 / fps)}"
+        for first, stop in zip(bounds[::2], bounds[1::2], strict=True)
+        if stop > first
+    ]
+    notes = [f"{name} has no label for {some_of(gaps)}: left out."] if gaps else []
+    if late := [row.line for start, end, row in spans if (end or start) > duration + 1000]:
+        notes.append(f"{name} ends at {clock_time(duration)}, before line {some_of(late)} does.")
+    return [stretch for stretch in stretches if stretch.stop > stretch.first], notes
+
+
+def read_label_table(rows: Iterable[Row], settings: ClipSettings) -> LabelledSet:
+    """One's own videos, from a table of video, start, end and label. The default split is test."""
+    by_video: dict[Path, list[Row]] = {}
+    labels, spelling = dict[str, None](), FirstSpelling()
+    for row in rows:
+        label = spelling(row.text("label"))
+        labels[label] = None
+        row = dataclasses.replace(row, cells={**row.cells, "label": label})
+        by_video.setdefault(row.path("video"), []).append(row)
+    stated, operation_name = {}, FirstSpelling()
+    unnamed = (p for p, its in by_video.items() if not any(row.has("operation") for row in its))
+    by_default = default_operations(unnamed)
+    for path, its_rows in by_video.items():
+        operations = {operation_name(row.text("operation")) for row in its_rows} - {""}
+        splits = {read_split(row) for row in its_rows} - {""}
+        if len(operations) > 1 or len(splits) > 1:
+            raise UserError(
+                f"{its_rows[0].where}: the rows of {path.name} name several operations or splits. "
+                "A labelled video belongs to one of each."
+            )
+        stated[path] = min(operations or {by_default[path]}), min(splits or {""})
+    defaults = assign_splits(stated.values()) if any(s for _, s in stated.values()) else {}
+    found = LabelledSet("", list(filter(None, labels)))
+    for name, (path, its_rows) in zip(
+        _distinct_names(list(by_video)), by_video.items(), strict=True
+    ):
+        spans = _in_time_order(its_rows)
+        try:
+            duration = probe(path, settings.folder_fps).duration_ms
+        except UserError as error:
+            found.skipped.append(Skipped(str(path), str(error)))
+            continue
+        stretches, notes = _label_frames(name, spans, duration, settings.fps)
+        if not stretches:
+            reason = f"No row gives a label to any of its {clock_time(duration)}."
+            found.skipped.append(Skipped(str(path), reason))
+            continue
+        operation, split = stated[path]
+        split = split or defaults.get(operation, "test")
+        found.videos.append(
+            LabelledVideo(name, operation, split, path, file_stamp(path), stretches)
+        )
+        found.notes += notes
+    return found
+
+
+def _frames(
+    video: LabelledVideo, settings: ClipSettings, crop: Box | None
+) -> Iterator[np.ndarray | Skipped]:
+    numbers = (n for stretch in video.stretches for n in range(stretch.first, stretch.stop))
+    if video.first_picture is None:
+        times = (round(number * 1000 / settings.fps) for number in numbers)
+        yield from read_frames(
+            video.path, times, settings.short_side, crop=crop, folder_fps=settings.folder_fps
+        )
+        return
+    pictures = numbered_frames(video.path)
+    for number in numbers:
+        path = pictures[number + video.first_picture]
+        try:
+            yield resize_short_side(cut_out(read_image(path), crop), settings.short_side)
+        except UserError as error:
+            yield Skipped(str(path), str(error))
+
+
+def store_video(
+    settings: ClipSettings, video: LabelledVideo
+) -> Iterator[tuple[str, Record] | Skipped]:
+    """A record never spans two labels, so its label can serve as its caption."""
+    step = 1000 / settings.fps
+    try:
+        crop = estimate_crop(video.path, settings.folder_fps) if settings.crop else None
+        frames = _frames(video, settings, crop)
+        for first, stop, label in video.stretches:
+            for start in range(first, stop, settings.max_frames):
+                jpegs = {}
+                for number in range(start, min(start + settings.max_frames, stop)):
+                    frame = next(frames)
+                    if isinstance(frame, Skipped):
+                        yield frame
+                    else:
+                        jpegs[round(number * step)] = encode_jpeg(frame)
+                if jpegs:
+                    clip = Clip(
+                        operation=video.operation,
+                        start_ms=min(jpegs),
+                        end_ms=round(max(jpegs) + step),
+                        caption=label_as_text(label),
+                        label=label,
+                        frames=list(jpegs.values()),
+                        frame_labels=[label] * len(jpegs),
+                        frame_times_ms=list(jpegs),
+                        video=video.name,
+                        crop=crop,
+                    )
+                    yield video.split, to_record(clip)
+    except UserError as error:
+        yield Skipped(str(video.path), str(error))

@@ -1,0 +1,1 @@
+"""Frames with questions and answers: from annotations or a manifest to records."""

@@ -1,0 +1,163 @@
+"""A question manifest or a benchmark's folder -> question records."""
+
+import collections
+import dataclasses
+import functools
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from input_pipeline.datasets.cholect50_questions import read_cholect50
+from input_pipeline.datasets.endovis18 import read_endovis18
+from input_pipeline.datasets.pitvqa import read_pitvqa
+from input_pipeline.questions.manifest import read_manifest
+from input_pipeline.questions.records import FIELDS, KIND, PAIR_FIELDS
+from input_pipeline.questions.source import AskedFrame, QuestionSource
+from input_pipeline.questions.summary import count_pairs, write_contact_sheet
+from input_pipeline.records.splits import some_of
+from input_pipeline.records.store import Record, RecordsInfo
+from input_pipeline.records.writer import Skipped, write_records
+from surgical_jax.errors import UserError, unknown
+from surgical_jax.files import PathLike
+from surgical_jax.media.images import encode_jpeg, read_image, resize_short_side
+from surgical_jax.media.sources import file_stamp
+from surgical_jax.media.video import read_frames
+
+logger = logging.getLogger(__name__)
+
+_JPEG_QUALITY = 95
+_LEAST_PICTURES_A_JOB = 256
+# A job becomes a shard, and a shuffled reader keeps only so many shards open.
+_MOST_PICTURE_JOBS = 96
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    """Some pictures, or all the moments of one video in the order of time."""
+
+    frames: Sequence[AskedFrame]
+    stamps: Sequence[tuple[int, int]]
+
+
+def prepare_questions(
+    source: PathLike,
+    out: PathLike,
+    *,
+    workers: int = 1,
+    scheduler: str | None = None,
+    synthetic: bool = False,
+    overwrite: bool = False,
+    short_side: int = 256,
+    question_set: str | None = None,
+    validation: Sequence[str] = (),
+) -> RecordsInfo:
+    """Writes the records, or finishes those that a killed call began.
+
+    `validation` names the operations to hold out in place of the source's own. The info's `extra`
+    has `pairs` by split, `types`, `several_answers`, `dataset` and `orphans`.
+    """
+    if short_side < 1:
+        raise UserError(f"The short side is {short_side}. Give a number of pixels, such as 256.")
+    found = read_source(source, question_set)
+    origin = {"dataset": found.dataset, "orphans": found.orphans}
+    info = write_records(
+        out,
+        kind=KIND,
+        fields=FIELDS,
+        jobs=_jobs(_hold_out(found.frames, validation) if validation else found.frames),
+        produce=functools.partial(_produce, short_side),
+        settings={"short_side": short_side, "jpeg_quality": _JPEG_QUALITY},
+        workers=workers,
+        scheduler=scheduler,
+        synthetic=synthetic,
+        overwrite=overwrite,
+        skipped=found.skipped,
+        summarize=lambda records: {**origin, **count_pairs(records)},
+        job_size=lambda job: len(job.frames),
+        unit="frame",
+    )
+    write_contact_sheet(out)
+    return info
+
+
+def read_source(source: PathLike, question_set: str | None = None) -> QuestionSource:
+    source = Path(source).absolute()
+    if source.is_dir():
+        manifests = [file for file in sorted(source.glob("questions.*")) if file.is_file()]
+        benchmark = (
+            read_cholect50(source)
+            or read_endovis18(source, question_set)
+            or read_pitvqa(source, question_set)
+        )
+        if benchmark:
+            hint = f" To use {manifests[0].name} instead, name that file." if manifests else ""
+            logger.info("Reading %s as %s.%s", source, benchmark.dataset, hint)
+            return benchmark
+        if len(manifests) != 1:
+            raise UserError(
+                f"{source} is not a dataset that is known here. Name a question manifest, or the "
+                "folder of PitVQA (QA/video_02/00123.txt and images/), EndoVis18-VQA "
+                "(seq_1/vqa/Sentence/) or CholecT50 (labels/VID68.json and videos/)."
+            )
+        source = manifests[0]
+    return read_manifest(source)
+
+
+def _hold_out(frames: Sequence[AskedFrame], validation: Sequence[str]) -> list[AskedFrame]:
+    operations = sorted({frame.operation for frame in frames})
+    for name in validation:
+        if name not in operations:
+            raise unknown("operation", name, operations)
+    if set(validation) >= set(operations):
+        logger.warning("Holding out %s leaves nothing to train on.", some_of(validation))
+
+    def split(frame: AskedFrame) -> str:
+        if frame.operation in validation:
+            return "validation"
+        return "test" if frame.split == "test" else "train"
+
+    return [dataclasses.replace(frame, split=split(frame)) for frame in frames]
+
+
+def _jobs(frames: Sequence[AskedFrame]) -> list[_Job]:
+    pictures: list[AskedFrame] = []
+    videos: dict[str, list[AskedFrame]] = collections.defaultdict(list)
+    for frame in frames:
+        (pictures if frame.time_ms is None else videos[frame.path]).append(frame)
+    size = max(_LEAST_PICTURES_A_JOB, math.ceil(len(pictures) / _MOST_PICTURE_JOBS))
+    batches = [pictures[start : start + size] for start in range(0, len(pictures), size)]
+    return [_Job(batch, [file_stamp(frame.path) for frame in batch]) for batch in batches] + [
+        _Job(sorted(moments, key=lambda frame: frame.time_ms or 0), [file_stamp(path)])
+        for path, moments in videos.items()
+    ]
+
+
+def _produce(short_side: int, job: _Job) -> Iterator[tuple[str, Record] | Skipped]:
+    if job.frames[0].time_ms is None:
+        for frame in job.frames:
+            try:
+                yield _record(frame, resize_short_side(read_image(frame.path), short_side))
+            except UserError as error:
+                yield Skipped(frame.path, str(error))
+        return
+    path, done = job.frames[0].path, 0
+    pictures = read_frames(path, [frame.time_ms or 0 for frame in job.frames], short_side)
+    try:
+        for frame, picture in zip(job.frames, pictures, strict=True):
+            yield _record(frame, picture)
+            done += 1
+    except UserError as error:
+        lost = len(job.frames) - done
+        yield Skipped(path, f"{error} Frames left out: {lost:,} of {len(job.frames):,}.")
+
+
+def _record(frame: AskedFrame, picture: np.ndarray) -> tuple[str, Record]:
+    return frame.split, {
+        "image": encode_jpeg(picture, _JPEG_QUALITY),
+        "operation": frame.operation,
+        "name": frame.name,
+        **dict(zip(PAIR_FIELDS, zip(*frame.pairs, strict=True), strict=True)),
+    }

@@ -1,0 +1,59 @@
+"""Question records: each frame stored once, with all of its questions."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from input_pipeline.questions.pairs import Pair
+from input_pipeline.records.store import Record, Records
+from surgical_jax.files import PathLike
+
+KIND = "questions"
+PAIR_FIELDS = ("questions", "answers", "types", "keys")
+FIELDS = {
+    "image": "bytes",
+    "operation": "text",
+    "name": "text",
+    **dict.fromkeys(PAIR_FIELDS, "text[]"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """`image` is a JPEG file's bytes. A question with two right answers is two pairs."""
+
+    image: bytes
+    operation: str
+    name: str
+    pairs: list[Pair]
+
+
+def pairs_of(record: Record) -> list[Pair]:
+    return [Pair(*texts) for texts in zip(*(record[field] for field in PAIR_FIELDS), strict=True)]
+
+
+class QuestionRecords:
+    """The frames of one split, by index. It can be sent to worker processes."""
+
+    def __init__(self, path: PathLike, split: str) -> None:
+        self.split = split
+        self._records = Records(path, KIND, split)
+        self.info = self._records.info
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: int) -> Frame:
+        record = self._records[index]
+        return Frame(record["image"], record["operation"], record["name"], pairs_of(record))
+
+    def pairs(self, index: int) -> list[Pair]:
+        """One frame's pairs, without reading its picture."""
+        return pairs_of(self._records.without_pictures(index))
+
+    def pairs_by_frame(self) -> Iterator[list[Pair]]:
+        """Each frame's pairs in order, without reading pictures."""
+        return map(pairs_of, self._records.scan())
+
+    def all_pairs(self) -> Iterator[Pair]:
+        """Every pair in order, without reading pictures."""
+        return (pair for pairs in self.pairs_by_frame() for pair in pairs)

@@ -1,0 +1,1 @@
+"""The records folder that every kind of data is stored in, and its splits."""

@@ -1,0 +1,41 @@
+"""The records that the demos train on. They are rendered once, and found again after that."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from input_pipeline.records.store import INFO_FILE
+from surgical_jax.files import claim_folder
+
+log = logging.getLogger(__name__)
+
+
+def _records(folder: Path, render: Callable[[Path], object]) -> str:
+    claim_folder(folder, "demo", "Name your data with --config.data.path, or another --workdir.")
+    records = folder / "records"
+    if not (records / INFO_FILE).exists():
+        log.info("Rendering synthetic operations in %s.", folder)
+        render(records)
+    return str(records)
+
+
+def demo_clips(folder: Path) -> str:
+    def render(records: Path) -> None:
+        from input_pipeline import synthetic
+        from input_pipeline.clips.prepare import prepare_clips
+
+        synthetic.write_operation(folder / "unseen")
+        prepare_clips(synthetic.write_clips(folder), records, synthetic=True, overwrite=True)
+
+    return _records(folder, render)
+
+
+def demo_questions(folder: Path, domain: str = "endoscopic") -> str:
+    def render(records: Path) -> None:
+        from input_pipeline.questions.prepare import prepare_questions
+        from input_pipeline.synthetic import write_questions
+
+        manifest = write_questions(folder, domain=domain)
+        prepare_questions(manifest, records, synthetic=True, overwrite=True)
+
+    return _records(folder, render)

@@ -1,0 +1,1 @@
+"""Generating the answers of a split, and scoring them."""

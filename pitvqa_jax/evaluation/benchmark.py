@@ -1,0 +1,145 @@
+"""Scores generated answers beside two controls: the blind lookup, and the wrong images."""
+
+import array
+import collections
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from input_pipeline.questions.pairs import group_references
+from input_pipeline.questions.records import QuestionRecords
+from input_pipeline.records.splits import some_of
+from pitvqa_jax.evaluation.predict import EvaluationSet, Prediction, plan_evaluation_set, predict
+from pitvqa_jax.evaluation.text_metrics import Answered, answer_scores, blind_answer, rouge_l
+from pitvqa_jax.referral.calibration import Calibration, Outcomes, referral_results
+from pitvqa_jax.referral.threshold import UNCERTAINTIES
+from pitvqa_jax.training.frames import Frames, spread
+from pitvqa_jax.weights.bundle import Trained
+from surgical_jax.compilation import use_compilation_cache
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+from surgical_jax.media.tokenizer import Tokenizer
+from surgical_jax.nn.layers import Compute, default_dtype
+from surgical_jax.nn.vit import VitConfig
+from surgical_jax.training.sharding import Placement, make_mesh
+
+log = logging.getLogger(__name__)
+_SAMPLES = 18
+
+
+@dataclasses.dataclass(frozen=True)
+class Scored:
+    """`samples` are predictions drawn at random, each with its frame as a JPEG."""
+
+    results: dict[str, Any]
+    outcomes: Outcomes
+    samples: list[tuple[Prediction, bytes]]
+
+    def with_referral(self, calibration: Calibration) -> "Scored":
+        results = self.results | {"referral": referral_results(self.outcomes, calibration)}
+        if set(calibration.operations) & set(results["operations"]) and calibration.threshold:
+            note = "The referral threshold was fitted on these operations, so it is not tested."
+            results["notes"] = [*results["notes"], note]
+        return dataclasses.replace(self, results=results)
+
+
+def open_evaluation_set(
+    records: QuestionRecords, vision: VitConfig, tokenizer: Tokenizer, most_frames: int
+) -> EvaluationSet:
+    """`most_frames` are taken at even spaces; 0 takes them all."""
+    return plan_evaluation_set(
+        Frames(records, spread(len(records), most_frames), vision), tokenizer
+    )
+
+
+def score_records(
+    trained: Trained, data: PathLike, split: str, most_frames: int = 0, **options: Any
+) -> Scored:
+    """`score` for a saved model, on all of this machine's devices."""
+    if most_frames < 0:
+        raise UserError(f"--max_frames is {most_frames}. Give a number of frames, or 0 for all.")
+    use_compilation_cache()
+    vision = trained.description.model.vision
+    exam = open_evaluation_set(QuestionRecords(data, split), vision, trained.tokenizer, most_frames)
+    placement = Placement(make_mesh({"data": -1, "fsdp": 1, "model": 1}))
+    merged = trained.merged()
+    placed = dataclasses.replace(merged, params=placement.put_params(merged.params))
+    return score(placed, exam, split, placement, Compute(default_dtype()), **options)
+
+
+def prediction_row(prediction: Prediction, calibration: Calibration) -> dict[str, Any]:
+    """A line of predictions.jsonl, which `pitvqa score` reads."""
+    asked = prediction.asked
+    return {
+        "image": prediction.image,
+        "operation": prediction.operation,
+        "question": asked.question,
+        "answer": asked.references[0],
+        "references": asked.references,
+        "prediction": prediction.text,
+        "type": asked.type,
+        "keys": asked.keys,
+        "entropy": prediction.entropy,
+        "max_entropy": prediction.max_entropy,
+        "referred": calibration.refers(prediction),
+    }
+
+
+def _blind_answers(exam: EvaluationSet, table: dict[str, str]) -> Iterator[Answered]:
+    for record in exam.records:
+        frame = exam.frames.records[record]
+        for asked in group_references(frame.pairs):
+            guess = blind_answer(table, asked.question)
+            yield Answered(asked.references, guess, asked.type, asked.keys, frame.operation)
+
+
+def score(
+    trained: Trained,
+    exam: EvaluationSet,
+    split: str,
+    placement: Placement,
+    compute: Compute,
+    *,
+    controls: bool = True,
+    observe: Callable[[Prediction], object] = lambda prediction: None,
+) -> Scored:
+    """Generates and scores in one pass. It keeps four numbers an answer, and no text."""
+    merged, records, total = trained.merged(), exam.frames.records, exam.counts.sum()
+    drawn = set(np.random.default_rng(0).choice(total, min(_SAMPLES, total), replace=False))
+    outcomes: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
+    samples, operations = [], set()
+
+    def answers() -> Iterator[Answered]:
+        for index, prediction in enumerate(predict(merged, exam, placement, compute)):
+            observe(prediction)
+            for name in UNCERTAINTIES:
+                outcomes[name].append(getattr(prediction, name))
+            outcomes["exact_match"].append(prediction.exact)
+            outcomes["rouge_l"].append(rouge_l(prediction.asked.references, prediction.text))
+            operations.add(prediction.operation)
+            if index in drawn:
+                samples.append((prediction, records[prediction.record].image))
+            yield prediction.answered
+
+    scores, baselines, notes = answer_scores(answers()), {}, []
+    if controls and (table := trained.description.blind):
+        baselines["blind"] = answer_scores(_blind_answers(exam, table))
+    if controls and len(exam.records) > 1:
+        misled = predict(merged, exam, placement, compute, wrong_images=True)
+        baselines["wrong_images"] = answer_scores(prediction.answered for prediction in misled)
+    if seen := sorted(operations & set(trained.description.training.operations)):
+        notes.append(f"These scores flatter: the model has trained on {some_of(seen)}.")
+        log.warning(notes[-1])
+    if len(exam.records) < len(records):
+        notes.append(f"{len(exam.records):,} evenly spaced frames of {len(records):,} were scored.")
+    about = {
+        "split": split,
+        "synthetic": records.info.synthetic,
+        "operations": sorted(operations),
+        "frames": len(exam.records),
+    }
+    results = about | scores | {"baselines": baselines, "notes": notes + scores["notes"]}
+    return Scored(results, outcomes, samples)

@@ -1,0 +1,147 @@
+"""Generates the answer to every question of a split, on any number of devices."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from input_pipeline.loader import stack
+from input_pipeline.questions.pairs import Question, group_references
+from pitvqa_jax.evaluation.text_metrics import Answered, is_exact
+from pitvqa_jax.modeling.generate import Generated, generate
+from pitvqa_jax.modeling.model import PitVqa
+from pitvqa_jax.modeling.text import decode_answer, encode_prompt, pad_prompts
+from pitvqa_jax.training.frames import Frames
+from pitvqa_jax.weights.bundle import Trained
+from surgical_jax.media.tokenizer import END_OF_TEXT, Tokenizer
+from surgical_jax.nn.layers import Compute
+from surgical_jax.training.objective import Batch
+from surgical_jax.training.sharding import Placement
+from surgical_jax.weights.trees import Params
+
+_QUESTIONS_A_DEVICE = 64
+_MOST_SLOTS = 16
+# What a picture costs at full size, counted in questions.
+_FEATURES_COST, _PIXELS_COST = 0.5, 3.5
+
+
+class Prediction(NamedTuple):
+    record: int
+    image: str
+    operation: str
+    asked: Question
+    text: str
+    entropy: float
+    max_entropy: float
+
+    @property
+    def exact(self) -> bool:
+        return is_exact(self.asked.references, self.text)
+
+    @property
+    def answered(self) -> Answered:
+        asked = self.asked
+        return Answered(asked.references, self.text, asked.type, asked.keys, self.operation)
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationSet:
+    """The frames to ask about, each with its number of distinct questions."""
+
+    frames: Frames
+    records: np.ndarray
+    counts: np.ndarray
+    prompt_length: int
+
+    def part(self, indices: np.ndarray) -> "EvaluationSet":
+        return dataclasses.replace(self, records=self.records[indices], counts=self.counts[indices])
+
+    def other_records(self) -> np.ndarray:
+        """For each frame another one, at random, so that each picture is still shown once."""
+        cycle = np.random.default_rng(0).permutation(len(self.records))
+        others = np.empty_like(self.records)
+        others[cycle] = self.records[np.roll(cycle, 1)]
+        return others
+
+
+def plan_evaluation_set(frames: Frames, tokenizer: Tokenizer) -> EvaluationSet:
+    """Checks and counts the questions. No picture is read."""
+    counts, longest = [], 0
+    for record in frames.chosen.tolist():
+        questions = group_references(frames.records.pairs(record))
+        with frames.naming(record):
+            longest = max(longest, *(len(encode_prompt(tokenizer, q.question)) for q in questions))
+        counts.append(len(questions))
+    return EvaluationSet(frames, frames.chosen, np.array(counts), longest)
+
+
+@functools.lru_cache(maxsize=4)  # Merged models of one size share a program, whatever the method.
+def _generator(model: PitVqa, placement: Placement, steps: int, end_token: int) -> Any:
+    def answer(params: Params, batch: Batch) -> Generated:
+        features = batch.get("features")
+        if features is None:
+            features = model.run("encode_images", params, batch["image"])
+        return generate(model, params, features, batch["prompts"], steps, end_token)
+
+    return placement.jit(answer)
+
+
+def _slots_a_row(exam: EvaluationSet) -> int:
+    """Few slots repeat the work on a picture, and many stay empty."""
+    picture = _FEATURES_COST if exam.frames.features else _PIXELS_COST
+    choices = range(1, _MOST_SLOTS + 1)
+    return min(choices, key=lambda slots: np.ceil(exam.counts / slots).sum() * (slots + picture))
+
+
+def predict(
+    trained: Trained,
+    exam: EvaluationSet,
+    placement: Placement,
+    compute: Compute,
+    *,
+    wrong_images: bool = False,
+) -> Iterator[Prediction]:
+    """Every question's answer, once and in order. Every host must run it to its end."""
+    merged, frames, tokenizer = trained.merged(), exam.frames, trained.tokenizer
+    model = PitVqa(merged.description.model, dataclasses.replace(compute, remat=False))
+    steps, end = merged.description.preprocessing.answer_tokens, tokenizer.token_id(END_OF_TEXT)
+    answer = functools.partial(_generator(model, placement, steps, end), merged.params)
+    slots, shown = _slots_a_row(exam), exam.other_records() if wrong_images else exam.records
+    rows_a_frame = -(-exam.counts // slots)
+    first_rows = rows_a_frame.cumsum() - rows_a_frame
+
+    def read_row(row: int) -> Batch:
+        index = np.searchsorted(first_rows, row, side="right") - 1
+        questions = group_references(frames.records.pairs(exam.records[index]))
+        prompts = [encode_prompt(tokenizer, asked.question) for asked in questions]
+        padded = pad_prompts(
+            prompts[(row - first_rows[index]) * slots :], slots, exam.prompt_length
+        )
+        return {"prompts": padded} | frames.picture(shown[index])
+
+    batches = placement.map_examples(
+        answer,
+        lambda rows: stack([read_row(row) for row in rows]),
+        int(rows_a_frame.sum()),
+        _QUESTIONS_A_DEVICE // slots * placement.batch_shards,
+    )
+    generated = (
+        slot
+        for batch in batches
+        for row in zip(*batch, strict=True)
+        for slot in zip(*row, strict=True)
+    )
+    title = "Answering, wrong images" if wrong_images else "Answering"
+    with tqdm(total=exam.counts.sum(), desc=title, unit="question", delay=5, leave=False) as bar:
+        for record, rows in zip(exam.records.tolist(), rows_a_frame, strict=True):
+            frame, filled = frames.records[record], list(itertools.islice(generated, rows * slots))
+            questions = group_references(frame.pairs)
+            for asked, (tokens, mean, largest) in zip(questions, filled, strict=False):
+                text, _ = decode_answer(tokenizer, tokens)
+                entropies = float(mean), float(largest)
+                yield Prediction(record, frame.name, frame.operation, asked, text, *entropies)
+            bar.update(len(questions))

@@ -1,0 +1,162 @@
+"""An evaluation for people: a few lines for the terminal, and a page."""
+
+from typing import Any
+
+import numpy as np
+
+from input_pipeline.records.splits import some_of
+from pitvqa_jax.evaluation.benchmark import Scored
+from pitvqa_jax.referral.calibration import Calibration
+from surgical_jax.media.images import decode_jpeg, encode_jpeg, resize_short_side
+from surgical_jax.reports import plots
+from surgical_jax.reports.page import Card, Page, percent
+from surgical_jax.reports.training import SYNTHETIC
+
+METRIC_NAMES = {
+    "exact_match": "Exact match",
+    "key_accuracy": "Key fact",
+    **{f"bleu_{n}": f"BLEU-{n}" for n in range(1, 5)},
+    "rouge_1": "ROUGE-1",
+    "rouge_l": "ROUGE-L",
+    "meteor": "METEOR",
+}
+_CONTROLS = {"blind": "Blind lookup", "wrong_images": "Wrong images"}
+_UNCERTAINTIES = {"entropy": "Mean entropy", "max_entropy": "Largest entropy"}
+
+Results = dict[str, Any]
+
+
+def _scope(results: Results) -> str:
+    kind = "synthetic " if results["synthetic"] else ""
+    return (
+        f"{results['count']:,} questions about {results['frames']:,} {kind}{results['split']} "
+        f"frames, from {some_of(results['operations'], 3)}"
+    )
+
+
+def _columns(results: Results) -> dict[str, Results]:
+    controls = {_CONTROLS[name]: scores for name, scores in results["baselines"].items()}
+    return {"Model": results} | controls
+
+
+def _by_type(results: Results) -> list[list[str]]:
+    """Exact match, overall and for each type, with a column for the model and each control."""
+    columns = _columns(results).values()
+    groups = [("all", list(columns))]
+    groups += [(name, [c["by_type"][name] for c in columns]) for name in results["by_type"]]
+    return [
+        [name, f"{scores[0]['count']:,}", *(percent(each["exact_match"]) for each in scores)]
+        for name, scores in groups
+    ]
+
+
+def threshold_lines(results: Results, calibration: Calibration) -> list[str]:
+    applied, lines = results["referral"]["applied"], [calibration.describe()]
+    if applied and set(results["operations"]) != set(calibration.operations):
+        lines.append(
+            f"On the {results['split']} operations it leaves {percent(applied['coverage'])} of "
+            f"questions answered, with {percent(applied['error_rate'])} of those wrong."
+        )
+    return lines
+
+
+def scores_text(results: Results) -> str:
+    rows = [["Exact match", "Questions", *_columns(results)], *_by_type(results)]
+    width = max(len(row[0]) for row in rows)
+    lines = [f"{_scope(results)}:"]
+    lines += [f"  {row[0]:<{width}}" + "".join(f"{cell:>14}" for cell in row[1:]) for row in rows]
+    for key in ("bleu_4", "rouge_l", "meteor"):
+        cells = "".join(f"{percent(scores[key]):>14}" for scores in _columns(results).values())
+        lines.append(f"  {METRIC_NAMES[key]:<{width + 14}}{cells}")
+    return "\n".join([*lines, *results["notes"]])
+
+
+def summary(results: Results, calibration: Calibration) -> str:
+    after = results["referral"][calibration.target.uncertainty]["exact_match_at_80"]
+    referring = f"Exact match after referring the most uncertain 20%: {percent(after)}."
+    return "\n".join([scores_text(results), referring, *threshold_lines(results, calibration)])
+
+
+def _add_scores(page: Page, results: Results) -> None:
+    def cell(scores: Results, key: str) -> str:
+        ends = (scores["intervals"] or {}).get(key)
+        return percent(scores[key]) + (
+            f" ({100 * ends[0]:.1f} to {100 * ends[1]:.1f})" if ends else ""
+        )
+
+    columns = _columns(results)
+    page.heading("Scores and controls")
+    page.paragraph(
+        "The blind lookup gives each question its commonest training answer. Under wrong images "
+        "the same model sees another frame. A model that looks at the picture beats both. "
+        + (
+            "Brackets hold 95% intervals, by bootstrap over operations."
+            if results["intervals"]
+            else "There are no intervals, which need five operations."
+        )
+    )
+    rows = [[name, *(cell(s, key) for s in columns.values())] for key, name in METRIC_NAMES.items()]
+    page.table(["", *columns], rows)
+    if results["by_type"]:
+        page.heading("Exact match by question type")
+        keyed = (percent(s["key_accuracy"]) for s in (results, *results["by_type"].values()))
+        rows = [[*row, key] for row, key in zip(_by_type(results), keyed, strict=True)]
+        page.table(["Type", "Questions", *columns, "Model's key fact"], rows)
+
+
+def _risk_coverage_plot(referral: Results) -> bytes:
+    with plots.figure(6.4, 3.6) as drawing:
+        axes = drawing.add_subplot(xlabel="questions answered (%)", ylabel="wrong among them (%)")
+        for key, name in _UNCERTAINTIES.items():
+            curve = referral[key]
+            axes.plot(100 * np.array(curve["coverage"]), 100 * np.array(curve["risk"]), label=name)
+        axes.axhline(100 * curve["random_area"], color="grey", linestyle="--", label="At random")
+        if (applied := referral["applied"]) and applied["error_rate"] is not None:
+            point = 100 * applied["coverage"], 100 * applied["error_rate"]
+            axes.plot(*point, "ko", label="The threshold", clip_on=False)
+        axes.set(xlim=(0, 100), ylim=(0, None))
+        axes.grid(alpha=0.25)
+        drawing.legend(frameon=False, loc="outside right upper")
+        return plots.to_png(drawing)
+
+
+def _add_referral(page: Page, results: Results, calibration: Calibration) -> None:
+    referral = results["referral"]
+    page.heading("Referral to a clinician")
+    page.paragraph(" ".join(threshold_lines(results, calibration)))
+    page.figure(_risk_coverage_plot(referral), "The most uncertain answers are referred first.")
+    rows = [
+        [name, f"{referral[key]['area']:.3f}", percent(referral[key]["exact_match_at_80"])]
+        for key, name in _UNCERTAINTIES.items()
+    ]
+    random = referral["entropy"]["random_area"]
+    rows.append(["At random", f"{random:.3f}", percent(1 - random)])
+    page.table(["Referral by", "Area (lower is better)", "Exact match with 20% referred"], rows)
+
+
+def _add_gallery(page: Page, scored: Scored, calibration: Calibration) -> None:
+    cards = []
+    for prediction, picture in scored.samples:
+        verdict = {True: "referred", False: "answered", None: "uncalibrated"}
+        uncertainty = getattr(prediction, calibration.target.uncertainty)
+        fields = {
+            "Question": prediction.asked.question,
+            "Answer": " / ".join(prediction.asked.references),
+            "Prediction": f"{prediction.text} ({'right' if prediction.exact else 'wrong'})",
+            "Referral": f"{verdict[calibration.refers(prediction)]}, at {uncertainty:.3f} nats",
+        }
+        small = encode_jpeg(resize_short_side(decode_jpeg(picture), 200))
+        cards.append(Card([small], fields, "good" if prediction.exact else "bad"))
+    page.heading("Sample answers, drawn at random")
+    page.gallery(cards)
+
+
+def evaluation_page(title: str, scored: Scored, calibration: Calibration) -> Page:
+    results = scored.results
+    page = Page(title, _scope(results))
+    for note in [SYNTHETIC] * results["synthetic"] + results["notes"]:
+        page.notice(note)
+    _add_scores(page, results)
+    _add_referral(page, results, calibration)
+    _add_gallery(page, scored, calibration)
+    return page

@@ -1,0 +1,1 @@
+"""The paper's network, its adapters, its loss and greedy generation."""

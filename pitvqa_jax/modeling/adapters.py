@@ -1,0 +1,141 @@
+"""LoRA and MoRA beside a frozen projection: W x + B A x + f(M g(x))."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from surgical_jax.errors import UserError, unknown
+from surgical_jax.nn.layers import Dropout, DropoutSeeds, kernel_init
+
+METHODS = ("full", "lora", "mora", "molora", "vector_molora")
+_ROTATION_BASE = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class AdapterConfig:
+    """Each layer's LoRA rank and the side of its MoRA matrix. An empty vector means none."""
+
+    method: str = "full"
+    lora_ranks: tuple[int, ...] = ()
+    mora_sizes: tuple[int, ...] = ()
+    dropout: float = 0.0
+
+
+def choose_adapters(
+    layers: int,
+    width: int,
+    *,
+    method: str,
+    lora_ranks: Sequence[int] = (),
+    mora_ranks: Sequence[int] = (),
+    lora_rank: int = 0,
+    mora_rank: int = 0,
+    mora_factor: int = 1,
+    dropout: float = 0.0,
+) -> AdapterConfig:
+    """Checks the settings that `method` uses. Only Vector-MoLoRA reads the two vectors."""
+    if method not in METHODS:
+        raise unknown("adapters.method", method, METHODS)
+    if not 0 <= dropout < 1:
+        raise UserError(f"adapters.dropout is {dropout}. Give a share from 0 to under 1.")
+    if mora_factor < 1:
+        raise UserError(f"adapters.mora_factor is {mora_factor}. Give 1 or more.")
+    lora: tuple[int, ...] = ()
+    mora: tuple[int, ...] = ()
+    if method == "vector_molora":
+        lora = _checked("lora_ranks", lora_ranks, layers, width)
+        mora = _checked("mora_ranks", mora_ranks, layers, width, mora_factor)
+    if method in ("lora", "molora"):
+        lora = _checked("lora_rank", [lora_rank] * layers, layers, width)
+    if method in ("mora", "molora"):
+        mora = _checked("mora_rank", [mora_rank] * layers, layers, width, mora_factor)
+    return AdapterConfig(method, lora, mora, dropout)
+
+
+def _checked(
+    key: str, ranks: Sequence[int], layers: int, width: int, factor: int = 1
+) -> tuple[int, ...]:
+    if len(ranks) != layers:
+        raise UserError(
+            f"adapters.{key} has {len(ranks)} ranks, and the decoder has {layers} layers. "
+            "Give one rank for each layer."
+        )
+    for rank in ranks:
+        if not isinstance(rank, int) or rank < 1:
+            raise UserError(f"adapters.{key} has the rank {rank!r}. Give whole numbers from 1.")
+        if key.startswith("mora") and rank % 2:
+            raise UserError(
+                f"adapters.{key} has the odd rank {rank}. MoRA rotates elements in pairs, "
+                f"so give an even one, such as {rank + 1}."
+            )
+        if rank * factor > width:
+            scaled = f" ({rank * factor} after adapters.mora_factor)" if factor > 1 else ""
+            raise UserError(
+                f"adapters.{key} has the rank {rank}{scaled}, above the decoder's width of "
+                f"{width}. Give a lower one."
+            )
+    return tuple(rank * factor for rank in ranks)
+
+
+def _repeat_to(x: Array, width: int) -> Array:
+    return jnp.tile(x, (1, -(-width // x.shape[1])))[:, :width]
+
+
+def mora_update(
+    x: Float[Array, "tokens inputs"], matrix: Float[Array, "size size"], outputs: int
+) -> Float[Array, "tokens outputs"]:
+    """f(M g(x)), for each token on its own. `matrix` is M itself, not its transpose."""
+    size = len(matrix)
+    count = -(-x.shape[1] // size)
+    angles = np.arange(count)[:, None] * _ROTATION_BASE ** (-np.arange(0, size, 2) / size)
+    cos, sin = jnp.asarray(np.cos(angles), x.dtype), jnp.asarray(np.sin(angles), x.dtype)
+    first, second = jnp.split(_repeat_to(x, count * size).reshape(-1, count, size), 2, axis=-1)
+    rotated = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    return _repeat_to((rotated.reshape(-1, size) @ matrix.T).reshape(len(x), -1), outputs)
+
+
+def adapter_update(
+    x: Float[Array, "tokens inputs"], weights: Mapping[str, Array], outputs: int
+) -> Float[Array, "tokens outputs"]:
+    update = jnp.zeros((len(x), outputs), x.dtype)
+    if "lora_a" in weights:
+        update += (x @ weights["lora_a"].astype(x.dtype)) @ weights["lora_b"].astype(x.dtype)
+    if "mora" in weights:
+        update += mora_update(x, weights["mora"].astype(x.dtype), outputs)
+    return update
+
+
+@jax.jit
+def merged_kernel(
+    kernel: Float[Array, "inputs outputs"], weights: Mapping[str, Array]
+) -> Float[Array, "inputs outputs"]:
+    """Both adapters are linear, so their matrix is what they make of the identity."""
+    with jax.default_matmul_precision("highest"):
+        return kernel + adapter_update(jnp.eye(len(kernel)), weights, kernel.shape[1])
+
+
+class Adapter(nn.Module):
+    """One layer's adapters. B and M start at zero, so fresh ones add nothing."""
+
+    config: AdapterConfig
+    layer: int
+    outputs: int
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch length inputs"], examples: DropoutSeeds
+    ) -> Float[Array, "batch length outputs"]:
+        inputs, zeros, weights = x.shape[-1], nn.initializers.zeros, {}
+        if self.config.lora_ranks:
+            rank = self.config.lora_ranks[self.layer]
+            weights["lora_a"] = self.param("lora_a", kernel_init, (inputs, rank))
+            weights["lora_b"] = self.param("lora_b", zeros, (rank, self.outputs))
+        if self.config.mora_sizes:
+            weights["mora"] = self.param("mora", zeros, (self.config.mora_sizes[self.layer],) * 2)
+        tokens = Dropout(self.config.dropout)(x, examples).reshape(-1, inputs)
+        return adapter_update(tokens, weights, self.outputs).reshape(*x.shape[:-1], self.outputs)

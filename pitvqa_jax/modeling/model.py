@@ -1,0 +1,166 @@
+"""PitVQA++: a ViT, a text encoder grounded in its tokens, and GPT-2 reading that encoder."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, UInt8
+
+from pitvqa_jax.modeling.adapters import AdapterConfig, merged_kernel
+from pitvqa_jax.modeling.gpt2 import Gpt2, Gpt2Config
+from pitvqa_jax.modeling.grounded_encoder import GroundedEncoder
+from surgical_jax.errors import UserError, unknown
+from surgical_jax.nn.attention import KeysValues, Mask
+from surgical_jax.nn.bert import BertConfig, Hidden
+from surgical_jax.nn.layers import Compute, DropoutSeeds, Linear
+from surgical_jax.nn.vit import Tokens, Vit, VitConfig
+from surgical_jax.weights import trees
+
+DECODER_INPUTS = ("grounded", "residual")
+
+
+@dataclasses.dataclass(frozen=True)
+class PitVqaConfig:
+    """`decoder_input` is the grounded encoder's output, as in the paper, or "residual": GPT-2's
+    own embedding plus a projection of that output, which starts at zero."""
+
+    vision: VitConfig
+    grounded: BertConfig
+    decoder: Gpt2Config
+    adapters: AdapterConfig = dataclasses.field(default_factory=AdapterConfig)
+    decoder_input: str = "grounded"
+
+    def __post_init__(self) -> None:
+        if self.decoder_input not in DECODER_INPUTS:
+            raise unknown("model.decoder_input", self.decoder_input, DECODER_INPUTS)
+        if self.decoder_input == "grounded" and self.grounded.width != self.decoder.width:
+            raise UserError(
+                f"The grounded encoder's width is {self.grounded.width} and the decoder's "
+                f"{self.decoder.width}. Make them equal, or set model.decoder_input=residual."
+            )
+
+    @property
+    def max_positions(self) -> int:
+        return min(self.grounded.max_positions, self.decoder.max_positions)
+
+
+class Text(NamedTuple):
+    """Rows that each hold one or more texts, numbered by `segments` from 1. Padding is 0."""
+
+    tokens: Int[Array, "rows length"]
+    positions: Int[Array, "rows length"]
+    segments: Int[Array, "rows length"]
+    in_question: Bool[Array, "rows length"]
+
+
+class Caches(NamedTuple):
+    grounded: Sequence[KeysValues]
+    decoder: Sequence[KeysValues]
+
+
+def attention_masks(text: Text) -> tuple[Array, Array]:
+    """The grounded encoder's mask, which opens the whole question, and GPT-2's causal one."""
+    together = text.segments[:, :, None] == text.segments[:, None]
+    earlier = np.tri(text.tokens.shape[1], dtype=bool)
+    return together & (earlier | text.in_question[:, None]), together & earlier
+
+
+class PitVqa(nn.Module):
+    config: PitVqaConfig
+    compute: Compute = Compute()
+
+    def setup(self) -> None:
+        config, compute = self.config, self.compute
+        self.vision = Vit(config.vision, compute)
+        self.grounded = GroundedEncoder(config.grounded, compute)
+        self.bridge = Linear(
+            config.decoder.width, dtype=compute.dtype, kernel_init=nn.initializers.zeros
+        )
+        self.decoder = Gpt2(config.decoder, config.adapters, compute)
+
+    def encode_images(
+        self, images: UInt8[Array, "frames size size 3"], examples: DropoutSeeds = None
+    ) -> Tokens:
+        return self.vision(images, examples)
+
+    def cross_attention_kv(self, features: Tokens) -> list[KeysValues]:
+        return self.grounded.cross_attention_kv(features)
+
+    def read(
+        self,
+        tokens: Int[Array, "texts length"],
+        positions: Int[Array, "texts length"],
+        masks: tuple[Mask, Mask],
+        pictures: Sequence[KeysValues],
+        examples: DropoutSeeds = None,
+        caches: Caches | None = None,
+        slot: Array | int = 0,
+    ) -> tuple[Hidden, Caches]:
+        """Runs both text models. With `caches`, the tokens are written there from `slot` on."""
+        first, second = caches or (None, None)
+        x, first = self.grounded(tokens, positions, masks[0], pictures, examples, first, slot)
+        if self.config.decoder_input == "residual":
+            x = self.decoder.embed(tokens) + self.bridge(x)
+        x, second = self.decoder(x, positions, masks[1], examples, second, slot)
+        return x, Caches(first, second)
+
+    def logits(self, hidden: Float[Array, "... width"]) -> Float[Array, "... vocabulary"]:
+        return self.decoder.logits(hidden)
+
+    def __call__(
+        self,
+        features: Tokens,
+        text: Text,
+        picks: Int[Array, "rows picks"] | None = None,
+        examples: DropoutSeeds = None,
+    ) -> Float[Array, "rows picks vocabulary"]:
+        """The next token's logits at the picked places of each row, or else at all of them."""
+        pictures, masks = self.cross_attention_kv(features), attention_masks(text)
+        hidden, _ = self.read(text.tokens, text.positions, masks, pictures, examples)
+        if picks is not None:
+            hidden = jnp.take_along_axis(hidden, picks[..., None], axis=1)
+        return self.logits(hidden)
+
+    def run(self, method: str, params: trees.Params, *args: Any) -> Any:
+        """Calls a method with these parameters."""
+        return self.apply({"params": params}, *args, method=method)
+
+
+def init_params(config: PitVqaConfig, key: Array) -> trees.Params:
+    def touch_everything(model: PitVqa) -> None:
+        size, ones = config.vision.image_size, jnp.ones((1, 1), jnp.int32)
+        features = model.encode_images(jnp.zeros((1, size, size, 3), jnp.uint8))
+        model(features, Text(ones, ones, ones, ones > 0))
+
+    return dict(PitVqa(config).init(key, method=touch_everything)["params"])
+
+
+def param_shapes(config: PitVqaConfig) -> trees.Params:
+    """Flat names, each with its shape and type."""
+    return trees.flatten(jax.eval_shape(lambda: init_params(config, jax.random.key(0))))
+
+
+def is_adapter(name: str) -> bool:
+    return "/adapter/" in name
+
+
+def without_adapters(
+    config: PitVqaConfig, params: trees.Params
+) -> tuple[PitVqaConfig, trees.Params]:
+    """The model with its adapters switched off."""
+    flat = {name: value for name, value in trees.flatten(params).items() if not is_adapter(name)}
+    return dataclasses.replace(config, adapters=AdapterConfig()), trees.nest(flat)
+
+
+def merge_adapters(config: PitVqaConfig, params: trees.Params) -> tuple[PitVqaConfig, trees.Params]:
+    """The same function with no adapters: they are added into GPT-2's kernels."""
+    plain, merged = without_adapters(config, params)
+    for layer in (f"layer_{index}" for index in range(config.decoder.layers)):
+        if weights := params["decoder"][layer]["attention"].get("adapter"):
+            projection = merged["decoder"][layer]["attention"]["qkv"]
+            projection["kernel"] = merged_kernel(projection["kernel"], weights)
+    return plain, merged

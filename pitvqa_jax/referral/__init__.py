@@ -1,0 +1,1 @@
+"""Deciding which answers go to a clinician."""

@@ -1,0 +1,89 @@
+"""The referral threshold as a bundle keeps it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pitvqa_jax.referral import threshold as thresholds
+from pitvqa_jax.referral.threshold import UNCERTAINTIES
+from surgical_jax.errors import unknown
+
+# Both uncertainties, "exact_match" and "rouge_l", each with a value for every answer.
+Outcomes = Mapping[str, Sequence[float]]
+UNCALIBRATED = (
+    "This model is uncalibrated: it has no referral threshold, so it refers nothing. "
+    "Fit one with `pitvqa calibrate`."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """What to fit: a coverage or an error rate, by the mean or the largest token entropy."""
+
+    uncertainty: str = "entropy"
+    coverage: float | None = None
+    error_rate: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.uncertainty not in UNCERTAINTIES:
+            raise unknown("uncertainty", self.uncertainty, UNCERTAINTIES)
+        thresholds.check_target(coverage=self.coverage, error_rate=self.error_rate)
+
+
+@dataclasses.dataclass(frozen=True)
+class Calibration:
+    """`threshold` is None where none was fitted or the target was out of reach: see `note`."""
+
+    target: Target = Target(coverage=1.0)
+    threshold: float | None = None
+    operations: tuple[str, ...] = ()
+    note: str = ""
+
+    def refers(self, answer: Any) -> bool | None:
+        """Whether an answer, which has both entropies, goes to a clinician."""
+        if self.threshold is None:
+            return None
+        return bool(getattr(answer, self.target.uncertainty) > self.threshold)
+
+    def describe(self) -> str:
+        if self.threshold is None:
+            return f"{self.note} {UNCALIBRATED}".strip()
+        name = self.target.uncertainty.replace("_", " ")
+        return (
+            f"Answers whose {name} is above {self.threshold:.3g} are referred. "
+            f"On the validation operations, where that was fitted: {self.note}"
+        )
+
+
+def calibrate(target: Target, outcomes: Outcomes, operations: Sequence[str]) -> Calibration:
+    fitted = thresholds.fit_threshold(
+        outcomes[target.uncertainty],
+        outcomes["exact_match"],
+        coverage=target.coverage,
+        error_rate=target.error_rate,
+    )
+    return Calibration(target, fitted.value, tuple(operations), fitted.note)
+
+
+def referral_results(outcomes: Outcomes, calibration: Calibration) -> dict[str, Any]:
+    """Each uncertainty's risk-coverage curve, and what the stored threshold does to the answers.
+
+    Risk is the share of wrong answers, and under `rouge_l` one less ROUGE-L, as in the paper.
+    """
+
+    def curve(uncertainty: str, quality: str) -> dict[str, Any]:
+        both = outcomes[uncertainty], outcomes[quality]
+        at_80 = thresholds.quality_at_coverage(*both, 0.8)
+        return thresholds.risk_coverage(*both) | {f"{quality}_at_80": at_80}
+
+    results: dict[str, Any] = {
+        name: curve(name, "exact_match") | {"rouge_l": curve(name, "rouge_l")}
+        for name in UNCERTAINTIES
+    }
+    applied = None
+    if calibration.threshold is not None:
+        uncertainty = outcomes[calibration.target.uncertainty]
+        applied = thresholds.apply_threshold(
+            calibration.threshold, uncertainty, outcomes["exact_match"]
+        )
+    return results | {"calibration": dataclasses.asdict(calibration), "applied": applied}

@@ -1,0 +1,1 @@
+"""PitVQA++ as a task for the trainer: its start and its packed batches."""

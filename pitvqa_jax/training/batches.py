@@ -1,0 +1,66 @@
+"""Training batches, each a function of its step."""
+
+import array
+import dataclasses
+
+import numpy as np
+
+from input_pipeline.loader import Batch, epoch_order, stack
+from input_pipeline.questions.pairs import Pair
+from pitvqa_jax.modeling.text import encode_answer, encode_prompt
+from pitvqa_jax.training.frames import Frames
+from pitvqa_jax.training.packing import Encoded, Rows, choose_buckets, pack, split_frame
+from surgical_jax.media.tokenizer import Tokenizer
+
+
+def encoded_pairs(
+    frames: Frames, record: int, pairs: list[Pair], tokenizer: Tokenizer
+) -> list[Encoded]:
+    with frames.naming(record):
+        return [
+            (encode_prompt(tokenizer, pair.question), encode_answer(tokenizer, pair.answer))
+            for pair in pairs
+        ]
+
+
+def plan_rows(frames: Frames, tokenizer: Tokenizer, row_tokens: int) -> tuple[Rows, int]:
+    """Rows that hold every pair once, and the longest answer's length. No picture is read."""
+    table, longest = array.array("i"), 0
+    for record, stored in enumerate(frames.records.pairs_by_frame()):
+        pairs = encoded_pairs(frames, record, stored, tokenizer)
+        longest = max(longest, *(len(answer) for _, answer in pairs))
+        for row in split_frame(pairs, row_tokens):
+            table.extend((record, *row))
+    return Rows(*np.asarray(table).reshape(-1, 5).T), longest
+
+
+@dataclasses.dataclass
+class BatchMaker:
+    """Called with a step, it gives this host's `local` rows of that step's global batch."""
+
+    frames: Frames
+    tokenizer: Tokenizer
+    rows: Rows
+    batch_size: int
+    seed: int
+    local: np.ndarray
+
+    def __post_init__(self) -> None:
+        self._order = epoch_order(len(self.rows), self.seed)
+        self._buckets = choose_buckets(self.rows, self.batch_size)
+        # One over the pairs in an average global batch. Dividing by each batch's own count would
+        # favour the pairs of short rows.
+        self._pair_weight = 1 / (self.rows.counts.mean() * self.batch_size)
+
+    def __call__(self, step: int) -> Batch:
+        first = step * self.batch_size
+        drawn = np.array([self._order[first + row] for row in range(self.batch_size)])
+        longest = self.rows.lengths[drawn].max()
+        bucket = next(bucket for bucket in self._buckets if bucket[0] >= longest)
+        return stack([self._row(row, *bucket) for row in drawn[self.local]])
+
+    def _row(self, row: int, length: int, answer_length: int) -> Batch:
+        record, first = self.rows.frames[row], self.rows.firsts[row]
+        stored = self.frames.records.pairs(record)[first:][: self.rows.counts[row]]
+        pairs = encoded_pairs(self.frames, record, stored, self.tokenizer)
+        return pack(pairs, length, answer_length, self._pair_weight) | self.frames.picture(record)

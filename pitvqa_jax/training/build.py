@@ -1,0 +1,177 @@
+"""From a run's config to its model: the architecture, its tokenizer and its first weights."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from pitvqa_jax.modeling.adapters import AdapterConfig, choose_adapters, merged_kernel
+from pitvqa_jax.modeling.gpt2 import Gpt2Config
+from pitvqa_jax.modeling.model import PitVqa, PitVqaConfig, is_adapter, param_shapes
+from pitvqa_jax.modeling.objective import make_objective
+from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, MAX_PROMPT_TOKENS
+from pitvqa_jax.training.packing import pack, round_up
+from pitvqa_jax.weights import convert
+from pitvqa_jax.weights.bundle import KIND, Provenance, restore_description
+from surgical_jax.errors import UserError
+from surgical_jax.media.tokenizer import END_OF_TEXT, Tokenizer, byte_tokenizer, load_tokenizer
+from surgical_jax.nn.bert import BertConfig
+from surgical_jax.nn.vit import VitConfig
+from surgical_jax.training import recipe
+from surgical_jax.training.objective import Batch, Objective
+from surgical_jax.weights import bundle
+from surgical_jax.weights.mapping import LazyParams
+from surgical_jax.weights.vit import load_vit, read_vit_config
+
+_POSITIONS = MAX_PROMPT_TOKENS + MAX_ANSWER_TOKENS
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """`weights()` gives those that do not start at random."""
+
+    model: PitVqaConfig
+    tokenizer: Tokenizer
+    weights: Callable[[], LazyParams]
+    provenance: Provenance
+    answer_tokens: int = 0  # The longest answer that the weights can already give.
+
+
+def starting_point(config: Any, texts: Iterable[str] = ()) -> Start:
+    """Reads settings and the tokenizer, but no weights. `texts` are for a new tokenizer."""
+    recipe.check_range(config, "model.decoder_dropout", 0, 0.9)
+    start = _from_bundle(config) if config.train.init_from else _from_backbones(config, texts)
+    start.tokenizer.token_id(END_OF_TEXT)
+    if start.model.max_positions < _POSITIONS:
+        raise UserError(
+            f"The text models have {start.model.max_positions} positions, and the longest "
+            f"question and answer need {_POSITIONS}. Name other backbones."
+        )
+    return start
+
+
+def _adapted(model: PitVqaConfig, config: Any) -> PitVqaConfig:
+    decoder = dataclasses.replace(model.decoder, dropout=config.model.decoder_dropout)
+    adapters = choose_adapters(decoder.layers, decoder.width, **config.adapters)
+    return dataclasses.replace(model, decoder=decoder, adapters=adapters)
+
+
+def _from_backbones(config: Any, texts: Iterable[str]) -> Start:
+    chosen, small = config.model, config.model.random
+    for key in small:
+        recipe.check_range(config, f"model.random.{key}", 1)
+    if chosen.decoder_init and chosen.tokenizer:
+        raise UserError("model.decoder_init brings its own tokenizer. Unset model.tokenizer.")
+    sizes = {key: small[key] for key in ("width", "heads", "layers")}
+    sizes["mlp_width"] = 2 * small.width
+    if chosen.decoder_init:
+        decoder = convert.read_gpt2_config(chosen.decoder_init)
+        tokenizer = load_tokenizer(chosen.decoder_init)
+    else:
+        tokenizer = load_tokenizer(chosen.tokenizer) if chosen.tokenizer else byte_tokenizer(texts)
+        decoder = Gpt2Config(len(tokenizer), max_positions=_POSITIONS, **sizes)
+    if chosen.grounded_init:
+        grounded = convert.read_grounded_config(chosen.grounded_init)
+    else:
+        plain: dict[str, Any] = {"token_types": 0, "dropout": 0.0, "attention_dropout": 0.0}
+        grounded = BertConfig(max_positions=_POSITIONS, **plain, **sizes)
+    grounded = dataclasses.replace(grounded, vocabulary=decoder.vocabulary)
+    if chosen.vision_init:
+        vision = read_vit_config(chosen.vision_init, config.data.image_size)
+    else:
+        vision = VitConfig(image_size=config.data.image_size, patch_size=small.patch_size, **sizes)
+    model = PitVqaConfig(vision, grounded, decoder, decoder_input=chosen.decoder_input)
+    model = _adapted(model, config)
+
+    def weights() -> LazyParams:
+        shapes, loaded = param_shapes(model), LazyParams()
+        if chosen.vision_init:
+            loaded |= load_vit(chosen.vision_init, vision, shapes, "vision/")
+        if chosen.grounded_init:
+            loaded |= convert.load_grounded(chosen.grounded_init, grounded, shapes, tokenizer)
+        if chosen.decoder_init:
+            loaded |= convert.load_gpt2(chosen.decoder_init, decoder, shapes)
+        return loaded
+
+    sources = filter(None, (chosen.vision_init, chosen.grounded_init, chosen.decoder_init))
+    names = tuple(Path(source).name if Path(source).is_dir() else source for source in sources)
+    return Start(model, tokenizer, weights, Provenance(backbones=names))
+
+
+def _from_bundle(config: Any) -> Start:
+    """Adapters of the same shape train on. Others are merged into GPT-2, beside fresh ones."""
+    source = config.train.init_from
+    stored = restore_description(bundle.read_bundle_config(source, KIND), source)
+    model = _adapted(stored.model, config)
+
+    def read(tensor: Any) -> np.ndarray:
+        return tensor.read().astype(np.float32, copy=False)
+
+    def weights() -> LazyParams:
+        tensors = bundle.open_bundle_tensors(source)
+        bundle.check_shapes(tensors, param_shapes(stored.model), source)
+        lazy: LazyParams = {name: functools.partial(read, x) for name, x in tensors.items()}
+        if _ranks(stored.model.adapters) == _ranks(model.adapters):
+            return lazy
+        own = {name: reader for name, reader in lazy.items() if not is_adapter(name)}
+        for layer in range(model.decoder.layers if len(own) < len(lazy) else 0):
+            prefix = f"decoder/layer_{layer}/attention"
+            own[f"{prefix}/qkv/kernel"] = functools.partial(_merged, lazy, prefix)
+        return own
+
+    tokenizer = load_tokenizer(bundle.locate_bundle(source))
+    return Start(model, tokenizer, weights, stored.training, stored.preprocessing.answer_tokens)
+
+
+def _ranks(adapters: AdapterConfig) -> tuple[tuple[int, ...], ...]:
+    return adapters.lora_ranks, adapters.mora_sizes
+
+
+def _merged(lazy: LazyParams, attention: str) -> np.ndarray:
+    prefix = f"{attention}/adapter/"
+    adapter = {name.removeprefix(prefix): lazy[name]() for name in lazy if name.startswith(prefix)}
+    return np.asarray(merged_kernel(lazy[f"{attention}/qkv/kernel"](), adapter))
+
+
+def frozen_parts(config: Any) -> tuple[str, ...]:
+    frozen = [f"grounded/layer_{n}/" for n in range(config.model.frozen_grounded_layers)]
+    frozen += ["grounded/embeddings/"] if frozen else []
+    return (*frozen, "vision/") if config.model.freeze_vision else tuple(frozen)
+
+
+def standardises(config: Any) -> bool:
+    """A bundle's grounded encoder has learnt its features as they are."""
+    return config.model.standardise_features and not config.train.init_from
+
+
+def unchanged_parts(config: Any) -> tuple[str, ...]:
+    frozen = frozen_parts(config)
+    if "vision/" not in frozen or not standardises(config):
+        return frozen
+    but_the_norm = ("patches", "cls", "position", "layer_", "pool_norm")
+    return (*(x for x in frozen if x != "vision/"), *(f"vision/{x}" for x in but_the_norm))
+
+
+def build_objective(config: Any, model: PitVqaConfig) -> Objective:
+    recipe.check_range(config, "model.frozen_grounded_layers", 0, model.grounded.layers)
+    recipe.check_range(config, "optimizer.adapter_rate_scale", 0)
+    network = PitVqa(model, recipe.compute_settings(config))
+    return make_objective(network, frozen_parts(config), config.optimizer.adapter_rate_scale)
+
+
+def blueprint(config: Any) -> tuple[Objective, Batch]:
+    """The objective and the shapes of a global batch of full rows. It needs no data."""
+    model, length = starting_point(config).model, round_up(config.data.row_tokens)
+    vision, row = model.vision, pack([], length, length // 2, 0.0)
+    if config.model.freeze_vision and config.data.keep_features:
+        row["features"] = np.zeros((vision.grid**2 + 1, vision.width), np.float16)
+    else:
+        row["image"] = np.zeros((vision.image_size, vision.image_size, 3), np.uint8)
+    row["example"] = np.zeros((), np.int32)
+    rows = config.train.batch_size
+    batch = {name: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype) for name, x in row.items()}
+    return build_objective(config, model), batch

@@ -1,0 +1,142 @@
+"""A split's frames as the model takes them: pixels, or a frozen encoder's stored features."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+from tqdm import tqdm
+
+from input_pipeline.loader import stack
+from input_pipeline.questions.records import QuestionRecords
+from pitvqa_jax.modeling.model import PitVqa
+from surgical_jax.errors import UserError
+from surgical_jax.files import whole_file
+from surgical_jax.media.images import decode_jpeg, resize_square
+from surgical_jax.nn.vit import VitConfig
+from surgical_jax.training import distributed
+from surgical_jax.training.objective import Batch
+from surgical_jax.training.sharding import Placement
+from surgical_jax.weights import trees
+
+_FRAMES_A_DEVICE = 8
+_SURVEYED_FRAMES = 64
+_STORED = np.dtype(np.float16)
+
+
+@dataclasses.dataclass(frozen=True)
+class Frames:
+    """`chosen` lists, in order, the records in use. A `features` file has a block for each."""
+
+    records: QuestionRecords
+    chosen: np.ndarray
+    vision: VitConfig
+    features: Path | None = None
+
+    def picture(self, record: int) -> Batch:
+        if self.features is None:
+            image = decode_jpeg(self.records[record].image)
+            return {"image": resize_square(image, self.vision.image_size)}
+        size = math.prod(self.feature_shape)
+        offset = int(np.searchsorted(self.chosen, record)) * size * _STORED.itemsize
+        block = np.fromfile(self.features, _STORED, size, offset=offset)
+        return {"features": block.reshape(self.feature_shape)}
+
+    @property
+    def feature_shape(self) -> tuple[int, int]:
+        return self.vision.grid**2 + 1, self.vision.width
+
+    @contextlib.contextmanager
+    def naming(self, record: int) -> Iterator[None]:
+        """Adds the frame's name to an error about its text."""
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"Frame {self.records[record].name}: {error}") from error
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """Up to `most` evenly spaced indices below `count`; 0 takes them all."""
+    taken = min(most or count, count)
+    return np.arange(taken) * count // taken
+
+
+@functools.lru_cache(maxsize=2)
+def _encoder(model: PitVqa, placement: Placement) -> functools.partial:
+    def encode(vision: trees.Params, batch: Batch) -> jnp.ndarray:
+        return model.run("encode_images", {"vision": vision}, batch["image"]).astype(_STORED)
+
+    return placement.jit(encode)
+
+
+def _encoded(
+    frames: Frames, model: PitVqa, vision: trees.Params, placement: Placement
+) -> Iterator[np.ndarray]:
+    def read(indices: np.ndarray) -> Batch:
+        return stack([frames.picture(record) for record in frames.chosen[indices]])
+
+    encode = functools.partial(_encoder(model, placement), vision)
+    batch_size = _FRAMES_A_DEVICE * placement.batch_shards
+    return placement.map_examples(encode, read, len(frames.chosen), batch_size)
+
+
+def standardising_norm(
+    frames: Frames, model: PitVqa, vision: trees.Params, placement: Placement
+) -> trees.Params:
+    """A final norm that gives each feature a mean of 0 and a variance of 1 on these frames.
+
+    ViT's features of surgical frames are faint beside their common offset, and cross-attention
+    is slow to learn from them.
+    """
+    some = frames.chosen[spread(len(frames.chosen), _SURVEYED_FRAMES)]
+    parts = _encoded(dataclasses.replace(frames, chosen=some), model, vision, placement)
+    features = np.concatenate(list(parts)).astype(np.float64)
+    mean, deviation = features.mean((0, 1)), np.maximum(features.std((0, 1)), 1e-3)
+    norm = placement.to_host(vision["norm"])
+    return {
+        "vision/norm/scale": norm["scale"] / deviation,
+        "vision/norm/bias": (norm["bias"] - mean) / deviation,
+    }
+
+
+def with_features(
+    frames: Frames, model: PitVqa, vision: trees.Params, placement: Placement, folder: Path
+) -> Frames:
+    """Encodes the frames into `folder`, unless these very weights have done so before."""
+    weights = trees.fingerprint({"vision": placement.to_host(vision), "frames": frames.chosen})
+    records = f"{frames.records.info.fingerprint}-{frames.records.split}"
+    path = folder / f"{records}-{weights}-{model.compute.dtype}.f16"
+    count = len(frames.chosen)
+
+    def missing() -> bool:
+        folder.mkdir(parents=True, exist_ok=True)
+        needed = count * math.prod(frames.feature_shape) * _STORED.itemsize
+        if not path.exists() and needed > shutil.disk_usage(folder).free:
+            raise UserError(
+                f"The frozen image encoder's features need {needed / 1e9:.1f} GB in {folder}. "
+                "Make room, or pass --config.data.keep_features=False."
+            )
+        return not path.exists()
+
+    if distributed.on_first_host(missing):
+        with contextlib.ExitStack() as opened:
+            bar = opened.enter_context(tqdm(total=count, desc="Encoding frames", unit="frame"))
+            file = None
+            if distributed.is_first_host():
+                file = opened.enter_context(opened.enter_context(whole_file(path)).open("wb"))
+            for features in _encoded(frames, model, vision, placement):
+                bar.update(len(features))
+                if file:
+                    file.write(features.tobytes())
+        distributed.on_every_host(True)  # The file is whole before any host reads it.
+    if not distributed.on_every_host(path.exists()):
+        raise UserError(
+            f"Not every host can see {folder}. Give them a shared workdir, or pass "
+            "--config.data.keep_features=False."
+        )
+    return dataclasses.replace(frames, features=path)

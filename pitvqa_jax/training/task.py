@@ -1,0 +1,199 @@
+"""PitVQA++ as a task for the trainer."""
+
+import collections
+import dataclasses
+import logging
+import shutil
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from input_pipeline.loader import prefetched
+from input_pipeline.questions.records import QuestionRecords
+from input_pipeline.synthetic.demo_records import demo_questions
+from pitvqa_jax.evaluation import benchmark, report
+from pitvqa_jax.evaluation.predict import predict
+from pitvqa_jax.evaluation.text_metrics import answer_scores, blind_table
+from pitvqa_jax.modeling.model import PitVqa
+from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, training_texts
+from pitvqa_jax.referral.calibration import Calibration, Target, calibrate
+from pitvqa_jax.training.batches import BatchMaker
+from pitvqa_jax.training.build import build_objective, standardises, starting_point, unchanged_parts
+from pitvqa_jax.training.frames import Frames, spread, standardising_norm, with_features
+from pitvqa_jax.training.packing import round_up
+from pitvqa_jax.training.row_cache import kept_rows
+from pitvqa_jax.weights.bundle import Description, Preprocessing, Trained
+from surgical_jax.errors import unknown
+from surgical_jax.reports.training import add_curves, add_settings
+from surgical_jax.training import distributed, recipe
+from surgical_jax.training.objective import Batch
+from surgical_jax.training.sharding import Placement
+from surgical_jax.training.task import RunOutputs
+from surgical_jax.weights.mapping import LazyParams
+from surgical_jax.weights.trees import Params
+
+log = logging.getLogger(__name__)
+
+_INTERIM_SCORES = ("exact_match", "bleu_4", "rouge_l")
+_CURVES = ("loss", "token_error", *_INTERIM_SCORES, "learning_rate", "pairs_per_second")
+_SPARE_ANSWER_TOKENS = 4
+_UNSPLIT_FRAMES = 200
+_KNOWN_QUESTIONS = 200
+
+
+def _referral_target(settings: Any) -> Target | None:
+    if settings.error_rate is not None:
+        return Target(settings.uncertainty, error_rate=settings.error_rate)
+    return Target(settings.uncertainty, settings.coverage) if settings.coverage else None
+
+
+def _check_config(config: Any) -> None:
+    recipe.check_range(config, "data.row_tokens", 1, 4096)
+    recipe.check_range(config, "evaluation.interim_frames", 0)
+    recipe.check_range(config, "evaluation.final_frames", 0)
+    if config.evaluation.best_by not in ("", *_INTERIM_SCORES):
+        raise unknown("evaluation.best_by", config.evaluation.best_by, _INTERIM_SCORES)
+
+
+class AnsweringTask:
+    unit = "pairs"
+
+    def __init__(self, config: Any, workdir: Path) -> None:
+        _check_config(config)
+        self._config, self._target = config, _referral_target(config.referral)
+        self._compute, self._features = recipe.compute_settings(config), workdir / ".features"
+        path = config.data.path or distributed.on_first_host(
+            lambda: demo_questions(workdir / "data")
+        )
+        records = QuestionRecords(path, "train")
+        self._start = start = starting_point(config, training_texts(records.all_pairs()))
+        self.objective = build_objective(config, start.model)
+        self._frames = Frames(records, np.arange(len(records)), start.model.vision)
+        self._rows, longest = kept_rows(self._frames, start.tokenizer, config.data.row_tokens)
+        self._description = self._describe(records, longest)
+
+        held_out: list[str] = [
+            split for split in ("validation", "test") if split in records.info.counts
+        ]
+        most = config.evaluation.final_frames if held_out else _UNSPLIT_FRAMES
+        self._evaluation_sets = {
+            split: benchmark.open_evaluation_set(
+                QuestionRecords(path, split), start.model.vision, start.tokenizer, most
+            )
+            for split in held_out or ["train"]
+        }
+        self._scores_interim = "validation" in held_out and config.train.eval_every > 0
+        choosing = self._scores_interim and config.evaluation.best_by
+        self.best_by = f"validation_{config.evaluation.best_by}" if choosing else None
+        self.steps_per_epoch = len(self._rows) / config.train.batch_size
+        self.data_fingerprint = records.info.fingerprint
+
+    def _describe(self, records: QuestionRecords, longest_answer: int) -> Description:
+        start, info = self._start, records.info
+        steps = min(round_up(longest_answer + _SPARE_ANSWER_TOKENS), MAX_ANSWER_TOKENS)
+        provenance = dataclasses.replace(
+            start.provenance,
+            preset=self._config.preset,
+            operations=tuple(sorted({*start.provenance.operations, *info.operations["train"]})),
+            synthetic=info.synthetic,
+            data_fingerprint=info.fingerprint,
+            frozen=unchanged_parts(self._config),
+        )
+        return Description(
+            start.model,
+            Preprocessing(
+                start.model.vision.image_size,
+                info.settings["short_side"],
+                max(steps, start.answer_tokens),
+            ),
+            provenance,
+        )
+
+    def pretrained(self) -> LazyParams:
+        return self._start.weights()
+
+    def init_from_data(self, params: Params, placement: Placement) -> Params:
+        if not standardises(self._config):
+            return {}
+        model = PitVqa(self._start.model, self._compute)
+        return standardising_norm(self._frames, model, params["vision"], placement)
+
+    def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
+        config = self._config
+        if not (config.model.freeze_vision and config.data.keep_features):
+            return
+        model = PitVqa(self._start.model, self._compute)
+
+        def encoded(frames: Frames) -> Frames:
+            return with_features(frames, model, params["vision"], placement, self._features)
+
+        # A run that draws fewer rows than there are frames is quicker encoding as it goes.
+        drawn = recipe.total_steps(config, self.steps_per_epoch) * config.train.batch_size
+        if drawn > len(self._frames.chosen):
+            self._frames = encoded(self._frames)
+        for split, evaluation_set in self._evaluation_sets.items():
+            self._evaluation_sets[split] = dataclasses.replace(
+                evaluation_set, frames=encoded(evaluation_set.frames)
+            )
+
+    def batches(self, first_step: int, rows: np.ndarray) -> Generator[Batch, None, None]:
+        config, tokenizer = self._config, self._start.tokenizer
+        size, seed = config.train.batch_size, config.seed
+        make = BatchMaker(self._frames, tokenizer, self._rows, size, seed, rows)
+        return prefetched(make, first_step, config.data.workers)
+
+    def evaluate(self, params: Params, placement: Placement) -> dict[str, float]:
+        if not self._scores_interim:
+            return {}
+        evaluation_set = self._evaluation_sets["validation"]
+        evaluation_set = evaluation_set.part(
+            spread(len(evaluation_set.records), self._config.evaluation.interim_frames)
+        )
+        trained = Trained(self._description, params, self._start.tokenizer)
+        predictions = predict(trained, evaluation_set, placement, self._compute)
+        scores = answer_scores((each.answered for each in predictions), meteor=False)
+        return {f"validation_{name}": scores[name] or 0.0 for name in _INTERIM_SCORES}
+
+    def finish(
+        self, params: Params, placement: Placement, history: list[dict[str, Any]]
+    ) -> RunOutputs:
+        """Fits the threshold on validation, and reports on test if the records have that split."""
+        seen = collections.Counter(pair[:2] for pair in self._frames.records.all_pairs())
+        asked = collections.Counter(question for question, _ in seen.elements())
+        trained = Trained(self._description, params, self._start.tokenizer).described(
+            blind=blind_table(seen.elements()),
+            questions=tuple(question for question, _ in asked.most_common(_KNOWN_QUESTIONS)),
+        )
+        *_, reported = self._evaluation_sets
+        scored = {
+            split: benchmark.score(
+                trained, evaluation_set, split, placement, self._compute, controls=split == reported
+            )
+            for split, evaluation_set in self._evaluation_sets.items()
+        }
+        calibration = Calibration()
+        if self._target and (fitted_on := scored.get("validation")):
+            operations = fitted_on.results["operations"]
+            calibration = calibrate(self._target, fitted_on.outcomes, operations)
+        main = scored.pop(reported).with_referral(calibration)
+        if reported == "validation" and self.best_by:
+            note = "These operations also chose the checkpoint, which flatters their scores."
+            main.results["notes"].append(note)
+
+        summary = report.summary(main.results, calibration)
+        page = report.evaluation_page(f"PitVQA++, {self._config.preset} preset", main, calibration)
+        add_curves(page, history, _CURVES)
+        add_settings(page, self._config.to_dict())
+        data = (
+            f"{self._rows.counts.sum():,} pairs about {len(self._frames.chosen):,} frames (records "
+            f"{self.data_fingerprint}). config.json lists the training questions, each with its "
+            "commonest answer."
+        )
+        calibrated = trained.described(referral=calibration)
+        bundle = calibrated.to_bundle(data, report.scores_text(main.results))
+        distributed.on_every_host(True)
+        distributed.on_first_host(lambda: shutil.rmtree(self._features, ignore_errors=True))
+        results = main.results | {split: other.results for split, other in scored.items()}
+        return RunOutputs(bundle, results, page.render(), summary)

@@ -1,0 +1,1 @@
+"""Pretrained checkpoints in, bundles and adapter files out."""

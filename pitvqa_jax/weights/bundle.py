@@ -1,0 +1,103 @@
+"""A trained PitVQA++ with all that answering and scoring need, to and from its bundle."""
+
+import dataclasses
+from typing import Any
+
+from pitvqa_jax.modeling.model import PitVqaConfig, merge_adapters, param_shapes, without_adapters
+from pitvqa_jax.referral.calibration import Calibration
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+from surgical_jax.media.tokenizer import Tokenizer
+from surgical_jax.weights import trees
+from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle, restore_dataclass
+
+KIND = "pitvqa"
+_USAGE = (
+    'import pitvqa_jax\n\nmodel = pitvqa_jax.load("FOLDER")\n'
+    'model.ask("frame.png", ["Which phase is this?"])'
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """A frame is shrunk to `short_side`, as the records were, then squashed to `image_size`."""
+
+    image_size: int
+    short_side: int | None = None
+    answer_tokens: int = 64  # Generation stops here at the latest.
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """What the weights have learnt from, earlier runs included."""
+
+    preset: str = ""
+    backbones: tuple[str, ...] = ()
+    operations: tuple[str, ...] = ()
+    synthetic: bool = False
+    data_fingerprint: str = ""
+    frozen: tuple[str, ...] = ()  # The beginnings of the names that the last run did not train.
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """A bundle's config.json. `blind` gives each training question its commonest answer.
+
+    `questions` are the commonest of them, as they were spelt.
+    """
+
+    model: PitVqaConfig
+    preprocessing: Preprocessing
+    training: Provenance = Provenance()
+    referral: Calibration = dataclasses.field(default_factory=Calibration)
+    blind: dict[str, str] = dataclasses.field(default_factory=dict)
+    questions: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    description: Description
+    params: trees.Params
+    tokenizer: Tokenizer
+
+    def described(self, **changes: Any) -> "Trained":
+        description = dataclasses.replace(self.description, **changes)
+        return dataclasses.replace(self, description=description)
+
+    def merged(self) -> "Trained":
+        """The same answers, from GPT-2's kernels with the adapters added in."""
+        config, params = merge_adapters(self.description.model, self.params)
+        return dataclasses.replace(self, params=params).described(model=config)
+
+    def without_adapters(self) -> "Trained":
+        """Another model, so the referral threshold goes too."""
+        config, params = without_adapters(self.description.model, self.params)
+        referral = Calibration(note="The adapters are switched off.")
+        return dataclasses.replace(self, params=params).described(model=config, referral=referral)
+
+    def to_bundle(self, data: str = "None.", scores: str = "None.") -> Bundle:
+        """`data` and `scores` are sentences for the model card."""
+        from surgical_jax.reports.training import model_card
+
+        origin = self.description.training
+        card = model_card("PitVQA++", _USAGE, origin.backbones, data, scores, origin.synthetic)
+        return Bundle(KIND, dataclasses.asdict(self.description), self.params, self.tokenizer, card)
+
+
+def restore_description(stored: dict[str, Any], source: PathLike) -> Description:
+    fields = {field.name for field in dataclasses.fields(Description)}
+    try:
+        return restore_dataclass(Description, {k: v for k, v in stored.items() if k in fields})
+    except (TypeError, AttributeError) as error:
+        raise UserError(f"The config.json of {source} is damaged: {error}.") from error
+
+
+def read_trained(source: PathLike) -> Trained:
+    """Reads a bundle, a workdir or a hub name."""
+    return from_bundle(read_bundle(source, KIND), source)
+
+
+def from_bundle(bundle: Bundle, source: PathLike) -> Trained:
+    description = restore_description(bundle.config, source)
+    check_shapes(trees.flatten(bundle.params), param_shapes(description.model), source)
+    return Trained(description, bundle.params, bundle.tokenizer)

@@ -1,0 +1,1 @@
+"""Users' tables and text files, as people really save them."""

@@ -1,0 +1,66 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import softmax
+from scipy.stats import entropy
+
+from pitvqa_jax.modeling.generate import NO_TOKEN, generate
+from pitvqa_jax.modeling.model import PitVqa, merge_adapters
+from pitvqa_jax.modeling.text import pad_prompts
+from tests.support.tiny_pitvqa import random_features, random_params, text_of, tiny_config
+
+STEPS = 6
+PROMPTS = [[(1, 2, 3, 4, 5), (6,), (7, 8)], [(9, 10, 11), (2, 2)], [(3, 1), (8, 5, 4), (11,)]]
+FEATURES = random_features(3)
+cached = jax.jit(generate, static_argnums=(0, 4))
+
+
+@pytest.fixture(scope="module", params=["grounded", "residual"])
+def case(request):
+    """A model, and what it says when run from scratch, unmerged, for every token."""
+    config = tiny_config(decoder_input=request.param)
+    params = random_params(config, seed=1)
+    forward = jax.jit(functools.partial(PitVqa(config).run, "__call__"))
+    said = {}
+    for frame, prompts in enumerate(PROMPTS):
+        for slot, prompt in enumerate(prompts):
+            tokens, entropies = [], []
+            for step in range(STEPS):
+                text = text_of([[(prompt, (*tokens, 0))]])
+                logits = forward(params, FEATURES[frame : frame + 1], text)
+                logits = np.asarray(logits)[0, len(prompt) - 1 + step]
+                tokens.append(int(logits.argmax()))
+                entropies.append(entropy(softmax(logits)))
+            said[frame, slot] = tokens, entropies
+    config, merged = merge_adapters(config, params)
+    return PitVqa(config), merged, said
+
+
+def padded(length):
+    return np.stack([pad_prompts(prompts, 3, length) for prompts in PROMPTS])
+
+
+def test_cached_merged_generation_equals_uncached_and_rows_stop_on_their_own(case):
+    model, params, said = case
+    lengths = set()
+    for end in range(12):
+        found = jax.device_get(cached(model, params, FEATURES, padded(5), STEPS, end))
+        for place, (tokens, entropies) in said.items():
+            length = tokens.index(end) + 1 if end in tokens else STEPS
+            lengths.add(length)
+            assert found.tokens[place].tolist() == tokens[:length] + [NO_TOKEN] * (STEPS - length)
+            assert found.mean_entropy[place] == pytest.approx(np.mean(entropies[:length]), 1e-3)
+            assert found.max_entropy[place] == pytest.approx(max(entropies[:length]), 1e-3)
+        assert (found.tokens[1, 2] == NO_TOKEN).all()
+    assert len(lengths) >= 3
+
+
+def test_an_answer_depends_neither_on_its_batch_mates_nor_on_padding(case):
+    model, params, _ = case
+    together = jax.device_get(cached(model, params, FEATURES, padded(5), STEPS, 0))
+    prompt = pad_prompts([PROMPTS[2][1]], 1, 16)[None]
+    alone = jax.device_get(cached(model, params, FEATURES[2:], prompt, STEPS, 0))
+    for one, among in zip(alone, together, strict=True):
+        np.testing.assert_allclose(one[0, 0], among[2, 1], rtol=1e-4)

@@ -1,0 +1,1 @@
+"""Data, servers and small models that several test files use."""

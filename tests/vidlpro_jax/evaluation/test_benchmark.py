@@ -1,0 +1,137 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import vidlpro_jax
+from input_pipeline.clips.prepare import prepare_clips
+from input_pipeline.clips.protocols import Protocol
+from input_pipeline.datasets.cholec80 import PHASES
+from surgical_jax.errors import UserError
+from tests.support.colour_model import ColourModel, colour_frame, write_colour_video
+from vidlpro_jax.commands import main
+from vidlpro_jax.evaluation.benchmark import evaluate, open_benchmark, write_predictions
+from vidlpro_jax.evaluation.predict import rerank
+from vidlpro_jax.evaluation.score_files import score_files
+from vidlpro_jax.evaluation.score_tables import as_latex, as_markdown
+
+TRICKY = "=<script>red & $x_1$|"
+
+
+@pytest.fixture(scope="module")
+def records(tmp_path_factory):
+    """Six videos of 21 s. The labels call the last of their blue seconds green."""
+    folder, rows = tmp_path_factory.mktemp("evaluation"), ["video,start,end,label,split"]
+    for number in range(6):
+        write_colour_video(folder / f"video{number}.mp4", ("red", 9), ("green", 6), ("blue", 6))
+        stretches = f"0,9,{TRICKY}", "9,15,green", "15,20,blue", "20,21,green"
+        rows += [f"video{number}.mp4,{s},{'test' if number else 'train'}" for s in stretches]
+    (folder / "labels.csv").write_text("\n".join(rows))
+    prepare_clips(folder / "labels.csv", folder / "records")
+    return folder / "records"
+
+
+def test_every_example_counts_once_at_every_frame_count(records):
+    model = ColourModel(num_frames=3)
+    results = evaluate(model, open_benchmark(records, Protocol("frames", 3)), [1, 3]).results
+    assert sorted(shape[0] for shape in model.shapes_seen) == [1] * 105 + [3] * 105
+    for scores in results["by_frames"].values():
+        assert scores["confusion"] == [[45, 0, 0], [0, 30, 5], [0, 0, 25]]
+    assert (results["frames"], results["count"], results["accuracy"]) == (3, 105, 20 / 21)
+    assert results["baselines"]["majority"]["accuracy"] == 9 / 21
+    assert results["intervals"]["accuracy"] == pytest.approx([20 / 21] * 2)
+    assert results["warnings"] == []
+
+
+def test_the_probe_learns_what_wrong_prompts_hide(records):
+    swapped = {TRICKY: "green", "green": "blue", "blue": "red"}
+    benchmark = open_benchmark(records, Protocol("clips", 2), prompts=swapped, shots=2)
+    results = evaluate(ColourModel(), benchmark, rerank_top=3).results
+    assert {shot.operation for shot in benchmark.shots} == {"video0"}
+    assert (results["count"], results["accuracy"], results["probe"]["accuracy"]) == (45, 0, 1)
+    assert results["rerank"]["by_class"]["green"]["recall"] == 1
+
+
+def test_reranking_averages_prompts_and_keeps_to_the_nearest_classes():
+    prompts = {"a": ["1", "2"], "b": ["3"], "c": ["4"]}
+    scores = rerank(np.array([[0.5, 0.3, 0.2]]), np.array([[0.8, 0.2, 0.6, 0.9]]), prompts, 2)
+    np.testing.assert_allclose(scores, [[0.5, 0.6, 0]])
+
+
+def test_leaks_and_another_crop_are_warned_of(records, caplog):
+    model = ColourModel(training_operations=["VID02", "video0", "video20"], crop=True)
+    results = evaluate(model, open_benchmark(records, Protocol("clips", 3))).results
+    assert results["seen_in_training"] == ["video2"]
+    assert "not a held-out score" in caplog.text
+    assert "with --crop" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"protocol": Protocol()}, "No phase .* lasts 45 s"),
+        ({"split": "validation"}, "no validation split"),
+        ({"split": "all", "shots": 1}, "operations that are not tested"),
+        ({"prompts": "cholec80"}, "Add a row"),
+    ],
+)
+def test_mistakes_need_no_model(records, options, message):
+    with pytest.raises(UserError, match=message):
+        open_benchmark(records, **{"protocol": Protocol("frames")} | options)
+
+
+def test_the_command_writes_a_safe_report_and_predictions_that_score_alike(
+    records, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(vidlpro_jax, "load", lambda name: ColourModel())
+    command = ["evaluate", "--model", "m", "--data", str(records), "--out", str(tmp_path), "--json"]
+    assert main([*command, "--protocol", "frames", "--stride", "2", "--frames", "1,45"]) == 0
+    results = json.loads(capsys.readouterr().out)
+    assert results == json.loads((tmp_path / "results.json").read_text())
+    for folder, scores in {
+        "predictions": results,
+        "all-predictions/45-frames": results["by_frames"]["45"],
+    }.items():
+        again = score_files(tmp_path / "truth", tmp_path / folder)
+        assert (again["count"], again["f1"]) == (55, pytest.approx(scores["f1"]))
+    page = (tmp_path / "report.html").read_text()
+    assert "<script>" not in page
+    assert page.count("data:image/png") == 6
+    assert page.count("card bad") == 5
+    assert "45 frames" in (tmp_path / "table.tex").read_text()
+    assert main(command) == 2
+    assert "--overwrite" in capsys.readouterr().err
+
+
+def test_clips_of_a_manifest_are_scored_as_they_stand(tmp_path):
+    Image.fromarray(colour_frame("red")).save(tmp_path / "a.png")
+    rows = ["a.png,x,red,../up,test", "a.png,x,blue,..\\up,test", "a.png,x,,other,test"]
+    (tmp_path / "clips.csv").write_text("\n".join(["video,caption,label,operation,split", *rows]))
+    prepare_clips(tmp_path / "clips.csv", tmp_path / "records")
+    benchmark = open_benchmark(tmp_path / "records", Protocol())
+    evaluation = evaluate(ColourModel(), benchmark, [4])
+    assert (evaluation.results["count"], evaluation.results["accuracy"]) == (2, 0.5)
+    assert evaluation.results["warnings"] == ["Clips left out for lack of a label: 1."]
+    write_predictions(tmp_path / "out", benchmark, evaluation)
+    assert score_files(tmp_path / "out/truth", tmp_path / "out/predictions")["count"] == 2
+    with pytest.raises(UserError, match="already cut"):
+        open_benchmark(tmp_path / "records", Protocol("frames"))
+
+
+def test_a_benchmarks_predictions_score_against_its_own_annotations(tmp_path):
+    write_colour_video(tmp_path / "videos/video49.mp4", ("red", 2), ("blue", 2))
+    rows = "".join(f"{row}\t{PHASES[row >= 50]}\n" for row in range(101))
+    (tmp_path / "video49-phase.txt").write_text(f"Frame\tPhase\n{rows}")
+    prepare_clips(tmp_path, tmp_path / "records")
+    assert open_benchmark(tmp_path / "records", Protocol("frames")).prompts_name == "cholec80"
+    prompts = {PHASES[0]: "red", PHASES[1]: "blue"}
+    benchmark = open_benchmark(tmp_path / "records", Protocol("frames"), prompts=prompts)
+    write_predictions(tmp_path / "out", benchmark, evaluate(ColourModel(), benchmark))
+    scores = score_files(tmp_path / "video49-phase.txt", tmp_path / "out/predictions")
+    assert (scores["count"], scores["accuracy"]) == (4, 1)
+
+
+def test_labels_stay_text_in_markdown_and_latex():
+    assert r"=\<script>red & $x\_1$\|" in as_markdown([["a"], [TRICKY]])
+    assert r"\textgreater{}red \& \$x\_1\$\textbar{}" in as_latex([["a"], [TRICKY]])

@@ -1,0 +1,105 @@
+import json
+import shutil
+
+import pytest
+
+import vidlpro_jax
+from surgical_jax.media.images import read_image
+from tests.support.colour_model import ColourModel, write_colour_video
+from vidlpro_jax.commands import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that has two videos. Returns its JSON, or its error message."""
+    write_colour_video(tmp_path / "videos/a.mp4", ("red", 20), ("green", 3), (None, 20))
+    write_colour_video(tmp_path / "videos/more/b.mp4", ("blue", 4))
+    monkeypatch.chdir(tmp_path)
+
+    def load(name):
+        command.model = ColourModel(name)
+        return command.model
+
+    def command(line):
+        code, output = main([*line.split(), "--json"]), capsys.readouterr()
+        assert code in (0, 2)
+        return output.err if code else json.loads(output.out)
+
+    monkeypatch.setattr(vidlpro_jax, "load", load)
+    return command
+
+
+INDEX = "index videos --model first --out library"
+
+
+def test_search_finds_distinct_moments_with_their_thumbnails(run, tmp_path):
+    run(INDEX)
+    best, *others = run("search library <i>green")
+    assert (best["video"], best["time"] in (20, 21, 22)) == (str(tmp_path / "videos/a.mp4"), True)
+    assert read_image(best["thumbnail"]).mean(axis=(0, 1)).argmax() == 1
+    assert all(moment["score"] < 0.5 and moment["time"] <= best["time"] - 10 for moment in others)
+    assert "&lt;i&gt;green" in (tmp_path / "library/last-search/search.html").read_text()
+    [blue] = run("search library blue --top 1")
+    assert blue["video"].endswith("b.mp4")
+
+
+def test_only_new_and_changed_videos_are_read(run, tmp_path):
+    run(INDEX)
+    write_colour_video(tmp_path / "videos/c.mp4", ("green", 2))
+    shutil.move(tmp_path / "videos/a.mp4", tmp_path / "videos/renamed.mp4")
+    (tmp_path / "videos/broken.mp4").write_text("junk")
+    result = run(INDEX)
+    assert len(run.model.shapes_seen) == 2
+    assert [len(result[key]) for key in ("added", "kept", "removed", "skipped")] == [1, 2, 1, 1]
+    write_colour_video(tmp_path / "videos/c.mp4", ("blue", 3))
+    assert run("index videos/c.mp4 --model first --out library")["videos"] == 3
+    assert len(run.model.shapes_seen) == len(list(tmp_path.glob("library/embeddings/*"))) == 3
+
+
+def test_an_interrupted_index_keeps_its_finished_videos(run, monkeypatch):
+    embed = ColourModel.embed_videos
+
+    def stop_at_the_second_video(self, clips):
+        if self.shapes_seen:
+            raise KeyboardInterrupt
+        return embed(self, clips)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ColourModel, "embed_videos", stop_at_the_second_video)
+        assert main(INDEX.split()) == 130
+    result = run(INDEX)
+    assert (len(result["added"]), len(result["kept"])) == (1, 1)
+
+
+def test_another_model_or_other_windows_are_refused(run):
+    run(f"{INDEX} --window 3")
+    assert "another model" in run("search library red --model second")
+    assert "another model" in run(INDEX.replace("first", "second"))
+    assert "made with --window 3" in run(f"{INDEX} --window 5")
+    assert run(INDEX)["added"] == []
+    assert len(run(f"{INDEX.replace('first', 'second')} --overwrite")["added"]) == 2
+
+
+def test_missing_things_are_explained(run, tmp_path):
+    assert "not an index" in run("search videos red")
+    assert "already exists" in run("index videos --model first --out videos")
+    (tmp_path / "junk.mp4").write_text("junk")
+    assert "No video was usable" in run("index junk.mp4 --model first --out library")
+    run(INDEX)
+    (tmp_path / "videos/more/b.mp4").unlink()
+    assert run("search library blue")[0]["thumbnail"] is None
+    shutil.rmtree(tmp_path / "library/embeddings")
+    assert "missing or damaged" in run("search library blue")
+
+
+def test_a_moved_library_is_found_at_its_new_place(run, tmp_path):
+    run(INDEX)
+    shutil.move("videos", "archive")
+    assert run("index archive --model first --out library")["videos"] == 2
+    assert run("search library green")[0]["video"] == str(tmp_path / "archive/a.mp4")
+
+
+def test_a_name_that_is_not_text_is_skipped(run):
+    shutil.copy("videos/a.mp4", "videos/chol\udce9.mp4")
+    (skipped,) = run(INDEX)["skipped"]
+    assert "chol?.mp4 is not valid UTF-8" in skipped["reason"]

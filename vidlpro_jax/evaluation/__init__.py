@@ -1,0 +1,1 @@
+"""Phase and retrieval scores on labelled records."""

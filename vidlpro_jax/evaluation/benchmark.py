@@ -1,0 +1,212 @@
+"""An evaluation from start to finish: what is tested, the scores, and the saved predictions."""
+
+import collections
+import dataclasses
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from input_pipeline.clips.protocols import Example, Examples, Protocol
+from input_pipeline.clips.records import KIND, ClipRecords
+from input_pipeline.phases.benchmarks import phase_dataset
+from input_pipeline.records.splits import SPLITS, some_of
+from input_pipeline.records.store import RecordsInfo, read_info
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+from surgical_jax.labels import operation_key
+from surgical_jax.tables.reader import write_csv
+from vidlpro_jax.evaluation import predict
+from vidlpro_jax.evaluation.linear_probe import draw_shots
+from vidlpro_jax.evaluation.phase_metrics import phase_scores
+from vidlpro_jax.evaluation.predict import COSINE, Predictions
+from vidlpro_jax.prompts import Prompts, PromptSource, prompts_for
+
+if TYPE_CHECKING:
+    from vidlpro_jax.inference.model import Model
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    """Everything about an evaluation that does not depend on the model."""
+
+    info: RecordsInfo
+    splits: list[str]
+    protocol: Protocol
+    examples: Examples
+    prompts: Prompts
+    prompts_name: str
+    shot_source: Examples | None = None
+    shots: Sequence[Example] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    results: dict[str, Any]
+    predictions: dict[int, dict[str, Predictions]]
+
+
+def _choose_splits(info: RecordsInfo, wanted: str | None) -> list[str]:
+    if not wanted:
+        return [max(info.counts, key=SPLITS.index)]
+    names = [name.strip().lower() for name in wanted.split(",")]
+    return list(info.counts if names == ["all"] else dict.fromkeys(names))
+
+
+def _draw_probe_examples(
+    data: PathLike, tested: Examples, protocol: Protocol, shots: int, seed: int
+) -> tuple[Examples, list[Example]]:
+    if "train" not in read_info(data, KIND).counts:
+        raise UserError(f"--shots learns from the train split, and {data} has none.")
+    source = Examples([ClipRecords(data, "train")], protocol)
+    held_out = {operation_key(item.operation) for item in tested.items}
+    pool = [item for item in source.items if operation_key(item.operation) not in held_out]
+    if len({item.label for item in pool}) < 2:
+        raise UserError(
+            "--shots needs two or more classes in the train split, from operations that are not "
+            "tested."
+        )
+    return source, [pool[i] for i in draw_shots([item.label for item in pool], shots, seed)]
+
+
+def open_benchmark(
+    data: PathLike,
+    protocol: Protocol,
+    split: str | None = None,
+    prompts: PromptSource | None = None,
+    shots: int = 0,
+    seed: int = 0,
+) -> Benchmark:
+    """Finds every mistake that can be found before the model is loaded."""
+    info = read_info(data, KIND)
+    splits = _choose_splits(info, split)
+    examples = Examples([ClipRecords(data, name) for name in splits], protocol)
+    if not examples.items:
+        raise UserError(
+            f"No {' or '.join(splits)} clip in {data} has a label. Add a label column to the "
+            "manifest and prepare it again."
+            if examples.already_cut
+            else f"No phase in {data} lasts {protocol.clip_seconds:g} s without a gap. Lower "
+            "--clip_seconds, or use --protocol frames."
+        )
+    source, drawn = None, list[Example]()
+    if shots:
+        source, drawn = _draw_probe_examples(data, examples, protocol, shots, seed)
+    if prompts is None and info.extra.get("dataset"):
+        prompts = phase_dataset(info.extra["dataset"]).prompts or None
+    labels = sorted({item.label for item in (*examples.items, *drawn)})
+    # Without prompts, every class of the records is a candidate, whether or not it is tested.
+    described = prompts_for(
+        labels if prompts else [*info.extra.get("labels", []), *labels], prompts
+    )
+    name = "the labels" if prompts is None else str(prompts)
+    return Benchmark(info, splits, protocol, examples, described, name, source, drawn)
+
+
+def _warnings(model: "Model", benchmark: Benchmark, seen: Sequence[str]) -> list[str]:
+    warnings, stored, trained = [], benchmark.info.settings, model.preprocessing
+    if seen:
+        warnings.append(
+            f"The model was trained on operations named {some_of(seen)}. Unless those are other "
+            "operations of the same names, this is not a held-out score."
+        )
+    if stored["crop"] != trained["crop"]:
+        with_crop = "with" if trained["crop"] else "without"
+        warnings.append(
+            f"These records differ from the model's training frames, which were prepared "
+            f"{with_crop} --crop. Prepare them again {with_crop} it for a fair score."
+        )
+    if benchmark.examples.unlabelled:
+        warnings.append(f"Clips left out for lack of a label: {benchmark.examples.unlabelled:,}.")
+    return warnings
+
+
+def evaluate(
+    model: "Model", benchmark: Benchmark, counts: Sequence[int] = (), rerank_top: int = 0
+) -> Evaluation:
+    """The headline is the nearest prompt's score at the trained frame count, or else the first."""
+    trained = model.preprocessing["num_frames"]
+    counts, items = list(counts or [trained]), benchmark.examples.items
+    headline, labels = trained if trained in counts else counts[0], list(benchmark.prompts)
+    known = {operation_key(name) for name in model.training_operations}
+    tested = sorted({item.operation for item in items})
+    seen = [name for name in tested if operation_key(name) in known]
+    warnings = _warnings(model, benchmark, seen)
+    for warning in warnings:
+        logger.warning(warning)
+    probes = None
+    if benchmark.shot_source:
+        probes = predict.fit_probes(model, benchmark.shot_source, benchmark.shots, counts, labels)
+    found = predict.predict(
+        model, benchmark.examples, benchmark.prompts, counts, rerank_top, probes
+    )
+    truth, videos = [item.label for item in items], [item.video for item in items]
+    by_frames = {}
+    for count, methods in found.items():
+        scores = {m: phase_scores(truth, p.classes, videos, labels) for m, p in methods.items()}
+        by_frames[str(count)] = scores.pop(COSINE) | scores
+    protocol, cut = benchmark.protocol, benchmark.examples.already_cut
+    results = by_frames[str(headline)] | {
+        "frames": headline,
+        "protocol": "clips",
+        "clip_seconds": None,
+        **({} if cut else {"protocol": protocol.name, "clip_seconds": protocol.clip_seconds}),
+        "stride": protocol.stride,
+        "dataset": benchmark.info.extra.get("dataset") or None,
+        "split": ",".join(benchmark.splits),
+        "prompts_name": benchmark.prompts_name,
+        "prompts": benchmark.prompts,
+        "crop": benchmark.info.settings["crop"],
+        "weights": model.fingerprint,
+        "records": benchmark.info.fingerprint,
+        "synthetic": benchmark.info.synthetic or model.synthetic,
+        "rerank_top": rerank_top,
+        "probe_examples": dict(collections.Counter(shot.label for shot in benchmark.shots)),
+        "seen_in_training": seen,
+        "warnings": warnings,
+        "by_frames": by_frames,
+    }
+    return Evaluation(results, found)
+
+
+def rows_by_video(items: Sequence[Example]) -> dict[str, list[int]]:
+    rows = collections.defaultdict(list)
+    for row, item in enumerate(items):
+        rows[item.video].append(row)
+    return dict(sorted(rows.items()))
+
+
+def write_predictions(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> None:
+    """Writes truth/, predictions/ (the headline) and all-predictions/, with each setting."""
+    items, labels = benchmark.examples.items, list(benchmark.prompts)
+    dataset = evaluation.results["dataset"]
+    folders = {
+        f"all-predictions/{count}-frames{'' if method == COSINE else f'-{method}'}": found
+        for count, methods in evaluation.predictions.items()
+        for method, found in methods.items()
+    }
+    folders["predictions"] = evaluation.predictions[evaluation.results["frames"]][COSINE]
+    # A benchmark keeps its own frame numbers, so that its own label files can serve as the truth.
+    frame_at = phase_dataset(dataset).frame_at if dataset else None
+    taken: set[str] = set()
+    for video, rows in rows_by_video(items).items():
+        name = re.sub(r"[^\w .-]", "_", video).lstrip(".")[:60] or "_"
+        while operation_key(name) in taken:
+            name += "_"
+        taken.add(operation_key(name))
+        places = [
+            (frame_at(item.start_ms) if frame_at else n, item.start_ms / 1000, item.end_ms / 1000)
+            for n, item in enumerate(items[row] for row in rows)
+        ]
+        columns, file = ("frame", "start", "end", "phase"), f"{name}-phase.csv"
+        truth = ((*place, items[row].label) for place, row in zip(places, rows, strict=True))
+        write_csv(folder / "truth" / file, columns, truth)
+        for subfolder, found in folders.items():
+            guesses = (
+                (*place, labels[found.classes[row]], round(float(found.confidence[row]), 4))
+                for place, row in zip(places, rows, strict=True)
+            )
+            write_csv(folder / subfolder / file, (*columns, "confidence"), guesses)

@@ -1,0 +1,117 @@
+"""Predicts a class for every example of a protocol, at each frame count, in one pass."""
+
+import concurrent.futures
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import softmax
+from tqdm import tqdm
+
+from input_pipeline.clips.protocols import Example, Examples
+from input_pipeline.workers import in_order, usable_cores
+from surgical_jax.media.images import decode_jpeg, resize_short_side, resize_square
+from vidlpro_jax.evaluation.linear_probe import fit_probe
+from vidlpro_jax.prompts import Prompts, class_vectors
+
+if TYPE_CHECKING:
+    from vidlpro_jax.inference.model import Model
+
+COSINE, RERANK, PROBE = "cosine", "rerank", "probe"
+_EXAMPLES_AT_ONCE, _FRAMES_AT_ONCE = 32, 1024
+
+Probe = Callable[[np.ndarray], np.ndarray]
+Clips = list[list[np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictions:
+    """For each example, the index of its class and the probability given to that class."""
+
+    classes: np.ndarray
+    confidence: np.ndarray
+
+
+def _batches(
+    model: "Model", examples: Examples, items: Sequence[Example], counts: Sequence[int], title: str
+) -> Iterator[tuple[slice, int, Clips]]:
+    """Rows of `items`, a frame count and their frames, decoded while the model is busy."""
+    short_side, size = model.preprocessing["short_side"], model.preprocessing["image_size"]
+
+    # Neighbouring windows, and the frame counts of one clip, share most of their frames.
+    @functools.lru_cache(maxsize=256)
+    def decode(jpeg: bytes) -> np.ndarray:
+        frame = resize_short_side(decode_jpeg(jpeg), short_side)
+        return resize_square(frame, size) if size <= short_side else frame
+
+    def read(rows: slice) -> tuple[slice, dict[int, Clips]]:
+        clips: dict[int, Clips] = {count: [] for count in counts}
+        for item in items[rows]:
+            for count in counts:
+                clips[count].append([decode(jpeg) for jpeg in examples.frames(item, count)])
+        return rows, clips
+
+    at_once = min(max(_FRAMES_AT_ONCE // sum(counts), 1), _EXAMPLES_AT_ONCE)
+    jobs = (slice(start, start + at_once) for start in range(0, len(items), at_once))
+    threads = min(max(usable_cores() // 2, 1), 4)
+    with (
+        concurrent.futures.ThreadPoolExecutor(threads) as pool,
+        tqdm(total=len(items) * sum(counts), desc=title, unit="frame", disable=None) as bar,
+    ):
+        for rows, clips in in_order(lambda job: pool.submit(read, job), jobs, lambda: threads + 1):
+            for count in counts:
+                yield rows, count, clips[count]
+                bar.update(count * len(clips[count]))
+
+
+def fit_probes(
+    model: "Model",
+    examples: Examples,
+    shots: Sequence[Example],
+    counts: Sequence[int],
+    labels: Sequence[str],
+) -> dict[int, Probe]:
+    vectors: dict[int, list[np.ndarray]] = {count: [] for count in counts}
+    for _, count, clips in _batches(model, examples, shots, counts, "Fitting the probe"):
+        vectors[count].append(model.embed_videos(clips))
+    targets = np.array([labels.index(shot.label) for shot in shots])
+    return {
+        n: fit_probe(np.concatenate(parts), targets, len(labels)) for n, parts in vectors.items()
+    }
+
+
+def rerank(nearness: np.ndarray, matches: np.ndarray, prompts: Prompts, top: int) -> np.ndarray:
+    """Each of the `top` nearest classes scores its prompts' mean match probability, the rest 0."""
+    sizes = np.array([len(texts) for texts in prompts.values()])
+    by_class = np.add.reduceat(matches, np.cumsum(sizes) - sizes, axis=1) / sizes
+    ranks = np.argsort(np.argsort(-nearness, axis=1, kind="stable"), axis=1)
+    return np.where(ranks < top, by_class + np.finfo(np.float32).tiny, 0)
+
+
+def predict(
+    model: "Model",
+    examples: Examples,
+    prompts: Prompts,
+    counts: Sequence[int],
+    rerank_top: int = 0,
+    probes: Mapping[int, Probe] | None = None,
+) -> dict[int, dict[str, Predictions]]:
+    """Frame count -> method -> predictions, for COSINE and for the methods that were asked for."""
+    classes, size = class_vectors(model.embed_texts, prompts), len(examples.items)
+    texts = [text for its_texts in prompts.values() for text in its_texts]
+    found: dict[int, dict[str, Predictions]] = {count: {} for count in counts}
+    for rows, count, clips in _batches(model, examples, examples.items, counts, "Evaluating"):
+        vectors = model.embed_videos(clips)
+        scores = {COSINE: softmax(vectors @ classes.T / model.temperature, axis=1)}
+        if rerank_top:
+            scores[RERANK] = rerank(scores[COSINE], model.match(clips, texts), prompts, rerank_top)
+        if probes:
+            scores[PROBE] = probes[count](vectors)
+        for method, values in scores.items():
+            if method not in found[count]:
+                found[count][method] = Predictions(np.empty(size, int), np.empty(size))
+            found[count][method].classes[rows] = values.argmax(axis=1)
+            found[count][method].confidence[rows] = values.max(axis=1)
+    return found

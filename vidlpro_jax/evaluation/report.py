@@ -1,0 +1,147 @@
+"""What an evaluation says: in the terminal, as tables for a paper, and as a page."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from surgical_jax.files import write_text
+from surgical_jax.reports import plots
+from surgical_jax.reports.page import Card, Page, percent
+from surgical_jax.tables.quantities import clock_time, counted
+from vidlpro_jax.evaluation import score_tables as tables
+from vidlpro_jax.evaluation.benchmark import Benchmark, Evaluation, rows_by_video
+from vidlpro_jax.evaluation.predict import COSINE, PROBE, RERANK, Predictions
+from vidlpro_jax.inference.ribbons import merge_spans, ribbons
+
+_SYNTHETIC = "The model or the data is synthetic: these scores say nothing about real surgery."
+_MISTAKES, _MISTAKES_OF_A_KIND, _MOST_RIBBONS, _LEGEND_EVERY = 12, 2, 100, 8
+
+
+def _frames(count: int | str) -> str:
+    return counted(int(count), "frame")
+
+
+def frames_table(results: dict[str, Any]) -> tables.Table:
+    by_frames = results["by_frames"].items()
+    rows = {_frames(count): scores for count, scores in by_frames}
+    shots = max(results["probe_examples"].values(), default=0)
+    methods = {RERANK: f"top {results['rerank_top']} re-ranked", PROBE: f"{shots}-shot probe"}
+    for method, name in methods.items():
+        rows |= {f"{_frames(n)}, {name}": s[method] for n, s in by_frames if method in s}
+    return tables.headline_table(rows)
+
+
+def _what_was_tested(results: dict[str, Any]) -> str:
+    seconds, count = results["clip_seconds"], f"{results['count']:,}"
+    if seconds is None:
+        examples = f"{count} clips as the manifest cut them"
+    elif results["protocol"] == "clips":
+        examples = f"{count} clips of {seconds:g} s (protocol clips)"
+    else:
+        examples = f"{count} frames, each in its {seconds:g} s window (protocol frames"
+        examples += f", stride {results['stride']})"
+    source = f"{results['dataset'] or ''} {results['split']} video".strip()
+    return f"{examples}, from {counted(len(results['by_video']), source)}"
+
+
+def summary(results: dict[str, Any]) -> str:
+    return "\n".join(
+        [
+            *([_SYNTHETIC] if results["synthetic"] else []),
+            *results["warnings"],
+            f"{_what_was_tested(results)}. Prompts: {results['prompts_name']}.",
+            tables.as_text(frames_table(results)),
+            tables.interval_note(results),
+        ]
+    )
+
+
+def _add_table(page: Page, table: tables.Table) -> None:
+    page.table(table[0], table[1:])
+
+
+def _add_ribbons(page: Page, benchmark: Benchmark, found: Predictions, scores: dict) -> None:
+    items, labels, cut = benchmark.examples.items, scores["labels"], benchmark.examples.already_cut
+    page.heading("Truth and prediction in each video")
+    videos = rows_by_video(items)
+    if len(videos) > _MOST_RIBBONS:
+        page.paragraph(f"The first {_MOST_RIBBONS} of {len(videos)}: results.json has them all.")
+    for number, (video, rows) in enumerate(list(videos.items())[:_MOST_RIBBONS]):
+        # One operation's clips may come from many files, which share no clock.
+        spans = [
+            (n, n + 1) if cut else (items[r].start_ms, items[r].end_ms) for n, r in enumerate(rows)
+        ]
+        named = {
+            "truth": [items[row].label for row in rows],
+            "predicted": [labels[found.classes[row]] for row in rows],
+        }
+        bars = {
+            name: merge_spans((*span, label) for span, label in zip(spans, names, strict=True))
+            for name, names in named.items()
+        }
+        its = scores["by_video"][video]
+        title = (
+            f"{video}: accuracy {percent(its['accuracy'])}, F1 {percent(its['f1'])} "
+            f"(the baseline's accuracy is {percent(its['majority_accuracy'])})"
+        )
+        x_label, legend = "clips, in order" if cut else "", number % _LEGEND_EVERY == 0
+        page.figure(ribbons(bars, labels, title=title, x_label=x_label, legend=legend))
+
+
+def _mistakes(benchmark: Benchmark, found: Predictions, frames: int) -> list[Card]:
+    items, labels = benchmark.examples.items, list(benchmark.prompts)
+    kinds: list[tuple[str, str, str]] = []
+    cards = []
+    for row in np.argsort(-found.confidence, kind="stable"):
+        item, predicted = items[row], labels[found.classes[row]]
+        kind = item.video, item.label, predicted
+        if predicted == item.label or kinds.count(kind) == _MISTAKES_OF_A_KIND:
+            continue
+        kinds.append(kind)
+        fields = {
+            "Truth": item.label,
+            "Predicted": f"{predicted} ({percent(found.confidence[row])})",
+            "From": f"{item.video} at {clock_time(item.start_ms)}",
+        }
+        pictures = dict.fromkeys(benchmark.examples.frames(item, min(frames, 3)))
+        cards.append(Card(list(pictures), fields, "bad"))
+        if len(cards) == _MISTAKES:
+            break
+    return cards
+
+
+def write_report(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> None:
+    """Writes report.html, table.md and table.tex."""
+    results = evaluation.results
+    table, frames = frames_table(results), results["frames"]
+    found = evaluation.predictions[frames][COSINE]
+    write_text(folder / "table.md", tables.as_markdown(table))
+    write_text(folder / "table.tex", tables.as_latex(table))
+
+    page = Page("Phase recognition by prompts", _what_was_tested(results))
+    for warning in [*([_SYNTHETIC] if results["synthetic"] else []), *results["warnings"]]:
+        page.notice(warning)
+    _add_table(page, table)
+    page.paragraph(
+        f"{tables.interval_note(results)} F1 is the mean over classes. The last row is the best "
+        "that one constant answer can do. table.md and table.tex hold this table. Everything "
+        f"below is for the nearest prompt at {_frames(frames)}."
+    )
+    page.heading("By class, pooled over all videos")
+    _add_table(page, tables.class_table(results))
+    page.heading("By class, as a mean over videos")
+    _add_table(page, tables.class_table(results, "video_"))
+    page.heading("Confusions")
+    page.figure(plots.confusion_matrix(np.array(results["confusion"]), results["labels"]))
+    _add_ribbons(page, benchmark, found, results)
+    if cards := _mistakes(benchmark, found, frames):
+        page.heading("The most confident mistakes")
+        page.paragraph(f"Each video shows a confusion at most {_MISTAKES_OF_A_KIND} times.")
+        page.gallery(cards)
+    page.heading("Prompts and settings")
+    prompts = [(label, text) for label, texts in results["prompts"].items() for text in texts]
+    page.table(("Class", "Prompt"), prompts)
+    keys = ("protocol", "split", "prompts_name", "frames", "crop", "weights", "records")
+    page.table(("Setting", "Value"), [(key, results[key]) for key in keys])
+    page.write(folder / "report.html")

@@ -1,0 +1,160 @@
+"""Pairs anyone's predictions with the truth, by file name and frame number, and scores them."""
+
+import collections
+import functools
+import re
+import statistics
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from input_pipeline.phases.benchmarks import PhaseDataset, phase_dataset, phase_datasets
+from input_pipeline.phases.label_files import read_phase_file
+from input_pipeline.records.splits import some_of
+from surgical_jax.errors import UserError
+from surgical_jax.labels import FirstSpelling, find_label, operation_key
+from surgical_jax.tables.quantities import counted
+from vidlpro_jax.evaluation.phase_metrics import phase_scores
+from vidlpro_jax.prompts import MAX_CLASSES
+
+_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl")
+_Labels = dict[str, Mapping[int, str]]
+
+
+def _video_name(path: Path) -> str:
+    return re.sub(r"(?i)^label_(?=\d+$)|[-_](phase|pred|predictions?)$", "", path.stem)
+
+
+def _files(source: Path) -> dict[str, Path]:
+    if not source.exists():
+        raise UserError(f"{source} does not exist. Name a folder with a file for each video.")
+    files: dict[str, Path] = {}
+    for path in sorted(source.iterdir()) if source.is_dir() else [source]:
+        if path.suffix.lower() in _SUFFIXES and not path.name.startswith("."):
+            first = files.setdefault(operation_key(_video_name(path)), path)
+            if first != path:
+                raise UserError(f"{first} and {path.name} are for the same video. Remove one.")
+    if not files:
+        raise UserError(f"{source} holds no label files ({', '.join(_SUFFIXES)}).")
+    return files
+
+
+def _recognise(files: Iterable[Path]) -> PhaseDataset | None:
+    names = [path.name for path in files]
+    for dataset in phase_datasets().values():
+        if all(re.fullmatch("|".join(dataset.label_files), name, re.IGNORECASE) for name in names):
+            return dataset
+    return None
+
+
+def _read_sides(pairs: Mapping[str, tuple[Path, Path]], name: str | None) -> list[_Labels]:
+    """Truth and predictions as written if they share a form, else in their benchmark's terms."""
+    dataset = phase_dataset(name) if name else _recognise(truth for truth, _ in pairs.values())
+    in_json = any(path.suffix.lower() == ".json" for pair in pairs.values() for path in pair)
+    if not (dataset and (name or in_json)):
+        sides = [{v: read_phase_file(pair[side]) for v, pair in pairs.items()} for side in (0, 1)]
+        by_picture = {file.by_picture for side in sides for file in side.values()}
+        by_id = {
+            all(label.isdecimal() for file in side.values() for label in set(file.labels.values()))
+            for side in sides
+        }
+        if len(by_picture) == 1 and (len(by_id) == 1 or not dataset):
+            return [{video: file.labels for video, file in side.items()} for side in sides]
+        if not dataset:
+            raise UserError(
+                "Some files have the columns path and label and others frame and phase, which "
+                "count differently. Say whose numbering they follow with --dataset."
+            )
+    return [{v: dataset.read_labels(pair[side]) for v, pair in pairs.items()} for side in (0, 1)]
+
+
+def _paired_frames(truth: Mapping[int, str], predicted: Mapping[int, str], path: Path) -> list[int]:
+    """Predictions may be evenly sparser than the truth, but may not leave out a part of it."""
+    frames = sorted(truth.keys() & predicted.keys())
+    rows = np.searchsorted(sorted(truth), frames)
+    step = statistics.median_low(np.diff(rows).tolist() or [1])
+    if not frames or np.diff([0, *rows, len(truth) - 1]).max() > step:
+        raise UserError(
+            f"{path} has predictions for {len(frames):,} of the truth's {len(truth):,} rows, and "
+            "leaves part of the video out. Check that both number their frames alike, or pass "
+            "--partial to score the frames that they share."
+        )
+    return frames
+
+
+def score_files(
+    truth: Path, predictions: Path, dataset: str | None = None, partial: bool = False
+) -> dict[str, Any]:
+    """`phase_scores` of two folders, or of two files, with `notes` on whatever was left out."""
+    true_files, predicted_files = _files(truth), _files(predictions)
+    if truth.is_file() and predictions.is_file():
+        predicted_files = dict.fromkeys(true_files, predictions)
+    pairs = {
+        _video_name(p): (p, predicted_files[k])
+        for k, p in true_files.items()
+        if k in predicted_files
+    }
+    if not pairs:
+        raise UserError(
+            f"No file in {predictions} ({some_of(predicted_files, 3)}) is named like one in "
+            f"{truth} ({some_of(true_files, 3)}). Give each video the same name in both."
+        )
+    left_out: dict[str, list[str]] = collections.defaultdict(list)
+    for key in sorted(true_files.keys() ^ predicted_files.keys()):
+        lacking = "predictions" if key in true_files else "truth"
+        left_out[f"Not scored, for lack of {lacking}"].append(
+            (true_files | predicted_files)[key].name
+        )
+    actual, guessed = _read_sides(pairs, dataset)
+    columns: tuple[list[str], list[str], list[str]] = [], [], []
+    for video, (_, path) in pairs.items():
+        true, predicted = actual[video], guessed[video]
+        frames = (
+            sorted(true.keys() & predicted.keys())
+            if partial
+            else _paired_frames(true, predicted, path)
+        )
+        for kind, rows in (
+            ("Truth without a prediction", true),
+            ("Predictions without truth", predicted),
+        ):
+            if len(rows) > len(frames):
+                left_out[f"{kind}, not scored"].append(
+                    f"{counted(len(rows) - len(frames), 'row')} of {video}"
+                )
+        columns[0].extend(true[frame] for frame in frames)
+        columns[1].extend(predicted[frame] for frame in frames)
+        columns[2].extend([video] * len(frames))
+    return _score(*columns, notes=[f"{why}: {some_of(what)}." for why, what in left_out.items()])
+
+
+def _score(
+    truth: list[str], predicted: list[str], videos: list[str], notes: list[str]
+) -> dict[str, Any]:
+    if not truth:
+        raise UserError("The truth and the predictions have no frame number in common.")
+    truth = list(map(functools.cache(FirstSpelling()), truth))
+    true_labels, guesses = list(dict.fromkeys(truth)), list(dict.fromkeys(predicted))
+    if max(len(true_labels), len(guesses)) > MAX_CLASSES:
+        raise UserError(
+            f"There are over {MAX_CLASSES} classes. The second column must be the phase."
+        )
+    spelling = {label: find_label(label, true_labels) or label for label in guesses}
+    strange = [label for label in guesses if spelling[label] not in true_labels]
+    if len(strange) == len(guesses) and truth[0].isdecimal() != predicted[0].isdecimal():
+        raise UserError(
+            f"The truth has labels such as {truth[0]!r} and the predictions such as "
+            f"{predicted[0]!r}. Use names in both, or say whose ids these are with --dataset."
+        )
+    if strange:
+        notes.append(
+            f"Predicted and never true: {some_of(strange)}. Check that both sides number or name "
+            "their classes alike."
+        )
+    labels = [*true_labels, *strange]
+    if all(label.isdecimal() for label in labels):
+        labels.sort(key=int)
+    scores = phase_scores(truth, [spelling[label] for label in predicted], videos, labels)
+    return scores | {"notes": notes}

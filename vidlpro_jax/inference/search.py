@@ -1,0 +1,200 @@
+"""An index of a video library, and the moments in it that a text describes.
+
+The index is a folder: index.json lists the videos, and embeddings/ has a file for each.
+"""
+
+import dataclasses
+import heapq
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from tqdm import tqdm
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import (
+    PathLike,
+    check_format_version,
+    read_json,
+    refuse_existing,
+    write_json,
+)
+from surgical_jax.media.sources import check_name, find_videos
+from vidlpro_jax.inference import sliding_windows
+from vidlpro_jax.inference.sliding_windows import VideoEmbeddings, Windows
+
+if TYPE_CHECKING:
+    from vidlpro_jax.inference.model import Model
+
+FORMAT_VERSION = 1
+INDEX_FILE = "index.json"
+# Nearer than this, or than a window, two hits in one video are the same moment.
+_DISTINCT_MS = 10_000
+
+
+@dataclasses.dataclass
+class Index:
+    """`videos` maps each absolute path to the key of its embeddings."""
+
+    folder: Path
+    model: str
+    weights: str
+    windows: Windows
+    videos: dict[str, str]
+
+    def file_of(self, key: str) -> Path:
+        return self.folder / "embeddings" / f"{Path(key).name}.npz"
+
+    def save(self) -> None:
+        stored = {
+            name: value for name, value in dataclasses.asdict(self).items() if name != "folder"
+        }
+        write_json(self.folder / INDEX_FILE, {"format_version": FORMAT_VERSION, **stored})
+
+    def check_model(self, model: "Model") -> None:
+        if model.fingerprint != self.weights:
+            raise UserError(
+                f"{self.folder} was made by another model (weights {self.weights[:12]}, from "
+                f"{self.model}). Name that one with --model, or index again with --overwrite."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Moment:
+    """Times are in seconds. `score` is the cosine similarity of the window and the text."""
+
+    video: str
+    time: float
+    start: float
+    end: float
+    score: float
+
+
+def read_index(folder: PathLike) -> Index:
+    path = Path(folder) / INDEX_FILE
+    if not path.is_file():
+        raise UserError(
+            f"{folder} is not an index. Make one: vidlpro index VIDEOS --model MODEL --out {folder}"
+        )
+    stored = read_json(path)
+    check_format_version(stored, FORMAT_VERSION, path)
+    try:
+        windows = Windows(**stored["windows"])
+        return Index(Path(folder), stored["model"], stored["weights"], windows, stored["videos"])
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged. Index the videos again with --overwrite.") from error
+
+
+def open_index(
+    folder: Path, model: "Model", name: str, overwrite: bool = False, **options: Any
+) -> Index:
+    """The index in `folder`, or a new one. `options` are those of `plan_windows`."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Name a folder for the index.")
+    name = str(Path(name).resolve()) if Path(name).exists() else name
+    if overwrite or not (folder / INDEX_FILE).exists():
+        refuse_existing(folder, overwrite)
+        return Index(
+            folder, name, model.fingerprint, sliding_windows.plan_windows(model, **options), {}
+        )
+    index = read_index(folder)
+    index.check_model(model)
+    seconds = index.windows.tick_ms / 1000
+    kept = {
+        "window": index.windows.length * seconds,
+        "step": index.windows.step * seconds,
+        "frames": index.windows.frames,
+    }
+    asked: dict[str, Any] = kept | {
+        key: value for key, value in options.items() if value is not None
+    }
+    if sliding_windows.plan_windows(model, **asked) != index.windows:
+        flags = " ".join(f"--{key} {value:g}" for key, value in kept.items())
+        raise UserError(f"{folder} was made with {flags}. Keep those, or pass --overwrite.")
+    return dataclasses.replace(index, model=name)
+
+
+def update_index(index: Index, model: "Model", source: PathLike) -> dict[str, Any]:
+    """Adds new and changed videos under `source`, and forgets those that have gone from it."""
+    videos = [str(path.resolve()) for path in find_videos(source)]
+    before, root = dict(index.videos), Path(source).resolve()
+    index.videos = {v: key for v, key in before.items() if not Path(v).is_relative_to(root)}
+    added, kept, skipped = [], [], []
+    for video in tqdm(dict.fromkeys(videos), "Indexing", unit="video", disable=None):
+        try:
+            check_name(video)
+            key = sliding_windows.embeddings_key(model, video, index.windows)
+            if sliding_windows.read_embeddings(index.file_of(key), index.windows):
+                kept.append(video)
+            else:
+                embedded = sliding_windows.embed_recording(model, video, index.windows)
+                # Saved first, so that a killed run leaves an index that the next one completes.
+                dataclasses.replace(index, videos=before | index.videos).save()
+                sliding_windows.write_embeddings(index.file_of(key), embedded)
+                added.append(video)
+            index.videos[video] = key
+        except UserError as error:
+            skipped.append(
+                {"source": video.encode(errors="replace").decode(), "reason": str(error)}
+            )
+    if not added and not kept:
+        raise UserError("\n  ".join(["No video was usable.", *(s["reason"] for s in skipped[:10])]))
+    here = {index.videos[video] for video in (*added, *kept)}
+    moved = {v for v, key in index.videos.items() if key in here and not Path(v).exists()}
+    index.videos = {video: key for video, key in index.videos.items() if video not in moved}
+    index.save()
+    in_use = {index.file_of(key) for key in index.videos.values()}
+    for path in set(index.folder.glob(f"embeddings/{'[0-9a-f]' * 32}.npz")) - in_use:
+        path.unlink()
+    removed = sorted(before.keys() - index.videos.keys())
+    return {
+        "videos": len(index.videos),
+        "added": added,
+        "kept": kept,
+        "removed": removed,
+        "skipped": skipped,
+    }
+
+
+def best_moments(embedded: VideoEmbeddings, query: np.ndarray, video: str) -> Iterator[Moment]:
+    """The distinct moments of one video, best first."""
+    windows, scores = embedded.windows, embedded.vectors @ query
+    centres = windows.anchors(np.flatnonzero(~embedded.blank))
+    apart = max(windows.length, _DISTINCT_MS / windows.tick_ms)
+    while len(scores) and np.isfinite(scores[best := scores.argmax()]):
+        first = centres[best] - windows.ticks_before
+        times = np.array([centres[best], first, first + windows.length]) * windows.tick_ms
+        time, start, end = (times.clip(0, embedded.duration_ms).round() / 1000).tolist()
+        yield Moment(video, time, start, end, float(scores[best]))
+        scores[np.abs(centres - centres[best]) < apart] = -np.inf
+
+
+def search_recording(
+    model: "Model",
+    video: PathLike,
+    text: str,
+    top: int = 10,
+    *,
+    cache: bool | PathLike = True,
+    progress: sliding_windows.Progress | None = None,
+    **options: Any,
+) -> list[Moment]:
+    """The `top` best moments of one video, with no index. `options` are those of `plan_windows`."""
+    query, windows = model.embed_texts([text])[0], sliding_windows.plan_windows(model, **options)
+    embedded = sliding_windows.embed_recording(model, video, windows, cache, progress)
+    return list(itertools.islice(best_moments(embedded, query, str(video)), top))
+
+
+def search(index: Index, model: "Model", text: str, top: int = 10) -> list[Moment]:
+    """The `top` best moments. Copies of one video are searched once."""
+    index.check_model(model)
+    query, best = model.embed_texts([text])[0], list[Moment]()
+    for key, video in {key: video for video, key in reversed(index.videos.items())}.items():
+        embedded = sliding_windows.read_embeddings(index.file_of(key), index.windows)
+        if embedded is None:
+            raise UserError(f"{index.file_of(key)} is missing or damaged. Index {video} again.")
+        best += itertools.islice(best_moments(embedded, query, video), top)
+        best = heapq.nlargest(top, best, key=lambda moment: moment.score)
+    return best

@@ -1,0 +1,190 @@
+"""A whole recording as embeddings of sliding windows, made in flat memory and kept on disk."""
+
+import dataclasses
+import hashlib
+import itertools
+import logging
+import math
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tqdm import tqdm
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike, cache_folder, check_format_version, whole_file
+from surgical_jax.media.crop import estimate_crop, is_blank
+from surgical_jax.media.images import Box
+from surgical_jax.media.sources import sampled_hash
+from surgical_jax.media.video import probe, read_frames
+from surgical_jax.media.windows import window_frames
+
+if TYPE_CHECKING:
+    from vidlpro_jax.inference.model import Model
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+MAX_WINDOW_SECONDS = 600
+
+Progress = Callable[[float], object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Windows:
+    """`length` and `step` count ticks: the frames that are read, one every `tick_ms`."""
+
+    tick_ms: float
+    length: int
+    step: int
+    frames: int
+    causal: bool = False
+
+    @property
+    def ticks_before(self) -> int:
+        """How far a window reaches back from the tick that it stands for."""
+        return self.length - 1 if self.causal else self.length // 2
+
+    @property
+    def look_ahead_ticks(self) -> int:
+        return 0 if self.causal else self.step // 2 + (self.length - 1) // 2
+
+    def anchors(self, ticks: np.ndarray) -> np.ndarray:
+        """Where each step's window stands, given the sorted ticks that are not blank.
+
+        It is the middle of the step, or its start if causal, or the usable tick before that.
+        """
+        steps, firsts = np.unique(ticks // self.step, return_index=True)
+        wanted = steps * self.step + (0 if self.causal else self.step // 2)
+        return ticks[np.maximum(np.searchsorted(ticks, wanted, "right") - 1, firsts)]
+
+
+def plan_windows(
+    model: "Model",
+    window: float | None = None,
+    step: float | None = None,
+    frames: int | None = None,
+    causal: bool = False,
+) -> Windows:
+    """`window` and `step` are in seconds. What is not given follows the model's training."""
+    trained = model.preprocessing
+    for name, seconds in {"window": window, "step": step}.items():
+        if seconds is not None and not 0 < seconds <= MAX_WINDOW_SECONDS:
+            raise UserError(f"The {name} is {seconds}. Give up to {MAX_WINDOW_SECONDS} seconds.")
+    window = window or min(trained["clip_seconds"], MAX_WINDOW_SECONDS)
+    step = step or max(window / 9, 1)
+    length, stride = (max(round(seconds * trained["fps"]), 1) for seconds in (window, step))
+    return Windows(1000 / trained["fps"], length, stride, frames or trained["num_frames"], causal)
+
+
+@dataclasses.dataclass(frozen=True)
+class VideoEmbeddings:
+    """`blank` has a flag for each tick. `vectors` has a row for each step that is not all blank."""
+
+    windows: Windows
+    duration_ms: int
+    crop: Box | None
+    blank: np.ndarray
+    vectors: np.ndarray
+
+    def rows(self) -> np.ndarray:
+        """The row of `vectors` for each tick that is not blank."""
+        return np.unique(np.flatnonzero(~self.blank) // self.windows.step, return_inverse=True)[1]
+
+
+def _sliding_clips(
+    frames: Iterable[np.ndarray], windows: Windows, blank: np.ndarray
+) -> Iterator[list[np.ndarray]]:
+    """The frames of each step's window, without blank ones. Fills in `blank` on the way."""
+    ticks, usable, read = enumerate(frames), dict[int, np.ndarray](), 0
+    for start in range(0, len(blank), windows.step):
+        stop = start + windows.step
+        needed = stop + windows.length - windows.ticks_before - 1
+        for tick, frame in itertools.islice(ticks, needed - read):
+            blank[tick] = is_blank(frame)
+            if not blank[tick]:
+                usable[tick] = frame
+        read = needed
+        usable = {t: frame for t, frame in usable.items() if t >= start - windows.ticks_before}
+        if own := [tick for tick in usable if start <= tick < stop]:
+            first = windows.anchors(np.array(own))[0] - windows.ticks_before
+            present = np.fromiter(usable, int)
+            chosen = present[window_frames(present, first, windows.length, windows.frames)]
+            yield [usable[tick] for tick in chosen]
+
+
+def _compute(
+    model: "Model", video: Path, windows: Windows, progress: Progress | None
+) -> VideoEmbeddings:
+    trained = model.preprocessing
+    folder_fps = trained.get("folder_fps", 1.0)
+    duration = probe(video, folder_fps).duration_ms
+    crop = estimate_crop(video, folder_fps) if trained["crop"] else None
+    blank = np.zeros(math.ceil(duration / windows.tick_ms), bool)
+    times = (tick * windows.tick_ms for tick in range(len(blank)))
+    frames = read_frames(video, times, trained["short_side"], crop=crop, folder_fps=folder_fps)
+
+    def counted() -> Iterator[np.ndarray]:
+        bar = tqdm(frames, video.name, len(blank), leave=False, unit="frame", disable=None)
+        for tick, frame in enumerate(bar):
+            if progress:
+                progress(tick / len(blank))
+            yield frame
+
+    vectors = model.embed_videos(_sliding_clips(counted(), windows, blank))
+    return VideoEmbeddings(windows, duration, crop, blank, vectors)
+
+
+def embeddings_key(model: "Model", video: PathLike, windows: Windows) -> str:
+    """Names what the embeddings depend on, which does not include where the video is."""
+    parts = model.fingerprint, sorted(model.preprocessing.items()), windows, sampled_hash(video)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def read_embeddings(path: Path, windows: Windows) -> VideoEmbeddings | None:
+    """None if the file is missing or damaged."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            stored = {name: arrays[name] for name in arrays.files}
+        version, duration = int(stored["format_version"]), int(stored["duration_ms"])
+        crop, blank, vectors = tuple(stored["crop"].tolist()), stored["blank"], stored["vectors"]
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return None
+    check_format_version({"format_version": version}, FORMAT_VERSION, path)
+    return VideoEmbeddings(windows, duration, crop or None, blank, vectors)
+
+
+def write_embeddings(path: Path, embeddings: VideoEmbeddings) -> None:
+    with whole_file(path) as draft, draft.open("wb") as file:
+        np.savez(
+            file,
+            format_version=FORMAT_VERSION,
+            duration_ms=embeddings.duration_ms,
+            crop=np.array(embeddings.crop or ()),
+            blank=embeddings.blank,
+            vectors=embeddings.vectors,
+        )
+
+
+def embed_recording(
+    model: "Model",
+    video: PathLike,
+    windows: Windows,
+    cache: bool | PathLike = False,
+    progress: Progress | None = None,
+) -> VideoEmbeddings:
+    """Reads the video, unless the folder `cache` already has the result. True is the user's."""
+    if not cache:
+        return _compute(model, Path(video), windows, progress)
+    folder = cache_folder() / "embeddings" if cache is True else Path(cache)
+    path = folder / f"{embeddings_key(model, video, windows)}.npz"
+    if found := read_embeddings(path, windows):
+        return found
+    embeddings = _compute(model, Path(video), windows, progress)
+    try:
+        write_embeddings(path, embeddings)
+    except OSError as error:
+        logger.warning("The embeddings cannot be kept in %s: %s.", folder, error.strerror)
+    return embeddings

@@ -1,0 +1,188 @@
+"""One recording as a sequence of phases."""
+
+import dataclasses
+import html
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import softmax
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike, whole_directory, write_json, write_text
+from surgical_jax.media.images import Box
+from surgical_jax.tables.reader import csv_lines
+from vidlpro_jax.inference.ribbons import NO_SIGNAL, ribbons
+from vidlpro_jax.inference.sliding_windows import (
+    MAX_WINDOW_SECONDS,
+    Progress,
+    embed_recording,
+    plan_windows,
+)
+from vidlpro_jax.prompts import Prompts, PromptSource, class_vectors, load_prompts
+
+if TYPE_CHECKING:
+    from vidlpro_jax.inference.model import Model
+
+
+@dataclasses.dataclass(frozen=True)
+class Segment:
+    """Times are in seconds. Without a signal there is neither a label nor a confidence."""
+
+    start: float
+    end: float
+    label: str | None
+    confidence: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Timeline:
+    """Confidences are softmax scores over the prompts, and are not calibrated.
+
+    Attributes:
+        edges: Seconds. Row i of `probabilities` holds from `edges[i]` to `edges[i + 1]`.
+        probabilities: A column for each label of `prompts`. NaN where there is no signal.
+        look_ahead: How many seconds of later video shape a moment's phase.
+    """
+
+    video: Path
+    prompts: Prompts
+    edges: np.ndarray
+    probabilities: np.ndarray
+    look_ahead: float
+    crop: Box | None
+    settings: dict[str, Any]
+
+    @property
+    def segments(self) -> list[Segment]:
+        labels, best = list(self.prompts), self.probabilities.max(axis=1)
+        classes = np.where(np.isnan(best), -1, self.probabilities.argmax(axis=1))
+        changes = [0, *(np.flatnonzero(np.diff(classes)) + 1), len(classes)]
+        return [
+            Segment(
+                float(self.edges[first]),
+                float(self.edges[stop]),
+                labels[classes[first]] if classes[first] >= 0 else None,
+                round(float(best[first:stop].mean()), 4) if classes[first] >= 0 else None,
+            )
+            for first, stop in itertools.pairwise(changes)
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "video": str(self.video),
+            "segments": [dataclasses.asdict(segment) for segment in self.segments],
+            "look_ahead": self.look_ahead,
+            "crop": self.crop,
+            "prompts": self.prompts,
+            **self.settings,
+        }
+
+    def to_csv(self) -> str:
+        """A row for each segment. Once corrected, it serves as a table of labels."""
+        rows = [
+            {"video": str(self.video), **vars(each), "note": "" if each.label else NO_SIGNAL}
+            for each in self.segments
+        ]
+        return "".join(csv_lines(list(rows[0]), rows))
+
+    def to_webvtt(self) -> str:
+        """Chapters, for a video player."""
+        cues = ["WEBVTT"]
+        for number, segment in enumerate(self.segments, 1):
+            title = html.escape(" ".join((segment.label or NO_SIGNAL).split()), quote=False)
+            cues.append(
+                f"{number}\n{_cue_time(segment.start)} --> {_cue_time(segment.end)}\n{title}"
+            )
+        return "\n\n".join(cues) + "\n"
+
+    def to_png(self) -> bytes:
+        spans = [(1000 * each.start, 1000 * each.end, each.label) for each in self.segments]
+        confidence = 1000 * self.edges, self.probabilities.max(axis=1)
+        return ribbons(
+            {"phase": spans}, list(self.prompts), title=self.video.name, confidence=confidence
+        )
+
+    def write(self, folder: PathLike, overwrite: bool = False) -> None:
+        """Writes timeline.csv, .vtt, .png and .json."""
+        with whole_directory(folder, overwrite) as draft:
+            (draft / "timeline.csv").write_bytes(self.to_csv().encode())
+            write_text(draft / "timeline.vtt", self.to_webvtt())
+            (draft / "timeline.png").write_bytes(self.to_png())
+            write_json(draft / "timeline.json", self.to_dict())
+
+
+def _cue_time(seconds: float) -> str:
+    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+
+
+def moving_average(values: np.ndarray, before: int, after: int) -> np.ndarray:
+    """Each row's mean with its neighbours. Rows of NaN stay NaN, and count for nothing."""
+    known, rows = ~np.isnan(values), np.arange(len(values))
+    low, high = np.maximum(rows - before, 0), np.minimum(rows + after + 1, len(values))
+
+    def window_sums(terms: np.ndarray) -> np.ndarray:
+        totals = np.pad(np.cumsum(terms, axis=0), ((1, 0), (0, 0)))
+        return totals[high] - totals[low]
+
+    means = window_sums(np.where(known, values, 0)) / np.maximum(window_sums(known), 1)
+    return np.where(known, means, np.nan)
+
+
+def phase_timeline(
+    model: "Model",
+    video: PathLike,
+    prompts: PromptSource,
+    *,
+    window: float | None = None,
+    step: float | None = None,
+    frames: int | None = None,
+    smooth: float = 0.0,
+    causal: bool = False,
+    cache: bool | PathLike = True,
+    progress: Progress | None = None,
+) -> Timeline:
+    """Gives each moment of a video, or of a folder of frames, the class of the nearest prompt.
+
+    Args:
+        window: Seconds that the model sees at once. By default, as long as its training clips.
+        step: Seconds from one window to the next.
+        frames: How many frames of each window it sees. By default, as in training.
+        smooth: Averages the probabilities over this many seconds.
+        causal: Windows and smoothing end at each moment, instead of being centred on it.
+        cache: A folder for the embeddings, True for the user's cache folder, or False.
+        progress: Called with the share of the video that has been read.
+    """
+    if not 0 <= smooth <= MAX_WINDOW_SECONDS:
+        raise UserError(f"Smoothing is {smooth}. Give 0 to {MAX_WINDOW_SECONDS} seconds.")
+    described, windows = load_prompts(prompts), plan_windows(model, window, step, frames, causal)
+    classes = class_vectors(model.embed_texts, described)
+    embedded = embed_recording(model, video, windows, cache, progress)
+
+    tick = windows.tick_ms / 1000
+    probabilities = np.full((len(embedded.blank), len(described)), np.nan)
+    logits = embedded.vectors @ classes.T / model.temperature
+    if len(logits):
+        probabilities[~embedded.blank] = softmax(logits, axis=1)[embedded.rows()]
+    span = max(round(smooth / tick), 1)
+    before, after = (span - 1, 0) if causal else (span // 2, span // 2)
+    edges = np.minimum(np.arange(len(probabilities) + 1) * tick, embedded.duration_ms / 1000)
+    return Timeline(
+        video=Path(video).absolute(),
+        prompts=described,
+        edges=edges.round(3),
+        probabilities=moving_average(probabilities, before, after),
+        look_ahead=(windows.look_ahead_ticks + after) * tick,
+        crop=embedded.crop,
+        settings={
+            "window": windows.length * tick,
+            "step": windows.step * tick,
+            "frames": windows.frames,
+            "smooth": smooth,
+            "causal": causal,
+            "weights": model.fingerprint,
+            "synthetic": model.synthetic,
+        },
+    )

@@ -1,0 +1,143 @@
+"""The VidLPRO network."""
+
+import dataclasses
+import functools
+
+import einops
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from surgical_jax.errors import UserError, unknown
+from surgical_jax.nn.bert import BertConfig, Hidden
+from surgical_jax.nn.layers import Compute, DropoutSeeds, Linear
+from surgical_jax.nn.vit import BEIT_BASE, Kept, VitConfig
+from surgical_jax.weights import trees
+from vidlpro_jax.modeling.text_encoder import Lengths, TextEncoder
+from vidlpro_jax.modeling.video_encoder import Clips, VideoEncoder
+
+KIND = "vidlpro"
+POOLINGS = ("cls", "mean")
+Embeddings = Float[Array, "batch embedding"]
+VideoTokens = Float[Array, "batch tokens width"]
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelConfig:
+    """The defaults are the paper's model."""
+
+    vision: VitConfig = BEIT_BASE
+    text: BertConfig = dataclasses.field(default_factory=BertConfig)
+    frames: int = 4
+    first_time_layer: int = 0
+    fusion_layers: int = 3
+    embedding_size: int = 256
+    pooling: str = "cls"
+    temperature: float = 0.07  # Where the parameter of that name starts.
+
+    def __post_init__(self) -> None:
+        if self.pooling not in POOLINGS:
+            raise unknown("model.pooling", self.pooling, POOLINGS)
+        if not 0 < self.fusion_layers < self.text.layers:
+            raise UserError(
+                f"model.fusion_layers is {self.fusion_layers}, and must be from 1 to "
+                f"{self.text.layers - 1} for a text backbone of {self.text.layers} layers."
+            )
+
+
+def _unit(x: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-12)
+
+
+class Heads(nn.Module):
+    """Small, and always in float32."""
+
+    config: ModelConfig
+
+    def setup(self) -> None:
+        self.video_projection = Linear(self.config.embedding_size)
+        self.text_projection = Linear(self.config.embedding_size)
+        self.match = Linear(1)
+        self.param("temperature", nn.initializers.constant(self.config.temperature), ())
+
+
+class VidLPRO(nn.Module):
+    config: ModelConfig
+    compute: Compute = Compute()
+
+    def setup(self) -> None:
+        config = self.config
+        self.video = VideoEncoder(
+            config.vision, config.frames, config.first_time_layer, self.compute
+        )
+        self.text = TextEncoder(config.text, config.fusion_layers, self.compute)
+        self.heads = Heads(config)
+
+    def _video_embedding(self, summaries: Float[Array, "batch frames width"]) -> Embeddings:
+        return _unit(_unit(self.heads.video_projection(summaries)).mean(axis=1))
+
+    def embed_video(self, clips: Clips) -> Embeddings:
+        return self._video_embedding(self.video(clips, self.config.pooling, None, True)[1])
+
+    def encode_video(
+        self, clips: Clips, examples: DropoutSeeds = None, kept: Kept = None
+    ) -> tuple[VideoTokens, Embeddings]:
+        tokens, summaries = self.video(clips, self.config.pooling, examples, kept=kept)
+        return einops.rearrange(tokens, "b f t d -> b (f t) d"), self._video_embedding(summaries)
+
+    def encode_text(
+        self, tokens: Int[Array, "texts length"], lengths: Lengths, examples: DropoutSeeds = None
+    ) -> tuple[Hidden, Embeddings]:
+        hidden = self.text(tokens, lengths, examples)
+        return hidden, _unit(self.heads.text_projection(hidden[:, 0]))
+
+    def summaries(
+        self,
+        clips: Clips,
+        tokens: Int[Array, "batch length"],
+        lengths: Lengths,
+        examples: DropoutSeeds,
+    ) -> Float[Array, "batch widths"]:
+        """What the two projections read, side by side. A clip's frames are averaged."""
+        video = self.video(clips, self.config.pooling, examples, True)[1].astype(jnp.float32)
+        text = self.text(tokens, lengths, examples)[:, 0]
+        return jnp.concatenate([video.mean(axis=1), text], axis=-1)
+
+    def fuse(
+        self,
+        hidden: Hidden,
+        lengths: Lengths,
+        video: VideoTokens | None,
+        examples: DropoutSeeds = None,
+    ) -> Hidden:
+        return self.text.fuse(hidden, lengths, video, examples)
+
+    def match_logits(self, fused: Float[Array, "... length width"]) -> Float[Array, "..."]:
+        return self.heads.match(fused[..., 0, :])[..., 0]
+
+    def match(self, hidden: Hidden, lengths: Lengths, video: VideoTokens) -> Float[Array, " texts"]:
+        return jax.nn.sigmoid(self.match_logits(self.fuse(hidden, lengths, video)))
+
+    def word_logits(self, fused: Float[Array, "... width"]) -> Float[Array, "... words"]:
+        return self.text.word_logits(fused)
+
+    def __call__(
+        self, clips: Clips, tokens: Int[Array, "batch length"], lengths: Lengths
+    ) -> tuple[Array, Array]:
+        """Each clip with its text: the matching logit, and word logits at every position."""
+        video, _ = self.encode_video(clips)
+        fused = self.fuse(self.encode_text(tokens, lengths)[0], lengths, video)
+        return self.match_logits(fused), self.word_logits(fused)
+
+
+def init_params(config: ModelConfig, key: Array) -> trees.Params:
+    size = config.vision.image_size
+    clips = jnp.zeros((1, 2, size, size, 3), jnp.uint8)  # Two frames, to reach the time layers.
+    return VidLPRO(config).init(key, clips, jnp.zeros((1, 2), int), jnp.full(1, 2))["params"]
+
+
+@functools.cache
+def param_shapes(config: ModelConfig) -> trees.Params:
+    """Flat names with their shapes."""
+    return trees.flatten(jax.eval_shape(lambda: init_params(config, jax.random.key(0))))

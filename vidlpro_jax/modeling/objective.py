@@ -1,0 +1,163 @@
+"""The pretraining objective: one pass that feeds all three losses, and what trains."""
+
+import dataclasses
+import functools
+import re
+from typing import Any, NamedTuple
+
+import einops
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from surgical_jax.nn.noise import example_seeds, split_seeds
+from surgical_jax.training.micro_batching import map_in_parts
+from surgical_jax.training.objective import Batch, Metrics, Objective
+from surgical_jax.weights.trees import Params
+from vidlpro_jax.modeling import losses
+from vidlpro_jax.modeling.masking import MaskingConfig, keep_patches, mask_tokens
+from vidlpro_jax.modeling.model import Embeddings, VidLPRO, init_params
+
+TEMPERATURE = "heads/temperature"
+TEMPERATURE_RANGE = (0.001, 0.5)
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretraining:
+    """The defaults are the paper's."""
+
+    masking: MaskingConfig = dataclasses.field(default_factory=MaskingConfig)
+    vtc_weight: float = 1.0
+    vtm_weight: float = 1.0
+    mlm_weight: float = 1.0
+    learn_temperature: bool = False
+    hard_negatives: bool = False
+    frozen_vision_layers: int = 0
+    frozen_text_layers: int = 0
+    single_frames: bool = False
+    patch_drop: float = 0.0
+    head_rate_scale: float = 1.0
+    micro_batches: int = 1
+
+    def total(self, terms: dict[str, Any]) -> Any:
+        weights = {"vtc": self.vtc_weight, "vtm": self.vtm_weight, "mlm": self.mlm_weight}
+        return sum(weight * terms[name] for name, weight in weights.items())
+
+
+class Pass(NamedTuple):
+    terms: dict[str, losses.Term]
+    video: Embeddings
+    text: Embeddings
+
+
+def _interleave(*arrays: Array) -> Array:
+    return einops.rearrange(jnp.stack(arrays), "k b ... -> (b k) ...")
+
+
+def forward(
+    model: VidLPRO, settings: Pretraining, params: Params, batch: Batch, key: Array, train: bool
+) -> Pass:
+    """`batch` has "clips", "tokens", "lengths" and "example", and may have "valid"."""
+    mask_key, negative_key, dropout_key, patch_key = jax.random.split(key, 4)
+    run: Any = functools.partial(model.apply, {"params": params})
+    in_parts = functools.partial(map_in_parts, parts=settings.micro_batches)
+    tokens, lengths, examples = batch["tokens"], batch["lengths"], batch["example"]
+
+    def numbered(rows: Array, copies: int) -> Array | None:
+        return split_seeds(example_seeds(dropout_key, rows), copies) if train else None
+
+    def example_keys(key: Array) -> Array:
+        return jax.vmap(jax.random.fold_in, (None, 0))(key, examples)
+
+    def see(part: Batch) -> tuple[Array, Array]:
+        kept = None
+        if train and settings.patch_drop:
+            kept = keep_patches(patch_key, model.config.vision.grid**2, settings.patch_drop)
+        return run(part["clips"], numbered(part["example"], 1), kept, method="encode_video")
+
+    def read(part: Batch) -> tuple[Array, Array, Array]:
+        texts = _interleave(part["tokens"], part["masked"])
+        rows = numbered(part["example"], 2)
+        hidden, embedding = run(texts, part["lengths"].repeat(2), rows, method="encode_text")
+        return hidden[::2], hidden[1::2], embedding[::2]
+
+    def fuse(part: Batch) -> tuple[Array, losses.Term]:
+        # One call for a clip's three texts, so its keys and values are computed once.
+        texts, sizes = _interleave(*part["texts"]), _interleave(*part["lengths"])
+        fused = run(texts, sizes, part["video"], numbered(part["example"], 3), method="fuse")
+        fused = einops.rearrange(fused, "(b k) t d -> b k t d", k=3)
+        chosen = jnp.take_along_axis(fused[:, 2], part["masked"].positions[..., None], axis=1)
+        logits = run(chosen, method="word_logits")
+        words = losses.masked_words(logits, part["masked"].targets, part["masked"].used)
+        return run(fused[:, :2], method="match_logits"), words
+
+    masker = jax.vmap(functools.partial(mask_tokens, config=settings.masking))
+    masked = masker(example_keys(mask_key), tokens)
+    video_tokens, video = in_parts(see, {"clips": batch["clips"], "example": examples})
+    hidden, masked_hidden, text = in_parts(
+        read, {"tokens": tokens, "masked": masked.tokens, "lengths": lengths, "example": examples}
+    )
+    similarity = jnp.matmul(video, text.T, precision="highest") / params["heads"]["temperature"]
+    negatives = losses.possible_negatives(tokens, batch.get("valid", jnp.ones(len(tokens), bool)))
+    other = losses.draw_negatives(
+        example_keys(negative_key),
+        negatives,
+        similarity if settings.hard_negatives else None,
+    )
+    match, words = in_parts(
+        fuse,
+        {
+            "video": video_tokens,
+            "texts": (hidden, hidden[other], masked_hidden),
+            "lengths": (lengths, lengths[other], lengths),
+            "masked": masked,
+            "example": examples,
+        },
+    )
+    terms = {
+        "vtc": losses.contrastive(similarity, negatives),
+        "vtm": losses.matching(match[:, 0], match[:, 1], negatives.any(axis=1)),
+        "mlm": words,
+    }
+    return Pass(terms, video, text)
+
+
+def _trains(model: VidLPRO, settings: Pretraining, name: str) -> bool:
+    if name == TEMPERATURE:
+        return settings.learn_temperature
+    if settings.single_frames and re.match(r"video/(time_|frame_embedding)", name):
+        return False
+    if name == "video/frame_embedding":
+        return model.config.first_time_layer >= settings.frozen_vision_layers
+    if layer := re.match(r"video/(?:image/layer|time)_(\d+)/", name):
+        return int(layer[1]) >= settings.frozen_vision_layers
+    if re.match(r"video/image/(patches|cls|position)", name):
+        return not settings.frozen_vision_layers
+    if layer := re.match(r"text/layer_(\d+)/(?!cross_attention)", name):
+        return int(layer[1]) >= settings.frozen_text_layers
+    return not (name.startswith("text/embeddings/") and settings.frozen_text_layers)
+
+
+def make_objective(model: VidLPRO, settings: Pretraining) -> Objective:
+    def loss(params: Params, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        terms = forward(model, settings, params, batch, key, train=True).terms
+        means = {name: term.mean() for name, term in terms.items()}
+        learned = {"temperature": params["heads"]["temperature"]}
+        return settings.total(means), means | (learned if settings.learn_temperature else {})
+
+    def rate_scale(name: str) -> float:
+        head = name.startswith("heads/") and name != TEMPERATURE
+        return settings.head_rate_scale if head else 1.0
+
+    def constrain(trained: Params) -> Params:
+        if TEMPERATURE not in trained:
+            return trained
+        return trained | {TEMPERATURE: trained[TEMPERATURE].clip(*TEMPERATURE_RANGE)}
+
+    return Objective(
+        init=functools.partial(init_params, model.config),
+        loss=loss,
+        trains=functools.partial(_trains, model, settings),
+        rate_scale=rate_scale,
+        constrain=constrain,
+    )

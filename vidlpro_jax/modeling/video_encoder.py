@@ -1,0 +1,79 @@
+"""Divided space-time attention: an image model on each frame, with attention across frames."""
+
+import einops
+import flax.linen as nn
+from jaxtyping import Array, Float, UInt8
+
+from surgical_jax.nn.attention import Attention
+from surgical_jax.nn.layers import Compute, DropoutSeeds, by_batch, layer_norm
+from surgical_jax.nn.noise import split_seeds
+from surgical_jax.nn.remat import rematerialised
+from surgical_jax.nn.vit import Kept, Vit, VitConfig
+from surgical_jax.weights.resizing import interpolation_matrix
+
+Clips = UInt8[Array, "batch frames size size 3"]
+ClipTokens = Float[Array, "batch frames tokens width"]
+
+
+class TimeAttention(nn.Module):
+    """Attention across frames at each token position. Its gate starts shut."""
+
+    config: VitConfig
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, x: ClipTokens) -> ClipTokens:
+        config = self.config
+        normed = layer_norm(config.norm_epsilon, self.compute, "norm")(x)
+        tracks = einops.rearrange(normed, "b f t d -> (b t) f d")
+        attention = Attention(config.width, config.heads, self.compute, name="attention")
+        attended = attention(tracks, attention.keys_values(tracks))
+        gate = self.param("gate", nn.initializers.zeros, (config.width,)).astype(x.dtype)
+        return by_batch(x + gate * einops.rearrange(attended, "(b t) f d -> b f t d", b=x.shape[0]))
+
+
+class VideoEncoder(nn.Module):
+    """On one frame, and on every frame before training, it equals its image model."""
+
+    config: VitConfig
+    frames: int
+    first_time_layer: int = 0  # Frozen layers below it need no backward pass.
+    compute: Compute = Compute()
+
+    def setup(self) -> None:
+        self.image = Vit(self.config, self.compute)
+        block = rematerialised(TimeAttention, self.compute)
+        self.time = [block(self.config, self.compute) for _ in range(self.config.layers)]
+        shape = (self.frames, self.config.width)
+        self.frame_embedding = self.param("frame_embedding", nn.initializers.zeros, shape)
+
+    def _last_block(
+        self, clips: Clips, examples: DropoutSeeds, only_cls: bool, kept: Kept
+    ) -> ClipTokens:
+        batch, frames = clips.shape[:2]
+        if examples is not None:
+            examples = split_seeds(examples, frames)
+        x = self.image.embed(einops.rearrange(clips, "b f h w c -> (b f) h w c"), examples)
+        x = x if kept is None else x[:, kept]
+        for index in range(self.config.layers):
+            if frames > 1 and index == self.first_time_layer:
+                times = interpolation_matrix(self.frames, frames) @ self.frame_embedding
+                x = x + einops.repeat(times.astype(x.dtype), "f d -> (b f) 1 d", b=batch)
+            last = index == self.config.layers - 1
+            x = self.image.block(index, x, examples, only_cls and last, kept)
+            if frames > 1 and index >= self.first_time_layer:
+                x = self.time[index](x.reshape(batch, frames, *x.shape[1:])).reshape(x.shape)
+        return x.reshape(batch, frames, *x.shape[1:])
+
+    def __call__(
+        self,
+        clips: Clips,
+        pooling: str,
+        examples: DropoutSeeds = None,
+        only_summaries: bool = False,
+        kept: Kept = None,
+    ) -> tuple[ClipTokens, Float[Array, "batch frames width"]]:
+        """All tokens, and a summary of each frame. `only_summaries` may leave out patch tokens."""
+        x = self._last_block(clips, examples, only_summaries and pooling == "cls", kept)
+        tokens = self.image.finish(x)
+        return tokens, tokens[:, :, 0] if pooling == "cls" else self.image.mean_of_patches(x)

@@ -1,0 +1,179 @@
+"""From a run's config to its model, tokenizer and objective. No records are needed."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from surgical_jax.errors import UserError
+from surgical_jax.media.tokenizer import Tokenizer, load_tokenizer, word_tokenizer
+from surgical_jax.nn.bert import BertConfig
+from surgical_jax.nn.vit import VitConfig
+from surgical_jax.training.objective import Batch, Objective
+from surgical_jax.training.recipe import check_range, compute_settings
+from surgical_jax.weights import bundle
+from surgical_jax.weights.mapping import LazyParams
+from surgical_jax.weights.vit import read_vit_config
+from vidlpro_jax.modeling.masking import MaskingConfig
+from vidlpro_jax.modeling.model import KIND, ModelConfig, VidLPRO
+from vidlpro_jax.modeling.objective import TEMPERATURE_RANGE, Pretraining, make_objective
+from vidlpro_jax.weights.convert import load_backbones, load_bundle_weights, read_bert_config
+
+_RANDOM_TEXT_POSITIONS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    config: Any
+    model: VidLPRO
+    tokenizer: Tokenizer
+    settings: Pretraining
+
+    @property
+    def objective(self) -> Objective:
+        return make_objective(self.model, self.settings)
+
+    @property
+    def frames(self) -> int:
+        return 1 if self.settings.single_frames else self.config.data.frames
+
+    def batch_shapes(self) -> Batch:
+        rows, size = self.config.train.batch_size, self.config.data.image_size
+        return {
+            "clips": jax.ShapeDtypeStruct((rows, self.frames, size, size, 3), np.uint8),
+            "tokens": jax.ShapeDtypeStruct((rows, self.config.data.text_length), np.int32),
+            "lengths": jax.ShapeDtypeStruct((rows,), np.int32),
+        }
+
+    def pretrained(self) -> LazyParams:
+        config = self.config
+        if config.train.init_from:
+            return load_bundle_weights(self.model.config, config.train.init_from)
+        return load_backbones(self.model.config, config.model.vision_init, config.model.text_init)
+
+
+def _check(config: Any) -> None:
+    if config.train.batch_size < 2:
+        raise UserError(
+            "train.batch_size must be at least 2: the contrastive and matching losses compare "
+            "each clip with another clip's caption."
+        )
+    for key in (
+        "data.frames",
+        "model.embedding_size",
+        *(f"model.random.{k}" for k in config.model.random),
+    ):
+        check_range(config, key, 1)
+    for key in (
+        "loss.vtc_weight",
+        "loss.vtm_weight",
+        "loss.mlm_weight",
+        "model.fit_projections",
+        "optimizer.head_rate_scale",
+    ):
+        check_range(config, key, 0)
+    for key in ("data.colour_jitter", "data.label_as_caption", "loss.mask_rate"):
+        check_range(config, key, 0, 1)
+    check_range(config, "model.patch_drop", 0, 0.9)
+    check_range(config, "data.min_crop_area", 0.01, 1)
+    check_range(config, "loss.temperature", *TEMPERATURE_RANGE)
+    if config.model.dropout is not None:
+        check_range(config, "model.dropout", 0, 0.9)
+
+
+def _from_backbones(config: Any, captions: Iterable[str]) -> tuple[ModelConfig, Tokenizer]:
+    chosen, small = config.model, config.model.random
+    sizes = {"width": small.width, "heads": small.heads, "mlp_width": 4 * small.width}
+    if chosen.vision_init:
+        vision = read_vit_config(chosen.vision_init, config.data.image_size)
+    else:
+        vision = VitConfig(
+            image_size=config.data.image_size,
+            patch_size=small.patch_size,
+            layers=small.vision_layers,
+            **sizes,
+        )
+    if chosen.text_init:
+        text, tokenizer = read_bert_config(chosen.text_init), load_tokenizer(chosen.text_init)
+    else:
+        tokenizer = word_tokenizer(captions)
+        positions = max(_RANDOM_TEXT_POSITIONS, config.data.text_length)
+        text = BertConfig(
+            len(tokenizer), layers=small.text_layers, max_positions=positions, **sizes
+        )
+    model = ModelConfig(
+        vision,
+        text,
+        frames=config.data.frames,
+        first_time_layer=chosen.frozen_vision_layers,
+        fusion_layers=chosen.fusion_layers,
+        embedding_size=chosen.embedding_size,
+        pooling=chosen.pooling,
+        temperature=config.loss.temperature,
+    )
+    return model, tokenizer
+
+
+def _from_bundle(config: Any) -> tuple[ModelConfig, Tokenizer]:
+    source = config.train.init_from
+    model = bundle.restore_dataclass(ModelConfig, bundle.read_bundle_config(source, KIND)["model"])
+    model = dataclasses.replace(
+        model,
+        vision=dataclasses.replace(model.vision, image_size=config.data.image_size),
+        frames=config.data.frames,
+        first_time_layer=min(model.first_time_layer, config.model.frozen_vision_layers),
+        temperature=config.loss.temperature,
+    )
+    return model, load_tokenizer(bundle.locate_bundle(source))
+
+
+def _with_dropout(model: ModelConfig, rate: float) -> ModelConfig:
+    return dataclasses.replace(
+        model,
+        vision=dataclasses.replace(
+            model.vision, dropout=0.0, attention_dropout=0.0, drop_path=rate
+        ),
+        text=dataclasses.replace(model.text, dropout=rate, attention_dropout=rate),
+    )
+
+
+def blueprint(config: Any, captions: Iterable[str] = (), single_frames: bool = False) -> Blueprint:
+    """`captions` are read only to make a tokenizer for a text backbone that starts at random."""
+    _check(config)
+    resumed = config.train.init_from
+    model, tokenizer = _from_bundle(config) if resumed else _from_backbones(config, captions)
+    if config.model.dropout is not None:
+        model = _with_dropout(model, config.model.dropout)
+    check_range(config, "data.text_length", 3, model.text.max_positions)
+    check_range(config, "model.frozen_vision_layers", 0, model.vision.layers)
+    check_range(config, "model.frozen_text_layers", 0, model.text.layers)
+    if config.model.fit_projections:
+        check_range(config, "model.embedding_size", 1, min(model.vision.width, model.text.width))
+    if len(tokenizer) > model.text.vocabulary:
+        raise UserError(
+            f"The tokenizer has {len(tokenizer)} words and the text backbone only "
+            f"{model.text.vocabulary}. They must come from the same model."
+        )
+    masking = MaskingConfig(
+        config.loss.mask_rate,
+        len(tokenizer),
+        tokenizer.token_id("[MASK]"),
+        tuple(tokenizer.special_ids()),
+    )
+    settings = Pretraining(
+        masking,
+        vtc_weight=config.loss.vtc_weight,
+        vtm_weight=config.loss.vtm_weight,
+        mlm_weight=config.loss.mlm_weight,
+        learn_temperature=config.loss.learn_temperature,
+        hard_negatives=config.loss.hard_negatives,
+        frozen_vision_layers=config.model.frozen_vision_layers,
+        frozen_text_layers=config.model.frozen_text_layers,
+        single_frames=single_frames or config.data.frames == 1,
+        patch_drop=config.model.patch_drop,
+        head_rate_scale=config.optimizer.head_rate_scale,
+        micro_batches=config.train.micro_batches,
+    )
+    return Blueprint(config, VidLPRO(model, compute_settings(config)), tokenizer, settings)

@@ -1,0 +1,118 @@
+"""What a pretraining run says about itself: in the terminal and as a page."""
+
+from typing import Any
+
+import numpy as np
+
+from input_pipeline.clips.records import ClipRecords
+from surgical_jax.media.sampling import sample_frames
+from surgical_jax.reports import plots
+from surgical_jax.reports.page import Card, Page, percent
+from surgical_jax.reports.training import SYNTHETIC, add_curves, add_settings
+from vidlpro_jax.evaluation.retrieval_metrics import RANKS
+from vidlpro_jax.training.validation import Scored
+
+NOTHING_HELD_OUT = "The records have no validation clips, so nothing was scored."
+_CURVES = (
+    "loss",
+    "vtc",
+    "vtm",
+    "mlm",
+    "accuracy",
+    "f1",
+    "recall_at_5",
+    "learning_rate",
+    "clips_per_second",
+)
+_DIRECTIONS = {"video_to_text": "clip to caption", "text_to_video": "caption to clip"}
+
+
+def summary(results: dict[str, Any]) -> str:
+    kind = "synthetic " if results["synthetic"] else ""
+    lines = [
+        f"On {results['clips']:,} {kind}{results['split']} clips from "
+        f"{len(results['operations'])} operation(s):"
+    ]
+    if "accuracy" in results:
+        constant = results["baselines"]["majority"]
+        lines.append(
+            f"  accuracy {percent(results['accuracy'])}, macro F1 {results['f1']:.3f} over "
+            f"{len(results['labels'])} classes (a constant gets {percent(constant['accuracy'])}, "
+            f"{constant['f1']:.3f})"
+        )
+    for key, name in _DIRECTIONS.items():
+        recalls = " / ".join(percent(results["retrieval"][key][f"recall_at_{k}"]) for k in RANKS)
+        lines.append(f"  recall at 1 / 5 / 10, {name}: {recalls}")
+    return "\n".join([*lines, f"  loss {results['loss']:.3f}"])
+
+
+def _add_classification(page: Page, results: dict[str, Any]) -> None:
+    def with_interval(key: str) -> str:
+        low, high = (results["intervals"] or {}).get(key) or (None, None)
+        return percent(results[key]) + (
+            "" if low is None else f" ({percent(low)} to {percent(high)})"
+        )
+
+    page.heading("Classification by prompts")
+    page.paragraph(
+        "Each clip gets the class whose prompt is nearest. Where the training captions name "
+        "these classes, this is not a zero-shot score."
+    )
+    constant = results["baselines"]["majority"]
+    interval = " (95% interval over operations)" if results["intervals"] else ""
+    page.table(
+        ["", f"Model{interval}", f"Always “{constant['label']}”"],
+        [
+            [name, with_interval(key), percent(constant[key])]
+            for key, name in {"accuracy": "Accuracy", "f1": "Macro F1"}.items()
+        ],
+    )
+    matrix = plots.confusion_matrix(np.array(results["confusion"]), results["labels"])
+    page.figure(matrix, "Clips by true and predicted class, shaded by their share of the row.")
+
+
+def _add_retrieval(page: Page, results: dict[str, Any]) -> None:
+    page.heading("Retrieval")
+    rows = []
+    for key, name in _DIRECTIONS.items():
+        found = results["retrieval"][key]
+        rows.append([name, found["candidates"], *(percent(found[f"recall_at_{k}"]) for k in RANKS)])
+    page.table(["Direction", "Candidates", *(f"Recall at {k}" for k in RANKS)], rows)
+
+
+def _add_samples(page: Page, scored: Scored, records: ClipRecords, frames: int) -> None:
+    cards = []
+    for sample in scored.samples:
+        clip = records[sample.index]
+        shown = sample_frames(len(clip.frames), min(frames, len(clip.frames), 4))
+        fields = {"Caption": clip.caption, "Retrieved": sample.nearest_caption}
+        tone = ""
+        if clip.label:
+            fields |= {"Label": clip.label, "Predicted": sample.predicted_label}
+            tone = "good" if clip.label == sample.predicted_label else "bad"
+        cards.append(Card([clip.frames[index] for index in shown], fields, tone))
+    page.heading("Sample predictions, drawn at random")
+    page.gallery(cards)
+
+
+def report(
+    config: Any,
+    history: list[dict[str, Any]],
+    held_out: list[tuple[ClipRecords, Scored]],
+    synthetic: bool,
+) -> str:
+    """The first held-out split is shown in full, and any other in summary."""
+    steps = history[-1]["step"] if history else 0
+    page = Page("VidLPRO pretraining", f"The {config.preset} preset, after {steps:,} steps")
+    if synthetic:
+        page.notice(SYNTHETIC)
+    page.code("\n".join(summary(scored.results) for _, scored in held_out) or NOTHING_HELD_OUT)
+    for _, scored in held_out[:1]:
+        if "accuracy" in scored.results:
+            _add_classification(page, scored.results)
+        _add_retrieval(page, scored.results)
+    add_curves(page, history, _CURVES)
+    for records, scored in held_out[:1]:
+        _add_samples(page, scored, records, config.data.frames)
+    add_settings(page, config.to_dict())
+    return page.render()

@@ -1,0 +1,150 @@
+"""VidLPRO pretraining as a task for the trainer."""
+
+import itertools
+import logging
+import statistics
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from input_pipeline.clips.augment import Augmentation
+from input_pipeline.clips.examples import TrainingClips
+from input_pipeline.clips.records import ClipRecords
+from input_pipeline.loader import prefetched
+from input_pipeline.records.splits import some_of
+from input_pipeline.synthetic.demo_records import demo_clips
+from surgical_jax.errors import UserError
+from surgical_jax.labels import label_as_text
+from surgical_jax.training import distributed
+from surgical_jax.training.objective import Batch
+from surgical_jax.training.sharding import Placement
+from surgical_jax.training.task import RunOutputs
+from surgical_jax.weights.mapping import LazyParams
+from surgical_jax.weights.trees import Params
+from vidlpro_jax.training import report as training_report
+from vidlpro_jax.training.batches import StepBatches, collate
+from vidlpro_jax.training.build import blueprint
+from vidlpro_jax.training.projection_init import fit_projections
+from vidlpro_jax.training.validation import HeldOut, Scored
+from vidlpro_jax.weights.bundle import make_bundle
+
+log = logging.getLogger(__name__)
+_SURVEYED_CLIPS = 10_000  # Enough for a vocabulary, and it keeps the start quick on any dataset.
+# Past any run's end. The fit half memorises its crops, so the first steps must not get the same.
+_FIT_FROM_POSITION = 2**40
+
+
+def _check_records(records: ClipRecords, path: str) -> None:
+    info = records.info
+    if info.extra["content"] != "clips":
+        raise UserError(
+            f"{path} holds labelled operations with no captions, which serve `vidlpro evaluate`. "
+            "Pretraining needs records from a manifest with a caption column."
+        )
+    if len(records) < 2:
+        raise UserError(f"{path} has one training clip, and the losses compare at least two.")
+    for split in ("validation", "test"):
+        if shared := sorted(set(info.operations["train"]) & set(info.operations.get(split, []))):
+            log.warning("%s scores will flatter: %s also trains.", split.title(), some_of(shared))
+
+
+class PretrainingTask:
+    unit = "clips"
+    best_by = None
+
+    def __init__(self, config: Any, workdir: Path) -> None:
+        self._config, data = config, config.data
+        path = data.path or distributed.on_first_host(lambda: demo_clips(workdir / "data"))
+        self._records = records = ClipRecords(path, "train")
+        _check_records(records, path)
+        survey = list(itertools.islice(records.without_frames(), _SURVEYED_CLIPS))
+        texts = [text for clip in survey for text in (clip.caption, label_as_text(clip.label))]
+        stills = all(len(clip.frame_times_ms) == 1 for clip in records.without_frames())
+        if stills and data.frames > 1:
+            log.info("Every clip is one picture, so this run trains on single frames.")
+        self._plan = blueprint(config, texts, stills)
+        self._clip_seconds = statistics.median(c.end_ms - c.start_ms for c in survey) / 1000
+        self._examples = TrainingClips(
+            records,
+            self._plan.frames,
+            data.image_size,
+            Augmentation(data.min_crop_area, data.flip, data.colour_jitter),
+            config.seed,
+            data.label_as_caption,
+            data.balance_labels,
+        )
+        splits = [split for split in ("validation", "test") if split in records.info.counts]
+        labels = {clip.label for clip in survey}
+        self._held_out = {
+            split: HeldOut(ClipRecords(path, split), self._plan, labels) for split in splits
+        }
+        self._latest: dict[str, Scored] = {}
+        self.objective = self._plan.objective
+        self.steps_per_epoch = len(records) / config.train.batch_size
+        self.data_fingerprint = records.info.fingerprint
+
+    def pretrained(self) -> LazyParams:
+        return self._plan.pretrained()
+
+    def init_from_data(self, params: Params, placement: Placement) -> Params:
+        config, plan = self._config, self._plan
+        if not config.model.fit_projections or config.train.init_from:
+            return {}
+
+        def read(positions: np.ndarray) -> Batch:
+            examples = [self._examples[_FIT_FROM_POSITION + int(n)] for n in positions]
+            return collate(examples, plan.tokenizer, config.data.text_length)
+
+        size = config.train.batch_size // config.train.micro_batches
+        count = config.model.fit_projections
+        return fit_projections(plan.model, params, placement, read, count, size)
+
+    def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
+        """Every frame is augmented anew, so nothing can be computed ahead."""
+
+    def batches(self, first_step: int, rows: np.ndarray) -> Generator[Batch, None, None]:
+        config = self._config
+        make = StepBatches(
+            self._examples,
+            self._plan.tokenizer,
+            config.data.text_length,
+            config.train.batch_size,
+            rows,
+        )
+        return prefetched(make, first_step, config.data.workers)
+
+    def evaluate(self, params: Params, placement: Placement) -> dict[str, float]:
+        if "validation" not in self._held_out:
+            return {}
+        self._latest["validation"] = self._held_out["validation"].score(params, placement)
+        results = self._latest["validation"].results
+        found = results | results["retrieval"]["video_to_text"]
+        names = ("loss", "vtc", "vtm", "mlm", "recall_at_5", "accuracy", "f1")
+        return {f"validation_{name}": found[name] for name in names if name in found}
+
+    def finish(
+        self, params: Params, placement: Placement, history: list[dict[str, Any]]
+    ) -> RunOutputs:
+        # The trainer has just evaluated these weights, unless it resumed at the very end.
+        scored = [
+            (held_out.records, self._latest.get(split) or held_out.score(params, placement))
+            for split, held_out in self._held_out.items()
+        ]
+        info, found = self._records.info, [each.results for _, each in scored]
+        results = {"synthetic": info.synthetic} | (found[0] if found else {})
+        results |= {other["split"]: other for other in found[1:]}
+        summary = "\n".join(map(training_report.summary, found)) or training_report.NOTHING_HELD_OUT
+        bundle = make_bundle(
+            self._plan,
+            params,
+            frames=info.settings | {"clip_seconds": self._clip_seconds},
+            operations=info.operations["train"],
+            synthetic=info.synthetic,
+            data=f"{len(self._records):,} captioned clips from {len(info.operations['train']):,} "
+            f"operations (records {info.fingerprint}).",
+            scores=summary,
+        )
+        report = training_report.report(self._config, history, scored, info.synthetic)
+        return RunOutputs(bundle, results, report, summary)

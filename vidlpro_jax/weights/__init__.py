@@ -1,0 +1,1 @@
+"""Pretrained checkpoints in, bundles out."""

@@ -1,0 +1,89 @@
+"""VidLPRO's backbones from PyTorch checkpoints of BEiT or ViT, and BERT."""
+
+import functools
+
+import numpy as np
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+from surgical_jax.nn.bert import BertConfig
+from surgical_jax.weights.bert import BERT_KEYS, config_fields, embedding_links, layer_links
+from surgical_jax.weights.bundle import check_shapes, open_bundle_tensors
+from surgical_jax.weights.mapping import (
+    LazyParams,
+    Link,
+    Transform,
+    from_pytorch,
+    linear,
+    norm,
+    within,
+)
+from surgical_jax.weights.resizing import interpolation_matrix
+from surgical_jax.weights.sources import read_config
+from surgical_jax.weights.vit import load_vit, vit_links
+from vidlpro_jax.modeling.model import ModelConfig, param_shapes
+
+IMAGE_PREFIX = "video/image/"
+_UNUSED = (
+    r"(pooler\.dense|cls\.seq_relationship)\.(weight|bias)",
+    r"cls\.predictions\.decoder\.(weight|bias)",  # Copies of the word table and the head's bias.
+    r"embeddings\.(position_ids|token_type_ids)",
+)
+
+
+def read_bert_config(source: PathLike) -> BertConfig:
+    stored = read_config(source)
+    if stored.get("model_type") != "bert":
+        raise UserError(
+            f"{source} holds a model of type {stored.get('model_type')!r}. "
+            "model.text_init must be a BERT."
+        )
+    if not stored.get("tie_word_embeddings", True):
+        raise UserError(f"{source} has a word head of its own. Only a tied one is supported.")
+    return BertConfig(**config_fields(stored, BERT_KEYS, source))
+
+
+def bert_links(config: BertConfig, body: str = "") -> list[Link]:
+    """Links for BertForMaskedLM, whose body has the prefix "bert." in a saved file."""
+    links = within("embeddings/", f"{body}embeddings.", embedding_links(config))
+    for index in range(config.layers):
+        links += within(f"layer_{index}/", f"{body}encoder.layer.{index}.", layer_links())
+    head = [*linear("transform", "transform.dense"), *norm("norm", "transform.LayerNorm")]
+    links += within("word_head/", "cls.predictions.", [*head, Link("bias", "bias")])
+    return within("text/", "", links)
+
+
+def load_backbones(config: ModelConfig, vision_init: PathLike, text_init: PathLike) -> LazyParams:
+    """Readers of the pretrained parameters. An empty name leaves that backbone random."""
+    shapes, loaded = param_shapes(config), LazyParams()
+    if vision_init:
+        loaded |= load_vit(vision_init, config.vision, shapes, IMAGE_PREFIX)
+    if text_init:
+        loaded |= from_pytorch(
+            text_init,
+            bert_links(config.text),
+            shapes,
+            prefixes=("bert.",),
+            unused=_UNUSED,
+            optional=(r"cls\.predictions\..*",),
+        )
+    return loaded
+
+
+def load_bundle_weights(config: ModelConfig, source: PathLike) -> LazyParams:
+    """A bundle's parameters, with its tables fitted to this resolution and number of frames."""
+    resizers: dict[str, Transform] = {
+        link.ours: lambda x, link=link: link.to_ours(link.to_theirs(x))  # type: ignore[misc]
+        for link in within(IMAGE_PREFIX, "", vit_links(config.vision))
+        if "position" in link.ours
+    }
+    resizers["video/frame_embedding"] = lambda x: interpolation_matrix(len(x), config.frames) @ x
+    stored = open_bundle_tensors(source)
+
+    def read(name: str) -> np.ndarray:
+        return resizers.get(name, np.asarray)(stored[name].read().astype(np.float32))
+
+    found = {name: read(name) if name in resizers else tensor for name, tensor in stored.items()}
+    check_shapes(found, param_shapes(config), source)
+    # The new run's config sets the temperature.
+    return {name: functools.partial(read, name) for name in stored if name != "heads/temperature"}
