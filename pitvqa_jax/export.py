@@ -13,6 +13,7 @@ from pitvqa_jax.modeling import generate
 from pitvqa_jax.modeling.model import Caches, PitVqa, PitVqaConfig, init_params
 from pitvqa_jax.modeling.text import MAX_PROMPT_TOKENS
 from pitvqa_jax.training.build import starting_point
+from pitvqa_jax.training.run_config import PitVqaRunConfig
 from pitvqa_jax.weights.adapter_files import read_adapters, write_adapters
 from pitvqa_jax.weights.bundle import (
     KIND,
@@ -48,6 +49,7 @@ after a space.
 import torch, transformers
 from safetensors.torch import load_file
 from torch.nn import functional as F
+from pitvqa_jax.training.run_config import PitVqaRunConfig
 
 load = dict(dtype=torch.float32)
 vision = transformers.AutoModel.from_pretrained("FOLDER/vision", **load)
@@ -89,7 +91,7 @@ def trained(args: argparse.Namespace) -> Bundle:
     return bundle
 
 
-def untrained(config: Any) -> Bundle:
+def untrained(config: PitVqaRunConfig) -> Bundle:
     start = starting_point(config)
     params = starting_params(
         functools.partial(init_params, start.model), start.weights(), config.seed

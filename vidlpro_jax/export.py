@@ -16,6 +16,7 @@ from surgical_jax.weights.bundle import Bundle, flat_params, write_bundle, write
 from vidlpro_jax.inference.model import read_model_config, read_vidlpro
 from vidlpro_jax.modeling.model import ModelConfig, VidLPRO
 from vidlpro_jax.training.build import blueprint
+from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.weights.bundle import make_bundle
 from vidlpro_jax.weights.convert import IMAGE_PREFIX, bert_links
 
@@ -28,6 +29,7 @@ single frames and of texts:
 import torch, transformers
 from safetensors.torch import load_file
 from torch.nn import functional as F
+from vidlpro_jax.training.run_config import VidLproRunConfig
 
 vision = transformers.AutoModel.from_pretrained("FOLDER/vision", dtype=torch.float32)
 text = transformers.BertForMaskedLM.from_pretrained("FOLDER/text", dtype=torch.float32)
@@ -63,7 +65,7 @@ def trained(args: argparse.Namespace) -> Bundle:
     return read_vidlpro(args.model)
 
 
-def untrained(config: Any) -> Bundle:
+def untrained(config: VidLproRunConfig) -> Bundle:
     plan = blueprint(config)
     return make_bundle(plan, starting_params(plan.objective.init, plan.pretrained(), config.seed))
 

@@ -5,17 +5,21 @@ Example:
 """
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING
 
+from pitvqa_jax.training.run_config import PitVqaRunConfig
 from surgical_jax.cli import Outcome
 from surgical_jax.training import command
+
+if TYPE_CHECKING:
+    from surgical_jax.training.objective import Batch, Objective
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     command.add_plan_flags(parser, "pitvqa")
 
 
-def objective_and_batch(config: Any) -> Any:
+def objective_and_batch(config: PitVqaRunConfig) -> "tuple[Objective, Batch]":
     from pitvqa_jax.training.build import blueprint
 
     return blueprint(config)

@@ -15,6 +15,7 @@ from pitvqa_jax.modeling.model import PitVqa, PitVqaConfig, is_adapter, param_sh
 from pitvqa_jax.modeling.objective import make_objective
 from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, MAX_PROMPT_TOKENS
 from pitvqa_jax.training.packing import pack, round_up
+from pitvqa_jax.training.run_config import PitVqaRunConfig
 from pitvqa_jax.weights import convert
 from pitvqa_jax.weights.bundle import KIND, Provenance, restore_description
 from surgical_jax.errors import UserError
@@ -41,7 +42,7 @@ class Start:
     answer_tokens: int = 0  # The longest answer that the weights can already give.
 
 
-def starting_point(config: Any, texts: Iterable[str] = ()) -> Start:
+def starting_point(config: PitVqaRunConfig, texts: Iterable[str] = ()) -> Start:
     """Reads settings and the tokenizer, but no weights. `texts` are for a new tokenizer."""
     recipe.check_range(config, "model.decoder_dropout", 0, 0.9)
     start = _from_bundle(config) if config.train.init_from else _from_backbones(config, texts)
@@ -54,13 +55,13 @@ def starting_point(config: Any, texts: Iterable[str] = ()) -> Start:
     return start
 
 
-def _adapted(model: PitVqaConfig, config: Any) -> PitVqaConfig:
+def _adapted(model: PitVqaConfig, config: PitVqaRunConfig) -> PitVqaConfig:
     decoder = dataclasses.replace(model.decoder, dropout=config.model.decoder_dropout)
     adapters = choose_adapters(decoder.layers, decoder.width, **config.adapters)
     return dataclasses.replace(model, decoder=decoder, adapters=adapters)
 
 
-def _from_backbones(config: Any, texts: Iterable[str]) -> Start:
+def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str]) -> Start:
     chosen, small = config.model, config.model.random
     for key in small:
         recipe.check_range(config, f"model.random.{key}", 1)
@@ -102,7 +103,7 @@ def _from_backbones(config: Any, texts: Iterable[str]) -> Start:
     return Start(model, tokenizer, weights, Provenance(backbones=names))
 
 
-def _from_bundle(config: Any) -> Start:
+def _from_bundle(config: PitVqaRunConfig) -> Start:
     """Adapters of the same shape train on. Others are merged into GPT-2, beside fresh ones."""
     source = config.train.init_from
     stored = restore_description(bundle.read_bundle_config(source, KIND), source)
@@ -137,18 +138,18 @@ def _merged(lazy: LazyParams, attention: str) -> np.ndarray:
     return np.asarray(merged_kernel(lazy[f"{attention}/qkv/kernel"](), adapter))
 
 
-def frozen_parts(config: Any) -> tuple[str, ...]:
+def frozen_parts(config: PitVqaRunConfig) -> tuple[str, ...]:
     frozen = [f"grounded/layer_{n}/" for n in range(config.model.frozen_grounded_layers)]
     frozen += ["grounded/embeddings/"] if frozen else []
     return (*frozen, "vision/") if config.model.freeze_vision else tuple(frozen)
 
 
-def standardises(config: Any) -> bool:
+def standardises(config: PitVqaRunConfig) -> bool:
     """A bundle's grounded encoder has learnt its features as they are."""
     return config.model.standardise_features and not config.train.init_from
 
 
-def unchanged_parts(config: Any) -> tuple[str, ...]:
+def unchanged_parts(config: PitVqaRunConfig) -> tuple[str, ...]:
     frozen = frozen_parts(config)
     if "vision/" not in frozen or not standardises(config):
         return frozen
@@ -156,14 +157,14 @@ def unchanged_parts(config: Any) -> tuple[str, ...]:
     return (*(x for x in frozen if x != "vision/"), *(f"vision/{x}" for x in but_the_norm))
 
 
-def build_objective(config: Any, model: PitVqaConfig) -> Objective:
+def build_objective(config: PitVqaRunConfig, model: PitVqaConfig) -> Objective:
     recipe.check_range(config, "model.frozen_grounded_layers", 0, model.grounded.layers)
     recipe.check_range(config, "optimizer.adapter_rate_scale", 0)
     network = PitVqa(model, recipe.compute_settings(config))
     return make_objective(network, frozen_parts(config), config.optimizer.adapter_rate_scale)
 
 
-def blueprint(config: Any) -> tuple[Objective, Batch]:
+def blueprint(config: PitVqaRunConfig) -> tuple[Objective, Batch]:
     """The objective and the shapes of a global batch of full rows. It needs no data."""
     model, length = starting_point(config).model, round_up(config.data.row_tokens)
     vision, row = model.vision, pack([], length, length // 2, 0.0)

@@ -24,6 +24,7 @@ from pitvqa_jax.training.build import build_objective, standardises, starting_po
 from pitvqa_jax.training.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.training.packing import round_up
 from pitvqa_jax.training.row_cache import kept_rows
+from pitvqa_jax.training.run_config import PitVqaRunConfig, ReferralSection
 from pitvqa_jax.weights.bundle import Description, Preprocessing, Trained
 from surgical_jax.errors import unknown
 from surgical_jax.reports.training import add_curves, add_settings
@@ -43,13 +44,13 @@ _UNSPLIT_FRAMES = 200
 _KNOWN_QUESTIONS = 200
 
 
-def _referral_target(settings: Any) -> Target | None:
+def _referral_target(settings: ReferralSection) -> Target | None:
     if settings.error_rate is not None:
         return Target(settings.uncertainty, error_rate=settings.error_rate)
     return Target(settings.uncertainty, settings.coverage) if settings.coverage else None
 
 
-def _check_config(config: Any) -> None:
+def _check_config(config: PitVqaRunConfig) -> None:
     recipe.check_range(config, "data.row_tokens", 1, 4096)
     recipe.check_range(config, "evaluation.interim_frames", 0)
     recipe.check_range(config, "evaluation.final_frames", 0)
@@ -60,7 +61,7 @@ def _check_config(config: Any) -> None:
 class AnsweringTask:
     unit = "pairs"
 
-    def __init__(self, config: Any, workdir: Path) -> None:
+    def __init__(self, config: PitVqaRunConfig, workdir: Path) -> None:
         _check_config(config)
         self._config, self._target = config, _referral_target(config.referral)
         self._compute, self._features = recipe.compute_settings(config), workdir / ".features"

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from surgical_jax.training import distributed
 from surgical_jax.training.objective import Batch
+from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.sharding import Placement
 from surgical_jax.training.state import TrainState
 from surgical_jax.training.storage.checkpoints import NotFiniteError
@@ -64,7 +65,7 @@ class _Meter:
 class Loop:
     train_step: Any
     placement: Placement
-    config: Any
+    config: RunConfig
     steps: int
     unit: str
     learning_rate: Callable[[int], Any]

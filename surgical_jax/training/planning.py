@@ -14,6 +14,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.training import recipe
 from surgical_jax.training.objective import Batch, Objective
 from surgical_jax.training.optimizer import make_optimizer
+from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.sharding import Placement
 from surgical_jax.training.state import TrainState, abstract_state, parameter_counts
 from surgical_jax.training.step import make_step
@@ -84,7 +85,7 @@ def product_flops(jaxpr: Any) -> int:
 
 
 def trace_step(
-    config: Any, objective: Objective, batch: Batch, placement: Placement
+    config: RunConfig, objective: Objective, batch: Batch, placement: Placement
 ) -> tuple[Any, TrainState]:
     """The trainer's own step, traced on shapes, with its abstract state."""
     recipe.check_config(config, placement)
@@ -100,7 +101,7 @@ def trace_step(
 
 
 def plan(
-    config: Any,
+    config: RunConfig,
     objective: Objective,
     batch: Batch,
     placement: Placement,

@@ -1,12 +1,12 @@
 """Reads the config keys that both models share, and checks them before anything is compiled."""
 
 import math
-from typing import Any
 
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.nn.attention import KERNELS
 from surgical_jax.nn.layers import Compute, default_dtype
 from surgical_jax.training.optimizer import SCHEDULES, OptimizerConfig
+from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.sharding import Placement
 
 _LOWEST = {
@@ -31,13 +31,13 @@ _CHOICES = {
 }
 
 
-def check_range(config: Any, key: str, lowest: float, highest: float = math.inf) -> None:
+def check_range(config: RunConfig, key: str, lowest: float, highest: float = math.inf) -> None:
     if not lowest <= config[key] <= highest:
         allowed = f"at least {lowest}" if highest == math.inf else f"from {lowest} to {highest}"
         raise UserError(f"{key} is {config[key]}, and must be {allowed}.")
 
 
-def check_config(config: Any, placement: Placement) -> None:
+def check_config(config: RunConfig, placement: Placement) -> None:
     for key, lowest in _LOWEST.items():
         if config[key] is not None:
             check_range(config, key, lowest)
@@ -59,16 +59,16 @@ def check_config(config: Any, placement: Placement) -> None:
         )
 
 
-def compute_settings(config: Any) -> Compute:
+def compute_settings(config: RunConfig) -> Compute:
     dtype = default_dtype() if config.train.dtype == "auto" else config.train.dtype
     return Compute(dtype, config.train.remat, config.train.attention)
 
 
-def total_steps(config: Any, steps_per_epoch: float) -> int:
+def total_steps(config: RunConfig, steps_per_epoch: float) -> int:
     return config.train.steps or math.ceil(config.train.epochs * steps_per_epoch)
 
 
-def optimizer_settings(config: Any, steps_per_epoch: float) -> OptimizerConfig:
+def optimizer_settings(config: RunConfig, steps_per_epoch: float) -> OptimizerConfig:
     settings = config.optimizer
     steps = total_steps(config, steps_per_epoch)
     return OptimizerConfig(
@@ -84,7 +84,7 @@ def optimizer_settings(config: Any, steps_per_epoch: float) -> OptimizerConfig:
     )
 
 
-def memory_advice(config: Any, placement: Placement) -> list[str]:
+def memory_advice(config: RunConfig, placement: Placement) -> list[str]:
     """What to change when a step does not fit. None of these changes the result."""
     advice = []
     per_device = config.train.batch_size // placement.batch_shards

@@ -17,6 +17,7 @@ from surgical_jax.errors import StoppedError, UserError
 from surgical_jax.training import distributed, recipe
 from surgical_jax.training.loop import Loop, stop_requests
 from surgical_jax.training.optimizer import make_optimizer, make_schedule
+from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.training.state import (
     TrainState,
@@ -69,14 +70,14 @@ class _Best:
         return last._replace(step=kept.step, trained=kept.tree) if kept else last
 
 
-def train(config: Any, location: files.PathLike, build_task: TaskBuilder) -> Finished:
+def train(config: RunConfig, location: files.PathLike, build_task: TaskBuilder) -> Finished:
     """Runs the config in the workdir at `location`, resuming what is there.
 
     Raises:
         StoppedError: After saving, if SIGTERM or Ctrl-C arrived.
     """
     workdir = open_workdir(location)
-    placement = Placement(make_mesh(config.mesh))
+    placement = Placement(make_mesh(config.mesh.to_dict()))
     recipe.check_config(config, placement)
     use_compilation_cache()
     with contextlib.ExitStack() as stack:
@@ -100,7 +101,7 @@ def train(config: Any, location: files.PathLike, build_task: TaskBuilder) -> Fin
     return Finished(outputs.results, f"{outputs.summary}\n{_output_paths(workdir)}")
 
 
-def _fit(config: Any, workdir: Workdir, task: Task, placement: Placement) -> RunOutputs:
+def _fit(config: RunConfig, workdir: Workdir, task: Task, placement: Placement) -> RunOutputs:
     settings = recipe.optimizer_settings(config, task.steps_per_epoch)
     optimizer = make_optimizer(settings, task.objective.rate_scale)
     abstract = abstract_state(task.objective, optimizer, placement)

@@ -5,17 +5,21 @@ Example:
 """
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING
 
 from surgical_jax.cli import Outcome
 from surgical_jax.training import command
+from vidlpro_jax.training.run_config import VidLproRunConfig
+
+if TYPE_CHECKING:
+    from surgical_jax.training.objective import Batch, Objective
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     command.add_plan_flags(parser, "vidlpro")
 
 
-def objective_and_batch(config: Any) -> Any:
+def objective_and_batch(config: VidLproRunConfig) -> "tuple[Objective, Batch]":
     from vidlpro_jax.training.build import blueprint
 
     plan = blueprint(config)

@@ -19,6 +19,7 @@ from surgical_jax.weights.vit import read_vit_config
 from vidlpro_jax.modeling.masking import MaskingConfig
 from vidlpro_jax.modeling.model import KIND, ModelConfig, VidLPRO
 from vidlpro_jax.modeling.objective import TEMPERATURE_RANGE, Pretraining, make_objective
+from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.weights.convert import load_backbones, load_bundle_weights, read_bert_config
 
 _RANDOM_TEXT_POSITIONS = 256
@@ -26,7 +27,7 @@ _RANDOM_TEXT_POSITIONS = 256
 
 @dataclasses.dataclass(frozen=True)
 class Blueprint:
-    config: Any
+    config: VidLproRunConfig
     model: VidLPRO
     tokenizer: Tokenizer
     settings: Pretraining
@@ -54,7 +55,7 @@ class Blueprint:
         return load_backbones(self.model.config, config.model.vision_init, config.model.text_init)
 
 
-def _check(config: Any) -> None:
+def _check(config: VidLproRunConfig) -> None:
     if config.train.batch_size < 2:
         raise UserError(
             "train.batch_size must be at least 2: the contrastive and matching losses compare "
@@ -83,9 +84,15 @@ def _check(config: Any) -> None:
         check_range(config, "model.dropout", 0, 0.9)
 
 
-def _from_backbones(config: Any, captions: Iterable[str]) -> tuple[ModelConfig, Tokenizer]:
+def _from_backbones(
+    config: VidLproRunConfig, captions: Iterable[str]
+) -> tuple[ModelConfig, Tokenizer]:
     chosen, small = config.model, config.model.random
-    sizes = {"width": small.width, "heads": small.heads, "mlp_width": 4 * small.width}
+    sizes: dict[str, Any] = {
+        "width": small.width,
+        "heads": small.heads,
+        "mlp_width": 4 * small.width,
+    }
     if chosen.vision_init:
         vision = read_vit_config(chosen.vision_init, config.data.image_size)
     else:
@@ -116,7 +123,7 @@ def _from_backbones(config: Any, captions: Iterable[str]) -> tuple[ModelConfig, 
     return model, tokenizer
 
 
-def _from_bundle(config: Any) -> tuple[ModelConfig, Tokenizer]:
+def _from_bundle(config: VidLproRunConfig) -> tuple[ModelConfig, Tokenizer]:
     source = config.train.init_from
     model = bundle.restore_dataclass(ModelConfig, bundle.read_bundle_config(source, KIND)["model"])
     model = dataclasses.replace(
@@ -139,7 +146,9 @@ def _with_dropout(model: ModelConfig, rate: float) -> ModelConfig:
     )
 
 
-def blueprint(config: Any, captions: Iterable[str] = (), single_frames: bool = False) -> Blueprint:
+def blueprint(
+    config: VidLproRunConfig, captions: Iterable[str] = (), single_frames: bool = False
+) -> Blueprint:
     """`captions` are read only to make a tokenizer for a text backbone that starts at random."""
     _check(config)
     resumed = config.train.init_from

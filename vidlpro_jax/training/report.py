@@ -10,6 +10,7 @@ from surgical_jax.reports import plots
 from surgical_jax.reports.page import Card, Page, percent
 from surgical_jax.reports.training import SYNTHETIC, add_curves, add_settings
 from vidlpro_jax.evaluation.retrieval_metrics import RANKS
+from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.training.validation import Scored
 
 NOTHING_HELD_OUT = "The records have no validation clips, so nothing was scored."
@@ -96,7 +97,7 @@ def _add_samples(page: Page, scored: Scored, records: ClipRecords, frames: int) 
 
 
 def report(
-    config: Any,
+    config: VidLproRunConfig,
     history: list[dict[str, Any]],
     held_out: list[tuple[ClipRecords, Scored]],
     synthetic: bool,

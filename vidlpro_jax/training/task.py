@@ -27,6 +27,7 @@ from vidlpro_jax.training import report as training_report
 from vidlpro_jax.training.batches import StepBatches, collate
 from vidlpro_jax.training.build import blueprint
 from vidlpro_jax.training.projection_init import fit_projections
+from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.training.validation import HeldOut, Scored
 from vidlpro_jax.weights.bundle import make_bundle
 
@@ -54,7 +55,7 @@ class PretrainingTask:
     unit = "clips"
     best_by = None
 
-    def __init__(self, config: Any, workdir: Path) -> None:
+    def __init__(self, config: VidLproRunConfig, workdir: Path) -> None:
         self._config, data = config, config.data
         path = data.path or distributed.on_first_host(lambda: demo_clips(workdir / "data"))
         self._records = records = ClipRecords(path, "train")

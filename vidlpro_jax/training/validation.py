@@ -16,7 +16,8 @@ from surgical_jax.weights.trees import Params
 from vidlpro_jax.evaluation.phase_metrics import phase_scores
 from vidlpro_jax.evaluation.retrieval_metrics import retrieval_recalls
 from vidlpro_jax.modeling.captions import encode_captions
-from vidlpro_jax.modeling.objective import forward
+from vidlpro_jax.modeling.model import VidLPRO
+from vidlpro_jax.modeling.objective import Pretraining, forward
 from vidlpro_jax.prompts import class_vectors, prompts_for
 from vidlpro_jax.training.batches import collate
 from vidlpro_jax.training.build import Blueprint
@@ -38,7 +39,7 @@ class Scored:
 
 
 @functools.lru_cache(maxsize=2)
-def _compiled(model: Any, settings: Any, placement: Placement) -> tuple[Any, Any]:
+def _compiled(model: VidLPRO, settings: Pretraining, placement: Placement) -> tuple[Any, Any]:
     def score(params: Params, batch: Batch) -> Any:
         # A fixed key masks the same words each time, so that losses compare across steps.
         return forward(model, settings, params, batch, jax.random.key(0), train=False)

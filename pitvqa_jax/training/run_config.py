@@ -1,0 +1,65 @@
+"""The types of the keys in configs/pitvqa.py, which holds their values and meanings."""
+
+from typing import Protocol
+
+from surgical_jax.training import run_config as shared
+
+
+class DataSection(shared.DataSection, Protocol):
+    row_tokens: int
+    keep_features: bool
+
+
+class RandomSection(shared.Section, Protocol):
+    width: int
+    heads: int
+    layers: int
+    patch_size: int
+
+
+class ModelSection(shared.Section, Protocol):
+    vision_init: str
+    grounded_init: str
+    decoder_init: str
+    tokenizer: str
+    decoder_input: str
+    decoder_dropout: float
+    freeze_vision: bool
+    standardise_features: bool
+    frozen_grounded_layers: int
+    random: RandomSection
+
+
+class AdaptersSection(shared.Section, Protocol):
+    method: str
+    lora_ranks: tuple[int, ...]
+    mora_ranks: tuple[int, ...]
+    lora_rank: int
+    mora_rank: int
+    mora_factor: int
+    dropout: float
+
+
+class OptimizerSection(shared.OptimizerSection, Protocol):
+    adapter_rate_scale: float
+
+
+class EvaluationSection(shared.Section, Protocol):
+    best_by: str
+    interim_frames: int
+    final_frames: int
+
+
+class ReferralSection(shared.Section, Protocol):
+    uncertainty: str
+    coverage: float
+    error_rate: float | None
+
+
+class PitVqaRunConfig(shared.RunConfig, Protocol):
+    data: DataSection
+    model: ModelSection
+    adapters: AdaptersSection
+    optimizer: OptimizerSection
+    evaluation: EvaluationSection
+    referral: ReferralSection
