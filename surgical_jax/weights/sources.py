@@ -2,29 +2,23 @@
 
 import functools
 import json
-import math
-import pickle
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 import safetensors
 
 from surgical_jax import buckets
-from surgical_jax.errors import UserError, import_extra
+from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, read_json
+from surgical_jax.weights.stored_tensors import StoredTensor, read_aligned
+from surgical_jax.weights.torch_files import open_torch_file
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _FLOATS: dict[str, Any] = {"F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
-_ALIGNMENT = 64  # On a CPU, JAX takes an array that starts at such an address without a copy.
-
-
-class StoredTensor(NamedTuple):
-    shape: tuple[int, ...]
-    read: Callable[[], np.ndarray]
 
 
 def find_file(source: PathLike, name: str) -> Path | None:
@@ -78,23 +72,12 @@ def read_config(source: PathLike) -> dict[str, Any]:
     return read_json(require_file(source, "config.json"))
 
 
-def _read_aligned(path: Path, offset: int, shape: list[int], dtype: np.dtype) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
-    room = np.empty(size + _ALIGNMENT, np.uint8)
-    data = room[-room.ctypes.data % _ALIGNMENT :][:size]
-    with path.open("rb") as file:
-        file.seek(offset)
-        if file.readinto(data.data) != size:
-            raise UserError(f"{path} was cut short while it was being read. Copy it again.")
-    return data.view(dtype).reshape(shape)
-
-
 def open_safetensors(path: Path) -> dict[str, StoredTensor]:
     def read(name: str) -> np.ndarray:
         entry = header[name]
         if dtype := _FLOATS.get(entry["dtype"]):
             offset = start + entry["data_offsets"][0]
-            return _read_aligned(path, offset, entry["shape"], np.dtype(dtype))
+            return read_aligned(path, offset, entry["shape"], np.dtype(dtype))
         with safetensors.safe_open(path, "numpy") as file:
             return file.get_tensor(name)
 
@@ -112,38 +95,29 @@ def open_safetensors(path: Path) -> dict[str, StoredTensor]:
     }
 
 
-def _open_pickle(path: Path) -> dict[str, StoredTensor]:
-    torch = import_extra("torch", "torch")
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise UserError(
-            f"{path} holds more than tensors, and loading it could run code, so it was refused. "
-            "Ask its author for a safetensors file."
-        ) from error
-    except (RuntimeError, EOFError, OSError) as error:
-        raise UserError(f"{path} is cut short or damaged. Copy it again.") from error
-    if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
-        raise UserError(f"{path} is not a plain dictionary of tensors, as save_pretrained writes.")
+def _open_shards(source: PathLike, index: Path) -> dict[str, StoredTensor]:
+    tensors = {}
+    for shard in sorted(set(read_json(index).get("weight_map", {}).values())):
+        tensors.update(_open_file(require_file(source, Path(shard).name)))
+    return tensors
 
-    def read(name: str) -> np.ndarray:
-        return state[name].detach().float().numpy()
 
-    return {
-        name: StoredTensor(tuple(tensor.shape), functools.partial(read, name))
-        for name, tensor in state.items()
-    }
+def _open_file(path: Path) -> dict[str, StoredTensor]:
+    return open_safetensors(path) if path.suffix == ".safetensors" else open_torch_file(path)
 
 
 def open_tensors(source: PathLike) -> dict[str, StoredTensor]:
-    """Every tensor of a checkpoint, sharded or not, under its name on disk."""
-    formats = {"model.safetensors": open_safetensors, "pytorch_model.bin": _open_pickle}
-    for name, open_file in formats.items():
+    """Every tensor of a checkpoint, sharded or not, under its name on disk.
+
+    Args:
+        source: A hub name, folder or bucket in transformers' layout, or one local file:
+            safetensors, what `torch.save` wrote, or the index of a set of shards.
+    """
+    if not buckets.is_bucket(source) and (file := Path(source).expanduser()).is_file():
+        return _open_shards(file.parent, file) if file.suffix == ".json" else _open_file(file)
+    for name in _WEIGHT_FILES:
         if path := find_file(source, name):
-            return open_file(path)
+            return _open_file(path)
         if index := find_file(source, f"{name}.index.json"):
-            tensors = {}
-            for shard in sorted(set(read_json(index).get("weight_map", {}).values())):
-                tensors.update(open_file(require_file(source, Path(shard).name)))
-            return tensors
-    raise UserError(f"{source} has neither {' nor '.join(formats)}, whole or in shards.")
+            return _open_shards(source, index)
+    raise UserError(f"{source} has neither {' nor '.join(_WEIGHT_FILES)}, whole or in shards.")
