@@ -7,7 +7,6 @@ depend on the number of workers. A finished job leaves a receipt, and is not run
 import collections
 import contextlib
 import dataclasses
-import fcntl
 import functools
 import hashlib
 import json
@@ -28,6 +27,7 @@ from input_pipeline.workers import map_jobs
 from surgical_jax.buckets import is_bucket
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, read_json, refuse_existing, whole_file, write_json
+from surgical_jax.locks import exclusive
 
 logger = logging.getLogger(__name__)
 Job = TypeVar("Job")
@@ -140,16 +140,7 @@ def _publish(out: Path, info: RecordsInfo, parts: Mapping[str, Sequence[str]]) -
 
 @contextlib.contextmanager
 def only_writer(draft: Path) -> Iterator[None]:
-    draft.mkdir(parents=True, exist_ok=True)
-    with (draft / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise UserError(
-                f"Another command is writing to {draft.parent}. Wait for it."
-            ) from error
-        except OSError:  # Some cluster file systems have no locks.
-            pass
+    with exclusive(draft / "lock", f"Another command is writing to {draft.parent}. Wait for it."):
         yield
 
 

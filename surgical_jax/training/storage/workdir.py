@@ -1,9 +1,7 @@
 """Where a run is kept, in a folder or a bucket, and the lock that keeps a second run out."""
 
 import contextlib
-import fcntl
 import fnmatch
-import logging
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +9,11 @@ from pathlib import Path
 from surgical_jax import buckets
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
+from surgical_jax.locks import exclusive
 from surgical_jax.training.sharding import Placement
 from surgical_jax.training.storage.bucket_checkpoints import BucketCheckpoints
 from surgical_jax.training.storage.bucket_lease import Lease
 from surgical_jax.training.storage.checkpoints import Checkpoints, FolderCheckpoints
-
-log = logging.getLogger(__name__)
 
 
 class Workdir:
@@ -34,18 +31,10 @@ class Workdir:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel lifts the lock however its holder ends, so it is never stale."""
         if self.local.is_file():
             raise UserError(f"The workdir {self} is a file. Name a folder with --workdir.")
-        self.local.mkdir(parents=True, exist_ok=True)
         lock = self.local / ".lock"
-        with lock.open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise self._in_use() from None
-            except OSError:
-                log.warning("%s does not support locks: do not start a second run in it.", self)
+        with exclusive(lock, str(self._in_use())):
             try:
                 yield
             finally:
