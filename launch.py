@@ -23,6 +23,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
     command.add_training_flags(parser, None)
+    cli.add_encoding_flag(parser)
     cli.add_json_flag(parser)
     return cli.execute(run, cli.parse(parser, sys.argv[1:]))
 

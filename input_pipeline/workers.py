@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import functools
 import itertools
 import logging
 import multiprocessing
@@ -14,6 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from surgical_jax.errors import UserError, import_extra
+from surgical_jax.tables.text_files import named_encoding, use_encoding
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -61,6 +63,7 @@ def map_jobs(
     """
     if workers < 0:
         raise UserError(f"--workers is {workers}. Give a number of processes, 1 or more.")
+    function = functools.partial(_with_encoding, named_encoding(), function)
     if scheduler:
         yield from _on_cluster(function, iter(jobs), scheduler)
         return
@@ -71,6 +74,11 @@ def map_jobs(
         yield from map(function, jobs)
     else:
         yield from _in_processes(function, jobs, len(first))
+
+
+def _with_encoding(encoding: str | None, function: Callable[[Job], Result], job: Job) -> Result:
+    with use_encoding(encoding):
+        return function(job)
 
 
 def in_order(

@@ -20,6 +20,7 @@ from typing import Any
 
 from surgical_jax.errors import StoppedError, UserError
 from surgical_jax.files import to_json
+from surgical_jax.tables.text_files import use_encoding
 
 OUR_PACKAGES = ("surgical_jax", "input_pipeline", "vidlpro_jax", "pitvqa_jax", "surgical_viewer")
 
@@ -59,6 +60,14 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as one JSON value")
 
 
+def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoding",
+        metavar="NAME",
+        help="of text files that are not Unicode, such as windows-1251 (default: detected)",
+    )
+
+
 def add_model_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, help="a bundle, a workdir or a hub name")
 
@@ -93,7 +102,7 @@ def execute(run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespa
     log_to_stderr()
     try:
         # Whatever a library prints must not end up in the JSON.
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), use_encoding(getattr(args, "encoding", None)):
             outcome = run(args)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -133,6 +142,7 @@ def main(program: str, package: str, argv: list[str] | None = None) -> int:
             allow_abbrev=False,
         )
         module.add_arguments(subparser)
+        add_encoding_flag(subparser)
         add_json_flag(subparser)
         subparser.set_defaults(run=module.run)
     args = parse(parser, argv)

@@ -16,13 +16,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, whole_file
 from surgical_jax.tables.json_rows import json_rows
 from surgical_jax.tables.quantities import NumberReader
-from surgical_jax.tables.text_files import (
-    HEADER_WITHIN_LINES,
-    LEGACY_ENCODING,
-    bounded_lines,
-    open_text,
-    read_lines,
-)
+from surgical_jax.tables.text_files import HEADER_WITHIN_LINES, bounded_lines, open_text, read_lines
 
 __all__ = ["Row", "read_lines", "read_table", "write_csv"]
 
@@ -268,17 +262,7 @@ def read_table(
             rows = _object_rows(file, path, required, wanted)
         else:
             rows = _delimited_rows(file, path, required, wanted, header_optional)
-        guessed = file.encoding == LEGACY_ENCODING
-        for row in rows:
-            if guessed and not str(row.cells).isascii():
-                guessed = False
-                logger.warning(
-                    "%s is not UTF-8 and is read as Windows-1252. If %r looks wrong, save the file "
-                    "as UTF-8.",
-                    path,
-                    next(str(cell) for cell in row.cells.values() if not repr(cell).isascii())[:60],
-                )
-            yield row
+        yield from rows
 
 
 def _unguard(cell: str) -> str:

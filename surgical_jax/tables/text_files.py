@@ -1,70 +1,125 @@
 """Text files in the encodings that editors and spreadsheets really use."""
 
-import codecs
 import contextlib
+import contextvars
+import dataclasses
+import functools
+import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import TextIO
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
+
+log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 1_000_000
 HEADER_WITHIN_LINES = 100
 LEGACY_ENCODING = "cp1252"
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_BLOCK_BYTES = 4096
+_SAMPLE_BYTES = 200_000
+_named: contextvars.ContextVar[str | None] = contextvars.ContextVar("encoding", default=None)
 
 
-def _is_utf8(file: BinaryIO) -> bool:
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    file.seek(0)
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """How a file is read. `note` is for the user, and is empty unless `name` is a guess."""
+
+    name: str
+    confidence: float = 1.0
+    note: str = ""
+
+
+def named_encoding() -> str | None:
+    """What the enclosing `use_encoding` named, for handing on to another process."""
+    return _named.get()
+
+
+@contextlib.contextmanager
+def use_encoding(name: str | None) -> Iterator[None]:
+    """Within the block, files that are not Unicode are read as `name`, with no guessing."""
     try:
-        while block := file.read(1 << 20):
-            decoder.decode(block)
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError:
-        return False
-    return True
+        "a".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise UserError(
+            f"Unknown encoding {name!r}. Name one such as utf-8, windows-1251 or gb18030."
+        ) from None
+    token = _named.set(name)
+    try:
+        yield
+    finally:
+        _named.reset(token)
 
 
-def _encoding(file: BinaryIO, path: PathLike) -> str:
-    head = file.read(4096)
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise UserError(f"{path} is a workbook or an archive, not text. Save it as CSV.")
-    if b"\0" in head:
-        even, odd = head[0::2].count(0), head[1::2].count(0)
-        if max(even, odd) < len(head) / 8 or min(even, odd) > max(even, odd) / 8:
-            raise UserError(f"{path} is not a text file. Name a CSV, TSV or JSON file.")
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8" if _is_utf8(file) else LEGACY_ENCODING
+def _sample(path: PathLike) -> bytes:
+    """The stretch where the file first leaves ASCII, which may be a million rows down."""
+    try:
+        with Path(path).open("rb") as file:
+            if not file.seekable():
+                raise UserError(f"{path} is a pipe. Save its content to a file and name that.")
+            blocks = enumerate(iter(lambda: file.read(_BLOCK_BYTES), b""))
+            first = next((number for number, block in blocks if not block.isascii()), 0)
+            file.seek(max(first - 1, 0) * _BLOCK_BYTES)
+            # One byte more than chardet examines tells it that the file goes on.
+            return file.read(_SAMPLE_BYTES + 1).removesuffix(b"\x1a")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def find_encoding(path: PathLike) -> Encoding:
+    import chardet
+
+    sample = _sample(path)
+    found = chardet.detect(
+        sample,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=_SAMPLE_BYTES,
+        prefer_superset=True,
+    )
+    name = found["encoding"]
+    if name and name.lower().startswith("utf"):
+        return Encoding(name)
+    if name is None and found["mime_type"] != "application/octet-stream":
+        raise UserError(
+            f"{path} is not a text file, but {found['mime_type']}. "
+            "Is it a workbook? Save it as CSV."
+        )
+    example = re.search(r".{0,20}[^\0-\x7f].{0,20}", sample.decode(name or "ascii", "replace"))
+    if name and not example:
+        return Encoding(name)
+    if named := _named.get():
+        return Encoding(named)
+    if name is None or example is None:
+        raise UserError(f"{path} is not a text file. Name a CSV, TSV or JSON file.")
+    note = (
+        f"{path} is not Unicode and is read as {name}. If {example[0].strip()!r} looks wrong, "
+        "name its encoding with --encoding, or save it as UTF-8."
+    )
+    return Encoding(name, found["confidence"], note)
+
+
+@functools.lru_cache(maxsize=1024)
+def _warn_once(note: str) -> None:
+    log.warning("%s", note)
 
 
 @contextlib.contextmanager
 def open_text(path: PathLike) -> Iterator[TextIO]:
-    """Opens UTF-8, UTF-16 or UTF-32, and anything else as Windows-1252. Line ends become \\n."""
-    try:
-        with Path(path).open("rb") as raw:
-            if not raw.seekable():
-                raise UserError(f"{path} is a pipe. Save its content to a file and name that.")
-            encoding = _encoding(raw, path)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    errors = "replace" if encoding == LEGACY_ENCODING else "strict"
-    with Path(path).open(encoding=encoding, errors=errors) as file:
+    """Opens a file in whatever encoding it has, and announces a guess. Line ends become \\n."""
+    encoding = find_encoding(path)
+    if encoding.note:
+        _warn_once(encoding.note)
+    with Path(path).open(encoding=encoding.name) as file:
         try:
             yield file
         except UnicodeError as error:
-            raise UserError(f"{path} is not valid {encoding}. Save it again as UTF-8.") from error
+            raise UserError(
+                f"{path} is not valid {encoding.name.lower()}. Save it again as UTF-8, or name "
+                "its encoding with --encoding."
+            ) from error
 
 
 def bounded_lines(file: TextIO, path: PathLike) -> Iterator[str]:
