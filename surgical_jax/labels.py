@@ -4,8 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-# CholecT50's spellings of two of Cholec80's phases.
-_SAME_PHASE = {
+# CholecT50's spellings of two of Cholec80's phases, and the full name of an instrument of both.
+_SAME_LABEL = {
+    "bipolarforceps": "bipolar",
     "carlottriangledissection": "calottriangledissection",
     "gallbladderextraction": "gallbladderretraction",
 }
@@ -18,7 +19,7 @@ def _words(name: str) -> list[str]:
 def label_key(label: str) -> str:
     """The same for ClippingCutting, "clipping and cutting" and clipping-and-cutting."""
     key = "".join(word for word in _words(label) if word != "and") or label
-    return _SAME_PHASE.get(key, key)
+    return _SAME_LABEL.get(key, key)
 
 
 def find_label(label: str, choices: Iterable[str]) -> str | None:

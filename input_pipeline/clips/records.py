@@ -21,6 +21,8 @@ FIELDS = {
     "frame_times_ms": "int[]",
     "crop": "int[]",
 }
+# Only records with instrument labels have the last field. `phases.instruments` explains it.
+FIELDS_WITH_INSTRUMENTS = {**FIELDS, "frame_instruments": "text[]"}
 # TFDS would round floats, so a crop is stored in ten-thousandths of the frame.
 _CROP_UNITS = 10_000
 
@@ -40,6 +42,7 @@ class Clip:
     frame_times_ms: Sequence[int] = ()
     video: str = ""
     crop: Box | None = None
+    frame_instruments: Sequence[str] = ()
 
 
 def to_record(clip: Clip) -> Record:

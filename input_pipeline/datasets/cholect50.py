@@ -69,6 +69,13 @@ def read_labels(path: Path) -> dict[int, str]:
     return name_phases({n * 1000: phase for n, phase in phases.items() if phase}, cholec80.PHASES)
 
 
+def read_instruments(path: Path) -> tuple[list[str], dict[int, list[str]]]:
+    frames = read_annotations(path).items()
+    seen = {second: [action.instrument for action in each.actions] for second, each in frames}
+    known = read_json(path).get("categories", {}).get("instrument", {})
+    return list(map(str, known.values())), seen
+
+
 PHASE_DATASET = PhaseDataset(
     name="cholect50",
     phases=cholec80.PHASES,
@@ -82,4 +89,6 @@ PHASE_DATASET = PhaseDataset(
     split_of=cholec80.split_of,
     prompts="cholec80",
     published_operations=50,
+    instrument_files=(r"VID(\d+)\.json",),
+    read_instruments=read_instruments,
 )

@@ -15,6 +15,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from input_pipeline import datasets
+from input_pipeline.phases.instruments import spans_of_seconds
 from input_pipeline.phases.labelled_videos import LabelledSet, LabelledVideo, stretches_of
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.writer import Skipped
@@ -47,6 +48,9 @@ class PhaseDataset:
     prompts: str
     published_operations: int
     published_frames: int | None = None
+    instrument_files: Sequence[str] = ()
+    # The instruments that a file knows, and those in view at each second that it labels.
+    read_instruments: Callable[[Path], tuple[list[str], dict[int, list[str]]]] | None = None
 
 
 def name_phases(
@@ -135,8 +139,21 @@ def _join(
     return {second: label for second, label in joined.items() if label not in strange}, remarks
 
 
+def _add_instruments(found: LabelledSet, dataset: PhaseDataset, name: str, file: Path) -> None:
+    assert dataset.read_instruments
+    try:
+        known, seen = dataset.read_instruments(file)
+    except UserError as error:
+        found.skipped.append(Skipped(str(file), f"{error} {name} keeps its phases."))
+        return
+    for instrument in known:
+        found.instruments(instrument)
+    found.in_view[name] = spans_of_seconds(seen, found.instruments)
+
+
 def _read(dataset: PhaseDataset, files: Sequence[Path], folders: Sequence[Path]) -> LabelledSet:
     label_files = _by_number(dataset.label_files, files)
+    instrument_files = _by_number(dataset.instrument_files, files)
     endings = "|".join(map(re.escape, VIDEO_SUFFIXES))
     videos = _by_number([f"{dataset.media}(?:{endings})"], files)
     frames = _by_number([dataset.media], [each for each in folders if any(each.iterdir())])
@@ -168,6 +185,8 @@ def _read(dataset: PhaseDataset, files: Sequence[Path], folders: Sequence[Path])
         found.videos.append(
             LabelledVideo(name, name, split, path, stamp, stretches_of(labels), first)
         )
+        if number in instrument_files:
+            _add_instruments(found, dataset, name, instrument_files[number][0])
     published = f"{dataset.published_operations} operations"
     published += f" and {dataset.published_frames:,} frames" if dataset.published_frames else ""
     found.notes.append(

@@ -12,6 +12,7 @@ import numpy as np
 from input_pipeline.clips.manifest import default_operations, read_span
 from input_pipeline.clips.records import Clip, to_record
 from input_pipeline.clips.settings import ClipSettings
+from input_pipeline.phases.instruments import NOT_LABELLED, InstrumentNames, InView
 from input_pipeline.records.splits import assign_splits, read_split, some_of
 from input_pipeline.records.store import Record
 from input_pipeline.records.writer import Skipped
@@ -21,7 +22,7 @@ from surgical_jax.media.crop import estimate_crop
 from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.images import Box, cut_out, encode_jpeg, read_image, resize_short_side
 from surgical_jax.media.sources import file_stamp
-from surgical_jax.media.video import probe, read_frames
+from surgical_jax.media.video import is_picture, probe, read_frames
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import Row
 
@@ -53,13 +54,20 @@ class LabelledVideo:
 
 @dataclasses.dataclass
 class LabelledSet:
-    """What a reader found. `notes` are remarks for the user, and `labels` the classes in order."""
+    """What a reader found. `notes` are remarks for the user, and `labels` the classes in order.
+
+    `in_view` and `picture_times` are by the name of a video. A single picture counts as one.
+    """
 
     name: str
     labels: Sequence[str]
     videos: list[LabelledVideo] = dataclasses.field(default_factory=list)
     skipped: list[Skipped] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
+    splits_given: bool = True
+    instruments: InstrumentNames = dataclasses.field(default_factory=InstrumentNames)
+    in_view: dict[str, list[InView]] = dataclasses.field(default_factory=dict)
+    picture_times: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
 def stretches_of(labels: Mapping[int, str]) -> list[Stretch]:
@@ -118,8 +126,32 @@ def _label_frames(
     return [stretch for stretch in stretches if stretch.stop > stretch.first], notes
 
 
-def read_label_table(rows: Iterable[Row], settings: ClipSettings) -> LabelledSet:
-    """One's own videos, from a table of video, start, end and label. The default split is test."""
+def _read_instrument_cells(found: LabelledSet, rows: Mapping[str, Sequence[Row]]) -> None:
+    """A blank cell means that none is in view, unless all of its operation's cells are blank."""
+    labelled = {
+        video.operation
+        for video in found.videos
+        if any(
+            row.has("instruments") or row.cells.get("instruments") == [] for row in rows[video.name]
+        )
+    }
+    for video in found.videos:
+        if video.operation in labelled:
+            found.in_view[video.name] = [
+                InView(start, end, name)
+                for start, end, row in _in_time_order(rows[video.name])
+                for name in found.instruments.in_cell(row, "instruments")
+                or ["" if row.cells.get("instruments") is not None else NOT_LABELLED]
+            ]
+
+
+def read_label_table(
+    rows: Iterable[Row], settings: ClipSettings, validation_share: float | None = None
+) -> LabelledSet:
+    """One's own videos or pictures, from a table of video, start, end and label.
+
+    With neither a split column nor a `validation_share`, everything goes to test.
+    """
     by_video: dict[Path, list[Row]] = {}
     labels, spelling = dict[str, None](), FirstSpelling()
     for row in rows:
@@ -139,11 +171,11 @@ def read_label_table(rows: Iterable[Row], settings: ClipSettings) -> LabelledSet
                 "A labelled video belongs to one of each."
             )
         stated[path] = min(operations or {by_default[path]}), min(splits or {""})
-    defaults = assign_splits(stated.values()) if any(s for _, s in stated.values()) else {}
-    found = LabelledSet("", list(filter(None, labels)))
-    for name, (path, its_rows) in zip(
-        _distinct_names(list(by_video)), by_video.items(), strict=True
-    ):
+    given = validation_share is not None or any(split for _, split in stated.values())
+    defaults = assign_splits(stated.values(), validation_share or 0) if given else {}
+    found = LabelledSet("", list(filter(None, labels)), splits_given=given)
+    names = _distinct_names(list(by_video))
+    for name, (path, its_rows) in zip(names, by_video.items(), strict=True):
         spans = _in_time_order(its_rows)
         try:
             duration = probe(path, settings.folder_fps).duration_ms
@@ -161,6 +193,11 @@ def read_label_table(rows: Iterable[Row], settings: ClipSettings) -> LabelledSet
             LabelledVideo(name, operation, split, path, file_stamp(path), stretches)
         )
         found.notes += notes
+        if is_picture(path) and its_rows[0].has("time"):
+            found.picture_times[name] = its_rows[0].milliseconds("time")
+        elif is_picture(path) and its_rows[0].has("second"):
+            found.picture_times[name] = its_rows[0].milliseconds("second")
+    _read_instrument_cells(found, dict(zip(names, by_video.values(), strict=True)))
     return found
 
 

@@ -27,9 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--validation_share",
         type=float,
-        default=VALIDATION_SHARE,
         metavar="FRACTION",
-        help="of the operations, held out if the manifest has no splits (default: %(default)s)",
+        help="of the operations, held out if the table has no splits "
+        f"(default: {VALIDATION_SHARE} for captioned clips; labelled videos are not split)",
+    )
+    parser.add_argument(
+        "--instruments",
+        metavar="TABLE",
+        help="instruments in view, as rows of video, start, end and label that may overlap",
     )
     parser.add_argument("--dataset", metavar="NAME", help="the benchmark, if SOURCE holds several")
     add_record_flags(parser)
@@ -48,6 +53,7 @@ def run(args: argparse.Namespace) -> Outcome:
         overwrite=args.overwrite,
         validation_share=args.validation_share,
         dataset=args.dataset,
+        instruments=args.instruments,
         **record_flags(args),
     )
     return summarize_clips(args.out)
