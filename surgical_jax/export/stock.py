@@ -11,7 +11,8 @@ from surgical_jax.media.tokenizer import Tokenizer
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.weights.bundle import save_tensors
 from surgical_jax.weights.mapping import Link, norm, to_pytorch, within
-from surgical_jax.weights.vit import BEIT_KEYS, FINAL_NORM_FILE, VIT_KEYS, vit_links
+from surgical_jax.weights.towers.families import FAMILIES
+from surgical_jax.weights.vit import FINAL_NORM_FILE
 
 _BICUBIC = 3
 
@@ -41,19 +42,17 @@ def write_tokenizer(folder: Path, tokenizer: Tokenizer, **special_tokens: str) -
 def write_image_tower(
     folder: Path, config: VitConfig, remaining: dict[str, Any], prefix: str
 ) -> None:
-    settings = settings_of(config, VIT_KEYS)
-    name = "Beit" if config.kind == "beit" else "ViT"
-    if config.kind == "beit":
-        settings |= settings_of(config, {ours: theirs for ours, (theirs, _) in BEIT_KEYS.items()})
-    settings["architectures"] = [f"{name}Model"]
-    write_model(folder, settings, remaining, within(prefix, "", vit_links(config)))
+    family = FAMILIES[config.kind]
+    settings = settings_of(config, family.keys) | family.write(config)
+    settings["architectures"] = [family.model_class]
+    write_model(folder, settings, remaining, within(prefix, "", family.links(config)))
     if config.mean_pooling:
         links = norm(f"{prefix}norm", "norm")
         save_tensors(folder / FINAL_NORM_FILE, to_pytorch(remaining, links), format="pt")
         for link in links:
             del remaining[link.ours]
     preparation = {
-        "image_processor_type": f"{name}ImageProcessor",
+        "image_processor_type": family.image_processor,
         "size": {"height": config.image_size, "width": config.image_size},
         "resample": _BICUBIC,
         "do_center_crop": False,

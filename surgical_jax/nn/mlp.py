@@ -17,7 +17,16 @@ def _exact_gelu(x: Array) -> Array:
 
 
 # By their names in transformers' configs.
-ACTIVATIONS = {"gelu": _exact_gelu, "gelu_new": jax.nn.gelu, "relu": jax.nn.relu}
+ACTIVATIONS = {
+    "gelu": _exact_gelu,
+    "gelu_new": jax.nn.gelu,
+    "gelu_fast": jax.nn.gelu,
+    "gelu_pytorch_tanh": jax.nn.gelu,
+    "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "swish": jax.nn.silu,
+}
 
 
 class Mlp(nn.Module):
@@ -31,3 +40,16 @@ class Mlp(nn.Module):
         hidden = Linear(self.hidden_width, dtype=self.compute.dtype, name="up")(tokens)
         hidden = ACTIVATIONS[self.activation](hidden)
         return Linear(x.shape[-1], dtype=self.compute.dtype, name="down")(hidden).reshape(x.shape)
+
+
+class GatedMlp(nn.Module):
+    """SwiGLU (Shazeer, 2020), as in the largest DINOv2."""
+
+    hidden_width: int
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... width"]:
+        gate = Linear(self.hidden_width, dtype=self.compute.dtype, name="gate")(x)
+        up = Linear(self.hidden_width, dtype=self.compute.dtype, name="up")(x)
+        return Linear(x.shape[-1], dtype=self.compute.dtype, name="down")(jax.nn.silu(gate) * up)

@@ -1,6 +1,10 @@
-"""The image encoder: ViT, or BEiT with its relative position bias and layer scale."""
+"""The image encoder: one vision transformer, with the options that its families differ in.
+
+surgical_jax/weights/towers/families.py says which options make a ViT, a BEiT, a DINOv2 or a SigLIP.
+"""
 
 import dataclasses
+from typing import NamedTuple
 
 import einops
 import flax.linen as nn
@@ -19,11 +23,11 @@ from surgical_jax.nn.layers import (
     layer_norm,
     table_init,
 )
-from surgical_jax.nn.mlp import Mlp
+from surgical_jax.nn.mlp import GatedMlp, Mlp
 from surgical_jax.nn.remat import rematerialised
 
 Tokens = Float[Array, "batch tokens width"]
-# The tokens that are left after patch dropping, with [CLS] first. None keeps them all.
+# The tokens that are left after patch dropping, prefix tokens first. None keeps them all.
 Kept = Int[Array, " tokens"] | None
 
 
@@ -31,7 +35,7 @@ Kept = Int[Array, " tokens"] | None
 class VitConfig:
     """The defaults are ViT-B/16's."""
 
-    kind: str = "vit"  # vit or beit
+    kind: str = "vit"  # The family, which says how its checkpoints are read and written.
     image_size: int = 224
     patch_size: int = 16
     width: int = 768
@@ -50,6 +54,10 @@ class VitConfig:
     shared_position_bias: bool = False
     layer_scale: float = 0.0
     mean_pooling: bool = False  # The checkpoint's only final norm is on the mean of its patches.
+    class_token: bool = True
+    registers: int = 0  # Learned tokens after [CLS], with no position (Darcet et al., 2024).
+    attention_pooling: bool = False
+    gated_mlp: bool = False
 
     def __post_init__(self) -> None:
         if self.image_size < self.patch_size or self.image_size % self.patch_size:
@@ -64,6 +72,20 @@ class VitConfig:
     def grid(self) -> int:
         return self.image_size // self.patch_size
 
+    @property
+    def prefix_tokens(self) -> int:
+        """How many tokens come before the patches: [CLS], then the registers."""
+        return self.class_token + self.registers
+
+    @property
+    def tokens(self) -> int:
+        return self.prefix_tokens + self.grid**2
+
+    @property
+    def key_bias(self) -> bool:
+        """Not a field, because stored configs record BEiT's lack of one only through `kind`."""
+        return self.kind != BEIT_BASE.kind
+
 
 BEIT_BASE = VitConfig(
     kind="beit",
@@ -73,6 +95,14 @@ BEIT_BASE = VitConfig(
     layer_scale=0.1,
     mean_pooling=True,
 )
+
+
+class TowerFeatures(NamedTuple):
+    """An image tower's outputs, after its final norm."""
+
+    prefix: Float[Array, "batch prefix_tokens width"]  # [CLS], then registers. SigLIP has none.
+    patches: Float[Array, "batch patches width"]  # Row by row.
+    pooled: Float[Array, "batch width"]  # See `Vit.pooled`.
 
 
 class PositionBias(nn.Module):
@@ -120,7 +150,7 @@ class VitBlock(nn.Module):
             config.heads,
             compute,
             config.attention_dropout,
-            key_bias=config.kind != "beit",
+            key_bias=config.key_bias,
             name="attention",
         )
         normed = layer_norm(config.norm_epsilon, compute, "attention_norm")(x)
@@ -134,12 +164,37 @@ class VitBlock(nn.Module):
         )
         x = x + branch(attended, "attention_gate")
         normed = layer_norm(config.norm_epsilon, compute, "mlp_norm")(x)
-        mlp = Mlp(config.mlp_width, config.activation, compute, name="mlp")
+        if config.gated_mlp:
+            mlp: nn.Module = GatedMlp(config.mlp_width, compute, name="mlp")
+        else:
+            mlp = Mlp(config.mlp_width, config.activation, compute, name="mlp")
         return by_batch(x + branch(mlp(normed), "mlp_gate"))
 
 
+class AttentionPool(nn.Module):
+    """SigLIP's stand-in for [CLS]: one learned query attends to the finished tokens."""
+
+    config: VitConfig
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, tokens: Float[Array, "... tokens width"]) -> Float[Array, "... width"]:
+        config, compute = self.config, self.compute
+        images = tokens.reshape(-1, *tokens.shape[-2:])
+        probe = self.param("probe", table_init, (config.width,)).astype(tokens.dtype)
+        attention = Attention(config.width, config.heads, compute, name="attention")
+        queries = jnp.broadcast_to(probe, (len(images), 1, config.width))
+        x = attention(queries, attention.keys_values(images))
+        normed = layer_norm(config.norm_epsilon, compute, "mlp_norm")(x)
+        x = x + Mlp(config.mlp_width, config.activation, compute, name="mlp")(normed)
+        return x.reshape(*tokens.shape[:-2], config.width)
+
+
 class Vit(nn.Module):
-    """Call it on images, or step through `embed`, `block` and `norm` to work between blocks."""
+    """Call it on uint8 images for all their tokens, or use `features` to have them told apart.
+
+    To work between the blocks, step through `embed`, `block` and `finish`.
+    """
 
     config: VitConfig
     compute: Compute = Compute()
@@ -147,9 +202,15 @@ class Vit(nn.Module):
     def setup(self) -> None:
         config = self.config
         self.patches = Linear(config.width, dtype=self.compute.dtype)
-        self.cls = self.param("cls", table_init, (config.width,))
+        if config.class_token:
+            self.cls = self.param("cls", table_init, (config.width,))
         if config.absolute_positions:
-            self.positions = self.param("positions", table_init, (config.grid**2 + 1, config.width))
+            shape = (config.class_token + config.grid**2, config.width)
+            self.positions = self.param("positions", table_init, shape)
+        if config.registers:
+            self.registers = self.param("registers", table_init, (config.registers, config.width))
+        if config.attention_pooling:
+            self.pool = AttentionPool(config, self.compute)
         if config.shared_position_bias:
             self.position_bias = PositionBias(config)
         self.drop = Dropout(config.dropout)
@@ -168,10 +229,16 @@ class Vit(nn.Module):
             pixels, "b (h p) (w q) c -> b (h w) (p q c)", p=config.patch_size, q=config.patch_size
         )
         x = self.patches(patches)
-        cls = jnp.broadcast_to(self.cls.astype(x.dtype), (x.shape[0], 1, config.width))
-        x = jnp.concatenate([cls, x], axis=1)
+        if config.class_token:
+            cls = jnp.broadcast_to(self.cls.astype(x.dtype), (x.shape[0], 1, config.width))
+            x = jnp.concatenate([cls, x], axis=1)
         if config.absolute_positions:
             x = x + self.positions.astype(x.dtype)
+        if config.registers:
+            shape = (x.shape[0], config.registers, config.width)
+            before, after = jnp.split(x, [int(config.class_token)], axis=1)
+            registers = jnp.broadcast_to(self.registers.astype(x.dtype), shape)
+            x = jnp.concatenate([before, registers, after], axis=1)
         return by_batch(self.drop(x, examples))
 
     def block(
@@ -187,19 +254,40 @@ class Vit(nn.Module):
 
     def finish(self, x: Tokens) -> Tokens:
         if self.is_initializing():
-            self.mean_of_patches(x)  # Exports need the pooler, whether or not it is used.
+            self.pooled(x)  # Exports need the pooler, whether or not it is used.
         return self.norm(x)
 
     def mean_of_patches(self, x: Float[Array, "... tokens width"]) -> Float[Array, "... width"]:
         """Pools the last block's output."""
+        first = self.config.prefix_tokens
         if self.config.mean_pooling:
-            return self.pool_norm(x[..., 1:, :].mean(axis=-2))
-        return self.norm(x)[..., 1:, :].mean(axis=-2)
+            return self.pool_norm(x[..., first:, :].mean(axis=-2))
+        return self.norm(x)[..., first:, :].mean(axis=-2)
 
-    def __call__(
-        self, images: UInt8[Array, "batch size size 3"], examples: DropoutSeeds = None
+    def pooled(self, x: Float[Array, "... tokens width"]) -> Float[Array, "... width"]:
+        """Pools the last block's output as the checkpoint does: by attention, mean or [CLS]."""
+        if self.config.attention_pooling:
+            return self.pool(self.norm(x))
+        if self.config.mean_pooling or not self.config.class_token:
+            return self.mean_of_patches(x)
+        return self.norm(x[..., 0, :])
+
+    def _last_block(
+        self, images: UInt8[Array, "batch size size 3"], examples: DropoutSeeds
     ) -> Tokens:
         x = self.embed(images, examples)
         for index in range(self.config.layers):
             x = self.block(index, x, examples)
-        return self.finish(x)
+        return x
+
+    def features(
+        self, images: UInt8[Array, "batch size size 3"], examples: DropoutSeeds = None
+    ) -> TowerFeatures:
+        x = self._last_block(images, examples)
+        prefix, patches = jnp.split(self.finish(x), [self.config.prefix_tokens], axis=1)
+        return TowerFeatures(prefix, patches, self.pooled(x))
+
+    def __call__(
+        self, images: UInt8[Array, "batch size size 3"], examples: DropoutSeeds = None
+    ) -> Tokens:
+        return self.finish(self._last_block(images, examples))

@@ -37,6 +37,19 @@ def linear(ours: str, theirs: str, bias: bool = True) -> list[Link]:
     return [kernel, Link(f"{ours}/bias", f"{theirs}.bias")] if bias else [kernel]
 
 
+def fused_linear(ours: Sequence[str], theirs: str, separator: str = ".") -> list[Link]:
+    """Several of our layers, such as query, key and value, that PyTorch stacks in one tensor."""
+
+    def part(index: int, stacked: np.ndarray) -> np.ndarray:
+        return np.split(stacked, len(ours))[index].T
+
+    return [
+        Link(f"{name}/{leaf}", theirs + separator + end, functools.partial(part, n), np.transpose)
+        for n, name in enumerate(ours)
+        for leaf, end in (("kernel", "weight"), ("bias", "bias"))
+    ]
+
+
 def norm(ours: str, theirs: str) -> list[Link]:
     return [Link(f"{ours}/scale", f"{theirs}.weight"), Link(f"{ours}/bias", f"{theirs}.bias")]
 
@@ -78,6 +91,7 @@ def from_pytorch(
     prefixes: Sequence[str] = (),
     unused: Sequence[str] = (),
     optional: Sequence[str] = (),
+    tensors: Mapping[str, StoredTensor] | None = None,
 ) -> LazyParams:
     """Checks a checkpoint against the links, and returns readers of the converted parameters.
 
@@ -88,11 +102,13 @@ def from_pytorch(
         prefixes: Dropped from the stored names that have them.
         unused: Patterns of stored names that the model has no use for.
         optional: Patterns of groups of stored names, such as a head, that may be absent together.
+        tensors: The checkpoint, if it is open already. `source` then only names it in messages.
 
     Raises:
         UserError: If any tensor is missing, misshapen or unexplained.
     """
-    stored = {_usual_name(name, prefixes): t for name, t in open_tensors(source).items()}
+    tensors = open_tensors(source) if tensors is None else tensors
+    stored = {_usual_name(name, prefixes): tensor for name, tensor in tensors.items()}
     for pattern in optional:
         if not any(re.fullmatch(pattern, name) for name in stored):
             links = [link for link in links if not re.fullmatch(pattern, link.theirs)]
@@ -119,7 +135,10 @@ def from_pytorch(
 
 def to_pytorch(params: Mapping[str, Any], links: Iterable[Link]) -> dict[str, np.ndarray]:
     """The linked ones of our flat parameters, under PyTorch's names and in its layouts."""
+    parts: dict[str, list[np.ndarray]] = {}  # More than one where `fused_linear` links them.
+    for link in links:
+        parts.setdefault(link.theirs, []).append(link.to_theirs(np.asarray(params[link.ours])))
     return {
-        link.theirs: np.ascontiguousarray(link.to_theirs(np.asarray(params[link.ours])))
-        for link in links
+        name: np.ascontiguousarray(np.concatenate(found) if len(found) > 1 else found[0])
+        for name, found in parts.items()
     }

@@ -1,4 +1,4 @@
-"""ViT and BEiT checkpoints."""
+"""Reads an image tower's checkpoint, of any family, into a `Vit`."""
 
 import dataclasses
 import functools
@@ -6,130 +6,70 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, read_json
-from surgical_jax.nn.vit import BEIT_BASE, VitConfig
-from surgical_jax.weights.bert import TRANSFORMER_KEYS, config_fields
-from surgical_jax.weights.mapping import (
-    LazyParams,
-    Link,
-    converted,
-    from_pytorch,
-    linear,
-    norm,
-    within,
-)
-from surgical_jax.weights.resizing import resize_grid
-from surgical_jax.weights.sources import find_file, open_safetensors, read_config
+from surgical_jax.files import PathLike
+from surgical_jax.nn.vit import BEIT_BASE, Vit, VitConfig
+from surgical_jax.weights import trees
+from surgical_jax.weights.bert import config_fields
+from surgical_jax.weights.mapping import LazyParams, Link, converted, from_pytorch, norm, within
+from surgical_jax.weights.sources import open_safetensors, read_config
+from surgical_jax.weights.towers.families import FAMILIES, family_of
+from surgical_jax.weights.towers.pixels import with_stored_pixels
 
 PAPER_BEIT = "microsoft/beit-base-patch16-224-pt22k-ft22k"
 # Our exports put here the norm that a mean-pooling BEiT has no place for.
 FINAL_NORM_FILE = "final_norm.safetensors"
-VIT_KEYS = {
-    **TRANSFORMER_KEYS,
-    "kind": "model_type",
-    "image_size": "image_size",
-    "patch_size": "patch_size",
-}
-# With transformers' defaults, for configs that leave them out.
-BEIT_KEYS = {
-    "drop_path": ("drop_path_rate", 0.1),
-    "absolute_positions": ("use_absolute_position_embeddings", False),
-    "layer_position_bias": ("use_relative_position_bias", False),
-    "shared_position_bias": ("use_shared_relative_position_bias", False),
-    "layer_scale": ("layer_scale_init_value", 0.1),
-    "mean_pooling": ("use_mean_pooling", True),
-}
-# Task heads, and buffers that older versions saved.
+# Task heads, SigLIP's text side, and buffers that older versions saved.
 _UNUSED = (
     r"(classifier|lm_head|pooler\.dense)\.(weight|bias)",
-    r"embeddings\.mask_token",
+    r"(decoder|text_model)\..*|logit_(scale|bias)",
+    r"embeddings\.(mask_token|position_ids)",
     r".*relative_position_index",
 )
 
 
-def read_vit_config(source: PathLike, image_size: int | None = None) -> VitConfig:
-    """The checkpoint's architecture, at its own resolution or at `image_size`."""
-    if source == PAPER_BEIT:  # Known, so that the paper's run can be planned with no download.
-        return dataclasses.replace(BEIT_BASE, image_size=image_size or BEIT_BASE.image_size)
+def _side(size: int | list[int], source: PathLike) -> int:
+    sides = {size} if isinstance(size, int) else set(size)
+    if len(sides) != 1:
+        raise UserError(f"{source} has images or patches of {size} pixels. They must be square.")
+    return sides.pop()
+
+
+def _stored_config(source: PathLike) -> VitConfig:
     stored = read_config(source)
     if stored.get("kind") == "vidlpro" or "data_fingerprint" in stored:
         raise UserError(
             f"{source} is a whole model. To use its image tower, run `vidlpro export --model MODEL "
             "--format transformers --out DIR` and name DIR/vision."
         )
-    if stored.get("model_type") not in ("vit", "beit"):
+    family = family_of(stored)
+    if family is None:
         raise UserError(
-            f"{source} holds a model of type {stored.get('model_type')!r}. "
-            "The image encoder must be a ViT or a BEiT."
+            f"{source} holds a model of type {stored.get('model_type')!r}. The image encoder must "
+            f"be one of: {', '.join(family.name for family in FAMILIES.values())}."
         )
-    fields = config_fields(stored, VIT_KEYS, source)
-    if stored["model_type"] == "beit":
-        fields |= {ours: stored.get(*theirs) for ours, theirs in BEIT_KEYS.items()}
-    if path := find_file(source, "preprocessor_config.json"):
-        keys = {"pixel_mean": "image_mean", "pixel_std": "image_std"}
-        found = config_fields(read_json(path), keys, source)
-        fields |= {ours: tuple(np.broadcast_to(value, 3).tolist()) for ours, value in found.items()}
-    if image_size:
-        fields["image_size"] = image_size
-    return VitConfig(**fields)
+    stored = stored.get("vision_config") or stored
+    fields = dataclasses.asdict(family.defaults) | config_fields(stored, family.keys, source)
+    fields |= family.read(stored) | {"kind": family.defaults.kind}
+    size, patch = (_side(fields[key], source) for key in ("image_size", "patch_size"))
+    # SigLIP so400m is stored with 384 pixels, of which its patches of 14 cover 378.
+    fields |= {"image_size": size // patch * patch, "patch_size": patch}
+    return with_stored_pixels(VitConfig(**fields), source)
 
 
-def _position_bias(config: VitConfig, theirs: str) -> Link:
-    def resized(table: np.ndarray) -> np.ndarray:
-        return np.concatenate([resize_grid(table[:-3], 2 * config.grid - 1, False), table[-3:]])
-
-    name = f"{theirs}relative_position_bias.relative_position_bias_table"
-    return Link("position_bias/table", name, resized)
-
-
-def _layer_links(config: VitConfig) -> list[Link]:
-    links = [
-        *norm("attention_norm", "layernorm_before"),
-        *linear("attention/query", "attention.attention.query"),
-        *linear("attention/key", "attention.attention.key", bias=config.kind != "beit"),
-        *linear("attention/value", "attention.attention.value"),
-        *linear("attention/out", "attention.output.dense"),
-        *norm("mlp_norm", "layernorm_after"),
-        *linear("mlp/up", "intermediate.dense"),
-        *linear("mlp/down", "output.dense"),
-    ]
-    if config.layer_scale:
-        links += [Link("attention_gate", "lambda_1"), Link("mlp_gate", "lambda_2")]
-    if config.layer_position_bias:
-        links.append(_position_bias(config, "attention.attention."))
-    return links
+def read_vit_config(source: PathLike, image_size: int | None = None) -> VitConfig:
+    """The checkpoint's architecture, at its own resolution or at `image_size`."""
+    # The paper's BEiT is known, so that its run can be planned with no download.
+    config = BEIT_BASE if source == PAPER_BEIT else _stored_config(source)
+    return dataclasses.replace(config, image_size=image_size or config.image_size)
 
 
 def vit_links(config: VitConfig) -> list[Link]:
-    """Links for `Vit`. A mean-pooling BEiT has no counterpart of `norm`, which starts new."""
-    size = config.patch_size
-
-    def resized(table: np.ndarray) -> np.ndarray:
-        return np.concatenate([table[0, :1], resize_grid(table[0, 1:], config.grid, True)])
-
-    links = [
-        Link("cls", "embeddings.cls_token", lambda x: x[0, 0], lambda x: x[None, None]),
-        Link(
-            "patches/kernel",
-            "embeddings.patch_embeddings.projection.weight",
-            lambda x: x.transpose(2, 3, 1, 0).reshape(-1, len(x)),
-            lambda x: x.reshape(size, size, 3, -1).transpose(3, 2, 0, 1),
-        ),
-        Link("patches/bias", "embeddings.patch_embeddings.projection.bias"),
-        *(norm("pool_norm", "pooler.layernorm") if config.mean_pooling else []),
-        *([] if config.mean_pooling else norm("norm", "layernorm")),
-    ]
-    if config.absolute_positions:
-        name = "embeddings.position_embeddings"
-        links.append(Link("positions", name, resized, lambda x: x[None]))
-    if config.shared_position_bias:
-        links.append(_position_bias(config, "encoder."))
-    for index in range(config.layers):
-        links += within(f"layer_{index}/", f"encoder.layer.{index}.", _layer_links(config))
-    return links
+    """Links between `Vit` and the family's model in transformers."""
+    return FAMILIES[config.kind].links(config)
 
 
 def load_vit(
@@ -142,7 +82,7 @@ def load_vit(
         source,
         within(prefix, "", vit_links(config)),
         shapes,
-        prefixes=("vit.", "beit."),
+        prefixes=FAMILIES[config.kind].prefixes,
         unused=_UNUSED + head_norm,
         optional=(r"pooler\.layernorm\..*",),
     )
@@ -151,3 +91,14 @@ def load_vit(
         for link in norm(f"{prefix}norm", "norm"):
             loaded[link.ours] = functools.partial(converted, link, stored[link.theirs])
     return loaded
+
+
+def load_tower(source: PathLike, image_size: int | None = None) -> tuple[VitConfig, trees.Params]:
+    """A pretrained image tower on its own, for `Vit(config).apply({"params": params}, ...)`."""
+    config = read_vit_config(source, image_size)
+    images = jax.ShapeDtypeStruct((1, config.image_size, config.image_size, 3), np.uint8)
+    shapes = trees.flatten(jax.eval_shape(Vit(config).init, jax.random.key(0), images)["params"])
+    flat = {name: read() for name, read in load_vit(source, config, shapes, "").items()}
+    for name in shapes.keys() - flat.keys():  # Only a final norm can be absent. It starts plain.
+        flat[name] = np.full(shapes[name].shape, name.endswith("scale"), np.float32)
+    return config, trees.nest(flat)

@@ -1,6 +1,9 @@
 """PyTorch checkpoints with every tensor randomised, as transformers saves them."""
 
+import copy
+
 import numpy as np
+import safetensors.numpy
 import torch
 import transformers
 
@@ -46,6 +49,15 @@ def bert(**settings):
 
 def pixel_values(images):
     return torch.tensor(images / 127.5 - 1, dtype=torch.float32).permute(0, 3, 1, 2)
+
+
+def saved_gradients(model, folder):
+    """PyTorch's gradients under the names that its tensors have on disk."""
+    holder = copy.deepcopy(model)
+    for target, source in zip(holder.parameters(), model.parameters(), strict=True):
+        target.data = torch.zeros_like(source) if source.grad is None else source.grad
+    holder.save_pretrained(folder)
+    return safetensors.numpy.load_file(folder / "model.safetensors")
 
 
 def relative_error(found, expected):

@@ -1,11 +1,8 @@
 """Outputs and gradients against transformers."""
 
-import copy
-
 import jax
 import numpy as np
 import pytest
-import safetensors.numpy
 import torch
 import transformers
 
@@ -14,7 +11,7 @@ from surgical_jax.weights import trees
 from surgical_jax.weights.mapping import from_pytorch, to_pytorch
 from surgical_jax.weights.vit import load_vit, read_vit_config, vit_links
 from tests.support import checkpoints
-from tests.support.checkpoints import pixel_values, relative_error
+from tests.support.checkpoints import pixel_values, relative_error, saved_gradients
 from vidlpro_jax.modeling.text_encoder import TextEncoder
 from vidlpro_jax.weights.convert import bert_links, read_bert_config
 
@@ -26,15 +23,6 @@ BASE = {
 }
 BASE_PICTURE = BASE | {"image_size": 224, "patch_size": 16}
 rng = np.random.default_rng(0)
-
-
-def saved_gradients(model, folder):
-    """PyTorch's gradients under the names that its tensors have on disk."""
-    holder = copy.deepcopy(model)
-    for target, source in zip(holder.parameters(), model.parameters(), strict=True):
-        target.data = torch.zeros_like(source) if source.grad is None else source.grad
-    holder.save_pretrained(folder)
-    return safetensors.numpy.load_file(folder / "model.safetensors")
 
 
 def converted_vit(source, image_size=None):
