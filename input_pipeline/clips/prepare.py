@@ -73,10 +73,10 @@ def _plan(
                 "produce": functools.partial(cut_clips, settings, extract),
                 "job_size": lambda job: sum(len(each.clips) for each in job),
                 "unit": "clip",
-            }, {"content": "clips", "splits_given": share is not None or any(stated)}
+            }, {"content": "clips", "splits_given": bool(share) or any(stated)}
         if "label" not in first.cells:
             raise UserError(f"{source} has no 'caption' column. It needs {_COLUMNS}.")
-        labelled = read_label_table(rows, settings, share)
+        labelled = read_label_table(rows, settings, share or 0)
     if instruments:
         rows = read_table(instruments, ["video", "start", "end", "label"])
         add_instrument_rows(labelled, rows, instruments)

@@ -146,11 +146,11 @@ def _read_instrument_cells(found: LabelledSet, rows: Mapping[str, Sequence[Row]]
 
 
 def read_label_table(
-    rows: Iterable[Row], settings: ClipSettings, validation_share: float | None = None
+    rows: Iterable[Row], settings: ClipSettings, validation_share: float = 0
 ) -> LabelledSet:
     """One's own videos or pictures, from a table of video, start, end and label.
 
-    With neither a split column nor a `validation_share`, everything goes to test.
+    With no split column and a `validation_share` of 0, everything goes to test.
     """
     by_video: dict[Path, list[Row]] = {}
     labels, spelling = dict[str, None](), FirstSpelling()
@@ -171,8 +171,8 @@ def read_label_table(
                 "A labelled video belongs to one of each."
             )
         stated[path] = min(operations or {by_default[path]}), min(splits or {""})
-    given = validation_share is not None or any(split for _, split in stated.values())
-    defaults = assign_splits(stated.values(), validation_share or 0) if given else {}
+    given = bool(validation_share) or any(split for _, split in stated.values())
+    defaults = assign_splits(stated.values(), validation_share) if given else {}
     found = LabelledSet("", list(filter(None, labels)), splits_given=given)
     names = _distinct_names(list(by_video))
     for name, (path, its_rows) in zip(names, by_video.items(), strict=True):
