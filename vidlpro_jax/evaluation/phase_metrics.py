@@ -34,6 +34,28 @@ def _macro(confusion: np.ndarray) -> dict[str, np.ndarray]:
     return {"accuracy": accuracy, **means}
 
 
+def deviation(values: Sequence[float] | np.ndarray) -> float | None:
+    """The sample standard deviation (n - 1), which one value does not have."""
+    return float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+
+def _phase_means(confusions: np.ndarray) -> dict[str, dict[str, float | None]]:
+    """As the Cholec80 literature averages: each phase over videos first, and then over phases.
+
+    A video counts for the phases in its truth, and for precision only those also predicted.
+    """
+    scores, _ = _by_class(confusions)
+    in_truth, in_predictions = confusions.sum(axis=-1) > 0, confusions.sum(axis=-2) > 0
+    means = {}
+    for name, values in scores.items():
+        counts = in_truth & in_predictions if name == "precision" else in_truth
+        videos = counts.sum(axis=0)
+        by_phase = (values * counts).sum(axis=0)[videos > 0] / videos[videos > 0]
+        mean = float(by_phase.mean()) if len(by_phase) else None
+        means[name] = {"mean": mean, "deviation": deviation(by_phase)}
+    return means
+
+
 def _headline(confusions: np.ndarray, with_intervals: bool = False) -> dict[str, Any]:
     by_video = _macro(confusions)
 
@@ -43,6 +65,8 @@ def _headline(confusions: np.ndarray, with_intervals: bool = False) -> dict[str,
         return {name: float(value) for name, value in (pooled | means).items()}
 
     scores: dict[str, Any] = score(np.ones(len(confusions), int))
+    scores["deviations"] = {f"video_{name}": deviation(each) for name, each in by_video.items()}
+    scores["phase_means"] = _phase_means(confusions)
     if with_intervals:
         scores["intervals"] = bootstrap_intervals(score, len(confusions))
     return scores
@@ -58,11 +82,12 @@ def _class_table(confusions: np.ndarray, labels: Sequence[str]) -> dict[str, dic
             in_its_videos = by_video[name][in_video[:, index], index]
             row[name] = float(pooled[name][index]) if occurs[index] else None
             row[f"video_{name}"] = float(in_its_videos.mean()) if occurs[index] else None
+            row[f"video_{name}_deviation"] = deviation(in_its_videos)
         table[label] = row
     return table
 
 
-def _indices(values: Labels, labels: Sequence[str]) -> np.ndarray:
+def label_indices(values: Labels, labels: Sequence[str]) -> np.ndarray:
     if len(values) and isinstance(values[0], str):
         positions: dict[Any, int] = {label: index for index, label in enumerate(labels)}
         return np.array([positions[value] for value in values])
@@ -81,13 +106,18 @@ def phase_scores(
         raise ValueError("Every example needs a truth, a prediction and a video.")
     names, video_indices = np.unique(np.asarray(videos), return_inverse=True)
     confusions = np.zeros((len(names), len(labels), len(labels)), np.int64)
-    np.add.at(confusions, (video_indices, _indices(truth, labels), _indices(predicted, labels)), 1)
+    np.add.at(
+        confusions,
+        (video_indices, label_indices(truth, labels), label_indices(predicted, labels)),
+        1,
+    )
     commonest = int(confusions.sum(axis=(0, 2)).argmax())
     constant = np.zeros_like(confusions)
     constant[:, :, commonest] = confusions.sum(axis=2)
     by_video = _macro(confusions)
     return {
         "count": len(truth),
+        "boundaries": "strict",
         **_headline(confusions, with_intervals=True),
         "baselines": {"majority": {"label": labels[commonest], **_headline(constant)}},
         "labels": list(labels),
