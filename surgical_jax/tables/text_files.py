@@ -19,8 +19,11 @@ MAX_LINE_CHARACTERS = 1_000_000
 HEADER_WITHIN_LINES = 100
 LEGACY_ENCODING = "cp1252"
 
-_BLOCK_BYTES = 4096
-_SAMPLE_BYTES = 200_000
+_BLOCK_BYTES = 1 << 20
+_CONTROL_BYTE = re.compile(rb"[\0-\x08]")
+# chardet gave 0.19 or more to a sentence in another script than Latin, and under 0.01 to the same
+# sentence in UTF-8 with one broken letter, for which it names some unrelated encoding.
+_LEAST_CONFIDENCE = 0.02
 _named: contextvars.ContextVar[str | None] = contextvars.ContextVar("encoding", default=None)
 
 
@@ -29,7 +32,6 @@ class Encoding:
     """How a file is read. `note` is for the user, and is empty unless `name` is a guess."""
 
     name: str
-    confidence: float = 1.0
     note: str = ""
 
 
@@ -55,18 +57,23 @@ def use_encoding(name: str | None) -> Iterator[None]:
 
 
 def _sample(path: PathLike) -> bytes:
-    """The stretch where the file first leaves ASCII, which may be a million rows down."""
+    """The first lines that are not plain ASCII. They may be a million rows down.
+
+    Among rows of times and file names, chardet would not notice the few words that tell.
+    """
     try:
         with Path(path).open("rb") as file:
             if not file.seekable():
                 raise UserError(f"{path} is a pipe. Save its content to a file and name that.")
-            blocks = enumerate(iter(lambda: file.read(_BLOCK_BYTES), b""))
-            first = next((number for number, block in blocks if not block.isascii()), 0)
-            file.seek(max(first - 1, 0) * _BLOCK_BYTES)
-            # One byte more than chardet examines tells it that the file goes on.
-            return file.read(_SAMPLE_BYTES + 1).removesuffix(b"\x1a")
+            while block := file.read(_BLOCK_BYTES):
+                if _CONTROL_BYTE.search(block):  # UTF-16 and binary files cannot be split in lines.
+                    return block
+                block += file.readline(_BLOCK_BYTES)
+                if not block.isascii():
+                    return b"".join(line for line in block.splitlines(True) if not line.isascii())
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    return b""
 
 
 def find_encoding(path: PathLike) -> Encoding:
@@ -76,7 +83,7 @@ def find_encoding(path: PathLike) -> Encoding:
     found = chardet.detect(
         sample,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=_SAMPLE_BYTES,
+        max_bytes=len(sample) + 1,
         prefer_superset=True,
     )
     name = found["encoding"]
@@ -87,18 +94,25 @@ def find_encoding(path: PathLike) -> Encoding:
             f"{path} is not a text file, but {found['mime_type']}. "
             "Is it a workbook? Save it as CSV."
         )
-    example = re.search(r".{0,20}[^\0-\x7f].{0,20}", sample.decode(name or "ascii", "replace"))
-    if name and not example:
-        return Encoding(name)
     if named := _named.get():
         return Encoding(named)
-    if name is None or example is None:
+    if name is None:
         raise UserError(f"{path} is not a text file. Name a CSV, TSV or JSON file.")
+    # A doubtful guess may spoil an accent, with a warning, but not most of the text.
+    at_stake = sum(byte > 127 for byte in sample[:10_000])
+    if found["confidence"] < _LEAST_CONFIDENCE and at_stake > max(len(sample[:10_000]) / 3, 10):
+        raise UserError(
+            f"{path} is not valid UTF-8, and its encoding is unclear. Name it with --encoding: "
+            "utf-8, if only a few letters are damaged."
+        )
+    example = re.search(r".{0,20}[^\0-\x7f].{0,20}", sample.decode(name, "replace"))
+    if example is None:  # The sample is ASCII, which chardet calls Windows-1252.
+        return Encoding("utf-8")
     note = (
         f"{path} is not Unicode and is read as {name}. If {example[0].strip()!r} looks wrong, "
         "name its encoding with --encoding, or save it as UTF-8."
     )
-    return Encoding(name, found["confidence"], note)
+    return Encoding(name, note)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -107,12 +121,12 @@ def _warn_once(note: str) -> None:
 
 
 @contextlib.contextmanager
-def open_text(path: PathLike) -> Iterator[TextIO]:
+def open_text(path: PathLike, errors: str = "strict") -> Iterator[TextIO]:
     """Opens a file in whatever encoding it has, and announces a guess. Line ends become \\n."""
     encoding = find_encoding(path)
     if encoding.note:
         _warn_once(encoding.note)
-    with Path(path).open(encoding=encoding.name) as file:
+    with Path(path).open(encoding=encoding.name, errors=errors) as file:
         try:
             yield file
         except UnicodeError as error:
@@ -134,8 +148,8 @@ def bounded_lines(file: TextIO, path: PathLike) -> Iterator[str]:
         yield line.lstrip("\ufeff").rstrip("\x1a")
 
 
-def read_lines(path: PathLike) -> Iterator[str]:
+def read_lines(path: PathLike, errors: str = "strict") -> Iterator[str]:
     """Every line, blank ones included, without its line end."""
-    with open_text(path) as file:
+    with open_text(path, errors) as file:
         for line in bounded_lines(file, path):
             yield line.removesuffix("\n")
