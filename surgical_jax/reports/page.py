@@ -1,13 +1,15 @@
-"""One self-contained HTML page, built block by block. Every text is escaped."""
+"""One self-contained HTML page, built block by block. Texts are escaped, and lose their folders."""
 
 import base64
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from surgical_jax.files import PathLike, write_text
+from surgical_jax.reports.paths import without_folders
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +28,12 @@ def percent(fraction: float | None) -> str:
 def data_uri(picture: bytes) -> str:
     kind = "png" if picture.startswith(b"\x89PNG") else "jpeg"
     return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
+
+
+def _shareable(value: object) -> object:
+    if type(value) is str and value.startswith("data:image/"):
+        return value
+    return without_folders(str(value)) if type(value) is str or isinstance(value, Path) else value
 
 
 class Page:
@@ -59,6 +67,7 @@ class Page:
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("surgical_jax.reports", "."),
             autoescape=True,
+            finalize=_shareable,
             trim_blocks=True,
             lstrip_blocks=True,
         )
