@@ -104,8 +104,10 @@ class Ledger:
                     yield Rejection("caption", video.path, failure.reason, failure.detail, *place)
 
     def invented(self) -> Iterator[Rejection]:
-        """Text of Whisper's that was left out of the narration."""
+        """Text of Whisper's that was left out of the narration, and remarks on transcript files."""
         for video in self.videos:
+            for reason, detail, text in video.remarks:
+                yield Rejection("transcript", video.path, reason, detail, text=text)
             for start, end, text, why in () if video.reason else video.discarded(self.cache):
                 yield Rejection("whisper", video.path, "doubtful text", why, (start, end), text)
 

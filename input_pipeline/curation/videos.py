@@ -14,11 +14,16 @@ from tqdm import tqdm
 from input_pipeline.curation.cache import Cache, digest
 from input_pipeline.curation.settings import Transcription
 from input_pipeline.curation.speech.audio import UnreadableAudioError, read_samples, windows
+from input_pipeline.curation.speech.cues import NotATranscriptError
 from input_pipeline.curation.speech.narration import Speech
 from input_pipeline.curation.speech.transcribe import Discarded, transcribe
 from input_pipeline.curation.speech.transcripts import (
-    choose_transcript,
-    read_transcript,
+    GUESSED_ENCODING,
+    UNUSED_FILE,
+    Remark,
+    Transcript,
+    first_usable,
+    rank_transcripts,
     transcript_names,
 )
 from input_pipeline.curation.speech.whisper_model import (
@@ -35,13 +40,17 @@ from surgical_jax.media.video import probe
 UNREADABLE = "unreadable video"
 NO_AUDIO = "no audio"
 BAD_TRANSCRIPT = "unreadable transcript"
+_MOST_WARNINGS = 10
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Video:
-    """`speech_key` finds its transcript in the cache. A `reason` means that it was dropped."""
+    """`speech_key` finds its transcript in the cache. A `reason` means that it was dropped.
+
+    `other_transcripts` are tried in order if `transcript` is of no use.
+    """
 
     path: Path
     operation: str
@@ -51,6 +60,8 @@ class Video:
     speech_key: str = ""
     reason: str = ""
     detail: str = ""
+    other_transcripts: tuple[Path, ...] = ()
+    remarks: tuple[Remark, ...] = ()
 
     def dropped(self, reason: str, detail: object = "") -> "Video":
         return dataclasses.replace(self, reason=reason, detail=str(detail))
@@ -89,8 +100,20 @@ def list_videos(source: PathLike, language: str | None = None) -> list[Video]:
         # a.en.srt belongs to a.en.mp4, where there is one, and not to a.mp4.
         files = [f for f in files if f.stem == path.stem or f.with_suffix("") not in stems]
         operation = named.relative_to(root).as_posix()
-        videos.append(Video(path, operation, choose_transcript(path, files, language)))
+        ranked = rank_transcripts(path, dict.fromkeys(files), language)
+        best, others = next(iter(ranked), None), tuple(ranked[1:])
+        videos.append(Video(path, operation, best, other_transcripts=others))
     return videos
+
+
+def _with_transcript(cache: Cache, video: Video, transcript: Transcript) -> Video:
+    # The key is the speech itself, so what an earlier release misread is never found again.
+    key = digest(transcript.speech)
+    if cache.get("transcripts", key) is None:
+        cache.put("transcripts", key, {"speech": transcript.speech, "discarded": []})
+    return dataclasses.replace(
+        video, transcript=transcript.path, speech_key=key, remarks=transcript.remarks
+    )
 
 
 def _inspect(cache: Cache, video: Video) -> Video:
@@ -102,12 +125,16 @@ def _inspect(cache: Cache, video: Video) -> Video:
     video = dataclasses.replace(video, duration_ms=info.duration_ms)
     if video.transcript:
         try:
-            speech = read_transcript(video.transcript)
-        except (UserError, OSError) as error:
-            return video.dropped(BAD_TRANSCRIPT, error)
-        video = dataclasses.replace(video, speech_key=digest(speech))
-        if cache.get("transcripts", video.speech_key) is None:
-            cache.put("transcripts", video.speech_key, {"speech": speech, "discarded": []})
+            transcript = first_usable(
+                [video.transcript, *video.other_transcripts], info.duration_ms
+            )
+        except UserError as error:
+            if not (isinstance(error, NotATranscriptError) and info.has_audio):
+                return video.dropped(BAD_TRANSCRIPT, error)
+            remark = Remark(UNUSED_FILE, f"{error} Whisper transcribes the video.")
+            video = dataclasses.replace(video, transcript=None, remarks=(remark,))
+        else:
+            video = _with_transcript(cache, video, transcript)
     elif not info.has_audio:
         return video.dropped(NO_AUDIO)
     try:
@@ -133,7 +160,21 @@ def inspect_videos(
     videos: Sequence[Video], cache: Cache, workers: int, scheduler: str | None
 ) -> list[Video]:
     """Drops what is broken or mute, hashes the rest and reads their transcript files."""
-    return list(_each(functools.partial(_inspect, cache), videos, "Checking", workers, scheduler))
+    videos = list(_each(functools.partial(_inspect, cache), videos, "Checking", workers, scheduler))
+    # A local worker has announced its guess of an encoding already; nobody sees a cluster's log.
+    remarks = [
+        remark.detail
+        for video in videos
+        for remark in video.remarks
+        if scheduler or remark.reason != GUESSED_ENCODING
+    ]
+    for detail in remarks[:_MOST_WARNINGS]:
+        log.warning("%s", detail)
+    if len(remarks) > _MOST_WARNINGS:
+        log.warning(
+            "The audit lists %d more remarks on transcripts.", len(remarks) - _MOST_WARNINGS
+        )
+    return videos
 
 
 def _transcribe(cache: Cache, settings: Transcription, fingerprint: str, video: Video) -> Video:

@@ -1,9 +1,10 @@
 """Make training records from narrated videos, as GenSurg+ was made.
 
 Drops mute and duplicate videos, transcribes the rest, cuts them into clips, filters and captions
-those, and writes records and an audit into DIR. A transcript beside a video (.srt, .vtt, Whisper's
-.json, or .csv with start,end,text) is used instead of Whisper. Narration is sent nowhere unless
-you pass --captioner openai. Running the command again does only what is new or changed.
+those, and writes records and an audit into DIR. A transcript beside a video (subtitles, a table
+of start,end,text, or the files of Whisper, WhisperX or whisper.cpp) is used instead of Whisper.
+Narration is sent nowhere unless you pass --captioner openai. Running the command again does only
+what is new or changed.
 
 Example:
   vidlpro curate videos/ --out records/gensurg

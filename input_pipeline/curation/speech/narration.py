@@ -10,8 +10,8 @@ from typing import NamedTuple
 from input_pipeline.curation.settings import Filters
 
 # Thai, kana and Han are written without spaces, so each character stands in for a word.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
 _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f]")
 _SOUND_LABEL = re.compile(
     r"\[[^\[\]]{0,40}\]|[♪♫♬]|>>+"
