@@ -15,11 +15,14 @@ _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)
 
 
 @contextlib.contextmanager
-def exclusive(lock_file: Path, busy: str, *, wait: bool = False) -> Iterator[bool]:
+def exclusive(
+    lock_file: Path, busy: str, *, wait: bool = False, quiet: bool = False
+) -> Iterator[bool]:
     """Holds `lock_file` for the block, and yields whether the file system has locks at all.
 
     If another holds it, `busy` is raised as a UserError, or with `wait` logged until it is free.
-    The kernel lifts the lock however its holder ends, so it is never stale.
+    The kernel lifts the lock however its holder ends, so it is never stale. A file system
+    without locks gets a warning, unless `quiet`.
     """
     import filelock
 
@@ -36,7 +39,8 @@ def exclusive(lock_file: Path, busy: str, *, wait: bool = False) -> Iterator[boo
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise
-        log.warning("%s has no locks: do not start a second command in it.", lock_file.parent)
+        if not quiet:
+            log.warning("%s has no locks: do not start a second command in it.", lock_file.parent)
     try:
         yield lock.is_locked
     finally:

@@ -176,9 +176,17 @@ class Records:
         try:
             reader, lock = _open(self.path / name, self.info.fingerprint)
             with lock:
-                return reader.read(list(range(start, stop)))
+                found = reader.read(list(range(start, stop)))
         except (RuntimeError, IndexError) as error:
-            raise UserError(
-                f"{self.path / name} is missing or damaged ({error}). Copy the whole records "
-                "folder again, or prepare it again with --overwrite."
-            ) from error
+            raise self._damaged(name, error) from error
+        # A file that was cut short after it was opened gives fewer records, and no error.
+        if len(found) < stop - start or not all(found):
+            raise self._damaged(name, "it was cut short while in use")
+        return found
+
+    def _damaged(self, name: str, cause: object) -> UserError:
+        _open.cache_clear()  # A reader that has failed once would not see the repaired file.
+        return UserError(
+            f"{self.path / name} is missing or damaged ({cause}). Copy the whole records "
+            "folder again, or prepare it again with --overwrite."
+        )

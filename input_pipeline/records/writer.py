@@ -26,7 +26,14 @@ from input_pipeline.records.store import Fields, Record, RecordsInfo
 from input_pipeline.workers import map_jobs
 from surgical_jax.buckets import is_bucket
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, read_json, refuse_existing, whole_file, write_json
+from surgical_jax.files import (
+    PathLike,
+    read_json,
+    refuse_existing,
+    whole_file,
+    write_json,
+    writing_to,
+)
 from surgical_jax.locks import exclusive
 
 logger = logging.getLogger(__name__)
@@ -115,32 +122,44 @@ def _texts(draft: Path, split: str, names: Iterable[str]) -> Iterator[str]:
 
 
 def _publish(out: Path, info: RecordsInfo, parts: Mapping[str, Sequence[str]]) -> None:
-    """records.json goes first and comes back last, so no reader sees half of the records."""
+    """records.json goes first and comes back last, so no reader sees half of the records.
+
+    All that needs space is written before that, so a full disk leaves earlier records whole.
+    """
     draft = out / store.UNFINISHED_FOLDER
+    staged = draft / "staged"
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir()
+    sizes = {}
+    for split, names in parts.items():
+        writer = ArrayRecordWriter(
+            str(staged / store.texts_name(info.kind, split)), "group_size:32"
+        )
+        with contextlib.closing(writer):
+            for line in _texts(draft, split, names):
+                writer.write(line.encode())
+        sizes[split] = sum((draft / f"{name}.{split}").stat().st_size for name in names)
+    _write_tfds_metadata(staged, info, sizes)
+    stored = {"format_version": store.FORMAT_VERSION, **dataclasses.asdict(info)}
+    write_json(staged / store.INFO_FILE, stored)
+
     (out / store.INFO_FILE).unlink(missing_ok=True)
     for split in SPLITS:
         for stale in out.glob(f"{info.kind}-{split}.array_record-*-of-*"):
             stale.unlink()
         (out / store.texts_name(info.kind, split)).unlink(missing_ok=True)
-    sizes = {}
-    for split, names in parts.items():
-        writer = ArrayRecordWriter(str(out / store.texts_name(info.kind, split)), "group_size:32")
-        with contextlib.closing(writer):
-            for line in _texts(draft, split, names):
-                writer.write(line.encode())
-        sizes[split] = sum((draft / f"{name}.{split}").stat().st_size for name in names)
-    _write_tfds_metadata(out, info, sizes)
     for split, names in parts.items():
         for index, name in enumerate(names):
             shard = out / store.shard_name(info.kind, split, index, len(names))
             (draft / f"{name}.{split}").replace(shard)
-    stored = {"format_version": store.FORMAT_VERSION, **dataclasses.asdict(info)}
-    write_json(out / store.INFO_FILE, stored)
+    for file in sorted(staged.iterdir(), key=lambda file: file.name == store.INFO_FILE):
+        file.replace(out / file.name)
 
 
 @contextlib.contextmanager
 def only_writer(draft: Path) -> Iterator[None]:
-    with exclusive(draft / "lock", f"Another command is writing to {draft.parent}. Wait for it."):
+    busy = f"Another command is writing to {draft.parent}. Wait for it."
+    with writing_to(draft.parent), exclusive(draft / "lock", busy):
         yield
 
 
@@ -153,7 +172,9 @@ def _already_written(out: Path, kind: str, plan: str, overwrite: bool) -> Record
             if info.plan == plan and not overwrite:
                 return info
         refuse_existing(out, overwrite)
-    elif not (out / store.UNFINISHED_FOLDER).exists() and any(out.glob("[!.]*")):
+    elif not (out / store.UNFINISHED_FOLDER).exists() and any(
+        file.name != "lost+found" for file in out.glob("[!.]*")
+    ):
         refuse_existing(out, overwrite)
     return None
 

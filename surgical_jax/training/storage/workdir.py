@@ -8,7 +8,7 @@ from pathlib import Path
 
 from surgical_jax import buckets
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.files import PathLike, writing_to
 from surgical_jax.locks import exclusive
 from surgical_jax.training.sharding import Placement
 from surgical_jax.training.storage.bucket_checkpoints import BucketCheckpoints
@@ -34,7 +34,7 @@ class Workdir:
         if self.local.is_file():
             raise UserError(f"The workdir {self} is a file. Name a folder with --workdir.")
         lock = self.local / ".lock"
-        with exclusive(lock, str(self._in_use())):
+        with writing_to(self.local), exclusive(lock, str(self._in_use())):
             try:
                 yield
             finally:
