@@ -11,6 +11,7 @@ import grain
 import numpy as np
 from absl import flags
 
+from input_pipeline import shared_memory
 from input_pipeline.workers import usable_cores
 
 Batch = dict[str, Any]
@@ -71,7 +72,9 @@ def prefetched(
     dataset = steps.to_iter_dataset(ahead)
     if workers:
         options = grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=1)
+        dataset = dataset.map(shared_memory.share)
         dataset = dataset.mp_prefetch(options, worker_init_fn=_start_worker)
+        dataset = dataset.map(shared_memory.receive)
     batches = iter(dataset)
     try:
         # Workers inherit the mask, which shields them until they have set their own handlers.
@@ -81,6 +84,7 @@ def prefetched(
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         yield first
+        del first  # Or its memory would be held for the whole run.
         yield from batches
     finally:
         batches.close()
