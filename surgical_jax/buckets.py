@@ -1,7 +1,12 @@
-"""Files in a gs:// bucket, worked on through local copies."""
+"""Files in a gs:// bucket, worked on through local copies.
+
+A file is missing only if the bucket answers 404. fsspec's `isfile` and `isdir` are never used,
+because they turn an outage or a refusal into False.
+"""
 
 import contextlib
 import hashlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,20 +19,27 @@ def is_bucket(path: PathLike) -> bool:
     return str(path).startswith("gs://")
 
 
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """gcsfs logs a traceback for an error that it also raises."""
+    return not record.exc_info
+
+
 @contextlib.contextmanager
 def reaching(url: str) -> Iterator[Any]:
     """Yields the bucket's fsspec file system. A failure inside becomes a UserError."""
     fsspec = import_extra("fsspec", "gcs")
     if "gs" not in fsspec.registry:
         import_extra("gcsfs", "gcs")
+    logging.getLogger("gcsfs").addFilter(_has_no_traceback)
     try:
         yield fsspec.filesystem("gs", use_listings_cache=False)
     except UserError:
         raise
     except Exception as error:  # Its HTTP and credential errors share no base class.
+        reason = " ".join(f"{type(error).__name__}: {error}".split())
         raise UserError(
-            f"Cannot use {url} ({type(error).__name__}: {error}). Check the name, and that "
-            "`gcloud storage ls` can read it."
+            f"Cannot use {url} ({reason}). Check the name, the network and your access with "
+            "`gcloud storage ls`, and run the same command again."
         ) from error
 
 
@@ -39,18 +51,26 @@ def names(url: str) -> list[str]:
     """Every file below `url`, relative to it."""
     prefix = url.removeprefix("gs://").rstrip("/") + "/"
     with reaching(url) as bucket:
-        return sorted(found.partition(prefix)[2] for found in bucket.find(url.rstrip("/") + "/"))
+        found = [path.partition(prefix)[2] for path in bucket.find(url.rstrip("/") + "/")]
+    # The Cloud console and gcsfuse store an empty object named "folder/" for each folder.
+    return sorted(name for name in found if name and not name.endswith("/"))
 
 
 def download(url: str, name: str, folder: Path) -> Path | None:
     """Copies one file into `folder`, or returns None if the bucket has no such file."""
     source = f"{url.rstrip('/')}/{name}"
-    with reaching(source) as bucket:
-        if ".." in Path(name).parts or not bucket.isfile(source):
-            return None
+    if ".." in Path(name).parts:
+        return None
+    with reaching(source) as bucket, contextlib.suppress(FileNotFoundError):
         with whole_file(folder / name) as draft:
             bucket.get_file(source, str(draft))
-    return folder / name
+        return folder / name
+    return None
+
+
+def write(url: str, name: str, content: bytes) -> None:
+    with reaching(url) as bucket:
+        bucket.pipe_file(f"{url.rstrip('/')}/{name}", content)
 
 
 def upload(folder: Path, name: str, url: str) -> None:

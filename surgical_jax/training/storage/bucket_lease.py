@@ -57,7 +57,8 @@ class Lease:
             if self._read() not in (seen, None):
                 raise self._in_use
             buckets.remove(self._url, NAME)
-        if not self._write("create"):
+        # A create whose reply was lost is sent again, and then meets its own file.
+        if not self._write("create") and not self._is_ours():
             raise self._in_use
 
     def _renew(self) -> None:
@@ -89,5 +90,7 @@ class Lease:
         finally:
             done.set()
             renewer.join()
-            if self._is_ours():
-                buckets.remove(self._url, NAME)
+            # A lock left behind only delays the next run, so this must not hide how this one ended.
+            with contextlib.suppress(UserError):
+                if self._is_ours():
+                    buckets.remove(self._url, NAME)

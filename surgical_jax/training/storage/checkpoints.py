@@ -1,4 +1,4 @@
-"""Asynchronous, checksummed Orbax checkpoints. No other module of the trainer imports Orbax."""
+"""Asynchronous, checksummed Orbax checkpoints."""
 
 import abc
 import contextlib
@@ -80,6 +80,42 @@ def _read_alone(folder: Path, abstract: Any) -> tuple[Any, dict[str, Any]]:
     return reader.restore(epath.Path(folder / "state"), args=wanted), notes
 
 
+def _require_readable(folder: Path) -> None:
+    """Raises if the disk fails or refuses, which says nothing about the checkpoint on it."""
+    try:
+        for path in folder.iterdir():
+            if path.is_dir():
+                _require_readable(path)
+                continue
+            with path.open("rb") as file:
+                while file.read(2**24):
+                    pass
+    except OSError as error:
+        raise UserError(
+            f"Cannot read {error.filename or folder} ({error.strerror}). Run the same command "
+            "again once it can be read. If it is lost for good, move that step's folder out of the "
+            "workdir, and the run resumes from the step before."
+        ) from error
+
+
+def _read_unless_damaged(folder: Path, abstract: Any) -> tuple[Any, dict[str, Any]] | str:
+    """The arrays and the notes, or what is wrong with them.
+
+    Orbax's errors do not tell damage from an outage of a network disk. So damage is a second
+    failure, just after every file could be read.
+    """
+    for last_try in (False, True):
+        try:
+            return _read_alone(folder, abstract)
+        except (UserError, MemoryError, jax.errors.JaxRuntimeError):
+            raise
+        except Exception as error:  # Damage surfaces as any of a dozen types.
+            problem = str(error).partition("\n")[0][:200]
+        if not last_try:
+            _require_readable(folder)
+    return problem
+
+
 class Checkpoints(abc.ABC):
     """Checks what is saved and what is restored. Subclasses say where it is kept."""
 
@@ -118,15 +154,11 @@ class Checkpoints(abc.ABC):
         self._write(step, tree, notes | {"format_version": FORMAT_VERSION, "checksum": checksum})
 
     def _read_intact(self, step: int, abstract: Any) -> Restored | None:
-        tree, notes, problem = None, dict[str, Any](), "another host could not read it"
         with self._opened(step) as folder:
-            try:
-                tree, notes = _read_alone(folder, abstract)
-            except (UserError, MemoryError, PermissionError, jax.errors.JaxRuntimeError):
-                raise
-            except Exception as error:  # Damage surfaces as any of a dozen types.
-                problem = str(error).partition("\n")[0][:200]
-        if distributed.on_every_host(tree is not None):
+            found = _read_unless_damaged(folder, abstract)
+        problem = found if isinstance(found, str) else "another host could not read it"
+        if distributed.on_every_host(not isinstance(found, str)) and not isinstance(found, str):
+            tree, notes = found
             if _inspect(tree)[0] == notes.get("checksum"):
                 return Restored(step, tree, notes)
             problem = "its checksum is wrong"

@@ -7,19 +7,11 @@ import pytest
 import vidlpro_jax
 from surgical_jax.errors import UserError
 from surgical_jax.training.storage import bucket_lease, workdir
-from tests.support import buckets, runs
+from tests.support import runs
 from tests.support.toy_task import acting_at, stop_at, train
 
+pytestmark = pytest.mark.integration
 RUN = "gs://bucket/run"
-
-
-@pytest.fixture
-def bucket(tmp_path, monkeypatch):
-    buckets.install(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(bucket_lease, "RENEW_SECONDS", 600)
-    monkeypatch.setattr(bucket_lease, "WATCH_SECONDS", 0)
-    return tmp_path / "bucket"
 
 
 def test_a_run_resumes_on_another_machine_past_a_killed_upload(bucket, tmp_path):
@@ -90,3 +82,20 @@ def test_records_and_models_in_a_bucket(bucket, tiny_run):
     shutil.copytree(records, bucket / "records")
     assert runs.train_here("vidlpro", runs.flags("vidlpro", "gs://bucket/records", RUN)) == 0
     assert vidlpro_jax.load(RUN).fingerprint == vidlpro_jax.load(reference).fingerprint
+
+
+@pytest.mark.full
+def test_two_hosts_write_their_own_shards_and_one_host_resumes(bucket, tiny_run):
+    records, reference = tiny_run("vidlpro")
+    runs.launch(runs.flags("vidlpro", records, RUN, mesh__data=1, mesh__fsdp=-1), hosts=2)
+    saved = bucket / "run" / "checkpoints"
+    assert {path.name for path in saved.glob("4/state/ocdbt.*")} == {
+        "ocdbt.process_0",
+        "ocdbt.process_1",
+    }
+    shutil.rmtree(saved / "8")
+    (bucket / "run" / "results.json").unlink()
+    first_half = runs.logged(bucket / "run")[:4]
+    assert runs.train_here("vidlpro", runs.flags("vidlpro", records, RUN)) == 0
+    assert runs.logged(bucket / "run")[:4] == first_half  # Their timings show that they stayed.
+    assert runs.losses(bucket / "run") == pytest.approx(runs.losses(reference), rel=1e-4)
