@@ -7,8 +7,9 @@ from pathlib import Path
 from surgical_jax.errors import UserError
 from surgical_viewer.fragments import render
 from surgical_viewer.session import Recording, Session, open_recording, prompts_from_text
+from vidlpro_jax.inference.search import search_recording
 from vidlpro_jax.inference.sliding_windows import Progress
-from vidlpro_jax.inference.timeline import Timeline
+from vidlpro_jax.inference.timeline import Timeline, phase_timeline
 
 _SCREEN_SHORT_SIDE, _THUMBNAIL_SHORT_SIDE = 720, 160
 _MOMENTS = 6
@@ -69,8 +70,8 @@ def find_phases(
         timeline, problem = None, ""
         try:
             prompts = prompts_from_text(descriptions)
-            timeline = session.vidlpro.phases(
-                recording.path, prompts, smooth=smooth or 0, progress=progress
+            timeline = phase_timeline(
+                session.vidlpro, recording.path, prompts, smooth=smooth or 0, progress=progress
             )
         except UserError as error:
             problem = str(error)
@@ -84,7 +85,9 @@ def search(session: Session, view: View, text: str, progress: Progress) -> str:
         assert session.vidlpro
         if not text.strip():
             raise UserError("Type what you are looking for.")
-        moments = session.vidlpro.search(recording.path, text, _MOMENTS, progress=progress)
+        moments = search_recording(
+            session.vidlpro, recording.path, text, _MOMENTS, progress=progress
+        )
         found = [(each, recording.frame(each.time, _THUMBNAIL_SHORT_SIDE)) for each in moments]
         return render("moments", text, found)
 

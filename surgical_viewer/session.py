@@ -4,7 +4,6 @@ import collections
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +12,8 @@ import vidlpro_jax
 from surgical_jax.errors import UserError
 from surgical_jax.media.sources import find_videos
 from surgical_jax.media.video import probe, read_frames
+from vidlpro_jax.inference.embedder import Embedder, require_embedder
 from vidlpro_jax.prompts import Prompts, load_prompts
-
-if TYPE_CHECKING:
-    from vidlpro_jax.inference.model import Model
 
 MAX_DESCRIPTION_CHARACTERS = 50_000
 
@@ -26,7 +23,7 @@ class Session:
     """`videos` maps the name that the page shows to the file."""
 
     videos: dict[str, Path]
-    vidlpro: "Model | None"
+    vidlpro: Embedder | None
     pitvqa: "pitvqa_jax.Model | None"
     prompts: Prompts
 
@@ -65,7 +62,7 @@ def open_session(
     uses, described = collections.Counter(path.name for path in paths), load_prompts(prompts)
     return Session(
         {path.name if uses[path.name] == 1 else str(path): path for path in paths},
-        vidlpro_jax.load(vidlpro) if vidlpro else None,
+        require_embedder(vidlpro_jax.load(vidlpro), vidlpro) if vidlpro else None,
         pitvqa_jax.load(pitvqa) if pitvqa else None,
         described,
     )

@@ -7,16 +7,16 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 
 if TYPE_CHECKING:
-    from vidlpro_jax.inference.model import Model
+    from vidlpro_jax.inference.embedding_model import EmbeddingModel
 
 __all__ = ["UserError", "load"]
 
 follow_moves(__file__)
 
 
-def load(model: PathLike) -> "Model":
+def load(model: PathLike) -> "EmbeddingModel":
     """Loads a trained model from a bundle's folder, a finished run's workdir or a hub name."""
     # This imports JAX, which the command line's help must not.
-    from vidlpro_jax.inference.model import load
+    from vidlpro_jax.inference.loading import load_embedder
 
-    return load(model)
+    return load_embedder(model)

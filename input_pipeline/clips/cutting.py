@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
 from surgical_jax.media.crop import estimate_crop
 from surgical_jax.media.images import Box, encode_jpeg
+from surgical_jax.media.sampling import clip_frame_times
 from surgical_jax.media.sources import file_stamp
 from surgical_jax.media.video import is_picture, probe, read_frames
 from surgical_jax.tables.quantities import clock_time
@@ -47,10 +47,7 @@ def plan_jobs(
 
 
 def frame_times(span: Span, settings: ClipSettings) -> list[int]:
-    """From the clip's start at `fps`, or more sparsely where `max_frames` would not cover it."""
-    start, end = span
-    step = max(1000 / settings.fps, (end - start) / settings.max_frames)
-    return [start + round(i * step) for i in range(max(math.ceil((end - start - 0.5) / step), 1))]
+    return clip_frame_times(*span, settings.fps, settings.max_frames)
 
 
 def extract_frames(

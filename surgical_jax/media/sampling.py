@@ -1,6 +1,16 @@
-"""Which of a clip's frames a model sees."""
+"""Which frames a clip holds, and which of them a model sees, in training and prediction alike."""
+
+import math
 
 import numpy as np
+
+
+def clip_frame_times(start_ms: int, end_ms: int, fps: float, max_frames: int) -> list[int]:
+    """From the clip's start at `fps`, or more sparsely where `max_frames` would not cover it."""
+    step = max(1000 / fps, (end_ms - start_ms) / max_frames)
+    # Half a millisecond is taken off so that no time is rounded up to the clip's end.
+    count = max(math.ceil((end_ms - start_ms - 0.5) / step), 1)
+    return [start_ms + round(index * step) for index in range(count)]
 
 
 def sample_frames(

@@ -46,6 +46,7 @@ class ColourModel:
     def embed_texts(self, texts):
         return _unit([[(colour in text.lower()) + 0.01 for colour in COLOURS] for text in texts])
 
-    def match(self, clips, texts):
-        """Unlike the embeddings, it takes everything for blue."""
-        return np.array([[0.9 if "blue" in text else 0.1 for text in texts] for _ in clips])
+    def embed_and_match(self, clips, texts):
+        """Unlike the embeddings, its matching takes everything for blue."""
+        matches = [[0.9 if "blue" in text else 0.1 for text in texts] for _ in clips]
+        return self.embed_videos(clips), np.array(matches)

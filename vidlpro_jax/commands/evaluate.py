@@ -79,6 +79,7 @@ def run(args: argparse.Namespace) -> Outcome:
     from surgical_jax.files import refuse_existing, whole_directory, write_json
     from vidlpro_jax.evaluation.benchmark import evaluate, open_benchmark, write_predictions
     from vidlpro_jax.evaluation.report import summary, write_report
+    from vidlpro_jax.inference.embedder import require_embedder
 
     if min(args.rerank, args.shots, args.seed) < 0:
         raise UserError("--rerank, --shots and --seed cannot be negative.")
@@ -86,7 +87,8 @@ def run(args: argparse.Namespace) -> Outcome:
     protocol = Protocol(args.protocol, args.clip_seconds, args.stride)
     benchmark = open_benchmark(args.data, protocol, args.split, args.prompts, args.shots, args.seed)
     with whole_directory(args.out, args.overwrite) as folder:
-        evaluation = evaluate(vidlpro_jax.load(args.model), benchmark, args.frames, args.rerank)
+        model = require_embedder(vidlpro_jax.load(args.model), args.model)
+        evaluation = evaluate(model, benchmark, args.frames, args.rerank)
         results = evaluation.results | {"probe_seed": args.seed if args.shots else None}
         write_json(folder / "results.json", results)
         write_predictions(folder, benchmark, evaluation)

@@ -24,10 +24,11 @@ def run(args: argparse.Namespace) -> Outcome:
     import vidlpro_jax
     from input_pipeline.records.writer import describe_skipped
     from surgical_jax.media.sources import find_videos
+    from vidlpro_jax.inference.embedder import require_embedder
     from vidlpro_jax.inference.search import open_index, update_index
 
     find_videos(args.videos)  # A mistake should not wait for the model to load.
-    model = vidlpro_jax.load(args.model)
+    model = require_embedder(vidlpro_jax.load(args.model), args.model)
     windows = {name: getattr(args, name) for name in ("window", "step", "frames")}
     index = open_index(args.out, model, args.model, args.overwrite, **windows)
     result = update_index(index, model, args.videos)

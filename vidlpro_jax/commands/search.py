@@ -74,6 +74,7 @@ def _show(moments: Sequence["Moment"], text: str, out: Path) -> list[dict[str, A
 
 def run(args: argparse.Namespace) -> Outcome:
     import vidlpro_jax
+    from vidlpro_jax.inference.embedder import require_embedder
     from vidlpro_jax.inference.search import read_index, search
 
     if not 1 <= args.top <= _MOST_MOMENTS:
@@ -83,7 +84,8 @@ def run(args: argparse.Namespace) -> Outcome:
     index, out = read_index(args.index), args.out or args.index / "last-search"
     if not args.model and Path(index.model).is_absolute() and not Path(index.model).exists():
         raise UserError(f"The index's model is no longer at {index.model}. Name it with --model.")
-    moments = search(index, vidlpro_jax.load(args.model or index.model), args.text, args.top)
+    name = args.model or index.model
+    moments = search(index, require_embedder(vidlpro_jax.load(name), name), args.text, args.top)
     rows = _show(moments, args.text, out)
     lines = [f"{m.score:6.3f}  {clock_time(1000 * m.time):>8}  {m.video}" for m in moments]
     return Outcome(

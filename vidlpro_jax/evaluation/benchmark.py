@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from input_pipeline.clips.protocols import Example, Examples, Protocol
 from input_pipeline.clips.records import KIND, ClipRecords
@@ -21,10 +21,8 @@ from vidlpro_jax.evaluation import predict
 from vidlpro_jax.evaluation.linear_probe import draw_shots
 from vidlpro_jax.evaluation.phase_metrics import phase_scores
 from vidlpro_jax.evaluation.predict import COSINE, Predictions
+from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.prompts import Prompts, PromptSource, prompts_for
-
-if TYPE_CHECKING:
-    from vidlpro_jax.inference.model import Model
 
 logger = logging.getLogger(__name__)
 
@@ -106,7 +104,7 @@ def open_benchmark(
     return Benchmark(info, splits, protocol, examples, described, name, source, drawn)
 
 
-def _warnings(model: "Model", benchmark: Benchmark, seen: Sequence[str]) -> list[str]:
+def _warnings(model: Embedder, benchmark: Benchmark, seen: Sequence[str]) -> list[str]:
     warnings, stored, trained = [], benchmark.info.settings, model.preprocessing
     if seen:
         warnings.append(
@@ -125,7 +123,7 @@ def _warnings(model: "Model", benchmark: Benchmark, seen: Sequence[str]) -> list
 
 
 def evaluate(
-    model: "Model", benchmark: Benchmark, counts: Sequence[int] = (), rerank_top: int = 0
+    model: Embedder, benchmark: Benchmark, counts: Sequence[int] = (), rerank_top: int = 0
 ) -> Evaluation:
     """The headline is the nearest prompt's score at the trained frame count, or else the first."""
     trained = model.preprocessing["num_frames"]

@@ -4,20 +4,17 @@ import concurrent.futures
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import softmax
 from tqdm import tqdm
 
 from input_pipeline.clips.protocols import Example, Examples
 from input_pipeline.workers import in_order, usable_cores
+from surgical_jax.errors import UserError
 from surgical_jax.media.images import decode_jpeg, resize_short_side, resize_square
 from vidlpro_jax.evaluation.linear_probe import fit_probe
-from vidlpro_jax.prompts import Prompts, class_vectors
-
-if TYPE_CHECKING:
-    from vidlpro_jax.inference.model import Model
+from vidlpro_jax.inference.embedder import Embedder, Matcher
+from vidlpro_jax.prompts import PromptClassifier, Prompts
 
 COSINE, RERANK, PROBE = "cosine", "rerank", "probe"
 _EXAMPLES_AT_ONCE, _FRAMES_AT_ONCE = 32, 1024
@@ -35,7 +32,7 @@ class Predictions:
 
 
 def _batches(
-    model: "Model", examples: Examples, items: Sequence[Example], counts: Sequence[int], title: str
+    model: Embedder, examples: Examples, items: Sequence[Example], counts: Sequence[int], title: str
 ) -> Iterator[tuple[slice, int, Clips]]:
     """Rows of `items`, a frame count and their frames, decoded while the model is busy."""
     short_side, size = model.preprocessing["short_side"], model.preprocessing["image_size"]
@@ -67,7 +64,7 @@ def _batches(
 
 
 def fit_probes(
-    model: "Model",
+    model: Embedder,
     examples: Examples,
     shots: Sequence[Example],
     counts: Sequence[int],
@@ -82,6 +79,12 @@ def fit_probes(
     }
 
 
+def require_matcher(model: Embedder) -> Matcher:
+    if not isinstance(model, Matcher):
+        raise UserError("--rerank needs a matching head, which only VidLPRO has. Leave it out.")
+    return model
+
+
 def rerank(nearness: np.ndarray, matches: np.ndarray, prompts: Prompts, top: int) -> np.ndarray:
     """Each of the `top` nearest classes scores its prompts' mean match probability, the rest 0."""
     sizes = np.array([len(texts) for texts in prompts.values()])
@@ -91,7 +94,7 @@ def rerank(nearness: np.ndarray, matches: np.ndarray, prompts: Prompts, top: int
 
 
 def predict(
-    model: "Model",
+    model: Embedder,
     examples: Examples,
     prompts: Prompts,
     counts: Sequence[int],
@@ -99,14 +102,18 @@ def predict(
     probes: Mapping[int, Probe] | None = None,
 ) -> dict[int, dict[str, Predictions]]:
     """Frame count -> method -> predictions, for COSINE and for the methods that were asked for."""
-    classes, size = class_vectors(model.embed_texts, prompts), len(examples.items)
+    matcher, size = require_matcher(model) if rerank_top else None, len(examples.items)
+    classifier = PromptClassifier(model.embed_texts, prompts, model.temperature)
     texts = [text for its_texts in prompts.values() for text in its_texts]
     found: dict[int, dict[str, Predictions]] = {count: {} for count in counts}
     for rows, count, clips in _batches(model, examples, examples.items, counts, "Evaluating"):
-        vectors = model.embed_videos(clips)
-        scores = {COSINE: softmax(vectors @ classes.T / model.temperature, axis=1)}
-        if rerank_top:
-            scores[RERANK] = rerank(scores[COSINE], model.match(clips, texts), prompts, rerank_top)
+        if matcher:
+            vectors, matches = matcher.embed_and_match(clips, texts)
+        else:
+            vectors = model.embed_videos(clips)
+        scores = {COSINE: classifier.probabilities(vectors)}
+        if matcher:
+            scores[RERANK] = rerank(scores[COSINE], matches, prompts, rerank_top)
         if probes:
             scores[PROBE] = probes[count](vectors)
         for method, values in scores.items():

@@ -8,7 +8,7 @@ import heapq
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -23,10 +23,8 @@ from surgical_jax.files import (
 )
 from surgical_jax.media.sources import check_name, find_videos
 from vidlpro_jax.inference import sliding_windows
+from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.sliding_windows import VideoEmbeddings, Windows
-
-if TYPE_CHECKING:
-    from vidlpro_jax.inference.model import Model
 
 FORMAT_VERSION = 1
 INDEX_FILE = "index.json"
@@ -53,7 +51,7 @@ class Index:
         }
         write_json(self.folder / INDEX_FILE, {"format_version": FORMAT_VERSION, **stored})
 
-    def check_model(self, model: "Model") -> None:
+    def check_model(self, model: Embedder) -> None:
         if model.fingerprint != self.weights:
             raise UserError(
                 f"{self.folder} was made by another model (weights {self.weights[:12]}, from "
@@ -88,7 +86,7 @@ def read_index(folder: PathLike) -> Index:
 
 
 def open_index(
-    folder: Path, model: "Model", name: str, overwrite: bool = False, **options: Any
+    folder: Path, model: Embedder, name: str, overwrite: bool = False, **options: Any
 ) -> Index:
     """The index in `folder`, or a new one. `options` are those of `plan_windows`."""
     if folder.is_file():
@@ -116,7 +114,7 @@ def open_index(
     return dataclasses.replace(index, model=name)
 
 
-def update_index(index: Index, model: "Model", source: PathLike) -> dict[str, Any]:
+def update_index(index: Index, model: Embedder, source: PathLike) -> dict[str, Any]:
     """Adds new and changed videos under `source`, and forgets those that have gone from it."""
     videos = [str(path.resolve()) for path in find_videos(source)]
     before, root = dict(index.videos), Path(source).resolve()
@@ -172,7 +170,7 @@ def best_moments(embedded: VideoEmbeddings, query: np.ndarray, video: str) -> It
 
 
 def search_recording(
-    model: "Model",
+    model: Embedder,
     video: PathLike,
     text: str,
     top: int = 10,
@@ -187,7 +185,7 @@ def search_recording(
     return list(itertools.islice(best_moments(embedded, query, str(video)), top))
 
 
-def search(index: Index, model: "Model", text: str, top: int = 10) -> list[Moment]:
+def search(index: Index, model: Embedder, text: str, top: int = 10) -> list[Moment]:
     """The `top` best moments. Copies of one video are searched once."""
     index.check_model(model)
     query, best = model.embed_texts([text])[0], list[Moment]()

@@ -8,7 +8,6 @@ import math
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from tqdm import tqdm
@@ -20,9 +19,7 @@ from surgical_jax.media.images import Box
 from surgical_jax.media.sources import sampled_hash
 from surgical_jax.media.video import probe, read_frames
 from surgical_jax.media.windows import window_frames
-
-if TYPE_CHECKING:
-    from vidlpro_jax.inference.model import Model
+from vidlpro_jax.inference.embedder import Embedder
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +59,7 @@ class Windows:
 
 
 def plan_windows(
-    model: "Model",
+    model: Embedder,
     window: float | None = None,
     step: float | None = None,
     frames: int | None = None,
@@ -116,7 +113,7 @@ def _sliding_clips(
 
 
 def _compute(
-    model: "Model", video: Path, windows: Windows, progress: Progress | None
+    model: Embedder, video: Path, windows: Windows, progress: Progress | None
 ) -> VideoEmbeddings:
     trained = model.preprocessing
     folder_fps = trained.get("folder_fps", 1.0)
@@ -137,7 +134,7 @@ def _compute(
     return VideoEmbeddings(windows, duration, crop, blank, vectors)
 
 
-def embeddings_key(model: "Model", video: PathLike, windows: Windows) -> str:
+def embeddings_key(model: Embedder, video: PathLike, windows: Windows) -> str:
     """Names what the embeddings depend on, which does not include where the video is."""
     parts = model.fingerprint, sorted(model.preprocessing.items()), windows, sampled_hash(video)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
@@ -169,7 +166,7 @@ def write_embeddings(path: Path, embeddings: VideoEmbeddings) -> None:
 
 
 def embed_recording(
-    model: "Model",
+    model: Embedder,
     video: PathLike,
     windows: Windows,
     cache: bool | PathLike = False,

@@ -4,15 +4,15 @@ import dataclasses
 import html
 import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, whole_directory, write_json, write_text
 from surgical_jax.media.images import Box
 from surgical_jax.tables.reader import csv_lines
+from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.ribbons import NO_SIGNAL, ribbons
 from vidlpro_jax.inference.sliding_windows import (
     MAX_WINDOW_SECONDS,
@@ -20,10 +20,7 @@ from vidlpro_jax.inference.sliding_windows import (
     embed_recording,
     plan_windows,
 )
-from vidlpro_jax.prompts import Prompts, PromptSource, class_vectors, load_prompts
-
-if TYPE_CHECKING:
-    from vidlpro_jax.inference.model import Model
+from vidlpro_jax.prompts import PromptClassifier, Prompts, PromptSource, load_prompts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +129,7 @@ def moving_average(values: np.ndarray, before: int, after: int) -> np.ndarray:
 
 
 def phase_timeline(
-    model: "Model",
+    model: Embedder,
     video: PathLike,
     prompts: PromptSource,
     *,
@@ -158,14 +155,12 @@ def phase_timeline(
     if not 0 <= smooth <= MAX_WINDOW_SECONDS:
         raise UserError(f"Smoothing is {smooth}. Give 0 to {MAX_WINDOW_SECONDS} seconds.")
     described, windows = load_prompts(prompts), plan_windows(model, window, step, frames, causal)
-    classes = class_vectors(model.embed_texts, described)
+    classifier = PromptClassifier(model.embed_texts, described, model.temperature)
     embedded = embed_recording(model, video, windows, cache, progress)
 
     tick = windows.tick_ms / 1000
     probabilities = np.full((len(embedded.blank), len(described)), np.nan)
-    logits = embedded.vectors @ classes.T / model.temperature
-    if len(logits):
-        probabilities[~embedded.blank] = softmax(logits, axis=1)[embedded.rows()]
+    probabilities[~embedded.blank] = classifier.probabilities(embedded.vectors)[embedded.rows()]
     span = max(round(smooth / tick), 1)
     before, after = (span - 1, 0) if causal else (span // 2, span // 2)
     edges = np.minimum(np.arange(len(probabilities) + 1) * tick, embedded.duration_ms / 1000)

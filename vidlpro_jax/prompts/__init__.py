@@ -83,3 +83,25 @@ def class_vectors(embed_texts: Callable[[list[str]], np.ndarray], prompts: Promp
     ends = np.cumsum([len(texts) for texts in prompts.values()])
     means = np.stack([group.mean(axis=0) for group in np.split(vectors, ends[:-1])])
     return means / np.linalg.norm(means, axis=-1, keepdims=True)
+
+
+class PromptClassifier:
+    """Zero-shot classification: a softmax over the similarity to each class's prompts."""
+
+    def __init__(
+        self,
+        embed_texts: Callable[[list[str]], np.ndarray],
+        prompts: Prompts,
+        temperature: float = 1.0,
+    ) -> None:
+        self.labels = list(prompts)
+        self._classes, self._temperature = class_vectors(embed_texts, prompts), temperature
+
+    def probabilities(self, vectors: np.ndarray) -> np.ndarray:
+        """[clips, labels], for clip embeddings of [clips, width]. They are not calibrated."""
+        logits = vectors @ self._classes.T / self._temperature
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def nearest(self, vectors: np.ndarray) -> list[str]:
+        return [self.labels[index] for index in (vectors @ self._classes.T).argmax(axis=1)]
