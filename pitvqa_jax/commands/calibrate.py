@@ -48,8 +48,8 @@ def run(args: argparse.Namespace) -> Outcome:
         raise UserError(f"{args.model} is on the hub. Download it, and name its folder.")
     if trained.description.referral.threshold is not None and not args.overwrite:
         raise UserError(f"{args.model} has a threshold already. Pass --overwrite to replace it.")
-    learnt = set(trained.description.training.operations)
-    if seen := sorted(learnt.intersection(info.operations.get("validation", ()))):
+    validation = info.operations.get("validation", ())
+    if seen := benchmark.leaks_into(trained.description, info, validation).operations:
         raise UserError(
             f"The model has trained on {some_of(seen)}, so a threshold fitted there would refer "
             "too little. Prepare records with other validation operations."

@@ -4,20 +4,20 @@ import array
 import collections
 import dataclasses
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from input_pipeline.questions.pairs import group_references
 from input_pipeline.questions.records import QuestionRecords
-from input_pipeline.records.splits import some_of
+from input_pipeline.records.store import RecordsInfo
 from pitvqa_jax.evaluation.predict import EvaluationSet, Prediction, plan_evaluation_set, predict
 from pitvqa_jax.evaluation.text_metrics import Answered, answer_scores, blind_answer, rouge_l
 from pitvqa_jax.referral.calibration import Calibration, Outcomes, referral_results
 from pitvqa_jax.referral.threshold import UNCERTAINTIES
 from pitvqa_jax.training.frames import Frames, spread
-from pitvqa_jax.weights.bundle import Trained
+from pitvqa_jax.weights.bundle import Description, Trained
 from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
@@ -25,6 +25,7 @@ from surgical_jax.media.tokenizer import Tokenizer
 from surgical_jax.nn.layers import Compute, default_dtype
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.training.sharding import Placement, make_mesh
+from surgical_jax.weights.provenance import Leaks, find_leaks
 
 log = logging.getLogger(__name__)
 _SAMPLES = 18
@@ -32,18 +33,37 @@ _SAMPLES = 18
 
 @dataclasses.dataclass(frozen=True)
 class Scored:
-    """`samples` are predictions drawn at random, each with its frame as a JPEG."""
+    """`samples` are predictions drawn at random, each with its frame as a JPEG.
+
+    `answers_by_operation` gives the places of each operation's answers in `outcomes`.
+    """
 
     results: dict[str, Any]
     outcomes: Outcomes
     samples: list[tuple[Prediction, bytes]]
+    answers_by_operation: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)
+
+    def outcomes_of(self, operations: Iterable[str]) -> Outcomes:
+        places = sorted(n for name in operations for n in self.answers_by_operation[name])
+        return {name: [values[n] for n in places] for name, values in self.outcomes.items()}
 
     def with_referral(self, calibration: Calibration) -> "Scored":
         results = self.results | {"referral": referral_results(self.outcomes, calibration)}
-        if set(calibration.operations) & set(results["operations"]) and calibration.threshold:
+        fitted_here = set(calibration.operations) & set(results["operations"])
+        if fitted_here and calibration.threshold is not None:
             note = "The referral threshold was fitted on these operations, so it is not tested."
             results["notes"] = [*results["notes"], note]
         return dataclasses.replace(self, results=results)
+
+
+def dataset_of(info: RecordsInfo) -> str:
+    """The public dataset that records were prepared from, or "" for a user's own manifest."""
+    name = info.extra.get("dataset", "")
+    return "" if name == "manifest" else name
+
+
+def leaks_into(description: Description, info: RecordsInfo, operations: Iterable[str]) -> Leaks:
+    return find_leaks(description.training, operations, dataset_of(info))
 
 
 def open_evaluation_set(
@@ -106,11 +126,12 @@ def score(
     controls: bool = True,
     observe: Callable[[Prediction], object] = lambda prediction: None,
 ) -> Scored:
-    """Generates and scores in one pass. It keeps four numbers an answer, and no text."""
+    """Generates and scores in one pass. It keeps five numbers an answer, and no text."""
     merged, records, total = trained.merged(), exam.frames.records, exam.counts.sum()
     drawn = set(np.random.default_rng(0).choice(total, min(_SAMPLES, total), replace=False))
     outcomes: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
-    samples, operations = [], set()
+    operations: dict[str, array.array] = collections.defaultdict(lambda: array.array("q"))
+    samples = []
 
     def answers() -> Iterator[Answered]:
         for index, prediction in enumerate(predict(merged, exam, placement, compute)):
@@ -119,7 +140,7 @@ def score(
                 outcomes[name].append(getattr(prediction, name))
             outcomes["exact_match"].append(prediction.exact)
             outcomes["rouge_l"].append(rouge_l(prediction.asked.references, prediction.text))
-            operations.add(prediction.operation)
+            operations[prediction.operation].append(index)
             if index in drawn:
                 samples.append((prediction, records[prediction.record].image))
             yield prediction.answered
@@ -130,9 +151,10 @@ def score(
     if controls and len(exam.records) > 1:
         misled = predict(merged, exam, placement, compute, wrong_images=True)
         baselines["wrong_images"] = answer_scores(prediction.answered for prediction in misled)
-    if seen := sorted(operations & set(trained.description.training.operations)):
-        notes.append(f"These scores flatter: the model has trained on {some_of(seen)}.")
-        log.warning(notes[-1])
+    leaks = leaks_into(trained.description, records.info, operations)
+    for warning in leaks.warnings:
+        notes.append(warning)
+        log.warning(warning)
     if len(exam.records) < len(records):
         notes.append(f"{len(exam.records):,} evenly spaced frames of {len(records):,} were scored.")
     about = {
@@ -140,6 +162,7 @@ def score(
         "synthetic": records.info.synthetic,
         "operations": sorted(operations),
         "frames": len(exam.records),
+        **leaks.results(),
     }
     results = about | scores | {"baselines": baselines, "notes": notes + scores["notes"]}
-    return Scored(results, outcomes, samples)
+    return Scored(results, outcomes, samples, dict(operations))

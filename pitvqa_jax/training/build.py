@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, MAX_PROMPT_TOKENS
 from pitvqa_jax.training.packing import pack, round_up
 from pitvqa_jax.training.run_config import PitVqaRunConfig
 from pitvqa_jax.weights import convert
-from pitvqa_jax.weights.bundle import KIND, Provenance, restore_description
+from pitvqa_jax.weights.bundle import KIND, restore_description
 from surgical_jax.errors import UserError
 from surgical_jax.media.tokenizer import END_OF_TEXT, Tokenizer, byte_tokenizer, load_tokenizer
 from surgical_jax.nn.bert import BertConfig
@@ -26,6 +25,7 @@ from surgical_jax.training import recipe
 from surgical_jax.training.objective import Batch, Objective
 from surgical_jax.weights import bundle
 from surgical_jax.weights.mapping import LazyParams
+from surgical_jax.weights.provenance import Provenance, backbone_provenance, combined
 from surgical_jax.weights.vit import load_vit, read_vit_config
 
 _POSITIONS = MAX_PROMPT_TOKENS + MAX_ANSWER_TOKENS
@@ -99,8 +99,7 @@ def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str]) -> Start:
         return loaded
 
     sources = filter(None, (chosen.vision_init, chosen.grounded_init, chosen.decoder_init))
-    names = tuple(Path(source).name if Path(source).is_dir() else source for source in sources)
-    return Start(model, tokenizer, weights, Provenance(backbones=names))
+    return Start(model, tokenizer, weights, combined(map(backbone_provenance, sources)))
 
 
 def _from_bundle(config: PitVqaRunConfig) -> Start:

@@ -12,6 +12,7 @@ import numpy as np
 
 from input_pipeline.loader import prefetched
 from input_pipeline.questions.records import QuestionRecords
+from input_pipeline.records.splits import some_of
 from input_pipeline.synthetic.demo_records import demo_questions
 from pitvqa_jax.evaluation import benchmark, report
 from pitvqa_jax.evaluation.predict import predict
@@ -50,6 +51,15 @@ def _referral_target(settings: ReferralSection) -> Target | None:
     return Target(settings.uncertainty, settings.coverage) if settings.coverage else None
 
 
+def _calibrate_on_unseen(target: Target, validation: benchmark.Scored) -> Calibration:
+    """A model is too sure of operations that it trained on, so they must not set the threshold."""
+    results = validation.results
+    unseen = [name for name in results["operations"] if name not in results["seen_in_training"]]
+    if not unseen:
+        return Calibration(note="The model has trained on every validation operation.")
+    return calibrate(target, validation.outcomes_of(unseen), unseen)
+
+
 def _check_config(config: PitVqaRunConfig) -> None:
     recipe.check_range(config, "data.row_tokens", 1, 4096)
     recipe.check_range(config, "evaluation.interim_frames", 0)
@@ -78,6 +88,11 @@ class AnsweringTask:
         held_out: list[str] = [
             split for split in ("validation", "test") if split in records.info.counts
         ]
+        for split in held_out:  # Now, while the run can still be started again on other splits.
+            operations = records.info.operations[split]
+            leaks = benchmark.leaks_into(self._description, records.info, operations)
+            for warning in leaks.warnings:
+                log.warning("The %s split: %s", split, warning)
         most = config.evaluation.final_frames if held_out else _UNSPLIT_FRAMES
         self._evaluation_sets = {
             split: benchmark.open_evaluation_set(
@@ -95,9 +110,8 @@ class AnsweringTask:
         start, info = self._start, records.info
         steps = min(round_up(longest_answer + _SPARE_ANSWER_TOKENS), MAX_ANSWER_TOKENS)
         provenance = dataclasses.replace(
-            start.provenance,
+            start.provenance.trained_on(info.operations["train"], benchmark.dataset_of(info)),
             preset=self._config.preset,
-            operations=tuple(sorted({*start.provenance.operations, *info.operations["train"]})),
             synthetic=info.synthetic,
             data_fingerprint=info.fingerprint,
             frozen=unchanged_parts(self._config),
@@ -175,10 +189,11 @@ class AnsweringTask:
             for split, evaluation_set in self._evaluation_sets.items()
         }
         calibration = Calibration()
-        if self._target and (fitted_on := scored.get("validation")):
-            operations = fitted_on.results["operations"]
-            calibration = calibrate(self._target, fitted_on.outcomes, operations)
+        if self._target and "validation" in scored:
+            calibration = _calibrate_on_unseen(self._target, scored["validation"])
         main = scored.pop(reported).with_referral(calibration)
+        if "validation" in scored and (seen := scored["validation"].results["seen_in_training"]):
+            main.results["notes"].append(f"Validation shares {some_of(seen)} with training.")
         if reported == "validation" and self.best_by:
             note = "These operations also chose the checkpoint, which flatters their scores."
             main.results["notes"].append(note)

@@ -67,5 +67,6 @@ def read_adapters(source: PathLike, base: PathLike) -> Bundle:
         )
     bundles.check_shapes(flat, shapes, source)
     del config["export"]
+    # The first release wrote the usage into the card itself.
     card = partial.card.partition("\n## Adapters")[0]
     return dataclasses.replace(partial, config=config, params=trees.nest(flat), card=card)

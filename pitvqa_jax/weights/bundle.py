@@ -5,11 +5,12 @@ from typing import Any
 
 from pitvqa_jax.modeling.model import PitVqaConfig, merge_adapters, param_shapes, without_adapters
 from pitvqa_jax.referral.calibration import Calibration
-from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.media.tokenizer import Tokenizer
+from surgical_jax.weights import bundle as bundles
 from surgical_jax.weights import trees
-from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle, restore_dataclass
+from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle
+from surgical_jax.weights.provenance import Provenance
 
 KIND = "pitvqa"
 _USAGE = (
@@ -28,18 +29,6 @@ class Preprocessing:
 
 
 @dataclasses.dataclass(frozen=True)
-class Provenance:
-    """What the weights have learnt from, earlier runs included."""
-
-    preset: str = ""
-    backbones: tuple[str, ...] = ()
-    operations: tuple[str, ...] = ()
-    synthetic: bool = False
-    data_fingerprint: str = ""
-    frozen: tuple[str, ...] = ()  # The beginnings of the names that the last run did not train.
-
-
-@dataclasses.dataclass(frozen=True)
 class Description:
     """A bundle's config.json. `blind` gives each training question its commonest answer.
 
@@ -48,7 +37,7 @@ class Description:
 
     model: PitVqaConfig
     preprocessing: Preprocessing
-    training: Provenance = Provenance()
+    training: Provenance = dataclasses.field(default_factory=Provenance)
     referral: Calibration = dataclasses.field(default_factory=Calibration)
     blind: dict[str, str] = dataclasses.field(default_factory=dict)
     questions: tuple[str, ...] = ()
@@ -85,11 +74,7 @@ class Trained:
 
 
 def restore_description(stored: dict[str, Any], source: PathLike) -> Description:
-    fields = {field.name for field in dataclasses.fields(Description)}
-    try:
-        return restore_dataclass(Description, {k: v for k, v in stored.items() if k in fields})
-    except (TypeError, AttributeError) as error:
-        raise UserError(f"The config.json of {source} is damaged: {error}.") from error
+    return bundles.restore_description(Description, stored, source)
 
 
 def read_trained(source: PathLike) -> Trained:

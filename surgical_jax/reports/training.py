@@ -6,6 +6,7 @@ from typing import Any
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Page
 from surgical_jax.weights import trees
+from surgical_jax.weights.bundle import RESEARCH_ONLY
 
 SYNTHETIC = "The data is synthetic. These scores show that the software works, and nothing more."
 _HELD_OUT = "validation_"
@@ -44,7 +45,7 @@ def model_card(
     indented = "\n".join(f"    {line}" for line in scores.splitlines())
     return (
         f"---\nlibrary_name: surgical-jax\n---\n# {title}\n\n"
-        "**For research only. This is not a medical device, and must not guide patient care.**\n\n"
+        f"{RESEARCH_ONLY}\n\n"
         f"```python\n{usage}\n```\n\n"
         f"## Data\n\n{data} {SYNTHETIC if synthetic else ''}\n\n"
         f"## Scores\n\n{indented}\n\n"

@@ -1,7 +1,6 @@
 """A bundle: everything needed to predict, in one folder that holds no code."""
 
 import dataclasses
-import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,9 +15,18 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, check_format_version, read_json, write_json
 from surgical_jax.media.tokenizer import Tokenizer, load_tokenizer
 from surgical_jax.weights import trees
+from surgical_jax.weights.provenance import record_in_backbones
 from surgical_jax.weights.sources import StoredTensor, find_file, open_safetensors, require_file
 
 FORMAT_VERSION = 1
+EXPORTED_CARD = "MODEL_CARD.md"
+RESEARCH_ONLY = (
+    "**For research only. This is not a medical device, and must not guide patient care.**"
+)
+_EXPORT_README = (
+    f"# A model exported by surgical-jax\n\n{RESEARCH_ONLY}\n\n"
+    f"[{EXPORTED_CARD}]({EXPORTED_CARD}) gives its training data, scores and licences.\n\n"
+)
 Settings = TypeVar("Settings")
 
 
@@ -43,6 +51,17 @@ def restore_dataclass(cls: type[Settings], stored: Mapping[str, Any]) -> Setting
             value = restore_dataclass(hints[name], value)
         fields[name] = tuple(value) if isinstance(value, list) else value
     return cls(**fields)
+
+
+def restore_description(
+    cls: type[Settings], config: Mapping[str, Any], source: PathLike
+) -> Settings:
+    """A bundle's config.json as `cls`, less the keys that every bundle has, such as `kind`."""
+    names = typing.get_type_hints(cls)
+    try:
+        return restore_dataclass(cls, {k: v for k, v in config.items() if k in names})
+    except (TypeError, AttributeError) as error:
+        raise UserError(f"The config.json of {source} is damaged: {error}.") from error
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Any], **metadata: str) -> None:
@@ -70,10 +89,11 @@ def write_description(
     }
     write_json(folder / "config.json", stamp | bundle.config | stamp | weights | extra)
     bundle.tokenizer.save(folder)
-    card = bundle.card
-    if usage:  # In place of the card's own example, which loads a bundle.
-        card = re.sub(r"```python\n.*?```\n\n", "", card, count=1, flags=re.DOTALL) + f"\n{usage}"
-    (folder / "README.md").write_text(card, encoding="utf-8")
+    record_in_backbones(folder, bundle.config.get("training", {}))
+    # An export is not loaded as a bundle is, so it gets a README of its own beside the card.
+    (folder / (EXPORTED_CARD if usage else "README.md")).write_text(bundle.card, encoding="utf-8")
+    if usage:
+        (folder / "README.md").write_text(_EXPORT_README + usage, encoding="utf-8")
 
 
 def write_bundle(folder: Path, bundle: Bundle, dtype: str = "float32") -> None:
@@ -127,7 +147,7 @@ def read_bundle(model: PathLike, kind: str, export: str | None = None) -> Bundle
         name: tensor.read().astype(np.float32, copy=False)
         for name, tensor in open_bundle_tensors(source).items()
     }
-    card = find_file(source, "README.md")
+    card = (find_file(source, EXPORTED_CARD) if export else None) or find_file(source, "README.md")
     text = card.read_text(encoding="utf-8") if card else ""
     return Bundle(kind, config, trees.nest(flat), load_tokenizer(source), text)
 

@@ -149,3 +149,17 @@ def weights(workdir):
 
     tensors = safetensors.numpy.load_file(workdir / "model" / "model.safetensors")
     return {name: value.tobytes() for name, value in tensors.items()}
+
+
+def manifest_rows(folder):
+    """The rows of the manifest that `tiny_records` wrote in `folder`, with absolute paths."""
+    (manifest,) = folder.glob("*.jsonl")
+    rows = [json.loads(line) for line in manifest.read_text().splitlines()]
+    return [
+        row | {k: str(folder / row[k]) for k in row.keys() & {"video", "image"}} for row in rows
+    ]
+
+
+def write_manifest(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path

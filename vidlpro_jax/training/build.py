@@ -15,12 +15,14 @@ from surgical_jax.training.objective import Batch, Objective
 from surgical_jax.training.recipe import check_range, compute_settings
 from surgical_jax.weights import bundle
 from surgical_jax.weights.mapping import LazyParams
+from surgical_jax.weights.provenance import Provenance, backbone_provenance, combined
 from surgical_jax.weights.vit import read_vit_config
 from vidlpro_jax.modeling.masking import MaskingConfig
-from vidlpro_jax.modeling.model import KIND, ModelConfig, VidLPRO
+from vidlpro_jax.modeling.model import ModelConfig, VidLPRO
 from vidlpro_jax.modeling.objective import TEMPERATURE_RANGE, Pretraining, make_objective
 from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.weights.convert import load_backbones, load_bundle_weights, read_bert_config
+from vidlpro_jax.weights.description import read_description
 
 _RANDOM_TEXT_POSITIONS = 256
 
@@ -31,6 +33,7 @@ class Blueprint:
     model: VidLPRO
     tokenizer: Tokenizer
     settings: Pretraining
+    provenance: Provenance = dataclasses.field(default_factory=Provenance)  # Before this run.
 
     @property
     def objective(self) -> Objective:
@@ -125,7 +128,7 @@ def _from_backbones(
 
 def _from_bundle(config: VidLproRunConfig) -> tuple[ModelConfig, Tokenizer]:
     source = config.train.init_from
-    model = bundle.restore_dataclass(ModelConfig, bundle.read_bundle_config(source, KIND)["model"])
+    model = read_description(source).model
     model = dataclasses.replace(
         model,
         vision=dataclasses.replace(model.vision, image_size=config.data.image_size),
@@ -134,6 +137,13 @@ def _from_bundle(config: VidLproRunConfig) -> tuple[ModelConfig, Tokenizer]:
         temperature=config.loss.temperature,
     )
     return model, load_tokenizer(bundle.locate_bundle(source))
+
+
+def _provenance(config: VidLproRunConfig) -> Provenance:
+    if config.train.init_from:
+        return read_description(config.train.init_from).training
+    sources = filter(None, (config.model.vision_init, config.model.text_init))
+    return combined(map(backbone_provenance, sources))
 
 
 def _with_dropout(model: ModelConfig, rate: float) -> ModelConfig:
@@ -185,4 +195,5 @@ def blueprint(
         head_rate_scale=config.optimizer.head_rate_scale,
         micro_batches=config.train.micro_batches,
     )
-    return Blueprint(config, VidLPRO(model, compute_settings(config)), tokenizer, settings)
+    network = VidLPRO(model, compute_settings(config))
+    return Blueprint(config, network, tokenizer, settings, _provenance(config))

@@ -44,7 +44,7 @@ def summary(results: dict[str, Any]) -> str:
     for key, name in _DIRECTIONS.items():
         recalls = " / ".join(percent(results["retrieval"][key][f"recall_at_{k}"]) for k in RANKS)
         lines.append(f"  recall at 1 / 5 / 10, {name}: {recalls}")
-    return "\n".join([*lines, f"  loss {results['loss']:.3f}"])
+    return "\n".join([*lines, f"  loss {results['loss']:.3f}", *results.get("warnings", [])])
 
 
 def _add_classification(page: Page, results: dict[str, Any]) -> None:
@@ -107,7 +107,11 @@ def report(
     page = Page("VidLPRO pretraining", f"The {config.preset} preset, after {steps:,} steps")
     if synthetic:
         page.notice(SYNTHETIC)
-    page.code("\n".join(summary(scored.results) for _, scored in held_out) or NOTHING_HELD_OUT)
+    for _, scored in held_out:
+        for warning in scored.results.get("warnings", []):
+            page.notice(f"The {scored.results['split']} split: {warning}")
+    scores = (summary(scored.results | {"warnings": []}) for _, scored in held_out)
+    page.code("\n".join(scores) or NOTHING_HELD_OUT)
     for _, scored in held_out[:1]:
         if "accuracy" in scored.results:
             _add_classification(page, scored.results)

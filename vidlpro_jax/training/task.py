@@ -13,7 +13,6 @@ from input_pipeline.clips.augment import Augmentation
 from input_pipeline.clips.examples import TrainingClips
 from input_pipeline.clips.records import ClipRecords
 from input_pipeline.loader import prefetched
-from input_pipeline.records.splits import some_of
 from input_pipeline.synthetic.demo_records import demo_clips
 from surgical_jax.errors import UserError
 from surgical_jax.labels import label_as_text
@@ -22,6 +21,7 @@ from surgical_jax.training.objective import Batch
 from surgical_jax.training.sharding import Placement
 from surgical_jax.training.task import RunOutputs
 from surgical_jax.weights.mapping import LazyParams
+from surgical_jax.weights.provenance import find_leaks
 from surgical_jax.weights.trees import Params
 from vidlpro_jax.training import report as training_report
 from vidlpro_jax.training.batches import StepBatches, collate
@@ -46,9 +46,6 @@ def _check_records(records: ClipRecords, path: str) -> None:
         )
     if len(records) < 2:
         raise UserError(f"{path} has one training clip, and the losses compare at least two.")
-    for split in ("validation", "test"):
-        if shared := sorted(set(info.operations["train"]) & set(info.operations.get(split, []))):
-            log.warning("%s scores will flatter: %s also trains.", split.title(), some_of(shared))
 
 
 class PretrainingTask:
@@ -81,6 +78,15 @@ class PretrainingTask:
         self._held_out = {
             split: HeldOut(ClipRecords(path, split), self._plan, labels) for split in splits
         }
+        self._dataset = records.info.extra.get("dataset") or ""
+        operations = records.info.operations
+        learnt = self._plan.provenance.trained_on(operations["train"], self._dataset)
+        self._leaks = {
+            split: find_leaks(learnt, operations[split], self._dataset) for split in splits
+        }
+        for split, leaks in self._leaks.items():  # Now, while the splits can still be changed.
+            for warning in leaks.warnings:
+                log.warning("The %s split: %s", split, warning)
         self._latest: dict[str, Scored] = {}
         self.objective = self._plan.objective
         self.steps_per_epoch = len(records) / config.train.batch_size
@@ -133,6 +139,8 @@ class PretrainingTask:
             (held_out.records, self._latest.get(split) or held_out.score(params, placement))
             for split, held_out in self._held_out.items()
         ]
+        for (_, each), leaks in zip(scored, self._leaks.values(), strict=True):
+            each.results.update(leaks.results(), warnings=list(leaks.warnings))
         info, found = self._records.info, [each.results for _, each in scored]
         results = {"synthetic": info.synthetic} | (found[0] if found else {})
         results |= {other["split"]: other for other in found[1:]}
@@ -146,6 +154,7 @@ class PretrainingTask:
             data=f"{len(self._records):,} captioned clips from {len(info.operations['train']):,} "
             f"operations (records {info.fingerprint}).",
             scores=summary,
+            dataset=self._dataset,
         )
         report = training_report.report(self._config, history, scored, info.synthetic)
         return RunOutputs(bundle, results, report, summary)

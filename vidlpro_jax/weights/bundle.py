@@ -1,14 +1,14 @@
 """What a VidLPRO bundle holds beside its weights."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 from surgical_jax.reports.training import model_card
-from surgical_jax.weights.bundle import Bundle, read_bundle_config
+from surgical_jax.weights.bundle import Bundle
 from surgical_jax.weights.trees import Params
 from vidlpro_jax.modeling.model import KIND
 from vidlpro_jax.training.build import Blueprint
+from vidlpro_jax.weights.description import Description
 
 _USAGE = (
     'import vidlpro_jax\n\nmodel = vidlpro_jax.load("FOLDER")\nmodel.embed_videos(["clip.mp4"])'
@@ -32,30 +32,22 @@ def make_bundle(
     synthetic: bool = False,
     data: str = "None: these are the converted backbones, and the new parameters are untrained.",
     scores: str = "None.",
+    dataset: str = "",
 ) -> Bundle:
     """`frames` says how the training records were prepared, so prediction can do the same."""
     config = plan.config
-    sources = [config.model.vision_init, config.model.text_init]
-    sources = [Path(name).name if Path(name).is_dir() else name for name in sources if name]
-    seen = set(operations or [])
-    if config.train.init_from:
-        earlier = read_bundle_config(config.train.init_from, KIND)["training"]
-        sources, seen = earlier["backbones"], seen | set(earlier["operations"])
-    stored = {
-        "model": dataclasses.asdict(plan.model.config),
-        "preprocessing": _DEFAULT_FRAMES
-        | (frames or {})
-        | {
-            "num_frames": plan.frames,
-            "image_size": config.data.image_size,
-            "text_length": config.data.text_length,
-        },
-        "training": {
-            "preset": config.preset,
-            "backbones": sources,
-            "operations": sorted(seen),
-            "synthetic": synthetic,
-        },
+    provenance = dataclasses.replace(
+        plan.provenance.trained_on(operations or [], dataset),
+        preset=config.preset,
+        synthetic=synthetic,
+    )
+    sizes = {
+        "num_frames": plan.frames,
+        "image_size": config.data.image_size,
+        "text_length": config.data.text_length,
     }
-    card = model_card("VidLPRO", _USAGE, sources, data, scores, synthetic)
-    return Bundle(KIND, stored, params, plan.tokenizer, card)
+    description = Description(
+        plan.model.config, _DEFAULT_FRAMES | (frames or {}) | sizes, provenance
+    )
+    card = model_card("VidLPRO", _USAGE, provenance.backbones, data, scores, synthetic)
+    return Bundle(KIND, dataclasses.asdict(description), params, plan.tokenizer, card)

@@ -22,6 +22,7 @@ from surgical_jax.weights.resizing import interpolation_matrix
 from surgical_jax.weights.sources import read_config
 from surgical_jax.weights.vit import load_vit, vit_links
 from vidlpro_jax.modeling.model import ModelConfig, param_shapes
+from vidlpro_jax.weights.description import read_description
 
 IMAGE_PREFIX = "video/image/"
 _UNUSED = (
@@ -84,6 +85,13 @@ def load_bundle_weights(config: ModelConfig, source: PathLike) -> LazyParams:
         return resizers.get(name, np.asarray)(stored[name].read().astype(np.float32))
 
     found = {name: read(name) if name in resizers else tensor for name, tensor in stored.items()}
-    check_shapes(found, param_shapes(config), source)
+    # A run with frozen layers has no attention across frames in those. Here it starts anew, with
+    # its gate at zero, so that it changes nothing until it has trained.
+    added = tuple(
+        f"video/time_{layer}/"
+        for layer in range(config.first_time_layer, read_description(source).model.first_time_layer)
+    )
+    shapes = {name: x for name, x in param_shapes(config).items() if not name.startswith(added)}
+    check_shapes(found, shapes, source)
     # The new run's config sets the temperature.
     return {name: functools.partial(read, name) for name in stored if name != "heads/temperature"}

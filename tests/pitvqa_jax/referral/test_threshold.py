@@ -1,10 +1,13 @@
 import itertools
+import types
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pitvqa_jax.evaluation.benchmark import Scored
+from pitvqa_jax.referral.calibration import Target, calibrate
 from pitvqa_jax.referral.threshold import (
     apply_threshold,
     fit_threshold,
@@ -90,3 +93,21 @@ def test_equal_uncertainties_cannot_give_a_coverage():
 def test_bad_input_is_refused(uncertainty, target, message):
     with pytest.raises(UserError, match=message):
         fit_threshold(uncertainty, [1], **target)
+
+
+def test_a_threshold_of_zero_is_a_threshold():
+    entropies, right = [0.0] * 8 + [0.5] * 2, [1.0] * 8 + [0.0] * 2
+    outcomes = {
+        "entropy": entropies,
+        "max_entropy": entropies,
+        "exact_match": right,
+        "rouge_l": right,
+    }
+    calibration = calibrate(Target(coverage=0.8), outcomes, ["a"])
+    assert calibration.threshold == 0.0
+    scored = Scored({"operations": ["a"], "notes": []}, outcomes, [])
+    results = scored.with_referral(calibration).results
+    assert "fitted on these operations" in results["notes"][0]
+    assert results["referral"]["applied"]["coverage"] == 0.8
+    answers = [types.SimpleNamespace(entropy=value) for value in (0.0, 1e-6)]
+    assert [calibration.refers(answer) for answer in answers] == [False, True]
