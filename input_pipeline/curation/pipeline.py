@@ -74,11 +74,25 @@ def _narrate(
     return drop_reencoded(videos, cache)
 
 
+def _announce_reuse(ledger: Ledger, captioning: Captioning) -> None:
+    if len(captioning.accepted_models) == 1:
+        return
+    found = (captioner.caption_and_model(n, captioning, ledger.cache) for n in ledger.narrations())
+    for model, count in collections.Counter(model for _, model in filter(None, found)).items():
+        if model != captioning.caption_model:
+            log.info(
+                'Keeping %d captions that %s wrote. To replace them, pass --reuse_captions "".',
+                count,
+                model,
+            )
+
+
 def _dry_run(out: Path, ledger: Ledger, captioning: Captioning | None) -> Summary:
     """Writes out every request that a real run would send, so that it can be read first."""
     summary = _summarize(ledger.funnel(), ledger.rejections())
     if captioning is None:
         return dataclasses.replace(summary, estimate=captioner.Estimate("", "", 0, 0, 0))
+    _announce_reuse(ledger, captioning)
     pending = functools.partial(captioner.unanswered, settings=captioning, cache=ledger.cache)
     with whole_file(out / REQUESTS) as draft, draft.open("w", encoding="utf-8") as file:
         for narration in pending(ledger.narrations()):
@@ -91,6 +105,7 @@ def _dry_run(out: Path, ledger: Ledger, captioning: Captioning | None) -> Summar
 def _caption(ledger: Ledger, captioning: Captioning) -> Ledger:
     pending = functools.partial(captioner.unanswered, settings=captioning, cache=ledger.cache)
     plan = captioner.estimate(pending(ledger.narrations()), captioning)
+    _announce_reuse(ledger, captioning)
     failures: dict[str, NoCaptionError] = {}
     if plan.requests:
         log.info("Sending %d narrations to %s at %s.", plan.requests, plan.model, plan.server)

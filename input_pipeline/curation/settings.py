@@ -26,6 +26,11 @@ INSTRUCTION = (
     "hospitals, and dates. Reply with the caption alone."
 )
 
+# A test fails when the OpenAI client announces this model's shutdown. Put it in FORMER_MODELS then,
+# so that the captions that it wrote are not paid for again.
+CAPTION_MODEL = "gpt-5.6-terra"
+FORMER_MODELS = ("gpt-4o",)
+
 
 def _check_range(settings: object, name: str, least: float, most: float = math.inf) -> None:
     value = getattr(settings, name)
@@ -60,21 +65,32 @@ class Filters:
 class Captioning:
     """A language model behind an OpenAI-compatible server. The key is never held here."""
 
-    caption_model: str = "gpt-4o"
+    caption_model: str = CAPTION_MODEL
     base_url: str | None = None
     instruction: str = INSTRUCTION
     max_tokens: int = 300
     concurrency: int = 4
     retries: int = 5
-    timeout: float = 60
+    timeout: float = 180
+    reasoning_tokens: int = 4000
+    reasoning_effort: str | None = None
+    reuse_captions: str | None = None
 
     def __post_init__(self) -> None:
         _check_range(self, "max_tokens", 1)
+        _check_range(self, "reasoning_tokens", 0)
         _check_range(self, "concurrency", 1, 256)
         _check_range(self, "retries", 0, 100)
         _check_range(self, "timeout", 0.01)
         if not self.instruction.strip():
             raise UserError("The --instruction file is empty. Write what the model should do.")
+
+    @property
+    def accepted_models(self) -> tuple[str, ...]:
+        """Whose cached captions are used, in order of preference."""
+        if self.reuse_captions is not None:
+            return self.caption_model, *filter(None, map(str.strip, self.reuse_captions.split(",")))
+        return self.caption_model, *(FORMER_MODELS if self.caption_model == CAPTION_MODEL else ())
 
 
 @dataclasses.dataclass(frozen=True)

@@ -42,7 +42,10 @@ _FLAGS: dict[Any, dict[str, tuple[type, str, str]]] = {
         "base_url": (str, "URL", "an OpenAI-compatible server, in place of OpenAI's"),
         "caption_model": (str, "NAME", "the server's name for the model"),
         "instruction": (str, "FILE", "what to tell the model, in place of the built-in text"),
-        "max_tokens": (int, "N", "the longest reply"),
+        "max_tokens": (int, "N", "the longest caption"),
+        "reasoning_tokens": (int, "N", "further room, for a model that turns out to reason first"),
+        "reasoning_effort": (str, "LEVEL", "such as low, for a model that takes it"),
+        "reuse_captions": (str, "NAMES", "also use the cached captions of these models, as a,b"),
         "concurrency": (int, "N", "requests at a time"),
         "retries": (int, "N", "further tries after a rate limit, server error or time-out"),
         "timeout": (float, "SECONDS", "for each request"),
@@ -104,6 +107,8 @@ def _settings(args: argparse.Namespace) -> Settings:
     captioning = _given(args, Captioning)
     if captioning and args.captioner != "openai":
         log.warning("--%s has no effect without --captioner openai.", next(iter(captioning)))
+    if "caption_model" in captioning:  # Whoever names a model wants that model's captions.
+        captioning.setdefault("reuse_captions", "")
     return Settings(
         Transcription(**_given(args, Transcription)),
         Filters(**_given(args, Filters)),

@@ -1,59 +1,30 @@
 """Captions from an OpenAI-compatible server, each paid for once."""
 
 import dataclasses
-import email.utils
 import json
 import logging
 import math
-import os
 import random
 import threading
 import time
-import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from input_pipeline.curation.cache import Cache, digest
-from input_pipeline.curation.captions.replies import NoCaptionError, caption_in
+from input_pipeline.curation.captions.replies import NoCaptionError, caption_in, spent_on_reasoning
+from input_pipeline.curation.captions.server import api_key, asked_wait, server_name, server_url
 from input_pipeline.curation.settings import Captioning
 from input_pipeline.workers import in_order
 from surgical_jax.errors import UserError, import_extra
 
-_OPENAI_URL = "https://api.openai.com/v1"
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.5, 30, 600
 _FAILURES_OF_A_DEAD_SERVER = 10
+_USELESS_REPLIES_IN_A_ROW = 10
 _CHARACTERS_PER_TOKEN = 4
 _KEPT = "All finished work is kept: run the same command again to go on."
 
 log = logging.getLogger(__name__)
-
-
-def server_url(settings: Captioning) -> str:
-    return settings.base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL
-
-
-def server_name(settings: Captioning) -> str:
-    """Scheme, host and port: the rest of an address can hold a password."""
-    try:
-        parts = urllib.parse.urlsplit(server_url(settings))
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise UserError("--base_url must be a web address, such as http://127.0.0.1:8000/v1.")
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-
-
-def api_key(settings: Captioning) -> str:
-    """The key from the environment, or a placeholder for a server of one's own."""
-    import_extra("openai", "curation")
-    key = os.environ.get("OPENAI_API_KEY", "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise UserError("OPENAI_API_KEY holds characters that no key has. Copy the key again.")
-    if not key and _OPENAI_URL.startswith(server_name(settings) + "/"):
-        raise UserError("Set OPENAI_API_KEY, or name your own server with --base_url.")
-    return key or "no-key-was-set"
 
 
 def messages(narration: str, settings: Captioning) -> list[dict[str, str]]:
@@ -69,8 +40,18 @@ def request_key(narration: str, settings: Captioning) -> str:
     return digest(settings.caption_model, messages(narration, settings))
 
 
+def caption_and_model(narration: str, settings: Captioning, cache: Cache) -> tuple[str, str] | None:
+    """The cached caption, and which of the accepted models wrote it."""
+    for model in settings.accepted_models:
+        key = request_key(narration, dataclasses.replace(settings, caption_model=model))
+        if (caption := cache.get("captions", key)) is not None:
+            return caption, model
+    return None
+
+
 def stored_caption(narration: str, settings: Captioning, cache: Cache) -> str | None:
-    return cache.get("captions", request_key(narration, settings))
+    found = caption_and_model(narration, settings, cache)
+    return found[0] if found else None
 
 
 def unanswered(narrations: Iterable[str], settings: Captioning, cache: Cache) -> Iterator[str]:
@@ -78,7 +59,7 @@ def unanswered(narrations: Iterable[str], settings: Captioning, cache: Cache) ->
     seen = set()
     for narration in narrations:
         key = request_key(narration, settings)
-        if key not in seen and cache.get("captions", key) is None:
+        if key not in seen and stored_caption(narration, settings, cache) is None:
             seen.add(key)
             yield narration
 
@@ -98,21 +79,8 @@ def estimate(narrations: Iterable[str], settings: Captioning) -> Estimate:
     for narration in narrations:
         size = sum(len(message["content"].encode()) for message in messages(narration, settings))
         requests, tokens = requests + 1, tokens + math.ceil(size / _CHARACTERS_PER_TOKEN)
-    most = requests * settings.max_tokens
+    most = requests * (settings.max_tokens + settings.reasoning_tokens)
     return Estimate(server_name(settings), settings.caption_model, requests, tokens, most)
-
-
-def asked_wait(headers: Mapping[str, str]) -> float:
-    """The seconds that Retry-After asks for, as a number or a date; 0 if it is absent or junk."""
-    text = headers.get("retry-after", "")
-    try:
-        seconds = float(text)
-    except ValueError:
-        try:
-            seconds = email.utils.parsedate_to_datetime(text).timestamp() - time.time()
-        except (ValueError, OverflowError):
-            return 0
-    return seconds if seconds > 0 else 0
 
 
 class _TransientError(NoCaptionError):
@@ -134,7 +102,10 @@ class _Session:
             max_retries=0,
         )
         self.stopped = threading.Event()
-        self._options: dict[str, Any] = {"temperature": 0, "max_tokens": settings.max_tokens}
+        # Both are learnt from the server's replies, since a model's name does not tell.
+        self._takes_classic_options, self._reasons = True, bool(settings.reasoning_effort)
+        self._useless_in_a_row = 0
+        self._lock = threading.Lock()
         self._paused_until = 0.0
         self._failures_in_a_row = 0
 
@@ -144,11 +115,33 @@ class _Session:
         try:
             self._cache.put("captions", key, self._ask_patiently(narration))
         except NoCaptionError as failure:
+            if not isinstance(failure, _TransientError):
+                self._count_useless(key, failure)
             return key, NoCaptionError(*failure.args)  # A copy holds no traceback in memory.
         except BaseException:
             self.stopped.set()
             raise
+        self._useless_in_a_row = 0
         return key, None
+
+    def _count_useless(self, key: str, failure: NoCaptionError) -> None:
+        """Stops the spending once the fault seems to lie with the model and not with a clip."""
+        earlier = _useless_replies(key, self._cache)
+        self._cache.put("useless", key, earlier + 1)
+        with self._lock:
+            self._useless_in_a_row += 1
+            if self._useless_in_a_row < _USELESS_REPLIES_IN_A_ROW or self.stopped.is_set():
+                return
+            self.stopped.set()
+        cause = ": ".join(filter(None, failure.args))
+        message = (
+            f"{self._settings.caption_model!r} at {self._server} gave {_USELESS_REPLIES_IN_A_ROW} "
+            f"useless replies in a row (the last: {cause}), so no more are asked for."
+        )
+        if not earlier:
+            raise UserError(f"{message} Put that right, or name another --caption_model. {_KEPT}")
+        # These clips come last, and may always be refused. They must not block the records.
+        log.warning("%s Those clips had failed before, and are left out.", message)
 
     def _ask_patiently(self, narration: str) -> str:
         wait = 0.0
@@ -158,7 +151,7 @@ class _Session:
                 if self.stopped.wait(pause):
                     break
             if self.stopped.is_set():
-                raise NoCaptionError("not sent")
+                raise _TransientError("not sent")
             try:
                 reply = self._ask(narration)
             except _TransientError as error:
@@ -175,8 +168,18 @@ class _Session:
             )
         raise failure
 
+    def _options(self) -> dict[str, Any]:
+        settings = self._settings
+        limit = settings.max_tokens + self._reasons * settings.reasoning_tokens
+        effort = (
+            {"reasoning_effort": settings.reasoning_effort} if settings.reasoning_effort else {}
+        )
+        if self._takes_classic_options:
+            return {"temperature": 0, "max_tokens": limit, **effort}
+        return {"max_completion_tokens": limit, **effort}
+
     def _ask(self, narration: str) -> Any:
-        options = self._options
+        had_room, options = self._reasons, self._options()
         try:
             response = self.client.chat.completions.with_raw_response.create(
                 model=self._settings.caption_model,
@@ -188,9 +191,9 @@ class _Session:
         except self._openai.APIConnectionError:
             raise _TransientError("no connection", f"check that {self._server} is up") from None
         except self._openai.APIStatusError as error:
-            if error.param in options and "max_completion_tokens" not in options:
-                # Reasoning models take no temperature, and name the limit differently.
-                self._options = {"max_completion_tokens": self._settings.max_tokens}
+            if error.param in ("temperature", "max_tokens") and "max_tokens" in options:
+                # OpenAI's reasoning models take no temperature, and name the limit differently.
+                self._takes_classic_options = False
                 return self._ask(narration)
             raise self._failure(error.status_code, error.body, error.response.headers) from None
         try:
@@ -199,6 +202,10 @@ class _Session:
             raise NoCaptionError("malformed reply", "not JSON: check --base_url") from None
         if isinstance(reply, dict) and reply.get("error"):
             raise self._failure(response.status_code, reply["error"], response.headers)
+        if spent_on_reasoning(reply) and self._settings.reasoning_tokens and not had_room:
+            # Room is not given from the start: a server refuses a limit beyond its model's context.
+            self._reasons = True
+            return self._ask(narration)
         return reply
 
     def _failure(self, status: int, body: Any, headers: Mapping[str, str]) -> Exception:
@@ -206,16 +213,26 @@ class _Session:
         codes = {str(fields.get("code")), str(fields.get("type")), str(status)}
         said = str(fields.get("message") or fields.get("detail") or "")
         detail = f"HTTP {status} {' '.join(said.replace(self.client.api_key, '***').split())[:200]}"
-        if codes & {"401", "403", "invalid_api_key"}:
+        if codes & {"401", "invalid_api_key"}:
             # These replies quote parts of the key, so they are not shown.
             return UserError(f"{self._server} refused the key. Check OPENAI_API_KEY. {_KEPT}")
         if codes & {"402", "insufficient_quota", "billing_hard_limit_reached"}:
             return UserError(f"The quota at {self._server} is used up. Add credit. {_KEPT}")
-        if codes & {"404", "405", "model_not_found"}:
+        if codes & {"404", "405", "410", "model_not_found", "model_decommissioned"}:
+            model = self._settings.caption_model
             return UserError(
-                f"{self._server} does not serve {self._settings.caption_model!r} ({detail}). "
-                f"Check --caption_model, and --base_url, which usually ends in /v1. {_KEPT}"
+                f"{self._server} does not serve {model!r} to you ({detail}). "
+                "Check --caption_model, and --base_url, which usually ends in /v1. With another "
+                f"model, --reuse_captions {model} keeps this one's captions. {_KEPT}"
             )
+        if status == 403 and "content_filter" not in codes:
+            code = str(fields.get("code") or "HTTP 403").replace(self.client.api_key, "***")[:60]
+            return UserError(
+                f"{self._server} refused access ({code}). Check what OPENAI_API_KEY is allowed "
+                f"to use, and from where. {_KEPT}"
+            )
+        if fields.get("param") == "reasoning_effort":
+            return UserError(f"{self._server} refused --reasoning_effort ({detail}). {_KEPT}")
         if "content_filter" in codes:
             return NoCaptionError("filtered", detail)
         if status not in (408, 409, 429) and status < 500:
@@ -228,6 +245,20 @@ class _Session:
         return _TransientError("rate limit" if status == 429 else "server error", detail)
 
 
+def _useless_replies(key: str, cache: Cache) -> int:
+    return cache.get("useless", key) or 0
+
+
+def _untried_first(narrations: Iterable[str], settings: Captioning, cache: Cache) -> Iterator[str]:
+    tried = []
+    for narration in narrations:
+        if count := _useless_replies(request_key(narration, settings), cache):
+            tried.append((count, narration))
+        else:
+            yield narration
+    yield from (narration for _, narration in sorted(tried, key=lambda entry: entry[0]))
+
+
 def request_captions(
     narrations: Iterable[str], settings: Captioning, cache: Cache
 ) -> Iterator[tuple[str, NoCaptionError | None]]:
@@ -237,7 +268,7 @@ def request_captions(
         try:
             yield from in_order(
                 lambda narration: pool.submit(session.caption, narration),
-                narrations,
+                _untried_first(narrations, settings, cache),
                 lambda: 32 * settings.concurrency,
             )
         finally:

@@ -31,6 +31,27 @@ class NoCaptionError(Exception):
         self.reason, self.detail = f"no caption, {kind}", detail
 
 
+def spent_on_reasoning(reply: Any) -> bool:
+    """Whether a reply ran out of tokens because the model reasoned first.
+
+    OpenAI only counts the reasoning, vLLM and others give it a field, and some leave it inline.
+    """
+    try:
+        choice = reply["choices"][0]
+        message = choice.get("message") or {}
+        content = message.get("content") or ""
+        counts = (reply.get("usage") or {}).get("completion_tokens_details") or {}
+        return choice.get("finish_reason") == "length" and bool(
+            counts.get("reasoning_tokens")
+            or message.get("reasoning_content")
+            or message.get("reasoning")
+            or not content.strip()
+            or _REASONING.match(content)
+        )
+    except (LookupError, TypeError, AttributeError):
+        return False
+
+
 def caption_in(reply: Any) -> str:
     """The caption in a chat completion's JSON. The OpenAI client checks none of this."""
     try:
@@ -42,7 +63,8 @@ def caption_in(reply: Any) -> str:
     if finish == "content_filter":
         raise NoCaptionError("filtered", "the server's content filter stopped the reply")
     if finish == "length":
-        raise NoCaptionError("cut off", "raise --max_tokens")
+        flag = "--reasoning_tokens" if spent_on_reasoning(reply) else "--max_tokens"
+        raise NoCaptionError("cut off", f"raise {flag}")
     if refusal:
         raise NoCaptionError("refused")
     if finish in ("error", "abort", "tool_calls", "function_call") or not isinstance(content, str):

@@ -2,13 +2,15 @@ import email.utils
 import json
 import threading
 import time
+import typing
+from pathlib import Path
 
 import pytest
 
 from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.captions import captioner
 from input_pipeline.curation.captions.replies import strays_from
-from input_pipeline.curation.settings import INSTRUCTION, Captioning
+from input_pipeline.curation.settings import CAPTION_MODEL, INSTRUCTION, Captioning
 from surgical_jax.errors import UserError
 from tests.support.chat_server import Reply, caption_of, chat_server, completion, failure
 from tests.support.narrated_videos import SENTENCES
@@ -122,6 +124,9 @@ def test_a_time_out_is_retried(ask):
         (failure(429, "insufficient_quota"), "quota .* is used up"),
         (failure(200, "insufficient_quota"), "quota .* is used up"),
         (failure(404, "model_not_found"), "Check --caption_model"),
+        (failure(403, "model_not_found"), "does not serve .*--reuse_captions"),
+        (failure(403, "unsupported_country", KEY), r"refused access \(unsupported_country"),
+        (failure(400, param="reasoning_effort"), "refused --reasoning_effort"),
         (failure(429, headers={"Retry-After": "86400"}), "a pause of 1440 min"),
     ],
 )
@@ -163,6 +168,75 @@ def test_a_reasoning_model_gets_the_options_that_it_takes(ask):
     ) as server:
         assert ask(server, SENTENCES[:2]) == list(map(caption_of, SENTENCES[:2]))
     assert [request.get("max_completion_tokens") for request in server.requests] == [None, 300, 300]
+
+
+def counted_reasoning(reply):
+    reply.body["usage"] = {"completion_tokens_details": {"reasoning_tokens": 290}}
+    return reply
+
+
+@pytest.mark.parametrize(
+    "cut_off",
+    [
+        completion("", "length"),
+        completion(None, "length", reasoning_content="The user wants"),
+        completion("<think>The user wants", "length"),
+        counted_reasoning(completion("The liver is", "length")),
+    ],
+)
+def test_a_model_that_reasons_is_given_room_after_one_reply(ask, cut_off):
+    def script(*_):
+        return cut_off if server.requests[-1]["max_tokens"] < 2000 else None
+
+    with chat_server(script) as server:
+        assert ask(server, SENTENCES[:3]) == list(map(caption_of, SENTENCES[:3]))
+        assert [request["max_tokens"] for request in server.requests] == [300, 4300, 4300, 4300]
+        (failed,) = ask(server, SENTENCES[3:4], reasoning_tokens=100, reasoning_effort="low")
+    assert failed.detail == "raise --reasoning_tokens"
+    assert [(r["max_tokens"], r["reasoning_effort"]) for r in server.requests[4:]] == [(400, "low")]
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+@pytest.mark.parametrize("reply", [completion("The", "length"), failure(400), Reply("<html>")])
+def test_a_run_of_useless_replies_stops_the_spending(ask, reply, concurrency):
+    useless = chat_server(lambda *_: reply)
+    with useless as server, pytest.raises(UserError, match="10 useless replies in a row"):
+        ask(server, [f"Clip {number}" for number in range(60)], concurrency=concurrency)
+    assert 10 <= len(server.requests) < 10 + concurrency
+
+
+def test_clips_that_are_always_refused_do_not_block_the_others_for_ever(ask):
+    clips = [f"Refused {number}" for number in range(14)] + ["Good 1", "Good 2"]
+    refusal = completion(None, refusal="No.")
+    with chat_server(lambda _, text: refusal if "Refused" in text else None) as server:
+        with pytest.raises(UserError, match="useless"):
+            ask(server, clips)
+        assert ask(server, clips)[-2:] == [caption_of("Good 1"), caption_of("Good 2")]
+    assert server.narrations[10:16] == clips[10:] and len(server.requests) == 26
+
+
+def test_scattered_refusals_do_not_stop_a_run(ask):
+    with chat_server(lambda n, _: completion(None, refusal="No.") if n % 9 else None) as server:
+        answers = ask(server, [f"Clip {number}" for number in range(27)])
+    assert sum(isinstance(answer, str) for answer in answers) == 3
+
+
+def test_the_default_model_has_no_announced_shutdown():
+    from openai.types.shared import chat_model
+
+    deprecated = Path(chat_model.__file__).read_text().partition("Deprecated values")[2]
+    assert CAPTION_MODEL in typing.get_args(chat_model.ChatModel)
+    assert '"gpt-4o"' in deprecated and f'"{CAPTION_MODEL}"' not in deprecated
+
+
+def test_captions_that_were_paid_for_outlive_their_model(ask):
+    with chat_server(lambda number, _: completion(f"Caption {number}.")) as server:
+        assert ask(server, caption_model="gpt-4o") == ["Caption 1."]
+        assert ask(server, SENTENCES[:2]) == ["Caption 1.", "Caption 2."]
+        later = {"caption_model": "next", "reuse_captions": f"gpt-4o, {CAPTION_MODEL}"}
+        assert ask(server, SENTENCES[:2], **later) == ["Caption 1.", "Caption 2."]
+        assert ask(server, SENTENCES[:2], reuse_captions="") == ["Caption 3.", "Caption 2."]
+    assert [request["model"] for request in server.requests] == ["gpt-4o", *[CAPTION_MODEL] * 2]
 
 
 def test_a_new_model_or_instruction_is_a_new_request(ask):
