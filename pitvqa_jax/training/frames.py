@@ -49,7 +49,7 @@ class Frames:
 
     @property
     def feature_shape(self) -> tuple[int, int]:
-        return self.vision.grid**2 + 1, self.vision.width
+        return self.vision.tokens, self.vision.width
 
     @contextlib.contextmanager
     def naming(self, record: int) -> Iterator[None]:

@@ -6,7 +6,7 @@ A model is described by a list of links. The same list drives loading and export
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,9 +62,12 @@ def within(ours: str, theirs: str, links: Iterable[Link]) -> list[Link]:
     ]
 
 
-def _usual_name(name: str, prefixes: Sequence[str]) -> str:
+def _usual_name(name: str, prefixes: Sequence[str], linked: Container[str]) -> str:
     for prefix in prefixes:
         name = name.removeprefix(prefix)
+    if name in linked:
+        return name
+    # Older checkpoints spell a norm's parameters as TensorFlow did.
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
 
 
@@ -92,6 +95,7 @@ def from_pytorch(
     unused: Sequence[str] = (),
     optional: Sequence[str] = (),
     tensors: Mapping[str, StoredTensor] | None = None,
+    tied: Mapping[str, str] | None = None,
 ) -> LazyParams:
     """Checks a checkpoint against the links, and returns readers of the converted parameters.
 
@@ -103,12 +107,17 @@ def from_pytorch(
         unused: Patterns of stored names that the model has no use for.
         optional: Patterns of groups of stored names, such as a head, that may be absent together.
         tensors: The checkpoint, if it is open already. `source` then only names it in messages.
+        tied: Stored names, each with that of the same tensor in a head. A file may keep only one.
 
     Raises:
         UserError: If any tensor is missing, misshapen or unexplained.
     """
     tensors = open_tensors(source) if tensors is None else tensors
-    stored = {_usual_name(name, prefixes): tensor for name, tensor in tensors.items()}
+    wanted = {link.theirs for link in links}
+    stored = {_usual_name(name, prefixes, wanted): tensor for name, tensor in tensors.items()}
+    for name, twin in (tied or {}).items():
+        if twin in stored:
+            stored.setdefault(name, stored.pop(twin))
     for pattern in optional:
         if not any(re.fullmatch(pattern, name) for name in stored):
             links = [link for link in links if not re.fullmatch(pattern, link.theirs)]

@@ -6,6 +6,7 @@ import logging
 import re
 from pathlib import Path
 
+from surgical_jax import buckets
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.weights.sources import require_file
@@ -14,6 +15,7 @@ log = logging.getLogger(__name__)
 
 TOWER, EMBEDDER = "tower", "embedder"
 _USUAL_FILE = "pytorch_model.bin"
+_FILE_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".tar", ".safetensors")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,6 +127,11 @@ def _letters(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())
 
 
+def _is_a_place(source: PathLike) -> bool:
+    """As opposed to a name. A folder that has a model's short name is taken first."""
+    return buckets.is_bucket(source) or Path(source).expanduser().exists()
+
+
 def _is_copy(path: str, model: NamedModel) -> bool:
     """Whether a file keeps the name that the model was released under, or its short name."""
     file = Path(path)
@@ -140,7 +147,7 @@ def _is_copy(path: str, model: NamedModel) -> bool:
 def find_named(source: PathLike) -> NamedModel | None:
     """The model behind a short name, a hub name or a downloaded copy, if it is in the table."""
     path = Path(source).expanduser()
-    if path.exists() or "://" in str(source):
+    if _is_a_place(source):
         file = path.absolute() / _USUAL_FILE if path.is_dir() else path.absolute()
         if path.is_dir() and not file.is_file():
             return None
@@ -161,15 +168,19 @@ def _announce(model: NamedModel) -> None:
 
 
 def fetch(source: PathLike) -> PathLike:
-    """A named model's downloaded file or its hub name, with its licence logged.
+    """Makes a single-file checkpoint local, and turns any other short name into its hub name.
 
-    Any other source is returned as it is.
+    A named model's licence is logged. Folders and hub names are returned as they are.
     """
     model = find_named(source)
-    if model is None:
-        return source
-    _announce(model)
-    if Path(source).expanduser().exists() or "://" in str(source):
+    if model:
+        _announce(model)
+    if Path(source).suffix in _FILE_SUFFIXES:
+        if buckets.is_bucket(source):
+            return require_file(*str(source).rsplit("/", 1))
+        if not Path(source).expanduser().exists():  # It must not be taken for a hub name.
+            raise UserError(f"The file {source} does not exist.")
+    if model is None or _is_a_place(source):
         return source
     if not model.file:
         return model.repository

@@ -12,7 +12,8 @@ from typing import Any
 
 from surgical_jax.files import PathLike, read_json, write_json
 from surgical_jax.labels import operation_key
-from surgical_jax.weights.sources import read_config
+from surgical_jax.weights.named_models import find_named
+from surgical_jax.weights.sources import WEIGHT_FILES, find_file
 
 # The key in an exported backbone's config.json. transformers keeps it when it saves the model.
 _CONFIG_KEY = "surgical_jax_provenance"
@@ -137,8 +138,9 @@ def combined(parts: Iterable[Provenance]) -> Provenance:
 def _exported_record(source: PathLike) -> Mapping[str, Any]:
     path = Path(source).expanduser()
     if path.is_file():
-        return {}
-    if stored := read_config(source).get(_CONFIG_KEY):
+        return _exported_record(path.parent) if path.name in WEIGHT_FILES else {}
+    config = find_file(source, "config.json")
+    if config and (stored := read_json(config).get(_CONFIG_KEY)):
         return stored
     # The first release kept the record only beside the towers, in the export's own config.json.
     above = path.resolve().parent / "config.json"
@@ -147,9 +149,11 @@ def _exported_record(source: PathLike) -> Mapping[str, Any]:
 
 
 def backbone_provenance(source: PathLike) -> Provenance:
-    """What a pretrained checkpoint is known to have seen, given its hub name, folder or file."""
+    """What a pretrained checkpoint is known to have seen, given its name, folder or file."""
     path = Path(source).expanduser()
     name = path.resolve().name if path.exists() else str(source)  # A card shows no local path.
+    if named := find_named(source):
+        return Provenance(backbones=(named.name,), datasets=named.datasets)
     return combined([Provenance(backbones=(name,)), read_provenance(_exported_record(source))])
 
 

@@ -17,7 +17,7 @@ from surgical_jax.weights.stored_tensors import StoredTensor, read_aligned
 from surgical_jax.weights.torch_files import open_torch_file
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _FLOATS: dict[str, Any] = {"F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
 
 
@@ -115,9 +115,9 @@ def open_tensors(source: PathLike) -> dict[str, StoredTensor]:
     """
     if not buckets.is_bucket(source) and (file := Path(source).expanduser()).is_file():
         return _open_shards(file.parent, file) if file.suffix == ".json" else _open_file(file)
-    for name in _WEIGHT_FILES:
+    for name in WEIGHT_FILES:
         if path := find_file(source, name):
             return _open_file(path)
         if index := find_file(source, f"{name}.index.json"):
             return _open_shards(source, index)
-    raise UserError(f"{source} has neither {' nor '.join(_WEIGHT_FILES)}, whole or in shards.")
+    raise UserError(f"{source} has neither {' nor '.join(WEIGHT_FILES)}, whole or in shards.")

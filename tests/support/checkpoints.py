@@ -1,6 +1,7 @@
 """PyTorch checkpoints with every tensor randomised, as transformers saves them."""
 
 import copy
+import json
 
 import numpy as np
 import safetensors.numpy
@@ -45,6 +46,13 @@ def bert(**settings):
     return randomised(
         transformers.BertForMaskedLM(transformers.BertConfig(**SMALL | small | settings))
     )
+
+
+def edit_config(folder, **changes):
+    """None takes a key out."""
+    path = folder / "config.json"
+    edited = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in edited.items() if value is not None}))
 
 
 def pixel_values(images):

@@ -1,5 +1,9 @@
 """Tiny image towers of every family, with every tensor randomised."""
 
+import re
+
+import jax
+import numpy as np
 import torch
 import transformers
 
@@ -35,3 +39,56 @@ MAKERS = {
 def normalised(images, config):
     pixels = (images / 255 - config.pixel_mean) / config.pixel_std
     return torch.tensor(pixels, dtype=torch.float32).permute(0, 3, 1, 2)
+
+
+class TimmLike(torch.nn.Module):
+    """A ViT built from PyTorch's own encoder layer, which `timm_names` saves as timm would."""
+
+    def __init__(self, width=128, heads=2, size=24, patch=8):
+        super().__init__()
+        self.proj = torch.nn.Conv2d(3, width, patch, patch)
+        self.cls_token = torch.nn.Parameter(torch.zeros(1, 1, width))
+        self.pos_embed = torch.nn.Parameter(torch.zeros(1, (size // patch) ** 2 + 1, width))
+        options = {"dropout": 0, "activation": "gelu", "layer_norm_eps": 1e-6, "norm_first": True}
+        self.blocks = torch.nn.Sequential(
+            *(
+                torch.nn.TransformerEncoderLayer(width, heads, 48, batch_first=True, **options)
+                for _ in range(2)
+            )
+        )
+        self.norm = torch.nn.LayerNorm(width, 1e-6)
+        randomised(self)
+
+    def before_the_norm(self, pixels):
+        patches = self.proj(pixels).flatten(2).transpose(1, 2)
+        tokens = torch.cat([self.cls_token.expand(len(pixels), -1, -1), patches], dim=1)
+        return self.blocks(tokens + self.pos_embed)
+
+    def forward(self, pixels):
+        return self.norm(self.before_the_norm(pixels))
+
+    def timm_names(self, prefix=""):
+        names = {
+            "^proj": "patch_embed.proj",
+            "self_attn.in_proj_": "attn.qkv.",
+            "self_attn.out_proj": "attn.proj",
+            "linear": "mlp.fc",
+        }
+        return {prefix + renamed(name, names): x for name, x in self.state_dict().items()}
+
+
+def renamed(name, patterns):
+    for old, new in patterns.items():
+        name = re.sub(old, new, name)
+    return name
+
+
+def random_images(config):
+    shape = (2, config.image_size, config.image_size, 3)
+    return np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+
+
+def assert_same_tower(found, expected):
+    """Each is what `load_tower` returns."""
+    assert found[0] == expected[0]
+    assert jax.tree.all(jax.tree.map(np.array_equal, found[1], expected[1]))

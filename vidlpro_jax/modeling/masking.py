@@ -48,11 +48,14 @@ def mask_tokens(key: Array, tokens: Int[Array, " length"], config: MaskingConfig
     return Masked(corrupted, positions, targets, used)
 
 
-def keep_patches(key: Array, patches: int, dropped_share: float) -> Int[Array, " kept"]:
-    """Token numbers in order, with [CLS] as 0.
+def keep_patches(
+    key: Array, patches: int, dropped_share: float, prefix_tokens: int = 1
+) -> Int[Array, " kept"]:
+    """Token numbers in order. The prefix tokens, such as [CLS], are always kept.
 
     One draw serves a whole batch. Attention across frames then finds each patch in every frame,
     and BEiT's position bias stays one table.
     """
     count = max(round(patches * (1 - dropped_share)), 1)
-    return jnp.pad(jnp.sort(jax.random.permutation(key, patches)[:count]) + 1, (1, 0))
+    chosen = jnp.sort(jax.random.permutation(key, patches)[:count])
+    return jnp.concatenate([jnp.arange(prefix_tokens), prefix_tokens + chosen])

@@ -72,7 +72,8 @@ def forward(
     def see(part: Batch) -> tuple[Array, Array]:
         kept = None
         if train and settings.patch_drop:
-            kept = keep_patches(patch_key, model.config.vision.grid**2, settings.patch_drop)
+            tower = model.config.vision
+            kept = keep_patches(patch_key, tower.grid**2, settings.patch_drop, tower.prefix_tokens)
         return run(part["clips"], numbered(part["example"], 1), kept, method="encode_video")
 
     def read(part: Batch) -> tuple[Array, Array, Array]:
@@ -131,7 +132,7 @@ def _trains(model: VidLPRO, settings: Pretraining, name: str) -> bool:
         return model.config.first_time_layer >= settings.frozen_vision_layers
     if layer := re.match(r"video/(?:image/layer|time)_(\d+)/", name):
         return int(layer[1]) >= settings.frozen_vision_layers
-    if re.match(r"video/image/(patches|cls|position)", name):
+    if re.match(r"video/image/(patches|cls|registers|position)", name):
         return not settings.frozen_vision_layers
     if layer := re.match(r"text/layer_(\d+)/(?!cross_attention)", name):
         return int(layer[1]) >= settings.frozen_text_layers

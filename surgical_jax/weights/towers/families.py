@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.weights.bert import TRANSFORMER_KEYS
 from surgical_jax.weights.mapping import Link
@@ -28,6 +30,21 @@ BEIT_KEYS = {
     "layer_scale": ("layer_scale_init_value", 0.1),
     "mean_pooling": ("use_mean_pooling", True),
 }
+# Since transformers 5, a model in memory names its tensors otherwise than `save_pretrained` does.
+_LIVE_ATTENTION = (
+    (r"attention\.q_proj", "attention.attention.query"),
+    (r"attention\.k_proj", "attention.attention.key"),
+    (r"attention\.v_proj", "attention.attention.value"),
+    (r"attention\.o_proj", "attention.output.dense"),
+)
+_LIVE_VIT = (
+    *_LIVE_ATTENTION,
+    (r"^layers\.(\d+)\.(relative_position_bias)", r"layers.\1.attention.attention.\2"),
+    (r"^layers\.", "encoder.layer."),
+    (r"^shared_position_bias", "encoder.relative_position_bias"),
+    (r"mlp\.fc1", "intermediate.dense"),
+    (r"mlp\.fc2", "output.dense"),
+)
 
 
 def _nothing(_: Any) -> dict[str, Any]:
@@ -48,6 +65,7 @@ class Family:
         links: Its tensors, for loading and for export.
         prefixes: What a model with a task head puts before those tensors' names.
         other_types: Further values of `model_type` whose checkpoints hold this tower.
+        live_names: Patterns for the names in a `state_dict()`, each with its saved form.
         read: Fields that config.json gives only indirectly.
         write: The inverse of `read`.
     """
@@ -60,6 +78,7 @@ class Family:
     links: Callable[[VitConfig], list[Link]]
     prefixes: tuple[str, ...]
     other_types: tuple[str, ...] = ()
+    live_names: tuple[tuple[str, str], ...] = ()
     read: Callable[[Mapping[str, Any]], dict[str, Any]] = _nothing
     write: Callable[[VitConfig], dict[str, Any]] = _nothing
 
@@ -103,6 +122,7 @@ _DINOV2 = Family(
     },
     links.dinov2,
     prefixes=("dinov2.",),
+    live_names=(*_LIVE_ATTENTION, (r"mlp\.down_proj", "mlp.weights_out")),
     read=_read_dinov2,
     write=_write_dinov2,
 )
@@ -117,6 +137,7 @@ FAMILIES = {
         links.vit_and_beit,
         prefixes=("vit.",),
         other_types=("vit_mae",),
+        live_names=_LIVE_VIT,
     ),
     "beit": Family(
         "BEiT",
@@ -126,6 +147,7 @@ FAMILIES = {
         VIT_KEYS | {ours: theirs for ours, (theirs, _) in BEIT_KEYS.items()},
         links.vit_and_beit,
         prefixes=("beit.",),
+        live_names=_LIVE_VIT,
     ),
     "dinov2": _DINOV2,
     "dinov2_with_registers": dataclasses.replace(
@@ -156,6 +178,14 @@ FAMILIES = {
         other_types=("siglip",),
     ),
 }
+
+
+def unsupported(source: PathLike, found: str) -> UserError:
+    names = ", ".join(family.name for family in FAMILIES.values())
+    return UserError(
+        f"{source} holds {found}. The image encoder must be one of: {names}, or a plain ViT or "
+        "DINOv2 with timm's tensor names. `vidlpro models` lists some."
+    )
 
 
 def family_of(stored: Mapping[str, Any]) -> Family | None:

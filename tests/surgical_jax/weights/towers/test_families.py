@@ -17,12 +17,9 @@ from surgical_jax.weights.towers.families import FAMILIES
 from surgical_jax.weights.vit import load_tower, vit_links
 from tests.support import towers
 from tests.support.checkpoints import relative_error, saved_gradients
+from tests.support.towers import random_images
 
 rng = np.random.default_rng(0)
-
-
-def random_images(config):
-    return rng.integers(256, size=(2, config.image_size, config.image_size, 3), dtype=np.uint8)
 
 
 def outputs(config, params, images):
@@ -101,6 +98,4 @@ def test_an_export_is_the_checkpoint_again(kind, tmp_path):
     pixels = towers.normalised(random_images(config), config)
     assert type(again) is type(theirs)
     assert torch.equal(again(pixels).last_hidden_state, theirs(pixels).last_hidden_state)
-    config_again, params_again = load_tower(tmp_path / "out")
-    assert config_again == config
-    assert jax.tree.all(jax.tree.map(np.array_equal, params_again, params))
+    towers.assert_same_tower(load_tower(tmp_path / "out"), (config, params))
