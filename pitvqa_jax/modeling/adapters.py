@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from surgical_jax.errors import UserError, unknown
+from surgical_jax.nn import precision
 from surgical_jax.nn.layers import Dropout, DropoutSeeds, kernel_init
 
 METHODS = ("full", "lora", "mora", "molora", "vector_molora")
@@ -96,7 +97,8 @@ def mora_update(
     cos, sin = jnp.asarray(np.cos(angles), x.dtype), jnp.asarray(np.sin(angles), x.dtype)
     first, second = jnp.split(_repeat_to(x, count * size).reshape(-1, count, size), 2, axis=-1)
     rotated = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
-    return _repeat_to((rotated.reshape(-1, size) @ matrix.T).reshape(len(x), -1), outputs)
+    mixed = precision.matmul(rotated.reshape(-1, size), matrix.T)
+    return _repeat_to(mixed.reshape(len(x), -1), outputs)
 
 
 def adapter_update(
@@ -104,7 +106,8 @@ def adapter_update(
 ) -> Float[Array, "tokens outputs"]:
     update = jnp.zeros((len(x), outputs), x.dtype)
     if "lora_a" in weights:
-        update += (x @ weights["lora_a"].astype(x.dtype)) @ weights["lora_b"].astype(x.dtype)
+        narrow = precision.matmul(x, weights["lora_a"].astype(x.dtype))
+        update += precision.matmul(narrow, weights["lora_b"].astype(x.dtype))
     if "mora" in weights:
         update += mora_update(x, weights["mora"].astype(x.dtype), outputs)
     return update
@@ -115,8 +118,7 @@ def merged_kernel(
     kernel: Float[Array, "inputs outputs"], weights: Mapping[str, Array]
 ) -> Float[Array, "inputs outputs"]:
     """Both adapters are linear, so their matrix is what they make of the identity."""
-    with jax.default_matmul_precision("highest"):
-        return kernel + adapter_update(jnp.eye(len(kernel)), weights, kernel.shape[1])
+    return kernel + adapter_update(jnp.eye(len(kernel)), weights, kernel.shape[1])
 
 
 class Adapter(nn.Module):

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from surgical_jax.nn.noise import Seeds, random_bits
+from surgical_jax.nn.precision import dot_general
 
 # A seed for each row of a batch, from which that row's dropout is drawn. None turns it off.
 DropoutSeeds = Seeds | None
@@ -36,6 +37,7 @@ class Linear(nn.Dense):
     """A dense layer on tokens flattened to two axes, which XLA multiplies faster on a CPU."""
 
     kernel_init: Any = kernel_init
+    dot_general: Any = dot_general
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... features"]:
         return super().__call__(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], self.features)

@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from surgical_jax.nn import precision
 from surgical_jax.nn.bert import BertConfig, BertEmbeddings, BertLayer, Hidden
 from surgical_jax.nn.layers import Compute, DropoutSeeds, Linear, layer_norm
 from surgical_jax.nn.mlp import ACTIVATIONS
@@ -27,7 +28,7 @@ class WordHead(nn.Module):
         config = self.config
         x = Linear(config.width, dtype=self.compute.dtype, name="transform")(x)
         x = layer_norm(config.norm_epsilon, self.compute, "norm")(ACTIVATIONS[config.activation](x))
-        logits = jnp.einsum(
+        logits = precision.einsum(
             "nd,vd->nv",
             x.reshape(-1, config.width),
             words.astype(x.dtype),

@@ -4,6 +4,7 @@ import einops
 import flax.linen as nn
 from jaxtyping import Array, Float, UInt8
 
+from surgical_jax.nn import precision
 from surgical_jax.nn.attention import Attention
 from surgical_jax.nn.layers import Compute, DropoutSeeds, by_batch, layer_norm
 from surgical_jax.nn.noise import split_seeds
@@ -57,7 +58,8 @@ class VideoEncoder(nn.Module):
         x = x if kept is None else x[:, kept]
         for index in range(self.config.layers):
             if frames > 1 and index == self.first_time_layer:
-                times = interpolation_matrix(self.frames, frames) @ self.frame_embedding
+                resampling = interpolation_matrix(self.frames, frames)
+                times = precision.matmul(resampling, self.frame_embedding)
                 x = x + einops.repeat(times.astype(x.dtype), "f d -> (b f) 1 d", b=batch)
             last = index == self.config.layers - 1
             x = self.image.block(index, x, examples, only_cls and last, kept)
