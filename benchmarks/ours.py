@@ -47,14 +47,14 @@ def _sizes(work: Workload) -> dict[str, Any]:
     return sizes | {"mlp_width": 4 * work.width}
 
 
-def _vision(work: Workload, kind: VitConfig) -> VitConfig:
+def vision_config(work: Workload, kind: VitConfig) -> VitConfig:
     picture: dict[str, Any] = {"image_size": work.image_size, "patch_size": work.patch_size}
     return dataclasses.replace(kind, **picture, **_sizes(work))
 
 
 def vidlpro_config(work: Workload) -> vidlpro.ModelConfig:
     return vidlpro.ModelConfig(
-        _vision(work, BEIT_BASE),
+        vision_config(work, BEIT_BASE),
         BertConfig(work.caption_words, **_sizes(work)),
         frames=work.frames,
         fusion_layers=work.fusion_layers,
@@ -65,7 +65,7 @@ def vidlpro_config(work: Workload) -> vidlpro.ModelConfig:
 def pitvqa_config(work: Workload) -> pitvqa.PitVqaConfig:
     blip: dict[str, Any] = {"token_types": 0, "dropout": 0.0, "attention_dropout": 0.0}
     return pitvqa.PitVqaConfig(
-        _vision(work, VitConfig()),
+        vision_config(work, VitConfig()),
         BertConfig(work.answer_words, **blip, **_sizes(work)),
         Gpt2Config(work.answer_words, **_sizes(work)),
         AdapterConfig("vector_molora", work.lora_ranks, work.mora_sizes, 0.1),

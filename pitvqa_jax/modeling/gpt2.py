@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from pitvqa_jax.modeling.adapters import Adapter, AdapterConfig
 from surgical_jax.errors import UserError
+from surgical_jax.nn import precision
 from surgical_jax.nn.attention import KeysValues, Mask, attend, join_heads, split_heads
 from surgical_jax.nn.bert import Hidden
 from surgical_jax.nn.layers import (
@@ -72,7 +73,9 @@ class AdaptedAttention(nn.Module):
         if cache is not None:
             seen = cache.write(seen, slot)
         drop = functools.partial(Dropout(config.dropout), examples=examples)
-        attended = attend(queries, seen, mask=mask, drop=drop, kernel=self.compute.attention)
+        attended = attend(
+            queries, seen, mask=mask, drop=drop, kernel=self.compute.attention, layer=self.path
+        )
         return Linear(config.width, dtype=dtype, name="out")(join_heads(attended)), seen
 
 
@@ -143,8 +146,10 @@ class Gpt2(nn.Module):
         if isinstance(normed.shape[0], int) and normed.shape[0] <= _FEW_ROWS:
             # The barriers keep XLA from transposing the table instead, at every token.
             rows = jax.lax.optimization_barrier(normed.T)
-            logits = jnp.matmul(words, rows, preferred_element_type=jnp.float32)
+            logits = precision.matmul(words, rows, preferred_element_type=jnp.float32)
             logits = jax.lax.optimization_barrier(logits).T
         else:
-            logits = jnp.einsum("td,vd->tv", normed, words, preferred_element_type=jnp.float32)
+            logits = precision.einsum(
+                "td,vd->tv", normed, words, preferred_element_type=jnp.float32
+            )
         return logits.reshape(*x.shape[:-1], -1)

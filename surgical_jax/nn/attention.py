@@ -3,7 +3,8 @@
 import concurrent.futures
 import functools
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import einops
@@ -11,14 +12,18 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 from jaxtyping import Array, Bool, Float
 
+from surgical_jax.errors import UserError
+from surgical_jax.nn import precision
 from surgical_jax.nn.layers import Compute, Dropout, DropoutSeeds, Linear
 
 log = logging.getLogger(__name__)
 
 KERNELS = ("auto", "xla", "cudnn")
 _FUSED_FROM_LENGTH = 64  # Shorter sequences leave a fused kernel's tiles mostly empty.
+_HEADS_AXIS = "model"  # Of the mesh. Its other axes split the batch.
 _ELEMENTWISE_UP_TO = 16  # Query-key pairs. Thousands of 4x4 matrix products are slow everywhere.
 
 Heads = Float[Array, "batch heads length size"]
@@ -62,7 +67,9 @@ def plain_attention(
     if elementwise:
         scores = jnp.sum(queries[:, :, :, None] * keys[:, :, None], -1, dtype=jnp.float32)
     else:
-        scores = jnp.einsum("bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32)
+        scores = precision.einsum(
+            "bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32
+        )
     if bias is not None:
         scores = scores + bias
     if mask is not None:
@@ -72,24 +79,54 @@ def plain_attention(
         weights = drop(weights)
     if elementwise:
         return jnp.sum(weights[..., None] * values[:, :, None], -2)
-    return jnp.einsum("bhqk,bhkd->bhqd", weights, values)
+    return precision.einsum("bhqk,bhkd->bhqd", weights, values)
+
+
+def _fused_on_one_device(
+    queries: Heads, source: KeysValues, bias: Bias, implementation: Any
+) -> Heads:
+    """JAX lets cuDNN train only at even lengths, and 14 x 14 patches with [CLS] make 197."""
+    batch, _, length, _ = queries.shape
+    keys = source.keys.shape[2]
+    q, k, v = (
+        jnp.pad(x.swapaxes(1, 2), ((0, 0), (0, x.shape[2] % 2), (0, 0), (0, 0)))
+        for x in (queries, *source)
+    )
+    # A bias can hide the extra key at no cost. Without one, cuDNN is told how many keys are real.
+    hiding: dict[str, Any] = {}
+    if bias is not None:
+        bias = jnp.pad(bias, ((0, 0), (0, length % 2), (0, 0)))
+        bias = jnp.pad(bias, ((0, 0), (0, 0), (0, keys % 2)), constant_values=-1e4)
+        hiding["bias"] = bias[None].astype(q.dtype)
+    elif keys % 2:
+        hiding["query_seq_lengths"] = jnp.full(batch, q.shape[1], jnp.int32)
+        hiding["key_value_seq_lengths"] = jnp.full(batch, keys, jnp.int32)
+    output = jax.nn.dot_product_attention(q, k, v, implementation=implementation, **hiding)
+    return output[:, :length].swapaxes(1, 2)
 
 
 def fused_attention(
     queries: Heads, source: KeysValues, bias: Bias = None, implementation: Any = "cudnn"
 ) -> Heads:
-    q, k, v = (x.swapaxes(1, 2) for x in (queries, *source))
-    if bias is None:
-        return jax.nn.dot_product_attention(q, k, v, implementation=implementation).swapaxes(1, 2)
-    # cuDNN trains with a bias only at even lengths, and BEiT has 197 tokens.
-    length, extra_queries, extra_keys = q.shape[1], q.shape[1] % 2, k.shape[1] % 2
-    q, k, v = (jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, 0), (0, 0))) for x in (q, k, v))
-    bias = jnp.pad(bias, ((0, 0), (0, extra_queries), (0, 0)))
-    bias = jnp.pad(bias, ((0, 0), (0, 0), (0, extra_keys)), constant_values=-1e4)
-    output = jax.nn.dot_product_attention(
-        q, k, v, bias[None].astype(q.dtype), implementation=implementation
-    )
-    return output[:, :length].swapaxes(1, 2)
+    """On a mesh, each device runs the kernel on its own rows and heads.
+
+    JAX could split the kernel by itself, but it then writes a memory address into the program, so
+    the compilation cache never hits. It would also split the heads and leave their bias whole.
+    """
+    kernel = functools.partial(_fused_on_one_device, implementation=implementation)
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.empty:
+        return kernel(queries, source, bias)
+
+    def if_it_divides(size: int, axes: tuple[str, ...]) -> tuple[str, ...] | None:
+        return axes if axes and size % math.prod(mesh.shape[a] for a in axes) == 0 else None
+
+    rows = if_it_divides(queries.shape[0], tuple(a for a in mesh.shape if a != _HEADS_AXIS))
+    heads = if_it_divides(queries.shape[1], tuple(a for a in mesh.shape if a == _HEADS_AXIS))
+    split = PartitionSpec(rows, heads)
+    return jax.shard_map(
+        kernel, in_specs=(split, split, PartitionSpec(heads)), out_specs=split, check_vma=False
+    )(queries, source, bias)
 
 
 @functools.cache
@@ -129,6 +166,24 @@ def fused_agrees(
     return False
 
 
+def _why_not_fused(
+    queries: Heads, keys: int, biased: bool, masked: bool, dropping: bool, kernel: str
+) -> str | None:
+    _, heads, length, size = queries.shape
+    obstacles = {
+        "train.attention is xla": kernel == "xla",
+        f"it is in {queries.dtype}": queries.dtype != jnp.bfloat16,
+        "it has a mask": masked,
+        "it has dropout": dropping,
+        f"it has under {_FUSED_FROM_LENGTH} tokens": min(length, keys) < _FUSED_FROM_LENGTH,
+        "there is no GPU": kernel == "auto" and jax.default_backend() != "gpu",
+    }
+    reason = next((reason for reason, applies in obstacles.items() if applies), None)
+    if not reason and kernel == "auto" and not fused_agrees(heads, (length, keys), size, biased):
+        return "cuDNN failed its check"
+    return reason
+
+
 def attend(
     queries: Heads,
     source: KeysValues,
@@ -137,23 +192,24 @@ def attend(
     mask: Mask = None,
     drop: Callable[[Array], Array] | None = None,
     kernel: str = "auto",
+    layer: Sequence[str] = (),
 ) -> Heads:
-    """Scaled dot-product attention, by cuDNN where that is possible and worthwhile."""
-    _, heads, length, size = queries.shape
-    lengths = (length, source.keys.shape[2])
-    fusable = (
-        queries.dtype == jnp.bfloat16
-        and mask is None
-        and drop is None
-        # cuDNN's partitioner would split the heads and leave their bias whole.
-        and (bias is None or jax.sharding.get_abstract_mesh().shape.get("model", 1) == 1)
-        and min(lengths) >= _FUSED_FROM_LENGTH
+    """Scaled dot-product attention, by cuDNN where that is possible and worthwhile.
+
+    The choice goes to the debug log, under the path of the `layer`.
+    """
+    reason = _why_not_fused(
+        queries, source.keys.shape[2], bias is not None, mask is not None, drop is not None, kernel
     )
-    if fusable and kernel == "auto" and jax.default_backend() == "gpu":
-        kernel = "cudnn" if fused_agrees(heads, lengths, size, bias is not None) else "xla"
-    if fusable and kernel == "cudnn":
+    log.debug("%s: %s", "/".join(layer), f"xla, since {reason}" if reason else "cudnn")
+    if reason:
+        return plain_attention(queries, source, bias, mask, drop)
+    try:
         return fused_attention(queries, source, bias)
-    return plain_attention(queries, source, bias, mask, drop)
+    except RuntimeError as error:
+        raise UserError(
+            f"cuDNN's attention cannot run here ({error}). Set train.attention to auto or xla."
+        ) from error
 
 
 class Attention(nn.Module):
@@ -193,5 +249,6 @@ class Attention(nn.Module):
             mask=mask,
             drop=functools.partial(self.drop, examples=examples) if dropping else None,
             kernel=self.compute.attention,
+            layer=self.path,
         )
         return self.out(join_heads(attended))
