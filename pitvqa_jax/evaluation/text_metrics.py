@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surgical_jax.confidence_intervals import bootstrap_intervals
+from surgical_jax.confidence_intervals import score_intervals
 from surgical_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -188,5 +188,5 @@ def _report(by_operation: Mapping[str, np.ndarray]) -> dict[str, Any]:
     return {
         **_metrics(sums.sum(0)),
         "count": int(sums[:, _COUNT].sum()),
-        "intervals": bootstrap_intervals(lambda draws: _metrics(draws @ sums), len(sums)),
+        "intervals": score_intervals(lambda draws: _metrics(draws @ sums), len(sums)),
     }

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from surgical_jax.confidence_intervals import bootstrap_intervals
+from surgical_jax.confidence_intervals import score_intervals
 
 CLASS_SCORES = ("precision", "recall", "f1", "jaccard")
 Labels = Sequence[str] | Sequence[int] | np.ndarray
@@ -68,7 +68,7 @@ def _headline(confusions: np.ndarray, with_intervals: bool = False) -> dict[str,
     scores["deviations"] = {f"video_{name}": deviation(each) for name, each in by_video.items()}
     scores["phase_means"] = _phase_means(confusions)
     if with_intervals:
-        scores["intervals"] = bootstrap_intervals(score, len(confusions))
+        scores["intervals"] = score_intervals(score, len(confusions))
     return scores
 
 

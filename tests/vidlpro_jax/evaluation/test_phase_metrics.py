@@ -8,7 +8,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from surgical_jax.confidence_intervals import bootstrap_intervals
 from vidlpro_jax.evaluation.linear_probe import draw_shots, fit_probe
 from vidlpro_jax.evaluation.phase_metrics import phase_scores
 
@@ -62,14 +61,9 @@ def test_intervals_resample_videos_and_not_frames():
 
     assert interval(4) is None
     assert interval(5)
-    assert interval(10)["accuracy"] == pytest.approx([0.2, 0.8], abs=0.051)
-
-
-def test_the_bootstrap_agrees_with_scipy():
-    values = np.random.default_rng(0).exponential(size=40)
-    found = bootstrap_intervals(lambda draws: {"mean": draws @ values / 40, "none": None}, 40)
-    expected = scipy.stats.bootstrap([values], np.mean, method="percentile", rng=1)
-    assert found == {"mean": pytest.approx(list(expected.confidence_interval), abs=0.05)}
+    assert interval(10)["accuracy"] == pytest.approx(
+        scipy.stats.ttest_1samp([0, 1] * 5, 0).confidence_interval()
+    )
 
 
 def test_the_probe_is_scikit_learns_logistic_regression():
