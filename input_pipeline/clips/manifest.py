@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from input_pipeline.records.splits import assign_splits, read_split, some_of
@@ -63,7 +63,9 @@ def read_span(row: Row) -> tuple[int, int | None]:
     return start, end
 
 
-def read_clips(rows: Iterable[Row], validation_share: float) -> dict[Path, list[ClipRow]]:
+def read_clips(
+    rows: Iterable[Row], validation_share: float, earlier_splits: Mapping[str, str] | None = None
+) -> dict[Path, list[ClipRow]]:
     """Each video's clips, every one with its split. Videos are in the order of first mention."""
     clips, label, operation_name = [], FirstSpelling(), FirstSpelling()
     for row in rows:
@@ -81,7 +83,11 @@ def read_clips(rows: Iterable[Row], validation_share: float) -> dict[Path, list[
         for video, name in default_operations(v for v, _ in clips if v not in named).items()
     }
     clips = [(v, dataclasses.replace(c, operation=c.operation or named[v])) for v, c in clips]
-    splits = assign_splits(((clip.operation, clip.split) for _, clip in clips), validation_share)
+    splits = assign_splits(
+        ((clip.operation, clip.split) for _, clip in clips),
+        validation_share,
+        earlier=earlier_splits,
+    )
     by_video: dict[Path, list[ClipRow]] = {}
     for video, clip in clips:
         split = clip.split or splits[clip.operation]

@@ -16,6 +16,7 @@ from input_pipeline.phases.benchmarks import read_phase_dataset
 from input_pipeline.phases.instrument_tables import add_instrument_rows
 from input_pipeline.phases.jobs import plan_labelled, store_labelled
 from input_pipeline.phases.labelled_videos import read_label_table
+from input_pipeline.records.earlier_splits import earlier_splits
 from input_pipeline.records.splits import VALIDATION_SHARE, some_of
 from input_pipeline.records.store import RecordsInfo
 from input_pipeline.records.writer import write_records
@@ -36,6 +37,7 @@ def _plan(
     share: float | None,
     dataset: str | None,
     instruments: Path | None,
+    out: PathLike,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments of `write_records` that depend on the kind of source, and what to record."""
     if source.is_dir():
@@ -64,19 +66,22 @@ def _plan(
                 stated.add(row.has("split"))
                 return row
 
-            clips = read_clips(
-                map(noting_splits, rows), VALIDATION_SHARE if share is None else share
-            )
+            drawn = VALIDATION_SHARE if share is None else share
+            clips = read_clips(map(noting_splits, rows), drawn, earlier_splits(out, drawn))
             return {
                 "fields": FIELDS,
                 "jobs": plan_jobs(clips, settings),
                 "produce": functools.partial(cut_clips, settings, extract),
                 "job_size": lambda job: sum(len(each.clips) for each in job),
                 "unit": "clip",
-            }, {"content": "clips", "splits_given": bool(share) or any(stated)}
+            }, {
+                "content": "clips",
+                "splits_given": bool(share) or any(stated),
+                "validation_share": drawn,
+            }
         if "label" not in first.cells:
             raise UserError(f"{source} has no 'caption' column. It needs {_COLUMNS}.")
-        labelled = read_label_table(rows, settings, share or 0)
+        labelled = read_label_table(rows, settings, share or 0, earlier_splits(out, share or 0))
     if instruments:
         rows = read_table(instruments, ["video", "start", "end", "label"])
         add_instrument_rows(labelled, rows, instruments)
@@ -98,6 +103,7 @@ def _plan(
         "notes": labelled.notes,
         "instruments": names,
         "splits_given": labelled.splits_given,
+        "validation_share": share or 0,
     }
 
 
@@ -124,7 +130,7 @@ def prepare_clips(
     settings = ClipSettings(**frames)
     table = Path(instruments).absolute() if instruments else None
     work, extra = _plan(
-        Path(source).absolute(), settings, extract, validation_share, dataset, table
+        Path(source).absolute(), settings, extract, validation_share, dataset, table, out
     )
     info = write_records(
         out,

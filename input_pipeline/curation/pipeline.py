@@ -20,6 +20,7 @@ from input_pipeline.curation.frame_cache import cached_frames
 from input_pipeline.curation.ledger import Ledger, Rejection, Stage
 from input_pipeline.curation.settings import Captioning, Settings
 from input_pipeline.curation.videos import Video, inspect_videos, list_videos, transcribe_videos
+from input_pipeline.records.earlier_splits import earlier_splits
 from input_pipeline.records.splits import draw_splits
 from input_pipeline.records.store import RecordsInfo
 from input_pipeline.records.writer import describe_skipped
@@ -173,7 +174,8 @@ def curate(
             raise UserError(f"Nothing was usable: see {out / audit.PAGE}.\n{skipped}")
         if not overwrite:
             output.refuse_edited_manifest(out)  # Again, as hours may have passed.
-        splits = draw_splits(clips, settings.validation_share)
+        share = settings.validation_share
+        splits = draw_splits(clips, share, earlier=earlier_splits(out, share))
         rows = (row | {"split": splits[str(row["operation"])]} for row in ledger.rows())
         output.write_manifest(out, Path(source).resolve(), rows)
         info = prepare_clips(
@@ -182,6 +184,7 @@ def curate(
             workers=workers,
             scheduler=scheduler,
             overwrite=True,
+            validation_share=share,
             extract=functools.partial(cached_frames, store),
             **dataclasses.asdict(settings.frames),
         )

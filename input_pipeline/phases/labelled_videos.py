@@ -146,7 +146,10 @@ def _read_instrument_cells(found: LabelledSet, rows: Mapping[str, Sequence[Row]]
 
 
 def read_label_table(
-    rows: Iterable[Row], settings: ClipSettings, validation_share: float = 0
+    rows: Iterable[Row],
+    settings: ClipSettings,
+    validation_share: float = 0,
+    earlier_splits: Mapping[str, str] | None = None,
 ) -> LabelledSet:
     """One's own videos or pictures, from a table of video, start, end and label.
 
@@ -172,7 +175,9 @@ def read_label_table(
             )
         stated[path] = min(operations or {by_default[path]}), min(splits or {""})
     given = bool(validation_share) or any(split for _, split in stated.values())
-    defaults = assign_splits(stated.values(), validation_share) if given else {}
+    defaults = (
+        assign_splits(stated.values(), validation_share, earlier=earlier_splits) if given else {}
+    )
     found = LabelledSet("", list(filter(None, labels)), splits_given=given)
     names = _distinct_names(list(by_video))
     for name, (path, its_rows) in zip(names, by_video.items(), strict=True):

@@ -16,12 +16,12 @@ from input_pipeline.questions.frames import FrameJob, extract_frames, frame_name
 from input_pipeline.questions.pairs import Pair, group_references
 from input_pipeline.questions.procedure import Procedure, frame_pairs, load_procedure
 from input_pipeline.questions.tables import Second, find_tables, operation_name, read_seconds
-from input_pipeline.records.splits import SPLITS, draw_splits
+from input_pipeline.records.splits import SPLITS, draw_splits, read_split
 from input_pipeline.records.writer import Skipped, describe_skipped
 from input_pipeline.workers import map_jobs
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, refuse_existing, whole_directory, whole_file
-from surgical_jax.tables.reader import write_csv
+from surgical_jax.tables.reader import read_table, write_csv
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def generate_questions(
             dropped.update(fault["reason"] for fault in faults)
             _require_some(operations, skipped, dropped)
             write_csv(draft / "dropped.csv", ("operation", "time", "reason", "image"), faults)
-    splits = _splits(operations, rules)
+    splits = _splits(operations, rules, _earlier_splits(out))
     prefix = Path(os.path.relpath(folder.resolve(), out.parent.resolve())).as_posix()
     totals: dict[str, Any] = {"types": collections.Counter(), "several_answers": 0}
 
@@ -157,7 +157,19 @@ def _sort_out(
     return kept, dropped
 
 
-def _splits(operations: Operations, procedure: Procedure) -> dict[str, str]:
+def _earlier_splits(manifest: Path) -> dict[str, str]:
+    """Those of the manifest that is being replaced, so that its operations stay where they are."""
+    try:
+        rows = read_table(manifest, ["operation", "split"])
+        splits = {row.text("operation"): read_split(row) for row in rows}
+    except UserError:  # It is absent, or another kind of file.
+        return {}
+    return {name: split for name, split in splits.items() if split != "test"}
+
+
+def _splits(
+    operations: Operations, procedure: Procedure, earlier: Mapping[str, str]
+) -> dict[str, str]:
     stated = {
         operation_name(name).casefold(): split
         for split, names in (("validation", procedure.validation), ("test", procedure.test))
@@ -167,7 +179,8 @@ def _splits(operations: Operations, procedure: Procedure) -> dict[str, str]:
     if "validation" not in splits.values():
         if procedure.validation:
             logger.warning("None of the procedure's validation operations is here: drawing some.")
-        splits.update(draw_splits(name for name in splits if splits[name] == "train"))
+        undecided = [name for name in splits if splits[name] == "train"]
+        splits.update(draw_splits(undecided, earlier=earlier))
     return splits
 
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from input_pipeline.questions.pairs import Pair, check_length
@@ -27,7 +28,9 @@ class _Rows:
     pairs: dict[str, list[Pair]] = dataclasses.field(default_factory=dict)
 
 
-def read_manifest(path: PathLike) -> QuestionSource:
+def read_manifest(
+    path: PathLike, earlier_splits: Mapping[str, str] | None = None
+) -> QuestionSource:
     found = _gather(path)
     if not found:
         raise UserError(f"{path} has no rows. Add one for each question.")
@@ -37,7 +40,8 @@ def read_manifest(path: PathLike) -> QuestionSource:
         rows.operation = rows.operation or named.get(_origin(*frame), "")
         rows.operation = rows.operation or _default_operation(Path(frame[0]), frame[1])
     drawn = assign_splits(
-        (rows.operation, split) for rows in found.values() for split in rows.pairs
+        ((rows.operation, split) for rows in found.values() for split in rows.pairs),
+        earlier=earlier_splits,
     )
     folder, source = os.path.normpath(Path(path).absolute().parent), QuestionSource("manifest")
     for (file, time_ms), rows in found.items():

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,8 @@ from input_pipeline.questions.manifest import read_manifest
 from input_pipeline.questions.records import FIELDS, KIND, PAIR_FIELDS
 from input_pipeline.questions.source import AskedFrame, QuestionSource
 from input_pipeline.questions.summary import count_pairs, write_contact_sheet
-from input_pipeline.records.splits import some_of
+from input_pipeline.records.earlier_splits import earlier_splits
+from input_pipeline.records.splits import VALIDATION_SHARE, some_of
 from input_pipeline.records.store import Record, RecordsInfo
 from input_pipeline.records.writer import Skipped, write_records
 from surgical_jax.errors import UserError, unknown
@@ -61,7 +62,7 @@ def prepare_questions(
     """
     if short_side < 1:
         raise UserError(f"The short side is {short_side}. Give a number of pixels, such as 256.")
-    found = read_source(source, question_set)
+    found = read_source(source, question_set, earlier_splits(out, VALIDATION_SHARE))
     origin = {"dataset": found.dataset, "orphans": found.orphans}
     info = write_records(
         out,
@@ -83,7 +84,9 @@ def prepare_questions(
     return info
 
 
-def read_source(source: PathLike, question_set: str | None = None) -> QuestionSource:
+def read_source(
+    source: PathLike, question_set: str | None = None, earlier: Mapping[str, str] | None = None
+) -> QuestionSource:
     source = Path(source).absolute()
     if source.is_dir():
         manifests = [file for file in sorted(source.glob("questions.*")) if file.is_file()]
@@ -103,7 +106,7 @@ def read_source(source: PathLike, question_set: str | None = None) -> QuestionSo
                 "(seq_1/vqa/Sentence/) or CholecT50 (labels/VID68.json and videos/)."
             )
         source = manifests[0]
-    return read_manifest(source)
+    return read_manifest(source, earlier)
 
 
 def _hold_out(frames: Sequence[AskedFrame], validation: Sequence[str]) -> list[AskedFrame]:

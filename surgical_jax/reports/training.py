@@ -5,6 +5,7 @@ from typing import Any
 
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Page
+from surgical_jax.reports.paths import without_folders
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import RESEARCH_ONLY
 
@@ -43,7 +44,7 @@ def model_card(
     """Markdown. `scores` is plain text, and `usage` Python."""
     started_from = ", ".join(f"`{name}`" for name in backbones if name) or "random weights"
     indented = "\n".join(f"    {line}" for line in scores.splitlines())
-    return (
+    return without_folders(
         f"---\nlibrary_name: surgical-jax\n---\n# {title}\n\n"
         f"{RESEARCH_ONLY}\n\n"
         f"```python\n{usage}\n```\n\n"

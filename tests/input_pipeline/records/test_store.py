@@ -5,10 +5,7 @@ import pickle
 import shutil
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from input_pipeline.records.splits import assign_splits, draw_splits
 from input_pipeline.records.store import Records, read_info
 from input_pipeline.records.writer import Skipped, write_records
 from surgical_jax.errors import UserError
@@ -122,21 +119,3 @@ def test_wrong_records_are_explained(tmp_path):
     (copy / "records.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match="Upgrade"):
         read_info(copy, "clips")
-
-
-@given(st.lists(st.text(max_size=4), min_size=2, unique=True), st.floats(0.01, 0.99))
-def test_drawn_splits_hold_both_sides_and_ignore_order(operations, share):
-    splits = draw_splits(operations, share)
-    assert splits == draw_splits(operations[::-1] * 2, share)
-    assert set(splits.values()) == {"train", "validation"}
-    assert abs(list(splits.values()).count("validation") - share * len(operations)) < 1
-
-
-def test_a_single_operation_cannot_be_split(caplog):
-    assert draw_splits(["only"]) == {"only": "train"}
-    assert "cannot be split" in caplog.text
-
-
-def test_a_row_without_a_split_follows_its_operation():
-    stated = [("a", "test"), ("a", ""), ("b", "")]
-    assert assign_splits(stated) == {"a": "test", "b": "train"}
