@@ -11,6 +11,7 @@ import argparse
 from typing import Any
 
 from surgical_jax.cli import Outcome
+from surgical_jax.tables.formatting import as_text, score_cell
 
 _HEADINGS = {
     "exact_match": "Exact",
@@ -45,12 +46,11 @@ def _summary(scores: dict[str, Any]) -> str:
         rows.append((name, {metric: ends[side] for metric, ends in scores["intervals"].items()}))
     rows += [("blind lookup", blind) for blind in scores.get("baselines", {}).values()]
     rows += scores["by_type"].items()
-    width = max(len(name) for name, _ in rows) + 1
-    lines = [f"{'%':<{width}}{'Answers':>9}" + "".join(f"{h:>9}" for h in _HEADINGS.values())]
+    table = [["%", "Answers", *_HEADINGS.values()]]
     for name, values in rows:
-        cells = [f"{values['count']:,}" if "count" in values else ""]
-        cells += ["-" if values.get(m) is None else f"{100 * values[m]:.1f}" for m in _HEADINGS]
-        lines.append(f"{name:<{width}}" + "".join(f"{cell:>9}" for cell in cells))
+        count = f"{values['count']:,}" if "count" in values else ""
+        table.append([name, count, *(score_cell(values.get(metric)) for metric in _HEADINGS)])
+    lines = [as_text(table, align_right=True)]
     for column, curve in scores.get("referral", {}).items():
         lines.append(
             f"Area under the risk-coverage curve by {column}: {curve['area']:.3f} "

@@ -11,6 +11,7 @@ from surgical_jax.media.images import decode_jpeg, encode_jpeg, resize_short_sid
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Card, Page, percent
 from surgical_jax.reports.training import SYNTHETIC
+from surgical_jax.tables.formatting import as_text
 
 METRIC_NAMES = {
     "exact_match": "Exact match",
@@ -62,13 +63,12 @@ def threshold_lines(results: Results, calibration: Calibration) -> list[str]:
 
 def scores_text(results: Results) -> str:
     rows = [["Exact match", "Questions", *_columns(results)], *_by_type(results)]
-    width = max(len(row[0]) for row in rows)
-    lines = [f"{_scope(results)}:"]
-    lines += [f"  {row[0]:<{width}}" + "".join(f"{cell:>14}" for cell in row[1:]) for row in rows]
-    for key in ("bleu_4", "rouge_l", "meteor"):
-        cells = "".join(f"{percent(scores[key]):>14}" for scores in _columns(results).values())
-        lines.append(f"  {METRIC_NAMES[key]:<{width + 14}}{cells}")
-    return "\n".join([*lines, *results["notes"]])
+    rows += [
+        [METRIC_NAMES[key], "", *(percent(scores[key]) for scores in _columns(results).values())]
+        for key in ("bleu_4", "rouge_l", "meteor")
+    ]
+    table = as_text(rows, align_right=True, indent="  ")
+    return "\n".join([f"{_scope(results)}:", table, *results["notes"]])
 
 
 def summary(results: Results, calibration: Calibration) -> str:

@@ -16,6 +16,7 @@ from surgical_jax.files import whole_directory, write_json
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Page
 from surgical_jax.reports.training import SYNTHETIC
+from surgical_jax.tables.formatting import as_markdown, score_cell
 from surgical_jax.tables.reader import write_csv
 
 _HEADINGS = METRIC_NAMES | {"rouge_l_at_80": "ROUGE-L, 20% referred"}
@@ -43,10 +44,7 @@ def _over_seeds(runs: Sequence[Results], metric: str) -> dict[str, Any]:
 
 
 def _cell(score: dict[str, Any] | None) -> str:
-    if not score or score["mean"] is None:
-        return "n/a"
-    spread = "" if score["deviation"] is None else f" ± {100 * score['deviation']:.1f}"
-    return f"{100 * score['mean']:.1f}{spread}"
+    return score_cell(score["mean"], score["deviation"]) if score else score_cell(None)
 
 
 def _rows(study: str, arms: Sequence[Arm]) -> list[dict[str, Any]]:
@@ -74,7 +72,7 @@ def _table(study: str, arms: Sequence[Arm]) -> list[list[str]]:
         scores = (arm.results.get(d) and _over_seeds(arm.results[d], m) for d, m in columns)
         table.append([arm.label, f"{arm.decoder_parameters:,}", *map(_cell, scores)])  # type: ignore[arg-type]
     blind = [datasets[name][0]["baselines"]["blind"].get(metric) for name, metric in columns]
-    return [*table, ["Blind lookup", "0", *(_cell({"mean": x, "deviation": None}) for x in blind)]]
+    return [*table, ["Blind lookup", "0", *map(score_cell, blind)]]
 
 
 def _plot(study: str, arms: Sequence[Arm]) -> bytes:
@@ -124,5 +122,4 @@ def write_study(
         write_csv(draft / "table.csv", headings, rows)
         (draft / "plot.png").write_bytes(plot)
         page.write(draft / "report.html")
-    lines = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
-    return results, "\n".join([*lines, "", about, *notes])
+    return results, "\n".join([as_markdown([headings, *rows], padded=False), about, *notes])

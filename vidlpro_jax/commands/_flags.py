@@ -13,6 +13,24 @@ def frame_count(text: str) -> int:
     return int(text)
 
 
+def _relaxed_seconds(text: str) -> float:
+    if not (text.replace(".", "", 1).isdecimal() and float(text) <= 600):
+        raise argparse.ArgumentTypeError(f"{text!r} is not from 0 to 600 seconds")
+    return float(text)
+
+
+def add_relaxed_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--relaxed",
+        nargs="?",
+        type=_relaxed_seconds,
+        const=10.0,
+        default=0.0,
+        metavar="SECONDS",
+        help="also give scores that accept a change of phase this early or late (10 if left out)",
+    )
+
+
 def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the output folder")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier output in DIR")

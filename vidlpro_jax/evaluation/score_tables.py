@@ -1,12 +1,26 @@
-"""Phase scores as tables, for a terminal, Markdown or LaTeX."""
+"""Phase and instrument scores as tables of text, each beside its image-free baseline."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+from surgical_jax.tables.formatting import Table, as_latex, as_markdown, as_text, score_cell
 from vidlpro_jax.evaluation.phase_metrics import CLASS_SCORES
+from vidlpro_jax.evaluation.sequence_metrics import OVERLAPS
 
-Table = list[list[str]]
+__all__ = [
+    "Table",
+    "as_latex",
+    "as_markdown",
+    "as_text",
+    "class_table",
+    "headline_table",
+    "instrument_table",
+    "interval_note",
+    "timeline_note",
+    "timeline_table",
+]
+
+Scores = Mapping[str, Any]
 
 _HEADLINES = {
     "accuracy": "Accuracy",
@@ -14,29 +28,62 @@ _HEADLINES = {
     "video_accuracy": "Accuracy by video",
     "video_f1": "F1 by video",
 }
-_LATEX_COMMANDS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum"}
-_LATEX_COMMANDS |= {"<": "less", ">": "greater", "|": "bar"}
+_PHASE_MEANS = ("precision", "recall", "jaccard")
+_SEGMENT_F1 = {f"f1_at_{percent}": f"F1@{percent}" for percent in OVERLAPS}
 
 
-def _percent(fraction: float | None) -> str:
-    return "n/a" if fraction is None else f"{100 * fraction:.1f}"
+def _with_baseline(rows: Mapping[str, Scores]) -> list[tuple[str, Scores]]:
+    constant = next(iter(rows.values()))["baselines"]["majority"]
+    return [*rows.items(), (f"Always {constant['label']}", constant)]
 
 
 def headline_table(rows: Mapping[str, Mapping[str, Any]]) -> Table:
     """A row of percentages for each named result, with 95% intervals, and then the baseline."""
 
-    def cell(scores: Mapping[str, Any], key: str) -> str:
-        interval = (scores.get("intervals") or {}).get(key)
-        return _percent(scores[key]) + (
-            " [{}, {}]".format(*map(_percent, interval)) if interval else ""
-        )
+    def cell(scores: Scores, key: str) -> str:
+        return score_cell(scores[key], interval=(scores.get("intervals") or {}).get(key))
 
-    constant = next(iter(rows.values()))["baselines"]["majority"]
-    named = [*rows.items(), (f"Always {constant['label']}", constant)]
     return [
         ["Scores in %", *_HEADLINES.values()],
-        *([name, *(cell(scores, key) for key in _HEADLINES)] for name, scores in named),
+        *([name, *(cell(s, key) for key in _HEADLINES)] for name, s in _with_baseline(rows)),
     ]
+
+
+def timeline_table(rows: Mapping[str, Scores]) -> Table:
+    """The columns of the phase recognition papers, for results of `sequence_scores`.
+
+    Relaxed scores, where they were asked for, follow the strict ones in rows that say so.
+    """
+
+    def cells(scores: Scores) -> list[str]:
+        means = [scores["phase_means"][name] for name in _PHASE_MEANS]
+        segments = [score_cell(scores.get(key)) for key in ("edit", *_SEGMENT_F1)]
+        return [
+            score_cell(scores["video_accuracy"], scores["deviations"]["video_accuracy"]),
+            *(score_cell(mean["mean"], mean["deviation"]) for mean in means),
+            *segments,
+            f"{scores['segments']:,.1f}" if "segments" in scores else "n/a",
+        ]
+
+    named = _with_baseline(rows)
+    if relaxed := {name: s["relaxed"] for name, s in rows.items() if "relaxed" in s}:
+        mark = f"RELAXED {next(iter(relaxed.values()))['seconds']:g} s"
+        named += [(f"{name}, {mark}", scores) for name, scores in _with_baseline(relaxed)]
+    headings = ["Accuracy", *map(str.capitalize, _PHASE_MEANS), "Edit", *_SEGMENT_F1.values()]
+    return [["By video, in %", *headings, "Segments"], *([name, *cells(s)] for name, s in named)]
+
+
+def timeline_note(scores: Scores) -> str:
+    note = (
+        "± is the standard deviation: over videos for accuracy, and over phases for the others. "
+        f"The truth has {scores['true_segments']:,.1f} segments a video. "
+    )
+    if "relaxed" not in scores:
+        return f"{note}Boundaries are strict."
+    return (
+        f"{note}RELAXED rows accept a change of phase that is up to "
+        f"{scores['relaxed']['seconds']:g} s early or late: compare them only with relaxed scores."
+    )
 
 
 def class_table(scores: Mapping[str, Any], prefix: str = "") -> Table:
@@ -47,51 +94,32 @@ def class_table(scores: Mapping[str, Any], prefix: str = "") -> Table:
         ("Macro mean", scores["count"], scores),
         (f"Always {constant['label']}", scores["count"], constant),
     ]
+
+    def cell(row: Scores, key: str) -> str:
+        return score_cell(
+            row[key], row.get(f"{key}_deviation") or row.get("deviations", {}).get(key)
+        )
+
     return [
         ["Class", "Count", *(name.capitalize() for name in CLASS_SCORES)],
         *(
-            [label, f"{count:,}", *(_percent(row[prefix + name]) for name in CLASS_SCORES)]
+            [label, f"{count:,}", *(cell(row, prefix + name) for name in CLASS_SCORES)]
             for label, count, row in rows
         ),
     ]
+
+
+def instrument_table(scores: Scores) -> Table:
+    """For a result of `instrument_scores`. Chance is the share of frames with the instrument."""
+    rows = [
+        [name, f"{row['count']:,}", score_cell(row["average_precision"]), score_cell(row["chance"])]
+        for name, row in scores["by_instrument"].items()
+    ]
+    mean = score_cell(scores["map"]), score_cell(scores["baselines"]["chance"]["map"])
+    return [["Instrument", "Frames", "Average precision, %", "Chance"], *rows, ["Mean", "", *mean]]
 
 
 def interval_note(scores: Mapping[str, Any]) -> str:
     if scores["intervals"]:
         return "Brackets hold 95% intervals, by bootstrap over videos."
     return "There are no intervals, which need at least five videos."
-
-
-def _padded(table: Sequence[Sequence[str]]) -> Table:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return [[cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in table]
-
-
-def as_text(table: Table) -> str:
-    return "\n".join("  ".join(row).rstrip() for row in _padded(table))
-
-
-def as_markdown(table: Table) -> str:
-    escaped = [
-        [re.sub(r"[\\|<*_`!]", r"\\\g<0>", " ".join(c.split())) for c in row] for row in table
-    ]
-    header, *rows = _padded(escaped)
-    return "".join(
-        f"| {' | '.join(r)} |\n" for r in (header, ["-" * len(c) for c in header], *rows)
-    )
-
-
-def as_latex(table: Table) -> str:
-    """A tabular that needs the booktabs package."""
-
-    def escape(match: re.Match[str]) -> str:
-        command = _LATEX_COMMANDS.get(match[0])
-        return f"\\text{command}{{}}" if command else f"\\{match[0]}"
-
-    escaped = [
-        [re.sub(r"[\\~^<>|&%$#_{}]", escape, " ".join(c.split())) for c in row] for row in table
-    ]
-    header, *rows = (" & ".join(row) + r" \\" for row in _padded(escaped))
-    begin = rf"\begin{{tabular}}{{l{'c' * (len(table[0]) - 1)}}}"
-    lines = [begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
-    return "\n".join(lines) + "\n"
