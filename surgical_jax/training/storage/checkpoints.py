@@ -4,6 +4,7 @@ import abc
 import contextlib
 import json
 import logging
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,10 +17,12 @@ from etils import epath
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import check_format_version, write_json
+from surgical_jax.literal_paths import take_folder_names_literally
 from surgical_jax.training import distributed
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
+take_folder_names_literally()
 
 
 class Restored(NamedTuple):
@@ -68,6 +71,13 @@ def write_alone(folder: Path, arrays: Any, notes: dict[str, Any]) -> None:
     writer.save(epath.Path(folder / "state"), args=ocp.args.StandardSave(arrays))
     writer.finalize(epath.Path(folder / "state"))
     write_json(folder / "notes" / "metadata", notes)
+
+
+def _add_missing_index(state: Path) -> None:
+    """Under a name such as `study [2024]`, version 0.1.0 saved every array but not their index."""
+    if not (state / "manifest.ocdbt").exists() and any(state.glob("ocdbt.process_*")):
+        with contextlib.suppress(Exception):  # Reading then reports the damage.
+            ocp.StandardCheckpointHandler(**_alone()).finalize(epath.Path(state))
 
 
 def _read_alone(folder: Path, abstract: Any) -> tuple[Any, dict[str, Any]]:
@@ -198,7 +208,7 @@ class FolderCheckpoints(Checkpoints):
         try:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-            reason = str(error).partition(" [")[0]
+            reason = re.split(r" \[[a-z_ ]+='", str(error))[0]
             raise UserError(
                 f"Could not save a checkpoint in {self._folder} ({reason}). Earlier checkpoints "
                 "are intact. Free some space and run the same command again."
@@ -220,6 +230,7 @@ class FolderCheckpoints(Checkpoints):
             self._manager.close()
 
     def _opened(self, step: int) -> contextlib.AbstractContextManager[Path]:
+        distributed.on_first_host(lambda: _add_missing_index(self._folder / str(step) / "state"))
         return contextlib.nullcontext(self._folder / str(step))
 
     def _set_aside(self, steps: list[int]) -> None:
