@@ -87,7 +87,8 @@ def load_procedure(name_or_file: PathLike) -> Procedure:
             raise unknown("procedure (a built-in name or a .toml file)", name_or_file, built_in)
         path = built_in[str(name_or_file)]
     try:
-        stored = tomllib.loads("\n".join(read_lines(path)))
+        # Text pasted from a web page or a word processor has no-break spaces.
+        stored = tomllib.loads("\n".join(read_lines(path)).replace("\xa0", " "))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from error
     check_format_version({"format_version": FORMAT_VERSION, **stored}, FORMAT_VERSION, path)

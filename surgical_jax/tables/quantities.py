@@ -2,12 +2,14 @@
 
 import math
 import re
+import unicodedata
 
 MAX_SECONDS = 1000 * 3600
 
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' \u2019])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
+_FULL_WIDTH = re.compile("[\uff01-\uff5e]+")
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d)(?:[.,](\d+))?")
 
 
@@ -23,11 +25,12 @@ class NumberReader:
         self._assumed: dict[str, str] = {}
 
     def number(self, text: str) -> float:
-        text = re.sub(r"\s", " ", text.strip()).replace("\u2212", "-")
+        text = re.sub(r"\s", " ", _half_width(text)).replace("\u2212", "-")
         if _ONE_GROUP.fullmatch(text):
             self._assume_decimal_mark(text)
         elif grouped := _GROUPED.fullmatch(text):
             text = f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"
+            self._proven.update({".": ",", ",": "."}.get(grouped[2], ""))
         else:
             self._proven.update(mark for mark in ".," if mark in text)
         plain = text.replace(",", ".")
@@ -46,7 +49,7 @@ class NumberReader:
 
     def milliseconds(self, text: str) -> int:
         """Seconds, or [h:]mm:ss[.f]."""
-        text = text.strip()
+        text = _half_width(text)
         clock = _CLOCK.fullmatch(text)
         if clock and not (clock[1] and int(clock[2]) > 59):
             hours, minutes, whole, fraction = (part or "0" for part in clock.groups())
@@ -58,6 +61,11 @@ class NumberReader:
         if not 0 <= seconds <= MAX_SECONDS:
             raise ValueError(f"{text[:40]!r} is not between 0 and {MAX_SECONDS // 3600} hours")
         return round(seconds * 1000)
+
+
+def _half_width(text: str) -> str:
+    """Chinese and Japanese keyboards type wide digits, points and colons."""
+    return _FULL_WIDTH.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]), text.strip())
 
 
 def _ambiguous(text: str) -> str:

@@ -108,7 +108,7 @@ class Row:
             return text
         if re.search("[\ud800-\udfff]", text):
             raise UserError(f"{self.where}: {column} holds half of a \\u character pair.")
-        return unicodedata.normalize("NFC", text)
+        return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
     def _parse(self, column: str, parse: Callable[[str], T]) -> T:
         if not self.has(column):

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from input_pipeline.curation.speech.cues import (
@@ -48,13 +48,14 @@ def read_table_cues(path: Path, duration_ms: int | None) -> list[Cue]:
     if cues and _counts_milliseconds(cues, duration_ms):
         return _finished(cues)
     rows = _rows(path)
-    if all(_is_whole(row, "start") and _is_whole(row, "end") for row in rows):
-        cues = [Cue(r.where, r.integer("start"), r.integer("end"), _text(r)) for r in rows]
-        if _counts_milliseconds(cues, duration_ms):
-            if duration_ms is None:
-                raise UserError(f"The times in {path} look like milliseconds. Give seconds.")
-            return _finished(cues)
-    return _finished([_cue_in_seconds(row) for row in rows])
+    clocks = any(":" in str(row.cells["start"]) for row in rows)
+    counted = [] if clocks else [_cue_of(row, row.integer) for row in rows]
+    whole_numbers = 2 * sum(not cue.fault for cue in counted) > len(counted)
+    if whole_numbers and _counts_milliseconds(counted, duration_ms):
+        if duration_ms is None:
+            raise UserError(f"The times in {path} look like milliseconds. Give them in seconds.")
+        return _finished(counted)
+    return _finished([_cue_of(row, row.milliseconds) for row in rows])
 
 
 def _counts_milliseconds(cues: list[Cue], duration_ms: int | None) -> bool:
@@ -99,19 +100,11 @@ def _rows(path: Path) -> list[Row]:
         raise NotATranscriptError(str(error)) from error
 
 
-def _is_whole(row: Row, column: str) -> bool:
-    return bool(re.fullmatch(r"\s*[0-9]{1,10}\s*", str(row.cells[column])))
-
-
-def _text(row: Row) -> str:
-    return without_labels(row.text("text"))
-
-
-def _cue_in_seconds(row: Row) -> Cue:
-    cue = Cue(row.where, None, None, _text(row))
+def _cue_of(row: Row, time_in: Callable[[str], int]) -> Cue:
+    cue = Cue(row.where, None, None, without_labels(row.text("text")))
     try:
-        cue.start_ms = row.milliseconds("start")
-        cue.end_ms = row.milliseconds("end")
+        cue.start_ms = max(time_in("start"), 0)
+        cue.end_ms = time_in("end")
     except UserError as error:
         if "ambiguous" in str(error):  # That is true of the whole file, not of this row.
             raise

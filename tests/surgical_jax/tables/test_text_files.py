@@ -3,6 +3,7 @@ import pytest
 from input_pipeline.workers import map_jobs
 from surgical_jax import cli
 from surgical_jax.errors import UserError
+from surgical_jax.tables.reader import read_table
 from surgical_jax.tables.text_files import find_encoding, read_lines, use_encoding
 
 SENTENCES = {
@@ -66,3 +67,15 @@ def test_an_unknown_encoding_is_refused_before_any_work(capsys, name):
     words = ["score", "absent.csv", "--encoding", name]
     assert cli.main("pitvqa", "pitvqa_jax.commands", words) == 2
     assert f"Unknown encoding {name!r}" in capsys.readouterr().err
+
+
+def test_wide_digits_and_no_break_spaces_read_as_plain_ones(tmp_path):
+    (tmp_path / "a.csv").write_text("time,text\n０１：０２．５,cystic\xa0duct\n", encoding="utf-8")
+    (row,) = read_table(tmp_path / "a.csv", ["time", "text"])
+    assert (row.milliseconds("time"), row.text("text")) == (62_500, "cystic duct")
+
+
+def test_points_that_group_thousands_are_not_also_decimal_points(tmp_path):
+    (tmp_path / "a.csv").write_text("time;text\n3.500;a\n1.234.500;b\n")
+    with pytest.raises(UserError, match="'3.500' is ambiguous"):
+        [row.number("time") for row in read_table(tmp_path / "a.csv", ["time", "text"])]

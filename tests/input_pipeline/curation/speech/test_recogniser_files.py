@@ -139,6 +139,7 @@ def test_letters_that_whisper_cpp_cut_in_half_are_put_together(tmp_path, said):
         (".csv", '0, 2000, " Say \\"cut\\","\n2000, 4000, " then cut."\n'),
         (".csv", 'Start;End;Text\n0;2000;"Say ""cut"","\n2000;4000;then cut.\n'),
         (".csv", 'start,end,text\n0,2," Say ""cut"","\n2,4, then cut.\n'),
+        (".csv", 'start,end,text\n0.0,2e3,"Say ""cut"","\n2000.0,4000.0,then cut.\n'),
         (".tsv", 'start\tend\ttext\n0\t2\tSay "cut",\n2\t4\tthen cut.\n'),
         (
             ".json",
