@@ -11,6 +11,9 @@ from scipy.special import expit, logit, stdtrit
 
 FEWEST_GROUPS = 5
 RESAMPLES = 1000  # With more groups than this, several are left out at a time.
+# Models fail badly on a few long operations, which a small test set often lacks. Without this
+# factor, intervals on sets drawn from real Cholec80 predictions cover only 91% to 92%.
+_RARE_FAILURES = 1.15
 
 
 def score_intervals(
@@ -46,7 +49,7 @@ def _widen_for_skew(fraction: float, margin: float) -> tuple[float, float]:
     low, high = max(fraction - margin, 0), min(fraction + margin, 1)
     if not 0 < fraction < 1:
         return low, high
-    logit_margin = margin / (fraction * (1 - fraction))
+    logit_margin = _RARE_FAILURES * margin / (fraction * (1 - fraction))
     return (
         min(low, expit(logit(fraction) - logit_margin)),
         max(high, expit(logit(fraction) + logit_margin)),
