@@ -23,7 +23,7 @@ def use_compilation_cache() -> None:
 
 @functools.cache
 def release_memory_after_compiling() -> None:
-    """A full-size step leaves a gigabyte of freed scraps, which glibc keeps unless it is asked."""
+    """Compiling a full-size step frees a gigabyte, which glibc returns only when asked."""
 
     def release(event: str, duration_secs: float, **_: Any) -> None:
         if event.endswith("backend_compile_duration") and duration_secs > _LONG_COMPILATION_SECONDS:
@@ -58,5 +58,8 @@ def compiler_options(few_rows: bool = False) -> dict[str, Any]:
 
 @functools.cache
 def tuned_jit(function: Callable[..., Any], static: tuple[int, ...], few_rows: bool = False) -> Any:
-    """`jax.jit` with those options. Call it at each use: it must not run on import."""
+    """`jax.jit` with `compiler_options`.
+
+    It starts the JAX backend, so it must not run on import, before the hosts have joined.
+    """
     return jax.jit(function, static_argnums=static, compiler_options=compiler_options(few_rows))

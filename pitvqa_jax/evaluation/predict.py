@@ -25,7 +25,7 @@ from surgical_jax.weights.trees import Params
 
 _QUESTIONS_A_DEVICE = 64
 _MOST_SLOTS = 16
-# What a picture costs at full size, counted in questions.
+# The work that one picture takes at full size, as a multiple of one question's work.
 _FEATURES_COST, _PIXELS_COST = 0.5, 3.5
 
 
@@ -61,7 +61,7 @@ class EvaluationSet:
         return dataclasses.replace(self, records=self.records[indices], counts=self.counts[indices])
 
     def other_records(self) -> np.ndarray:
-        """For each frame another one, at random, so that each picture is still shown once."""
+        """A wrong picture for each frame, for the control. Each picture is still shown once."""
         cycle = np.random.default_rng(0).permutation(len(self.records))
         others = np.empty_like(self.records)
         others[cycle] = self.records[np.roll(cycle, 1)]
@@ -91,7 +91,11 @@ def _generator(model: PitVqa, placement: Placement, steps: int, end_token: int) 
 
 
 def _slots_a_row(exam: EvaluationSet) -> int:
-    """Few slots repeat the work on a picture, and many stay empty."""
+    """How many questions to put beside each picture, for the least work in all.
+
+    With too few, a picture is encoded again for its other questions. With too many, most are
+    padding.
+    """
     picture = _FEATURES_COST if exam.frames.features else _PIXELS_COST
     choices = range(1, _MOST_SLOTS + 1)
     return min(choices, key=lambda slots: np.ceil(exam.counts / slots).sum() * (slots + picture))

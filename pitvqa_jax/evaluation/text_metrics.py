@@ -27,7 +27,7 @@ METRICS = (
 )
 MAX_TYPES = 500
 
-# The layout of the vector.
+# Where each statistic stands in an answer's vector.
 _COUNT, _EXACT, _KEYED, _KEY_STATED, _ROUGE_1, _ROUGE_L, _METEOR = range(7)
 _LENGTH, _REFERENCE_LENGTH, _MATCHED_NGRAMS, _NGRAMS = 7, 8, slice(9, 13), slice(13, 17)
 _WIDTH = 17

@@ -1,4 +1,7 @@
-"""LoRA and MoRA beside a frozen projection: W x + B A x + f(M g(x))."""
+"""LoRA and MoRA beside a frozen projection: W x + B A x + f(M g(x)).
+
+Equation numbers are the PitVQA++ paper's, where this is Eq. 14 and, layer by layer, Eq. 15.
+"""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -19,7 +22,10 @@ _ROTATION_BASE = 10_000
 
 @dataclasses.dataclass(frozen=True)
 class AdapterConfig:
-    """Each layer's LoRA rank and the side of its MoRA matrix. An empty vector means none."""
+    """Each layer's LoRA rank (Eq. 12) and the side of its MoRA matrix (Eq. 13).
+
+    An empty vector leaves that kind of adapter out.
+    """
 
     method: str = "full"
     lora_ranks: tuple[int, ...] = ()
@@ -90,7 +96,12 @@ def _repeat_to(x: Array, width: int) -> Array:
 def mora_update(
     x: Float[Array, "tokens inputs"], matrix: Float[Array, "size size"], outputs: int
 ) -> Float[Array, "tokens outputs"]:
-    """f(M g(x)), for each token on its own. `matrix` is M itself, not its transpose."""
+    """MoRA's update f(M g(x)) (Eq. 2), for each token on its own.
+
+    g cuts x into blocks (Eq. 4) and rotates block j as RoPE would at position j (Eq. 7 and 9).
+    `matrix`, which is M itself and not its transpose, multiplies each block. f joins the blocks
+    (Eq. 5) and repeats them up to the output's width.
+    """
     size = len(matrix)
     count = -(-x.shape[1] // size)
     angles = np.arange(count)[:, None] * _ROTATION_BASE ** (-np.arange(0, size, 2) / size)
@@ -104,6 +115,7 @@ def mora_update(
 def adapter_update(
     x: Float[Array, "tokens inputs"], weights: Mapping[str, Array], outputs: int
 ) -> Float[Array, "tokens outputs"]:
+    """LoRA's B A x (Eq. 1 and 11) plus MoRA's update, for whichever `weights` holds."""
     update = jnp.zeros((len(x), outputs), x.dtype)
     if "lora_a" in weights:
         narrow = precision.matmul(x, weights["lora_a"].astype(x.dtype))
@@ -117,7 +129,10 @@ def adapter_update(
 def merged_kernel(
     kernel: Float[Array, "inputs outputs"], weights: Mapping[str, Array]
 ) -> Float[Array, "inputs outputs"]:
-    """Both adapters are linear, so their matrix is what they make of the identity."""
+    """The frozen kernel with the adapters added in (Eq. 3).
+
+    Both adapters are linear in x, so applying them to the identity gives their matrix.
+    """
     return kernel + adapter_update(jnp.eye(len(kernel)), weights, kernel.shape[1])
 
 

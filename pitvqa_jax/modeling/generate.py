@@ -1,4 +1,4 @@
-"""Greedy generation with cached keys and values. All three steps are pure functions."""
+"""Greedy generation with a KV cache. All three steps are pure functions."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -37,7 +37,7 @@ class Generated(NamedTuple):
 def prefill(
     model: PitVqa, params: Params, features: Tokens, prompts: Prompts, steps: int
 ) -> tuple[Logits, Sequence[KeysValues], DecodeState]:
-    """Reads the pictures and the prompts, leaving room in the caches for `steps` more tokens."""
+    """Fills the KV caches from the pictures and prompts, with room for `steps` more tokens."""
     tokens = prompts.reshape(-1, prompts.shape[-1])
     real = tokens != NO_TOKEN
     text = Text(jnp.maximum(tokens, 0), jnp.maximum(real.cumsum(1) - 1, 0), real.astype(int), real)
@@ -56,7 +56,7 @@ def decode(
     state: DecodeState,
     tokens: Int[Array, " texts"],
 ) -> tuple[Logits, DecodeState]:
-    """Reads one more token of each text."""
+    """Adds one token of each text to the KV caches, and gives the next token's logits."""
     positions = state.filled.sum(1, keepdims=True)
     filled = state.filled.at[:, state.slot].set(True)
     masks = (filled[:, None],) * 2
@@ -69,7 +69,10 @@ def decode(
 def generate(
     model: PitVqa, params: Params, features: Tokens, prompts: Prompts, steps: int, end_token: int
 ) -> Generated:
-    """Answers of up to `steps` tokens. The loop ends when every row has; empty prompts get none."""
+    """Answers of up to `steps` tokens.
+
+    The loop stops once every row has reached the end token. An empty prompt gets no answer.
+    """
 
     def choose(logits: Logits, step: Array | int, running: Array, chosen: tuple) -> tuple:
         log_odds = jax.nn.log_softmax(logits)

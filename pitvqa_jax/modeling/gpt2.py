@@ -110,8 +110,8 @@ class Gpt2(nn.Module):
 
     def setup(self) -> None:
         config = self.config
-        # The largest logit is the deviation times the width, and a frozen head cannot grow.
-        # This gives a narrow model the reach that GPT-2's 0.02 has at width 768.
+        # The word table is also the output head, which is frozen and so cannot learn to be sure.
+        # This deviation lets a narrow model reach logits as large as GPT-2's at width 768.
         words_init = nn.initializers.normal(0.02 * 768 / config.width)
         self.words = self.param("words", words_init, (config.vocabulary, config.width))
         self.positions = self.param("positions", table_init, (config.max_positions, config.width))
@@ -144,7 +144,7 @@ class Gpt2(nn.Module):
         normed = self.norm(x).reshape(-1, x.shape[-1])
         words = self.words.astype(normed.dtype)
         if isinstance(normed.shape[0], int) and normed.shape[0] <= _FEW_ROWS:
-            # The barriers keep XLA from transposing the table instead, at every token.
+            # Without the barriers, XLA transposes the whole word table for every token.
             rows = jax.lax.optimization_barrier(normed.T)
             logits = precision.matmul(words, rows, preferred_element_type=jnp.float32)
             logits = jax.lax.optimization_barrier(logits).T

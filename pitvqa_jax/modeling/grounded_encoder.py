@@ -22,7 +22,7 @@ class GroundedEncoder(nn.Module):
         self.layer = [layer(self.config, self.compute) for _ in range(self.config.layers)]
 
     def cross_attention_kv(self, features: Tokens) -> list[KeysValues]:
-        """Each layer's keys and values of the pictures, shared by all questions and tokens."""
+        """Each layer's keys and values of the pictures, computed once for all their questions."""
         return [layer.cross_attention_kv(features) for layer in self.layer]
 
     def __call__(

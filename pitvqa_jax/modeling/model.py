@@ -25,8 +25,12 @@ DECODER_INPUTS = ("grounded", "residual")
 
 @dataclasses.dataclass(frozen=True)
 class PitVqaConfig:
-    """`decoder_input` is the grounded encoder's output, as in the paper, or "residual": GPT-2's
-    own embedding plus a projection of that output, which starts at zero."""
+    """The sizes of the three networks, and the adapters.
+
+    `decoder_input` says what GPT-2 takes as its input embeddings: "grounded" is the grounded
+    encoder's output, as in the paper. "residual" is GPT-2's own embedding plus a projection of that
+    output, which starts at zero.
+    """
 
     vision: VitConfig
     grounded: BertConfig
@@ -63,13 +67,19 @@ class Caches(NamedTuple):
 
 
 def attention_masks(text: Text) -> tuple[Array, Array]:
-    """The grounded encoder's mask, which opens the whole question, and GPT-2's causal one."""
+    """The grounded encoder's mask and GPT-2's.
+
+    In the first, every token sees the whole question and an answer token sees the answer up to
+    itself. The second is causal. Neither lets a text see the others that are packed in its row.
+    """
     together = text.segments[:, :, None] == text.segments[:, None]
     earlier = np.tri(text.tokens.shape[1], dtype=bool)
     return together & (earlier | text.in_question[:, None]), together & earlier
 
 
 class PitVqa(nn.Module):
+    """The paper's network (its Fig. 3): image encoder, image-grounded text encoder, GPT-2."""
+
     config: PitVqaConfig
     compute: Compute = Compute()
 
@@ -100,7 +110,10 @@ class PitVqa(nn.Module):
         caches: Caches | None = None,
         slot: Array | int = 0,
     ) -> tuple[Hidden, Caches]:
-        """Runs both text models. With `caches`, the tokens are written there from `slot` on."""
+        """Runs the grounded encoder, then GPT-2.
+
+        With `caches`, the tokens' keys and values are written to these KV caches from `slot` on.
+        """
         first, second = caches or (None, None)
         x, first = self.grounded(tokens, positions, masks[0], pictures, examples, first, slot)
         if self.config.decoder_input == "residual":

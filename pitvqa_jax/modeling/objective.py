@@ -8,14 +8,18 @@ from jaxtyping import Array
 
 from pitvqa_jax.modeling.model import PitVqa, Text, init_params, is_adapter
 from surgical_jax.nn.noise import example_seeds
-from surgical_jax.training.objective import Batch, Metrics, Objective
+from surgical_jax.training.objective import Batch, Metrics, Objective, all_but
 from surgical_jax.weights.trees import Params
 
 
 def answer_loss(
     model: PitVqa, params: Params, batch: Batch, key: Array, vision_trains: bool = True
 ) -> tuple[Array, Metrics]:
-    """A weighted sum over rows, each a frame ("image", or its "features") with packed pairs."""
+    """Cross-entropy on the answer tokens, as a weighted sum over rows.
+
+    A row is one frame ("image", or its stored "features") with its question-answer pairs packed end
+    to end. `training.packing.pack` makes it.
+    """
     examples, features = example_seeds(key, batch["example"]), batch.get("features")
     if features is None:
         # A frozen encoder has no dropout, so that keeping its features changes nothing.
@@ -31,11 +35,14 @@ def answer_loss(
 def make_objective(
     model: PitVqa, frozen: tuple[str, ...] = (), adapter_rate_scale: float = 1.0
 ) -> Objective:
-    """`frozen` holds the beginnings of names. GPT-2's own weights train only under "full"."""
+    """The loss and what it trains. GPT-2's own weights train only under the method "full".
+
+    Parameters whose names begin with one of `frozen` do not train.
+    """
 
     def trains(name: str) -> bool:
         own = name.startswith("decoder/") and not is_adapter(name)
-        return not name.startswith(frozen) and (not own or model.config.adapters.method == "full")
+        return all_but(frozen)(name) and (not own or model.config.adapters.method == "full")
 
     def rate_scale(name: str) -> float:
         return adapter_rate_scale if is_adapter(name) or name.startswith("bridge/") else 1.0

@@ -31,7 +31,11 @@ _STORED = np.dtype(np.float16)
 
 @dataclasses.dataclass(frozen=True)
 class Frames:
-    """`chosen` lists, in order, the records in use. A `features` file has a block for each."""
+    """The frames of a split that are in use, as the model's input.
+
+    `chosen` lists their record numbers in order. If the image encoder is frozen, the file
+    `features` holds its output for each of them, which is read in place of the pixels.
+    """
 
     records: QuestionRecords
     chosen: np.ndarray

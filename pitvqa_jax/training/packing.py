@@ -54,9 +54,10 @@ def round_up(length: int | np.number) -> int:
 def pack(
     pairs: Sequence[Encoded], length: int, answer_length: int, pair_weight: float
 ) -> dict[str, np.ndarray]:
-    """One row as the loss reads it. A pair's answer tokens share its weight.
+    """One row as the loss reads it: a frame's pairs end to end, padded to `length`.
 
-    The end token is only ever a target, so it takes no place in the row.
+    Each pair has the same total weight in the loss, divided among its answer's tokens. The end
+    token is predicted and never read, so it takes no place in the row.
     """
     tokens, positions, segments = np.zeros((3, length), np.int32)
     picks, targets = np.zeros((2, answer_length), np.int32)

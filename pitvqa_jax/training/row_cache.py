@@ -14,11 +14,11 @@ from surgical_jax.files import cache_folder, whole_file
 from surgical_jax.media.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1  # Part of a file's name. Raise it when the template or the packing changes.
-FEWEST_FRAMES = 10_000  # Fewer are planned within a second.
+FEWEST_FRAMES = 10_000  # Fewer take under a second to plan.
 
 
 def kept_rows(frames: Frames, tokenizer: Tokenizer, row_tokens: int) -> tuple[Rows, int]:
-    """What `plan_rows` gives. A file that cannot be read or written is done without."""
+    """The result of `plan_rows`, cached on disk. If the cache fails, the rows are planned anew."""
     records = frames.records
     if len(records) < FEWEST_FRAMES:
         return plan_rows(frames, tokenizer, row_tokens)

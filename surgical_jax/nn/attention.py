@@ -213,7 +213,10 @@ def attend(
 
 
 class Attention(nn.Module):
-    """Attention with its four projections. Keys and values are made apart, so they can be kept."""
+    """Multi-head attention with its four projections.
+
+    `keys_values` is a step of its own, so that its result can go into a KV cache.
+    """
 
     width: int
     heads: int

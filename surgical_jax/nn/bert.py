@@ -97,8 +97,9 @@ class BertLayer(nn.Module):
     ) -> tuple[Hidden, KeysValues]:
         """Returns the output, and the self-attention's keys and values.
 
-        Each picture serves an equal number of consecutive texts. With a `cache`, `x` is written
-        to it from `slot` on, and the mask's last axis runs over the whole cache.
+        With several texts for each picture, a picture's texts are consecutive rows of `x`. With a
+        KV `cache`, the new keys and values are written to it from `slot` on, and the mask's last
+        axis runs over the whole cache.
         """
         seen = self.attention.keys_values(x)
         if cache is not None:

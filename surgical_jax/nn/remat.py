@@ -24,7 +24,8 @@ def _backward(pull_back: Callable[[Any], Any], cotangents: Any) -> Any:
     def never() -> Any:
         return jax.tree.map(jnp.zeros_like, jax.eval_shape(gradients))
 
-    # Elsewhere the compiler sees that it is true, and removes the conditional.
+    # On a CPU the barrier hides that the condition is always true. On accelerators the compiler
+    # can see it, and removes the conditional.
     always = jax.lax.platform_dependent(
         cpu=lambda: jax.lax.optimization_barrier(jnp.array(True)), default=lambda: jnp.array(True)
     )

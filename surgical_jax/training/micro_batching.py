@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 
 def _split(batch: Any, parts: int) -> Any:
-    # Interleaved, so that every part is spread over all devices.
+    # Rows are dealt to the parts in turn, so that every part is spread over all devices.
     return jax.tree.map(lambda x: einops.rearrange(x, "(n p) ... -> p n ...", p=parts), batch)
 
 

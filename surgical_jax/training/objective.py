@@ -28,3 +28,13 @@ class Objective:
     additive: bool = False
     # Applied to the flat trained parameters after each update, to keep some within bounds.
     constrain: Callable[[Params], Params] = lambda params: params
+
+
+def lowest_layers(stack: str, count: int) -> tuple[str, ...]:
+    """How the parameter names of a stack's lowest layers begin: "text/layer_0/" and so on."""
+    return tuple(f"{stack}_{index}/" for index in range(count))
+
+
+def all_but(frozen: tuple[str, ...]) -> Callable[[str], bool]:
+    """An `Objective.trains` that freezes each parameter whose name begins with one of `frozen`."""
+    return lambda name: not name.startswith(frozen)

@@ -25,7 +25,7 @@ class OptimizerConfig:
 
 
 def make_schedule(config: OptimizerConfig) -> optax.Schedule:
-    """The rate for each update, counted from 0. The first already moves."""
+    """The learning rate of each update, counted from 0. Warm-up starts above zero."""
     if config.schedule not in SCHEDULES:
         raise unknown("optimizer.schedule", config.schedule, SCHEDULES)
     peak, warmup = config.learning_rate, config.warmup_steps

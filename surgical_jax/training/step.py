@@ -44,7 +44,8 @@ def make_step(
         updated = trees.flatten(optax.apply_updates(state.trained, updates))  # type: ignore[arg-type]
         trained = trees.nest(objective.constrain(updated))
         metrics["gradient_norm"] = optax.tree.norm(grads)
-        # Summed here so that all hosts learn them at the same step, with no extra exchange.
+        # The throughput count and any host's request to stop travel with the metrics, so that
+        # all hosts learn them at the same step with no extra communication.
         metrics |= {name: batch[name].sum() for name in ("count", "stop") if name in batch}
         return TrainState(state.step + 1, trained, state.frozen, moments), metrics
 

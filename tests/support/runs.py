@@ -69,8 +69,7 @@ def tiny_records(model, folder):
 
 def flags(model, records, workdir, **overrides):
     """Keys are given with __ for the dot."""
-    overrides = {key.replace("__", "."): value for key, value in overrides.items()}
-    settings = TINY[model] | {"data.path": records} | overrides
+    settings = TINY[model] | {"data.path": records} | dotted(overrides)
     return [
         f"--config={model}:demo",
         f"--workdir={workdir}",
@@ -163,3 +162,23 @@ def manifest_rows(folder):
 def write_manifest(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def dotted(overrides):
+    return {key.replace("__", "."): value for key, value in overrides.items()}
+
+
+def first_update(objective):
+    """How far the optimizer's first step moves each trained parameter, in learning rates."""
+    import jax
+    import numpy as np
+
+    from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer
+    from surgical_jax.weights import trees
+
+    names = trees.flatten(jax.eval_shape(objective.init, jax.random.key(0)))
+    ones = trees.nest({name: np.float32(1) for name in names if objective.trains(name)})
+    settings = OptimizerConfig(steps=1, warmup_steps=0, learning_rate=1.0, schedule="constant")
+    optimizer = make_optimizer(settings, objective.rate_scale)
+    updates, _ = optimizer.update(ones, optimizer.init(ones), ones)
+    return {name: round(-float(x), 3) for name, x in trees.flatten(updates).items()}

@@ -1,4 +1,4 @@
-"""The three pretraining losses, in float32, as a sum and a count for each clip."""
+"""The three pretraining losses, in float32. Equation numbers are the VidLPRO paper's."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ Similarity = Float[Array, "clips captions"]
 
 
 class Term(NamedTuple):
+    """A loss as a sum and a count for each clip, so that padded clips can be left out of it."""
+
     sums: Float[Array, " batch"]
     counts: Float[Array, " batch"]
 
@@ -20,12 +22,16 @@ class Term(NamedTuple):
 
 
 def possible_negatives(tokens: Int[Array, "batch length"], valid: Bool[Array, " batch"]) -> Pairs:
-    """Identical captions are not negatives of each other."""
+    """Which captions are wrong for which clips. Identical captions are not wrong for each other."""
     return (tokens[:, None] != tokens[None]).any(axis=-1) & valid[:, None] & valid[None]
 
 
 def contrastive(logits: Similarity, negatives: Pairs) -> Term:
-    """VTC: the mean of the cross-entropies from clip to caption and from caption to clip."""
+    """Video-text contrastive loss (VTC, Eq. 5).
+
+    It is the mean of the cross-entropies from clip to caption (Eq. 6) and from caption to clip (Eq.
+    7). `logits` are cosine similarities divided by the temperature.
+    """
     logits = jnp.where(negatives | jnp.eye(len(logits), dtype=bool), logits, -jnp.inf)
     totals = jax.nn.logsumexp(logits, axis=1) + jax.nn.logsumexp(logits, axis=0)
     return Term(totals / 2 - jnp.diagonal(logits), jnp.ones(len(logits)))
@@ -42,7 +48,10 @@ def draw_negatives(
 def matching(
     own: Float[Array, " batch"], other: Float[Array, " batch"], has_other: Bool[Array, " batch"]
 ) -> Term:
-    """VTM: binary cross-entropy of the logits for a clip's own caption and for another."""
+    """Video-text matching loss (VTM, Eq. 8 and 9).
+
+    Binary cross-entropy of the matching head's logits for a clip's own caption and for another.
+    """
     return Term(jax.nn.softplus(-own) + has_other * jax.nn.softplus(other), 1.0 + has_other)
 
 
@@ -51,6 +60,6 @@ def masked_words(
     targets: Int[Array, "batch slots"],
     used: Bool[Array, "batch slots"],
 ) -> Term:
-    """MLM: cross-entropy at the chosen tokens."""
+    """Masked language modelling loss (MLM, Eq. 10 and 11): cross-entropy at the chosen tokens."""
     entropy = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
     return Term(jnp.sum(entropy * used, axis=1), used.sum(axis=1, dtype=jnp.float32))

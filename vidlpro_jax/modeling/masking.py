@@ -20,7 +20,11 @@ class MaskingConfig:
 
 
 class Masked(NamedTuple):
-    """Targets sit in a fixed number of slots, so that logits are computed only there."""
+    """A text with some tokens hidden, and what the model must predict for them.
+
+    The hidden tokens fill a fixed number of slots, so that word logits are computed only there.
+    `used` is False for the slots that a short text leaves empty.
+    """
 
     tokens: Int[Array, "... length"]
     positions: Int[Array, "... slots"]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from typing import Any, NamedTuple
 
 import einops
@@ -12,11 +11,11 @@ from jaxtyping import Array
 
 from surgical_jax.nn.noise import example_seeds, split_seeds
 from surgical_jax.training.micro_batching import map_in_parts
-from surgical_jax.training.objective import Batch, Metrics, Objective
+from surgical_jax.training.objective import Batch, Metrics, Objective, all_but, lowest_layers
 from surgical_jax.weights.trees import Params
 from vidlpro_jax.modeling import losses
 from vidlpro_jax.modeling.masking import MaskingConfig, keep_patches, mask_tokens
-from vidlpro_jax.modeling.model import Embeddings, VidLPRO, init_params
+from vidlpro_jax.modeling.model import Embeddings, ModelConfig, VidLPRO, init_params
 
 TEMPERATURE = "heads/temperature"
 TEMPERATURE_RANGE = (0.001, 0.5)
@@ -24,7 +23,7 @@ TEMPERATURE_RANGE = (0.001, 0.5)
 
 @dataclasses.dataclass(frozen=True)
 class Pretraining:
-    """The defaults are the paper's."""
+    """How the losses are weighted and which layers train. The defaults are the paper's."""
 
     masking: MaskingConfig = dataclasses.field(default_factory=MaskingConfig)
     vtc_weight: float = 1.0
@@ -40,6 +39,7 @@ class Pretraining:
     micro_batches: int = 1
 
     def total(self, terms: dict[str, Any]) -> Any:
+        """The full objective (Eq. 12): the weighted sum of the three losses."""
         weights = {"vtc": self.vtc_weight, "vtm": self.vtm_weight, "mlm": self.mlm_weight}
         return sum(weight * terms[name] for name, weight in weights.items())
 
@@ -57,35 +57,39 @@ def _interleave(*arrays: Array) -> Array:
 def forward(
     model: VidLPRO, settings: Pretraining, params: Params, batch: Batch, key: Array, train: bool
 ) -> Pass:
-    """`batch` has "clips", "tokens", "lengths" and "example", and may have "valid"."""
+    """Runs both encoders and the fusion layers once, and computes the three losses.
+
+    `batch` has "clips", "tokens" with their "lengths", and "example", each row's number in the
+    global batch, which seeds its dropout and masks. In evaluation "valid" marks the real rows.
+    """
     mask_key, negative_key, dropout_key, patch_key = jax.random.split(key, 4)
     run: Any = functools.partial(model.apply, {"params": params})
     in_parts = functools.partial(map_in_parts, parts=settings.micro_batches)
     tokens, lengths, examples = batch["tokens"], batch["lengths"], batch["example"]
 
-    def numbered(rows: Array, copies: int) -> Array | None:
+    def dropout_seeds(rows: Array, copies: int) -> Array | None:
         return split_seeds(example_seeds(dropout_key, rows), copies) if train else None
 
     def example_keys(key: Array) -> Array:
         return jax.vmap(jax.random.fold_in, (None, 0))(key, examples)
 
-    def see(part: Batch) -> tuple[Array, Array]:
+    def encode_video(part: Batch) -> tuple[Array, Array]:
         kept = None
         if train and settings.patch_drop:
             tower = model.config.vision
             kept = keep_patches(patch_key, tower.grid**2, settings.patch_drop, tower.prefix_tokens)
-        return run(part["clips"], numbered(part["example"], 1), kept, method="encode_video")
+        return run(part["clips"], dropout_seeds(part["example"], 1), kept, method="encode_video")
 
-    def read(part: Batch) -> tuple[Array, Array, Array]:
+    def encode_text(part: Batch) -> tuple[Array, Array, Array]:
         texts = _interleave(part["tokens"], part["masked"])
-        rows = numbered(part["example"], 2)
+        rows = dropout_seeds(part["example"], 2)
         hidden, embedding = run(texts, part["lengths"].repeat(2), rows, method="encode_text")
         return hidden[::2], hidden[1::2], embedding[::2]
 
     def fuse(part: Batch) -> tuple[Array, losses.Term]:
         # One call for a clip's three texts, so its keys and values are computed once.
         texts, sizes = _interleave(*part["texts"]), _interleave(*part["lengths"])
-        fused = run(texts, sizes, part["video"], numbered(part["example"], 3), method="fuse")
+        fused = run(texts, sizes, part["video"], dropout_seeds(part["example"], 3), method="fuse")
         fused = einops.rearrange(fused, "(b k) t d -> b k t d", k=3)
         chosen = jnp.take_along_axis(fused[:, 2], part["masked"].positions[..., None], axis=1)
         logits = run(chosen, method="word_logits")
@@ -94,9 +98,10 @@ def forward(
 
     masker = jax.vmap(functools.partial(mask_tokens, config=settings.masking))
     masked = masker(example_keys(mask_key), tokens)
-    video_tokens, video = in_parts(see, {"clips": batch["clips"], "example": examples})
+    video_tokens, video = in_parts(encode_video, {"clips": batch["clips"], "example": examples})
     hidden, masked_hidden, text = in_parts(
-        read, {"tokens": tokens, "masked": masked.tokens, "lengths": lengths, "example": examples}
+        encode_text,
+        {"tokens": tokens, "masked": masked.tokens, "lengths": lengths, "example": examples},
     )
     similarity = jnp.matmul(video, text.T, precision="highest") / params["heads"]["temperature"]
     negatives = losses.possible_negatives(tokens, batch.get("valid", jnp.ones(len(tokens), bool)))
@@ -123,20 +128,21 @@ def forward(
     return Pass(terms, video, text)
 
 
-def _trains(model: VidLPRO, settings: Pretraining, name: str) -> bool:
-    if name == TEMPERATURE:
-        return settings.learn_temperature
-    if settings.single_frames and re.match(r"video/(time_|frame_embedding)", name):
-        return False
-    if name == "video/frame_embedding":
-        return model.config.first_time_layer >= settings.frozen_vision_layers
-    if layer := re.match(r"video/(?:image/layer|time)_(\d+)/", name):
-        return int(layer[1]) >= settings.frozen_vision_layers
-    if re.match(r"video/image/(patches|cls|registers|position)", name):
-        return not settings.frozen_vision_layers
-    if layer := re.match(r"text/layer_(\d+)/(?!cross_attention)", name):
-        return int(layer[1]) >= settings.frozen_text_layers
-    return not (name.startswith("text/embeddings/") and settings.frozen_text_layers)
+def frozen_parts(config: ModelConfig, settings: Pretraining) -> tuple[str, ...]:
+    """The beginnings of the names of the parameters that do not train."""
+    vision, text = settings.frozen_vision_layers, settings.frozen_text_layers
+    frozen = [*lowest_layers("video/image/layer", vision), *lowest_layers("video/time", vision)]
+    if vision:
+        frozen += [f"video/image/{part}" for part in ("patches", "cls", "registers", "position")]
+    if config.first_time_layer < vision or settings.single_frames:
+        frozen.append("video/frame_embedding")
+    if settings.single_frames:
+        frozen.append("video/time_")
+    # Cross-attention has no pretrained weights, so it trains even in a frozen layer.
+    frozen += [x + part for x in lowest_layers("text/layer", text) for part in ("attention", "mlp")]
+    if text:
+        frozen.append("text/embeddings/")
+    return tuple(frozen if settings.learn_temperature else [*frozen, TEMPERATURE])
 
 
 def make_objective(model: VidLPRO, settings: Pretraining) -> Objective:
@@ -158,7 +164,7 @@ def make_objective(model: VidLPRO, settings: Pretraining) -> Objective:
     return Objective(
         init=functools.partial(init_params, model.config),
         loss=loss,
-        trains=functools.partial(_trains, model, settings),
+        trains=all_but(frozen_parts(model.config, settings)),
         rate_scale=rate_scale,
         constrain=constrain,
     )

@@ -52,6 +52,7 @@ class TextEncoder(nn.Module):
     def __call__(
         self, tokens: Int[Array, "texts length"], lengths: Lengths, examples: DropoutSeeds = None
     ) -> Hidden:
+        """The text alone, through the layers below the fusion layers (Eq. 3)."""
         x, mask = self.embeddings(tokens, None, examples), _padding_mask(lengths, tokens.shape[1])
         for layer in self.layer[: self.config.layers - self.fusion_layers]:
             x, _ = layer(x, mask, None, examples)
@@ -64,7 +65,11 @@ class TextEncoder(nn.Module):
         video: Float[Array, "clips tokens any_width"] | None,
         examples: DropoutSeeds = None,
     ) -> Hidden:
-        """Each clip serves an equal number of consecutive texts. With no video, this is BERT."""
+        """The fusion layers (Eq. 4), in which the text cross-attends to the video's tokens.
+
+        With several texts for each clip, a clip's texts are consecutive rows of `x`. With no video,
+        these are plain BERT layers.
+        """
         mask = _padding_mask(lengths, x.shape[1])
         for layer in self.layer[self.config.layers - self.fusion_layers :]:
             x, _ = layer(

@@ -67,7 +67,7 @@ def fit_projections(
     """The projections' flat parameters, from `count` examples that `read` gives by number."""
 
     def features(params: Params, batch: Batch) -> Any:
-        # With dropout, or the fit would magnify directions that training fills with noise.
+        # Dropout is on, as in training. Else the fit would rely on directions that it drowns.
         seeds = example_seeds(jax.random.key(0), batch["position"])
         inputs = batch["clips"], batch["tokens"], batch["lengths"], seeds
         return model.apply({"params": params}, *inputs, method="summaries")

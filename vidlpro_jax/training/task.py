@@ -33,7 +33,8 @@ from vidlpro_jax.weights.bundle import make_bundle
 
 log = logging.getLogger(__name__)
 _SURVEYED_CLIPS = 10_000  # Enough for a vocabulary, and it keeps the start quick on any dataset.
-# Past any run's end. The fit half memorises its crops, so the first steps must not get the same.
+# The projections overfit the random crops that they are fitted on. If the first steps drew the same
+# crops, their loss would be falsely low, so the fit reads from far past the end of any run.
 _FIT_FROM_POSITION = 2**40
 
 
