@@ -3,7 +3,7 @@ BIN := .venv/bin
 # requirements.txt pins what is tested on Python 3.11. Other versions take the newest that fits.
 PINS := $(shell $(PYTHON) -c 'import sys; print("-c requirements.txt" * (sys.version_info[:2] == (3, 11)))')
 
-.PHONY: install demo viewer test test-full lint
+.PHONY: install demo viewer test test-integration test-full lint
 
 install: .venv/installed
 
@@ -18,7 +18,10 @@ viewer: demo
 		--prompts $(DEMO)/prompts.csv $(DEMO)/operation.mp4
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile -q
+	$(BIN)/pytest -n 2 --dist loadfile -q -m "not integration and not full"
+
+test-integration: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile -q -m "integration and not full"
 
 test-full: .venv/installed-dev .venv/libtpu
 	$(BIN)/pytest -m full -q

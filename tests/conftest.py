@@ -27,11 +27,19 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Tiny models spend their time compiling, which these flags make four times quicker."""
-    if config.option.markexpr == "not full":
+    if "not full" in config.option.markexpr:
         os.environ["XLA_FLAGS"] = (
             "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
             "--xla_llvm_disable_expensive_passes=true"
         )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Whatever needs a trained model is an integration test, with no mark of its own."""
+    for item in items:
+        if "tiny_run" in item.fixturenames:
+            item.add_marker(pytest.mark.integration)
 
 
 @pytest.fixture(scope="session")
