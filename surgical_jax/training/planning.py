@@ -23,8 +23,6 @@ GIB = 2**30
 _TPU_MEMORY_GIB = {"TPU v4": 32, "TPU v5 lite": 16, "TPU v5": 95, "TPU v6 lite": 32}
 _TPU_CUBES = {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4x4x8"}
 _TPU_SQUARES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
-# Tuning every kernel of a full-size step takes the TPU compiler over 20 GB, and a plan runs none.
-_QUICK_TPU = {"exec_time_optimization_effort": -1.0, "xla_tpu_enable_deduplicated_calls": "ENABLED"}
 _COLLECTIVE = re.compile(
     r" (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?\("
 )
@@ -61,7 +59,8 @@ def tpu_devices(name: str) -> Sequence[Any]:
         ) from error
 
 
-def _capacity(device: Any, count: int) -> int | None:
+def device_memory(device: Any, count: int) -> int | None:
+    """The bytes that JAX may use on one of `count` such devices."""
     if device.platform == "cpu":
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // count
     if device.device_kind in _TPU_MEMORY_GIB:
@@ -100,6 +99,29 @@ def trace_step(
     return step.trace(state, batch, config.seed), state
 
 
+def compile_quickly(lowered: Any) -> Any:
+    """For a TPU. Tuning every kernel of a full-size step takes over 20 GB, and a plan runs none."""
+    # JAX 0.11.2 dropped the first of these names.
+    effort: dict[str, Any] = (
+        {"exec_time_optimization_effort": -1.0}
+        if "jax_exec_time_optimization_effort" in jax.config.values
+        else {"optimization_level": "O0"}
+    )
+    try:
+        return lowered.compile(effort | {"xla_tpu_enable_deduplicated_calls": "ENABLED"})
+    except jax.errors.JaxRuntimeError as error:
+        if "No such compile option" not in str(error):  # libtpu's options come and go too.
+            raise
+        return lowered.compile(effort)
+
+
+def memory_needed(compiled: Any) -> int:
+    """Bytes on each device, by the compiler's count. Donated inputs become the outputs."""
+    use = compiled.memory_analysis()
+    outputs = use.output_size_in_bytes - use.alias_size_in_bytes
+    return use.argument_size_in_bytes + use.temp_size_in_bytes + outputs
+
+
 def plan(
     config: RunConfig,
     objective: Objective,
@@ -111,16 +133,15 @@ def plan(
     """Memory is in bytes on one device, and FLOPs are for the global batch."""
     traced, state = trace_step(config, objective, batch, placement)
     device = placement.mesh.devices.flat[0]
-    capacity = capacity or _capacity(device, placement.mesh.size)
+    capacity = capacity or device_memory(device, placement.mesh.size)
     held = sum(
         math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize
         for x in jax.tree.leaves(state)
     )
     needed, collectives = None, None
     try:
-        compiled = traced.lower().compile(
-            _QUICK_TPU if device.platform == "tpu" and not tuned else None
-        )
+        quickly = device.platform == "tpu" and not tuned
+        compiled = compile_quickly(traced.lower()) if quickly else traced.lower().compile()
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -128,9 +149,7 @@ def plan(
         if used := re.search(r"Used ([\d.]+)([GT]) of", str(error)):
             needed = int(float(used[1]) * GIB * (1024 if used[2] == "T" else 1))
     else:
-        use = compiled.memory_analysis()
-        needed = use.argument_size_in_bytes + use.temp_size_in_bytes
-        needed += use.output_size_in_bytes - use.alias_size_in_bytes
+        needed = memory_needed(compiled)
         collectives = dict(collections.Counter(_COLLECTIVE.findall(compiled.as_text())))
         fits = needed <= capacity if capacity else None
     return {

@@ -13,7 +13,7 @@ from surgical_jax.config import load_config
 from surgical_jax.training import planning
 from surgical_jax.training.sharding import Placement, make_mesh, partition
 from surgical_jax.weights import trees
-from tests.support import runs
+from tests.support import cudnn, runs
 from tests.support.toy_task import ToyTask
 
 MODELS = ["vidlpro", "pitvqa"]
@@ -41,6 +41,11 @@ def test_an_unknown_topology(capsys):
     assert "v4-8" in capsys.readouterr().err
 
 
+def test_this_jax_takes_the_options_of_a_quick_tpu_plan():
+    """A CPU's compiler also lacks libtpu's own option, as a later libtpu may."""
+    assert planning.compile_quickly(jax.jit(lambda x: x + 1).lower(1.0))(1.0) == 2
+
+
 def test_odd_sizes_stay_whole():
     mesh = jax.sharding.AbstractMesh((1, 2, 4), ("data", "fsdp", "model"))
     assert tuple(partition("decoder/words", (50257, 768), mesh)) == (None, ("fsdp", "model"))
@@ -61,6 +66,17 @@ def test_the_step_lowers_for_cuda(model, preset):
     assert "xbf16>" in text
     assert text.count("tf.aliasing_output") == len(jax.tree.leaves(state))  # All of it is donated.
     assert {str(x.dtype) for x in trees.flatten(state.params).values()} == {"float32"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("model", MODELS)
+def test_the_papers_step_lowers_with_cudnn_in_all_twelve_image_layers(model, monkeypatch):
+    cudnn.stand_in(monkeypatch.setattr)
+    config = load_config(f"{model}:paper", {"train.dtype": "bfloat16", "train.attention": "cudnn"})
+    blueprint = importlib.import_module(f"{model}_jax.commands.plan").objective_and_batch
+    traced, _ = planning.trace_step(config, *blueprint(config), Placement(make_mesh(config.mesh)))
+    assert str(traced.jaxpr).count("= dot_product_attention_bwd") >= 12
+    assert "SoftmaxBackward" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 @pytest.mark.full
