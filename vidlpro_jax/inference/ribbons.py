@@ -1,8 +1,7 @@
 """Phases along time, as coloured bars."""
 
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -19,6 +18,15 @@ Span = tuple[float, float, str | None]
 # Okabe and Ito's colours, which stay distinct to the colour-blind.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
 _TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 36000, 360000)
+_MOST_INSTRUMENTS = 40
+
+
+class Presence(NamedTuple):
+    """Each instrument's chance of being in view from one edge to the next, and its true 1 or 0."""
+
+    edges: np.ndarray
+    chances: Mapping[str, np.ndarray]
+    truth: Mapping[str, np.ndarray] | None = None
 
 
 def label_colours(labels: Sequence[str]) -> dict[str | None, Any]:
@@ -42,6 +50,30 @@ def _time_axis(axes: Any, end_ms: float) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda time, _: clock_time(max(time, 0))))
 
 
+def _draw_presence(axes: Any, presence: Presence) -> None:
+    """A row for each instrument, darker where it is likelier, with the truth as a line beneath."""
+    names, edges = list(presence.chances)[:_MOST_INSTRUMENTS], presence.edges
+    for row, name in enumerate(names):
+        shades = presence.chances[name][None]
+        axes.pcolormesh(edges, [row - 0.4, row + 0.2], shades, cmap="Greys", vmin=-0.06, vmax=1)
+        if presence.truth:
+            changes = np.diff(presence.truth[name] == 1, prepend=False, append=False)
+            axes.hlines(
+                np.full(changes.sum() // 2, row + 0.33),
+                *edges[changes].reshape(-1, 2).T,
+                color=_COLOURS[5],
+                linewidth=2.5,
+            )
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.set_yticks(range(len(names)), [_shortened(name, 24) for name in names], fontsize=9)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(left=False)
+
+
+def _shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
 def ribbons(
     rows: Mapping[str, Sequence[Span]],
     labels: Sequence[str],
@@ -50,16 +82,19 @@ def ribbons(
     x_label: str = "",
     confidence: tuple[np.ndarray, np.ndarray] | None = None,
     legend: bool = True,
+    presence: Presence | None = None,
 ) -> bytes:
     """A PNG with a bar for each row. Spans are in milliseconds, unless `x_label` names a unit.
 
-    `confidence` is (edges, values), drawn in a panel below.
+    `presence`, and then `confidence` as (edges, values), are drawn in panels below.
     """
     colours = label_colours(labels)
     end = max(span[1] for spans in rows.values() for span in spans)
     blank = any(span[2] is None for spans in rows.values() for span in spans)
     shown = [*labels[:40], *([None] if blank else [])] if legend else []
-    heights = [0.32 * len(rows) + 0.1, *([1.0] if confidence else [])]
+    instruments = min(len(presence.chances), _MOST_INSTRUMENTS) if presence else 0
+    heights = [0.32 * len(rows) + 0.1, 0.24 * instruments, 1.0 * bool(confidence)]
+    heights = [height for height in heights if height]
     margins = 0.4 + 0.25 * (bool(title) + bool(x_label) + -(-len(shown) // 3))
     with figure(10.5, sum(heights) + margins) as drawing:
         panels = drawing.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)
@@ -73,6 +108,8 @@ def ribbons(
         axes.set_title(title, loc="left", fontsize=10)
         axes.spines[:].set_visible(False)
         axes.tick_params(left=False)
+        if presence and instruments:
+            _draw_presence(panels[1, 0], presence)
         if confidence:
             lowest.stairs(confidence[1], confidence[0], color="#5a6875", baseline=None)
             lowest.set(ylim=(0, 1.05), ylabel="confidence")
@@ -81,7 +118,7 @@ def ribbons(
         else:
             _time_axis(lowest, end)
         if shown:
-            names = [textwrap.shorten(label or NO_SIGNAL, 45, placeholder="…") for label in shown]
+            names = [_shortened(label or NO_SIGNAL, 45) for label in shown]
             patches = [Patch(color=colours[label]) for label in shown]
             drawing.legend(patches, names, loc="outside lower center", ncols=3, frameon=False)
         return to_png(drawing)

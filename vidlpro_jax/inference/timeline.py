@@ -13,7 +13,7 @@ from surgical_jax.files import PathLike, whole_directory, write_json, write_text
 from surgical_jax.media.images import Box
 from surgical_jax.tables.reader import csv_lines
 from vidlpro_jax.inference.embedder import Embedder
-from vidlpro_jax.inference.ribbons import NO_SIGNAL, ribbons
+from vidlpro_jax.inference.ribbons import NO_SIGNAL, Presence, ribbons
 from vidlpro_jax.inference.sliding_windows import (
     MAX_WINDOW_SECONDS,
     Progress,
@@ -35,12 +35,15 @@ class Segment:
 
 @dataclasses.dataclass(frozen=True)
 class Timeline:
-    """Confidences are softmax scores over the prompts, and are not calibrated.
+    """From an embedding model, confidences are softmax scores over the prompts, not calibrated.
+
+    A phase model's are calibrated, and its `prompts` only name the phases.
 
     Attributes:
         edges: Seconds. Row i of `probabilities` holds from `edges[i]` to `edges[i + 1]`.
         probabilities: A column for each label of `prompts`. NaN where there is no signal.
         look_ahead: How many seconds of later video shape a moment's phase.
+        instruments: For each that the model knows, the probability that it is in view at each row.
     """
 
     video: Path
@@ -50,6 +53,11 @@ class Timeline:
     look_ahead: float
     crop: Box | None
     settings: dict[str, Any]
+    instruments: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @property
+    def calibrated(self) -> bool:
+        return bool(self.settings.get("calibrated"))
 
     @property
     def segments(self) -> list[Segment]:
@@ -84,6 +92,12 @@ class Timeline:
         ]
         return "".join(csv_lines(list(rows[0]), rows))
 
+    def instruments_csv(self) -> str:
+        """A row for each step, from its time on. Cells are empty where there is no signal."""
+        table = np.column_stack([self.edges[:-1], *self.instruments.values()]).tolist()
+        rows = [[time, *("" if np.isnan(x) else round(x, 4) for x in xs)] for time, *xs in table]
+        return "".join(csv_lines(["time", *self.instruments], rows))
+
     def to_webvtt(self) -> str:
         """Chapters, for a video player."""
         cues = ["WEBVTT"]
@@ -96,18 +110,23 @@ class Timeline:
 
     def to_png(self) -> bytes:
         spans = [(1000 * each.start, 1000 * each.end, each.label) for each in self.segments]
-        confidence = 1000 * self.edges, self.probabilities.max(axis=1)
         return ribbons(
-            {"phase": spans}, list(self.prompts), title=self.video.name, confidence=confidence
+            {"phase": spans},
+            list(self.prompts),
+            title=self.video.name,
+            confidence=(1000 * self.edges, self.probabilities.max(axis=1)),
+            presence=Presence(1000 * self.edges, self.instruments),
         )
 
     def write(self, folder: PathLike, overwrite: bool = False) -> None:
-        """Writes timeline.csv, .vtt, .png and .json."""
+        """Writes timeline.csv, .vtt, .png and .json, and instruments.csv if there are any."""
         with whole_directory(folder, overwrite) as draft:
             (draft / "timeline.csv").write_bytes(self.to_csv().encode())
             write_text(draft / "timeline.vtt", self.to_webvtt())
             (draft / "timeline.png").write_bytes(self.to_png())
             write_json(draft / "timeline.json", self.to_dict())
+            if self.instruments:
+                (draft / "instruments.csv").write_bytes(self.instruments_csv().encode())
 
 
 def _cue_time(seconds: float) -> str:
