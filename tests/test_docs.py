@@ -1,6 +1,7 @@
 """Runs every example and command in the docs, beside tiny stand-ins for their files."""
 
 import json
+import pkgutil
 import re
 import shlex
 import shutil
@@ -15,6 +16,7 @@ from surgical_jax.tables.reader import write_csv
 from surgical_viewer import command as viewer
 from tests.support import runs
 from tests.support.chat_server import chat_server
+from tests.support.doc_promises import broken_promises
 from tests.support.narrated_videos import write_lectures
 from tests.support.numbered_videos import write_video
 from tests.support.question_samples import picture, text_file
@@ -49,6 +51,8 @@ def users_folder(tiny_run, tmp_path_factory):
     shutil.copy(video, folder / "recordings")
     write_lectures(folder / "videos", 2)
     write_benchmarks(folder)
+    tower = [f"--model={tiny_run('vidlpro')[1]}", "--format=transformers", f"--out={folder}/tower"]
+    assert cli.main("vidlpro", "vidlpro_jax.commands", ["export", *tower]) == 0
     return folder
 
 
@@ -103,12 +107,17 @@ def at_demo_size(words, chat_url):
 
 
 @pytest.mark.parametrize("training", [False, pytest.param(True, marks=pytest.mark.full)])
-@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
-def test_commands(page, training, users_folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "page",
+    [p for p in PAGES if commands(p) or "| Output |" in p.read_text()],
+    ids=lambda page: page.name,
+)
+def test_commands(page, training, users_folder, tiny_run, tmp_path, monkeypatch):
     shutil.copytree(users_folder, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("OPENAI_API_KEY", "")
+    written = []
     with chat_server() as chat:
         for words in commands(page):
             if words[0] == "surgical-viewer":  # Its own tests start it.
@@ -121,6 +130,30 @@ def test_commands(page, training, users_folder, tmp_path, monkeypatch):
                     shutil.rmtree(output[1], ignore_errors=True)
                     Path(output[1]).unlink(missing_ok=True)
                 assert cli.main(program, f"{program}_jax.commands", arguments) == 0, words
+                if output:
+                    written += [Path(output[1]), *Path(output[1]).rglob("*")]
+    if page.name == "training.md":  # It gives only a synopsis, for either model.
+        written += [path for name in runs.TINY for path in tiny_run(name)[1].rglob("*")]
+    assert broken_promises(page.read_text(), written) == []
+
+
+def test_a_broken_promise_is_noticed(tmp_path):
+    written = [text_file(tmp_path / "results.json", '{"f1": 1, "baselines": {"blind": 0}}')]
+    page = (
+        "| Output | Content |\n|---|---|\n| `results.json` | `f1`, `f2` |\n| `table.md` | |\n\n"
+        "| Result key | Meaning |\n|---|---|\n| `baselines.blind`, `count` | |\n\n"
+        "| Under `baselines` | Meaning |\n|---|---|\n| `blind`, `f1` | |\n"
+    )
+    expected = ["results.json: f2", "table.md", "count", "baselines.f1"]
+    assert broken_promises(page, written) == expected
+
+
+def test_every_name_that_the_docs_give_exists():
+    pattern = r"`((?:surgical_jax|input_pipeline|vidlpro_jax|pitvqa_jax)[./][\w./]+)`"
+    names = {name for page in PAGES for name in re.findall(pattern, page.read_text())}
+    assert len(names) > 40
+    for name in names:
+        assert (ROOT / name).exists() if "/" in name else pkgutil.resolve_name(name), name
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
