@@ -16,6 +16,13 @@ from surgical_jax.weights.sources import find_file, require_file
 
 BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 END_OF_TEXT = "<|endoftext|>"
+_LEGACY_FILES = (
+    "config.json",
+    "tokenizer_config.json",
+    "merges.txt",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
 
 
 class Tokenizer:
@@ -62,11 +69,14 @@ def load_tokenizer(source: PathLike) -> Tokenizer:
             return Tokenizer(path.read_text(encoding="utf-8"))
         except Exception as error:  # tokenizers raises the bare class.
             raise UserError(f"{path} is cut short or damaged ({error}).") from error
-    if not (find_file(source, "vocab.txt") or find_file(source, "vocab.json")):
-        require_file(source, "tokenizer.json")
+    vocabulary = find_file(source, "vocab.txt") or find_file(source, "vocab.json")
+    folder = (vocabulary or require_file(source, "tokenizer.json")).parent
+    # transformers is given a local folder, since with a name it would ask the hub every time.
+    for name in _LEGACY_FILES:
+        find_file(source, name)
     import transformers
 
-    legacy = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    legacy = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     return Tokenizer(legacy.backend_tokenizer.to_str())
 
 

@@ -13,52 +13,41 @@ import safetensors
 from surgical_jax import buckets
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, read_json
+from surgical_jax.weights import hub
 from surgical_jax.weights.stored_tensors import StoredTensor, read_aligned
 from surgical_jax.weights.torch_files import open_torch_file
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_WHOLE_OR_SHARDED = tuple(name + end for name in WEIGHT_FILES for end in ("", ".index.json"))
 _FLOATS: dict[str, Any] = {"F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
+
+
+def _is_hub_name(source: PathLike) -> bool:
+    folder = Path(source).expanduser()
+    # A mistyped local path must not be sent to the hub.
+    beside_local = len(folder.parts) > 1 and folder.parent.is_dir()
+    return bool(_HUB_NAME.fullmatch(str(source))) and not (folder.exists() or beside_local)
 
 
 def find_file(source: PathLike, name: str) -> Path | None:
     """A file of a folder, a bucket or a hub repository, or None if it has no such file."""
     if buckets.is_bucket(source):
         return _bucket_file(str(source), name)
+    if _is_hub_name(source):
+        return hub.fetch_file(str(source), name, _WHOLE_OR_SHARDED)
     folder = Path(source).expanduser()
-    if folder.is_dir():
-        return folder / name if (folder / name).is_file() else None
     if folder.is_file():
         raise UserError(f"{source} is a file. Name the folder that holds it and its config.json.")
-    # A mistyped local path must not be sent to the hub.
-    beside_local = len(folder.parts) > 1 and folder.parent.is_dir()
-    if beside_local or not _HUB_NAME.fullmatch(str(source)):
+    if not folder.is_dir():
         raise UserError(f"The folder {source} does not exist.")
-    return _hub_file(str(source), name)
+    return folder / name if (folder / name).is_file() else None
 
 
 @functools.cache
 def _bucket_file(url: str, name: str) -> Path | None:
     """Fetched once in each process, since what a bucket holds can change."""
     return buckets.download(url, name, buckets.local_folder(url))
-
-
-def _hub_file(repository: str, name: str) -> Path | None:
-    import huggingface_hub as hub
-
-    cached = hub.try_to_load_from_cache(repository, name)
-    if cached is not None:
-        return Path(cached) if isinstance(cached, str) else None
-    try:
-        return Path(str(hub.hf_hub_download(repository, name)))
-    except hub.errors.RemoteEntryNotFoundError:
-        return None
-    except Exception as error:  # The hub client's network errors share no base class.
-        reason = str(error).strip().partition("\n")[0]
-        raise UserError(
-            f"{repository} is not a folder, and its {name} could not be fetched from the Hugging "
-            f"Face hub ({reason}). Check the name, or download the model and give its folder."
-        ) from error
 
 
 def require_file(source: PathLike, name: str) -> Path:
@@ -106,6 +95,15 @@ def _open_file(path: Path) -> dict[str, StoredTensor]:
     return open_safetensors(path) if path.suffix == ".safetensors" else open_torch_file(path)
 
 
+def _cached_weights(source: PathLike) -> list[str]:
+    names = _WHOLE_OR_SHARDED if _is_hub_name(source) else ()
+    return [name for name in names if hub.cached_file(str(source), name)]
+
+
+def _no_weights(source: PathLike) -> UserError:
+    return UserError(f"{source} has neither {' nor '.join(WEIGHT_FILES)}, whole or in shards.")
+
+
 def open_tensors(source: PathLike) -> dict[str, StoredTensor]:
     """Every tensor of a checkpoint, sharded or not, under its name on disk.
 
@@ -115,9 +113,17 @@ def open_tensors(source: PathLike) -> dict[str, StoredTensor]:
     """
     if not buckets.is_bucket(source) and (file := Path(source).expanduser()).is_file():
         return _open_shards(file.parent, file) if file.suffix == ".json" else _open_file(file)
-    for name in WEIGHT_FILES:
+    # One format is enough: with the other in the cache, safetensors are not downloaded as well.
+    for name in (*_cached_weights(source), *_WHOLE_OR_SHARDED):
         if path := find_file(source, name):
-            return _open_file(path)
-        if index := find_file(source, f"{name}.index.json"):
-            return _open_shards(source, index)
-    raise UserError(f"{source} has neither {' nor '.join(WEIGHT_FILES)}, whole or in shards.")
+            return _open_shards(source, path) if path.suffix == ".json" else _open_file(path)
+    raise _no_weights(source)
+
+
+def needs_download(source: PathLike) -> bool:
+    """Whether a checkpoint's weights are on the hub but not yet in the cache. It fetches none."""
+    if not _is_hub_name(source) or _cached_weights(source):
+        return False
+    if not any(hub.has_file(str(source), name) for name in _WHOLE_OR_SHARDED):
+        raise _no_weights(source)
+    return True
