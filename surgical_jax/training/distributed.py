@@ -1,8 +1,10 @@
 """Several hosts acting as one run."""
 
+import contextlib
 import json
 import logging
 import os
+import socket
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +15,24 @@ from jax.experimental import multihost_utils
 from surgical_jax.cli import OUR_PACKAGES
 from surgical_jax.errors import UserError
 from surgical_jax.files import to_json
+from surgical_jax.training.cluster import gpus, slurm
 
+log = logging.getLogger(__name__)
 _HEARTBEAT_SECONDS = 30  # JAX's own 100 s is long to keep a cluster waiting for a dead host.
+
+
+def _warn_if_out_of_reach(coordinator: str) -> None:
+    """Debian and Ubuntu map a machine's own name to 127.0.1.1, which no other machine reaches."""
+    name = coordinator.rpartition(":")[0]
+    with contextlib.suppress(OSError):
+        address = socket.gethostbyname(name)
+        if address.startswith("127.") and name not in (address, "localhost"):
+            log.warning(
+                "On this machine %s means %s, so other machines cannot join. Give --coordinator "
+                "one of the addresses that `hostname -I` prints.",
+                name,
+                address,
+            )
 
 
 def initialize(
@@ -32,6 +50,8 @@ def initialize(
             raise UserError(f"--coordinator={coordinator} must have the form HOST:PORT.")
         if not 0 <= process_id < num_processes:
             raise UserError(f"--process_id must be from 0 to {num_processes - 1}.")
+        if process_id == 0:
+            _warn_if_out_of_reach(coordinator)
         explicit = {
             "coordinator_address": coordinator,
             "coordinator_bind_address": coordinator,
@@ -53,13 +73,22 @@ def initialize(
     except ValueError as error:
         raise UserError(
             f"--distributed found no SLURM, Open MPI or TPU cluster ({error}). "
-            "Give --coordinator, --num_processes and --process_id instead."
+            "Under SLURM, start the command with srun. Elsewhere, give --coordinator, "
+            "--num_processes and --process_id instead."
         ) from error
+    gpus.take_share()
     if not is_first_host():
         os.environ["TQDM_DISABLE"] = "1"
         for package in OUR_PACKAGES:
             logging.getLogger(package).setLevel(logging.ERROR)
     on_every_host(True)  # Opens the connections while all hosts are known to be ready.
+
+
+def warn_of_waste() -> None:
+    """Says which GPUs, nodes or cores the run will leave idle. Every host must call it."""
+    gpus.warn_if_idle()
+    for warning in slurm.waste(jax.process_count()):
+        log.warning("%s", warning)
 
 
 def is_first_host() -> bool:

@@ -77,6 +77,7 @@ def train(config: RunConfig, location: files.PathLike, build_task: TaskBuilder) 
         StoppedError: After saving, if SIGTERM or Ctrl-C arrived.
     """
     workdir = open_workdir(location)
+    distributed.warn_of_waste()
     placement = Placement(make_mesh(config.mesh.to_dict()))
     recipe.check_config(config, placement)
     use_compilation_cache()
