@@ -12,7 +12,13 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.media.tokenizer import Tokenizer, load_tokenizer
 from surgical_jax.nn.bert import BertConfig
-from surgical_jax.weights.bert import BERT_KEYS, config_fields, embedding_links, layer_links
+from surgical_jax.weights.bert import (
+    BERT_KEYS,
+    config_fields,
+    embedding_links,
+    has_type,
+    layer_links,
+)
 from surgical_jax.weights.mapping import LazyParams, Link, from_pytorch, norm, within
 from surgical_jax.weights.sources import read_config
 
@@ -28,8 +34,11 @@ GPT2_KEYS = {
     "dropout": "resid_pdrop",
 }
 _GPT2_VARIANTS = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
-# The head is the word table again, and the others are causal masks that older versions saved.
-_GPT2_UNUSED = (r"lm_head\.weight", r"h\.\d+\.attn\.(masked_)?bias")
+# Task heads, and causal masks that older versions saved.
+_GPT2_UNUSED = (
+    r"(score|classifier|qa_outputs|multiple_choice_head)\..*",
+    r"h\.\d+\.attn\.(masked_)?bias",
+)
 # BLIP's other models, and a buffer that counts from 0.
 _BLIP_UNUSED = (
     r"(vision_model|text_decoder|vision_proj|text_proj|itm_head|pooler)\..*",
@@ -41,7 +50,7 @@ _WORDS = "grounded/embeddings/words"
 
 def read_gpt2_config(source: PathLike) -> Gpt2Config:
     stored = read_config(source)
-    if stored.get("model_type") != "gpt2":
+    if not has_type(stored, "gpt2", "n_embd"):
         raise UserError(
             f"model.decoder_init: {source} holds a {stored.get('model_type')!r}, not a GPT-2."
         )
@@ -90,7 +99,14 @@ def grounded_links(config: BertConfig) -> list[Link]:
 
 def load_gpt2(source: PathLike, config: Gpt2Config, shapes: Mapping[str, Any]) -> LazyParams:
     links = within("decoder/", "", gpt2_links(config))
-    return from_pytorch(source, links, shapes, prefixes=("transformer.",), unused=_GPT2_UNUSED)
+    return from_pytorch(
+        source,
+        links,
+        shapes,
+        prefixes=("transformer.",),
+        unused=_GPT2_UNUSED,
+        tied={"wte.weight": "lm_head.weight"},
+    )
 
 
 def load_grounded(

@@ -28,6 +28,11 @@ BERT_KEYS = {
 }
 
 
+def has_type(stored: Mapping[str, Any], model_type: str, telling_key: str) -> bool:
+    """The oldest config.json files have no `model_type`, and are known by one of their keys."""
+    return stored.get("model_type", telling_key in stored and model_type) == model_type
+
+
 def config_fields(
     stored: Mapping[str, Any], keys: Mapping[str, str], source: PathLike
 ) -> dict[str, Any]:

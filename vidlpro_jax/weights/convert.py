@@ -1,4 +1,4 @@
-"""VidLPRO's backbones from PyTorch checkpoints of BEiT or ViT, and BERT."""
+"""VidLPRO's backbones from PyTorch checkpoints of an image tower and BERT."""
 
 import functools
 
@@ -7,7 +7,13 @@ import numpy as np
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.nn.bert import BertConfig
-from surgical_jax.weights.bert import BERT_KEYS, config_fields, embedding_links, layer_links
+from surgical_jax.weights.bert import (
+    BERT_KEYS,
+    config_fields,
+    embedding_links,
+    has_type,
+    layer_links,
+)
 from surgical_jax.weights.bundle import check_shapes, open_bundle_tensors
 from surgical_jax.weights.mapping import (
     LazyParams,
@@ -26,15 +32,18 @@ from vidlpro_jax.weights.description import read_description
 
 IMAGE_PREFIX = "video/image/"
 _UNUSED = (
-    r"(pooler\.dense|cls\.seq_relationship)\.(weight|bias)",
-    r"cls\.predictions\.decoder\.(weight|bias)",  # Copies of the word table and the head's bias.
+    r"(pooler\.dense|cls\.seq_relationship|classifier|qa_outputs)\.(weight|bias)",
     r"embeddings\.(position_ids|token_type_ids)",
 )
+_TIED = {
+    "embeddings.word_embeddings.weight": "cls.predictions.decoder.weight",
+    "cls.predictions.bias": "cls.predictions.decoder.bias",
+}
 
 
 def read_bert_config(source: PathLike) -> BertConfig:
     stored = read_config(source)
-    if stored.get("model_type") != "bert":
+    if not has_type(stored, "bert", "type_vocab_size"):
         raise UserError(
             f"{source} holds a model of type {stored.get('model_type')!r}. "
             "model.text_init must be a BERT."
@@ -67,6 +76,7 @@ def load_backbones(config: ModelConfig, vision_init: PathLike, text_init: PathLi
             prefixes=("bert.",),
             unused=_UNUSED,
             optional=(r"cls\.predictions\..*",),
+            tied=_TIED,
         )
     return loaded
 
