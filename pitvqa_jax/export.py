@@ -23,7 +23,7 @@ from pitvqa_jax.weights.bundle import (
     from_bundle,
 )
 from pitvqa_jax.weights.convert import GPT2_KEYS, gpt2_links, grounded_links
-from surgical_jax.export import stablehlo, stock
+from surgical_jax.export import stablehlo, stock, timm_tower
 from surgical_jax.export.parameters import starting_params, write_orbax
 from surgical_jax.media.tokenizer import END_OF_TEXT
 from surgical_jax.nn.attention import KeysValues
@@ -49,7 +49,6 @@ after a space.
 import torch, transformers
 from safetensors.torch import load_file
 from torch.nn import functional as F
-from pitvqa_jax.training.run_config import PitVqaRunConfig
 
 load = dict(dtype=torch.float32)
 vision = transformers.AutoModel.from_pretrained("FOLDER/vision", **load)
@@ -146,6 +145,11 @@ def write_transformers(folder: Path, bundle: Bundle, dtype: str) -> None:
     write_description(folder, bundle, flat, usage, export="transformers")
 
 
+def write_timm(folder: Path, bundle: Bundle, dtype: str) -> None:
+    vision = from_bundle(bundle, "the model").description.model.vision
+    timm_tower.write_export(folder, bundle, dtype, vision, "vision/")
+
+
 def _plain(tree: Any) -> Any:
     """Named tuples as lists, which another program can deserialise."""
     return [_plain(branch) for branch in tree] if isinstance(tree, tuple | list) else tree
@@ -188,5 +192,6 @@ WRITERS = {
     "orbax": write_orbax,
     "transformers": write_transformers,
     "stablehlo": write_stablehlo,
+    "timm": write_timm,
     "adapters": write_adapters,
 }

@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from surgical_jax.export import stablehlo, stock
+from surgical_jax.export import stablehlo, stock, timm_tower
 from surgical_jax.export.parameters import starting_params, write_orbax
 from surgical_jax.nn.layers import Compute
 from surgical_jax.weights import trees
 from surgical_jax.weights.bert import BERT_KEYS
 from surgical_jax.weights.bundle import Bundle, flat_params, write_bundle, write_description
+from surgical_jax.weights.towers.families import FAMILIES
 from vidlpro_jax.inference.model import read_model_config, read_vidlpro
 from vidlpro_jax.modeling.model import ModelConfig, VidLPRO
 from vidlpro_jax.training.build import blueprint
@@ -29,7 +30,6 @@ single frames and of texts:
 import torch, transformers
 from safetensors.torch import load_file
 from torch.nn import functional as F
-from vidlpro_jax.training.run_config import VidLproRunConfig
 
 vision = transformers.AutoModel.from_pretrained("FOLDER/vision", dtype=torch.float32)
 text = transformers.BertForMaskedLM.from_pretrained("FOLDER/text", dtype=torch.float32)
@@ -73,8 +73,11 @@ def untrained(config: VidLproRunConfig) -> Bundle:
 def _frame_summary(config: ModelConfig) -> str:
     """The PyTorch expression for what the video projection reads."""
     vision, tokens = config.vision, "output.last_hidden_state"
-    if config.pooling == "mean":
-        return "output.pooler_output" if vision.mean_pooling else f"{tokens}[:, 1:].mean(1)"
+    if config.pooling == "cls" and vision.attention_pooling:
+        return "output.pooler_output"
+    if config.pooling == "mean" or not vision.class_token:
+        mean = f"{tokens}[:, {vision.prefix_tokens}:].mean(1)"
+        return "output.pooler_output" if vision.mean_pooling else mean
     if not vision.mean_pooling:
         return f"{tokens}[:, 0]"
     weights = 'extras["norm.weight"], extras["norm.bias"]'
@@ -94,13 +97,17 @@ def write_transformers(folder: Path, bundle: Bundle, dtype: str) -> None:
     stock.write_tokenizer(folder / "text", bundle.tokenizer, **special)
     final_norm = ' | load_file("FOLDER/vision/final_norm.safetensors")'
     usage = _TRANSFORMERS_USAGE.format(
-        kind="BeitModel" if config.vision.kind == "beit" else "ViTModel",
+        kind=FAMILIES[config.vision.kind].model_class,
         more_extras=final_norm if config.vision.mean_pooling else "",
         summary=_frame_summary(config),
         text_layers=config.text.layers - config.fusion_layers,
         extras=stock.write_extras(folder, remaining),
     )
     write_description(folder, bundle, flat, export="transformers", usage=usage)
+
+
+def write_timm(folder: Path, bundle: Bundle, dtype: str) -> None:
+    timm_tower.write_export(folder, bundle, dtype, read_model_config(bundle).vision, IMAGE_PREFIX)
 
 
 def write_stablehlo(folder: Path, bundle: Bundle, dtype: str) -> None:
@@ -131,4 +138,5 @@ WRITERS = {
     "orbax": write_orbax,
     "transformers": write_transformers,
     "stablehlo": write_stablehlo,
+    "timm": write_timm,
 }

@@ -152,7 +152,7 @@ def unchanged_parts(config: PitVqaRunConfig) -> tuple[str, ...]:
     frozen = frozen_parts(config)
     if "vision/" not in frozen or not standardises(config):
         return frozen
-    but_the_norm = ("patches", "cls", "position", "layer_", "pool_norm")
+    but_the_norm = ("patches", "cls", "position", "layer_", "pool_norm", "registers", "pool/")
     return (*(x for x in frozen if x != "vision/"), *(f"vision/{x}" for x in but_the_norm))
 
 
@@ -168,7 +168,7 @@ def blueprint(config: PitVqaRunConfig) -> tuple[Objective, Batch]:
     model, length = starting_point(config).model, round_up(config.data.row_tokens)
     vision, row = model.vision, pack([], length, length // 2, 0.0)
     if config.model.freeze_vision and config.data.keep_features:
-        row["features"] = np.zeros((vision.grid**2 + 1, vision.width), np.float16)
+        row["features"] = np.zeros((vision.tokens, vision.width), np.float16)
     else:
         row["image"] = np.zeros((vision.image_size, vision.image_size, 3), np.uint8)
     row["example"] = np.zeros((), np.int32)

@@ -22,8 +22,8 @@ BATCH_AXES = ("data", "fsdp")
 # The first pattern that ends a name applies. A block's first matrix is split by its outputs and
 # its second by its inputs, so tensor parallelism costs one sum a block.
 RULES = (
-    (r"/(query|key|value|qkv|up)/kernel", ("fsdp", "model")),
-    (r"/(query|key|value|qkv|up)/bias", ("model",)),
+    (r"/(query|key|value|qkv|gate|up)/kernel", ("fsdp", "model")),
+    (r"/(query|key|value|qkv|gate|up)/bias", ("model",)),
     (r"/(out|down)/kernel", ("model", "fsdp")),
     # By width: GPT-2's 50,257 words divide by nothing useful.
     (r"/words", (None, ("fsdp", "model"))),

@@ -77,6 +77,30 @@ class TimmLike(torch.nn.Module):
         return {prefix + renamed(name, names): x for name, x in self.state_dict().items()}
 
 
+def as_dinov2_trains_it(model):
+    """A DINOv2 of transformers under the names of its authors' code, with blocks in groups."""
+    live = dict(model.state_dict())
+    for name in list(live):
+        if ".q_proj." in name:
+            parts = [live.pop(name.replace("q_proj", f"{x}_proj")) for x in "qkv"]
+            live[name.replace("q_proj", "qkv")] = torch.cat(parts)
+        elif ".gate_proj." in name:
+            parts = [live.pop(name.replace("gate_", x)) for x in ("gate_", "up_")]
+            live[name.replace("gate_proj", "w12")] = torch.cat(parts)
+    names = {
+        r"^embeddings\.": "",
+        "position_embeddings": "pos_embed",
+        "patch_embeddings.projection": "patch_embed.proj",
+        r"encoder\.layer": "blocks.0",
+        "attention": "attn",
+        "o_proj": "proj",
+        "down_proj": "w3",
+        r"layer_scale(\d).lambda1": r"ls\1.gamma",
+        "^layernorm": "norm",
+    }
+    return {renamed(name, names): x for name, x in live.items()}
+
+
 def renamed(name, patterns):
     for old, new in patterns.items():
         name = re.sub(old, new, name)

@@ -75,7 +75,13 @@ class VideoEncoder(nn.Module):
         only_summaries: bool = False,
         kept: Kept = None,
     ) -> tuple[ClipTokens, Float[Array, "batch frames width"]]:
-        """All tokens, and a summary of each frame. `only_summaries` may leave out patch tokens."""
-        x = self._last_block(clips, examples, only_summaries and pooling == "cls", kept)
+        """All tokens, and a summary of each frame. `only_summaries` may leave out patch tokens.
+
+        For a tower with no [CLS], such as SigLIP's, "cls" pooling means the tower's own.
+        """
+        by_cls = pooling == "cls" and self.config.class_token
+        x = self._last_block(clips, examples, only_summaries and by_cls, kept)
         tokens = self.image.finish(x)
-        return tokens, tokens[:, :, 0] if pooling == "cls" else self.image.mean_of_patches(x)
+        if by_cls:
+            return tokens, tokens[:, :, 0]
+        return tokens, self.image.pooled(x) if pooling == "cls" else self.image.mean_of_patches(x)

@@ -21,6 +21,7 @@ from surgical_jax.weights.towers import links
 from surgical_jax.weights.towers.families import IMAGENET_PIXELS, unsupported
 
 Tensors = dict[str, StoredTensor]
+NORM_EPSILON = 1e-6
 _PATCHES = "patch_embed.proj.weight"
 # Training checkpoints hold several copies. These are the ones that their authors evaluate.
 _PREFERRED_COPIES = ("teacher", "ema", "base_encoder")
@@ -117,7 +118,7 @@ def _architecture(tensors: Tensors, settings: Mapping[str, Any], source: PathLik
         layers=max(blocks) + 1,
         heads=settings.get("model_args", {}).get("num_heads") or _heads(width, source),
         mlp_width=mlp_width,
-        norm_epsilon=1e-6,
+        norm_epsilon=NORM_EPSILON,
         layer_scale=float(scaled or kind == dinov2),
         mean_pooling=mean_pooling,
         registers=registers,
@@ -188,12 +189,13 @@ def find_timm_tower(
     return TimmTower(config, _complete(tensors, config), prefix, tuple(left_out))
 
 
-def timm_links(config: VitConfig) -> list[Link]:
+def timm_links(config: VitConfig, key_bias: bool = False) -> list[Link]:
+    """`key_bias` links the keys' bias even for a family that has none."""
     qkv = fused_linear(links.QUERY_KEY_VALUE, "attn.qkv")
     layer = [
         *norm("attention_norm", "norm1"),
         # A key's bias adds the same to all of a query's scores, so it can be dropped.
-        *(link for link in qkv if config.key_bias or link.ours != "attention/key/bias"),
+        *(link for link in qkv if key_bias or config.key_bias or link.ours != "attention/key/bias"),
         *linear("attention/out", "attn.proj"),
         *norm("mlp_norm", "norm2"),
         *(links.gated_mlp_links("mlp.fc1", "mlp.fc2") if config.gated_mlp else links.mlp_links()),

@@ -23,7 +23,8 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.tokenizer import byte_tokenizer, word_tokenizer
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import read_bundle
-from tests.support import checkpoints, runs
+from surgical_jax.weights.vit import read_vit_config
+from tests.support import checkpoints, runs, towers
 from tests.support.checkpoints import SMALL, pixel_values, randomised, relative_error
 
 IMAGES = np.random.default_rng(0).integers(256, size=(3, 16, 16, 3), dtype=np.uint8)
@@ -62,7 +63,7 @@ def assert_returned(original, exported, unused, prefix=""):
     assert len(wanted) > 20
 
 
-def assert_same_embeddings(model, exported):
+def assert_same_embeddings(model, exported, pixel_values=pixel_values):
     stock = run_example(exported)
     with torch.no_grad():
         errors = [
@@ -107,6 +108,41 @@ def test_vidlpros_backbones_come_back_bit_for_bit(make, tmp_path):
     assert_returned(tmp_path / "vision", out / "vision", r"pooler\.dense")
     assert_returned(tmp_path / "text", out / "text", r"predictions\.decoder")
     assert_same_embeddings(vidlpro_jax.load(bundle), out)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("make", "pooling"), [(towers.dinov2_with_registers, "mean"), (towers.siglip, "cls")]
+)
+def test_the_example_pools_other_towers_as_the_model_does(make, pooling, tmp_path):
+    make().save_pretrained(tmp_path / "vision")
+    settings = {"data.image_size": 16, "model.pooling": pooling}
+    settings["model.vision_init"] = tmp_path / "vision"
+    config = ["--config=vidlpro:demo", *(f"--config.{key}={x}" for key, x in settings.items())]
+    bundle = export("vidlpro", tmp_path / "bundle", *config)
+    out = export("vidlpro", tmp_path / "out", "--model", bundle, "--format=transformers")
+    tower = read_vit_config(out / "vision")
+    assert_same_embeddings(vidlpro_jax.load(bundle), out, lambda x: towers.normalised(x, tower))
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("model", ["vidlpro", "pitvqa"])
+def test_a_timm_tower_comes_back_bit_for_bit(model, tiny_run, tmp_path, capsys):
+    state = towers.TimmLike(size=16).timm_names()
+    torch.save({"model": state}, tmp_path / "tower.pth")
+    config = [f"--config={model}:demo", "--config.data.image_size=16", "--format=timm"]
+    out = export(
+        model, tmp_path / "out", *config, f"--config.model.vision_init={tmp_path}/tower.pth"
+    )
+    found = tensors(out / "vision")
+    assert found.keys() == state.keys()
+    assert all(np.array_equal(found[name], x) for name, x in state.items())
+    assert read_vit_config(out / "vision") == read_vit_config(tmp_path / "tower.pth")
+
+    refused = ["export", f"--model={tiny_run(model)[1]}", "--format=timm", f"--out={tmp_path}/no"]
+    assert cli.main(model, f"{model}_jax.commands", refused) == 2
+    assert "Use --format transformers" in capsys.readouterr().err
+    assert not (tmp_path / "no").exists()
 
 
 def test_pitvqas_backbones_come_back_bit_for_bit_with_vidlpros_tower(tmp_path):

@@ -70,37 +70,13 @@ def test_the_tower_is_found_in_a_training_checkpoint(theirs, tmp_path, caplog):
         loaded({"left": theirs.timm_names(), "right": theirs.timm_names()}, tmp_path / "two.pth")
 
 
-def as_dinov2_trains_it(model):
-    """A DINOv2 of transformers under the names of its authors' code, with blocks in groups."""
-    live = dict(model.state_dict())
-    for name in list(live):
-        if ".q_proj." in name:
-            parts = [live.pop(name.replace("q_proj", f"{x}_proj")) for x in "qkv"]
-            live[name.replace("q_proj", "qkv")] = torch.cat(parts)
-        elif ".gate_proj." in name:
-            parts = [live.pop(name.replace("gate_", x)) for x in ("gate_", "up_")]
-            live[name.replace("gate_proj", "w12")] = torch.cat(parts)
-    names = {
-        r"^embeddings\.": "",
-        "position_embeddings": "pos_embed",
-        "patch_embeddings.projection": "patch_embed.proj",
-        r"encoder\.layer": "blocks.0",
-        "attention": "attn",
-        "o_proj": "proj",
-        "down_proj": "w3",
-        r"layer_scale(\d).lambda1": r"ls\1.gamma",
-        "^layernorm": "norm",
-    }
-    return {towers.renamed(name, names): x for name, x in live.items()}
-
-
 @pytest.mark.integration
 @pytest.mark.parametrize("rows", ["cls", "patches only", "cls and registers"])
 def test_dinov2_with_each_layout_of_positions(rows, tmp_path):
     theirs = towers.dinov2_with_registers(
         hidden_size=64, num_attention_heads=1, use_swiglu_ffn=True, num_register_tokens=2
     )
-    state = as_dinov2_trains_it(theirs)
+    state = towers.as_dinov2_trains_it(theirs)
     first, patches = state["pos_embed"][:, :1], state["pos_embed"][:, 1:]
     if rows == "patches only":  # As timm converts it.
         state |= {"pos_embed": patches, "cls_token": state["cls_token"] + first}
