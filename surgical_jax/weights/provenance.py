@@ -100,7 +100,8 @@ def find_leaks(provenance: Provenance, operations: Iterable[str], dataset: str =
     if seen:
         more = f" and {len(seen) - 5:,} more" if len(seen) > 5 else ""
         warnings.append(
-            f"These scores flatter: the model has trained on {', '.join(seen[:5])}{more}."
+            f"These scores flatter: the model has trained on {', '.join(seen[:5])}{more}. Unless "
+            "those are other operations of the same names, this is not a held-out score."
         )
     # Records made from a label table do not say which dataset they are, but their names hint at it.
     hinted = any(re.fullmatch(r"video\d\d?", operation_key(name)) for name in operations)

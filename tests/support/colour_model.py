@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from surgical_jax.weights.provenance import Provenance
 from tests.support.numbered_videos import write_video
 
 COLOURS = ("red", "green", "blue")
@@ -31,7 +32,8 @@ class ColourModel:
     synthetic = False
 
     def __init__(self, fingerprint="colours", training_operations=(), **preprocessing):
-        self.fingerprint, self.training_operations = fingerprint, list(training_operations)
+        self.fingerprint = fingerprint
+        self.provenance = Provenance(operations=tuple(training_operations))
         self.preprocessing = {"short_side": 32, "image_size": 32, "fps": 1.0, "crop": False}
         self.preprocessing |= {"num_frames": 1, "clip_seconds": 1.0} | preprocessing
         self.shapes_seen = []

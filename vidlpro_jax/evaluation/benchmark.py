@@ -11,12 +11,13 @@ from typing import Any
 from input_pipeline.clips.protocols import Example, Examples, Protocol
 from input_pipeline.clips.records import KIND, ClipRecords
 from input_pipeline.phases.benchmarks import phase_dataset
-from input_pipeline.records.splits import SPLITS, some_of
+from input_pipeline.records.splits import SPLITS
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.labels import operation_key
 from surgical_jax.tables.reader import write_csv
+from surgical_jax.weights.provenance import find_leaks
 from vidlpro_jax.evaluation import predict
 from vidlpro_jax.evaluation.linear_probe import draw_shots
 from vidlpro_jax.evaluation.phase_metrics import phase_scores
@@ -104,13 +105,8 @@ def open_benchmark(
     return Benchmark(info, splits, protocol, examples, described, name, source, drawn)
 
 
-def _warnings(model: Embedder, benchmark: Benchmark, seen: Sequence[str]) -> list[str]:
+def _warnings(model: Embedder, benchmark: Benchmark) -> list[str]:
     warnings, stored, trained = [], benchmark.info.settings, model.preprocessing
-    if seen:
-        warnings.append(
-            f"The model was trained on operations named {some_of(seen)}. Unless those are other "
-            "operations of the same names, this is not a held-out score."
-        )
     if stored["crop"] != trained["crop"]:
         with_crop = "with" if trained["crop"] else "without"
         warnings.append(
@@ -129,10 +125,9 @@ def evaluate(
     trained = model.preprocessing["num_frames"]
     counts, items = list(counts or [trained]), benchmark.examples.items
     headline, labels = trained if trained in counts else counts[0], list(benchmark.prompts)
-    known = {operation_key(name) for name in model.training_operations}
-    tested = sorted({item.operation for item in items})
-    seen = [name for name in tested if operation_key(name) in known]
-    warnings = _warnings(model, benchmark, seen)
+    dataset = benchmark.info.extra.get("dataset") or ""
+    leaks = find_leaks(model.provenance, {item.operation for item in items}, dataset)
+    warnings = [*leaks.warnings, *_warnings(model, benchmark)]
     for warning in warnings:
         logger.warning(warning)
     probes = None
@@ -153,7 +148,7 @@ def evaluate(
         "clip_seconds": None,
         **({} if cut else {"protocol": protocol.name, "clip_seconds": protocol.clip_seconds}),
         "stride": protocol.stride,
-        "dataset": benchmark.info.extra.get("dataset") or None,
+        "dataset": dataset or None,
         "split": ",".join(benchmark.splits),
         "prompts_name": benchmark.prompts_name,
         "prompts": benchmark.prompts,
@@ -163,7 +158,7 @@ def evaluate(
         "synthetic": benchmark.info.synthetic or model.synthetic,
         "rerank_top": rerank_top,
         "probe_examples": dict(collections.Counter(shot.label for shot in benchmark.shots)),
-        "seen_in_training": seen,
+        **leaks.results(),
         "warnings": warnings,
         "by_frames": by_frames,
     }

@@ -41,7 +41,7 @@ def _batches(
     @functools.lru_cache(maxsize=256)
     def decode(jpeg: bytes) -> np.ndarray:
         frame = resize_short_side(decode_jpeg(jpeg), short_side)
-        return resize_square(frame, size) if size <= short_side else frame
+        return resize_square(frame, size) if size <= (short_side or size) else frame
 
     def read(rows: slice) -> tuple[slice, dict[int, Clips]]:
         clips: dict[int, Clips] = {count: [] for count in counts}

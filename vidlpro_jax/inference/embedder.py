@@ -7,6 +7,7 @@ import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
+from surgical_jax.weights.provenance import Provenance
 
 Clip = Sequence[np.ndarray]
 """Frames in order, each uint8 [height, width, 3]."""
@@ -17,18 +18,21 @@ class Embedder(Protocol):
     """Puts clips and texts in one space, where a dot product says how well they agree.
 
     Attributes:
-        preprocessing: How frames are read for it: `fps`, `short_side`, `image_size` and `crop`,
-            and the `num_frames` and `clip_seconds` of a window unless the user gives others.
+        preprocessing: How its frames are read: at `fps`, cut to the endoscope's picture if `crop`,
+            shrunk to `short_side` unless that is None, and squashed to `image_size`. A window has
+            `num_frames` over `clip_seconds` unless the user says otherwise. Two keys are optional:
+            `step_seconds` between windows, and `benchmark_window`, the seconds around each
+            labelled frame that its published scores use.
         fingerprint: A hash of the weights, which names its caches and indexes.
         temperature: Divides similarities before a softmax.
-        training_operations: The operations that it trained on, which cannot test it.
+        provenance: What its weights have learnt from, which cannot test them.
         synthetic: Whether it trained on synthetic data.
     """
 
     preprocessing: dict[str, Any]
     fingerprint: str
     temperature: float
-    training_operations: list[str]
+    provenance: Provenance
     synthetic: bool
 
     def embed_videos(self, videos: Iterable[Clip], /) -> np.ndarray:

@@ -13,6 +13,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.media.images import ImageLike, read_image, resize_short_side, resize_square
 from surgical_jax.media.sampling import clip_frame_times, sample_frames
+from surgical_jax.weights.provenance import Provenance
 from vidlpro_jax.prompts import PromptClassifier, PromptSource, load_prompts
 
 if TYPE_CHECKING:  # They import PyAV and Matplotlib, which embedding arrays does not need.
@@ -45,12 +46,18 @@ class EmbeddingModel(abc.ABC):
     Inputs are batched to fixed shapes, so it compiles rarely.
     """
 
-    preprocessing: dict[str, Any]
-    fingerprint: str
-    temperature: float
-    training_operations: list[str]
-    synthetic: bool
-    embedding_size: int
+    def __init__(
+        self,
+        preprocessing: dict[str, Any],
+        fingerprint: str,
+        temperature: float,
+        provenance: Provenance,
+        embedding_size: int,
+    ) -> None:
+        self.preprocessing, self.fingerprint = preprocessing, fingerprint
+        self.temperature, self.embedding_size = temperature, embedding_size
+        self.provenance, self.synthetic = provenance, provenance.synthetic
+        self.training_operations = list(provenance.operations)
 
     @abc.abstractmethod
     def _embed_clips(self, clips: Iterable[np.ndarray]) -> Iterable[np.ndarray]:
@@ -111,7 +118,7 @@ class EmbeddingModel(abc.ABC):
     def embed_videos(
         self, videos: Video | Iterable[Video], frames: int | None = None
     ) -> np.ndarray:
-        """Unit vectors, [videos, size].
+        """Vectors of [videos, size]. Their length is 1, or for SurgCLIP a little less.
 
         Args:
             videos: Each is one clip: a path, a picture, or its frames.
@@ -140,6 +147,14 @@ class EmbeddingModel(abc.ABC):
             )
             for row in classifier.probabilities(self.embed_videos(videos, frames))
         ]
+
+    def match(
+        self, videos: Video | Iterable[Video], texts: str | Sequence[str], frames: int | None = None
+    ) -> np.ndarray:
+        raise UserError(
+            "match needs a matching head, which only VidLPRO has. For similarities, use "
+            "embed_videos(videos) @ embed_texts(texts).T."
+        )
 
     def phases(self, video: PathLike, prompts: PromptSource, **options: Any) -> "Timeline":
         """The timeline of a whole recording. `timeline.phase_timeline` lists the options."""

@@ -7,17 +7,16 @@ import jax
 import numpy as np
 
 from surgical_jax.compilation import use_compilation_cache
-from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.nn.layers import Compute, default_dtype
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle, restore_dataclass
+from surgical_jax.weights.provenance import read_provenance
 from vidlpro_jax.inference.embedding_model import EmbeddingModel, Video
-from vidlpro_jax.inference.fixed_shapes import embed_clips, padded, run
-from vidlpro_jax.modeling.captions import encode_captions
+from vidlpro_jax.inference.fixed_shapes import TEXT_ROWS, embed_clips, padded, padded_tokens, run
 from vidlpro_jax.modeling.model import KIND, ModelConfig, VidLPRO, param_shapes
+from vidlpro_jax.weights.kinds import refuse_other_labs_model
 
-_TEXT_ROWS = 4
 _SHORT_TEXT = 64
 
 
@@ -26,12 +25,13 @@ class Model(EmbeddingModel):
 
     def __init__(self, bundle: Bundle) -> None:
         self._config = read_model_config(bundle)
-        self.preprocessing: dict[str, Any] = bundle.config["preprocessing"]
-        self.fingerprint: str = bundle.config.get("fingerprint") or trees.fingerprint(bundle.params)
-        self.training_operations: list[str] = bundle.config["training"]["operations"]
-        self.synthetic: bool = bundle.config["training"]["synthetic"]
-        self.temperature = float(bundle.params["heads"]["temperature"])
-        self.embedding_size = self._config.embedding_size
+        super().__init__(
+            preprocessing=bundle.config["preprocessing"],
+            fingerprint=bundle.config.get("fingerprint") or trees.fingerprint(bundle.params),
+            temperature=float(bundle.params["heads"]["temperature"]),
+            provenance=read_provenance(bundle.config["training"]),
+            embedding_size=self._config.embedding_size,
+        )
         self._tokenizer = bundle.tokenizer
         self._params = jax.device_put(bundle.params)
         self._network = VidLPRO(self._config, Compute(default_dtype()))
@@ -41,20 +41,16 @@ class Model(EmbeddingModel):
 
     def _text_batches(self, texts: list[str]) -> Iterator[tuple[int, Any, Any]]:
         """The number of real rows, with padded tokens and lengths."""
+        first, last, pad = map(self._tokenizer.token_id, ("[CLS]", "[SEP]", "[PAD]"))
         longest = self._config.text.max_positions
-        for start in range(0, len(texts), _TEXT_ROWS):
-            some, needed = texts[start : start + _TEXT_ROWS], 0
-            for text in some:
-                needed = max(needed, len(self._tokenizer.encode(text[: 100 * longest])) + 2)
-                if needed > longest or len(text) > 100 * longest:
-                    raise UserError(
-                        f"The text {text[:40]!r}... is over the model's limit of {longest} tokens. "
-                        "Shorten it."
-                    )
-            length = min(_SHORT_TEXT, longest) if needed <= _SHORT_TEXT else longest
-            encoded = encode_captions(self._tokenizer, some, length)
-            tokens, lengths = (padded(encoded[key], _TEXT_ROWS) for key in ("tokens", "lengths"))
-            yield len(some), tokens, lengths
+        for start in range(0, len(texts), TEXT_ROWS):
+            some = texts[start : start + TEXT_ROWS]
+            tokens, lengths = padded_tokens(
+                some, lambda text: [first, *self._tokenizer.encode(text), last], longest, pad
+            )
+            if lengths.max() <= _SHORT_TEXT:
+                tokens = tokens[:, :_SHORT_TEXT]
+            yield len(some), padded(tokens, TEXT_ROWS), padded(lengths, TEXT_ROWS)
 
     def _embed_clips(self, clips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         return embed_clips(self._network, self._params, clips)
@@ -95,6 +91,7 @@ def read_model_config(bundle: Bundle) -> ModelConfig:
 
 
 def read_vidlpro(model: PathLike) -> Bundle:
+    refuse_other_labs_model(model)
     bundle = read_bundle(model, KIND)
     check_shapes(trees.flatten(bundle.params), param_shapes(read_model_config(bundle)), model)
     return bundle

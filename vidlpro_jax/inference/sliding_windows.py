@@ -15,7 +15,7 @@ from tqdm import tqdm
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, cache_folder, check_format_version, whole_file
 from surgical_jax.media.crop import estimate_crop, is_blank
-from surgical_jax.media.images import Box
+from surgical_jax.media.images import Box, resize_square
 from surgical_jax.media.sources import sampled_hash
 from surgical_jax.media.video import probe, read_frames
 from surgical_jax.media.windows import window_frames
@@ -71,7 +71,7 @@ def plan_windows(
         if seconds is not None and not 0 < seconds <= MAX_WINDOW_SECONDS:
             raise UserError(f"The {name} is {seconds}. Give up to {MAX_WINDOW_SECONDS} seconds.")
     window = window or min(trained["clip_seconds"], MAX_WINDOW_SECONDS)
-    step = step or max(window / 9, 1)
+    step = step or max(window / 9, min(trained.get("step_seconds", 1), window), 1)
     length, stride = (max(round(seconds * trained["fps"]), 1) for seconds in (window, step))
     return Windows(1000 / trained["fps"], length, stride, frames or trained["num_frames"], causal)
 
@@ -122,6 +122,8 @@ def _compute(
     blank = np.zeros(math.ceil(duration / windows.tick_ms), bool)
     times = (tick * windows.tick_ms for tick in range(len(blank)))
     frames = read_frames(video, times, trained["short_side"], crop=crop, folder_fps=folder_fps)
+    if trained["short_side"] is None:  # A window of full-size frames could fill the memory.
+        frames = (resize_square(frame, trained["image_size"]) for frame in frames)
 
     def counted() -> Iterator[np.ndarray]:
         bar = tqdm(frames, video.name, len(blank), leave=False, unit="frame", disable=None)

@@ -46,7 +46,7 @@ class ModelConfig:
             )
 
 
-def _unit(x: Array) -> Array:
+def unit_length(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-12)
 
 
@@ -75,7 +75,7 @@ class VidLPRO(nn.Module):
         self.heads = Heads(config)
 
     def _video_embedding(self, summaries: Float[Array, "batch frames width"]) -> Embeddings:
-        return _unit(_unit(self.heads.video_projection(summaries)).mean(axis=1))
+        return unit_length(unit_length(self.heads.video_projection(summaries)).mean(axis=1))
 
     def embed_video(self, clips: Clips) -> Embeddings:
         return self._video_embedding(self.video(clips, self.config.pooling, None, True)[1])
@@ -90,7 +90,7 @@ class VidLPRO(nn.Module):
         self, tokens: Int[Array, "texts length"], lengths: Lengths, examples: DropoutSeeds = None
     ) -> tuple[Hidden, Embeddings]:
         hidden = self.text(tokens, lengths, examples)
-        return hidden, _unit(self.heads.text_projection(hidden[:, 0]))
+        return hidden, unit_length(self.heads.text_projection(hidden[:, 0]))
 
     def summaries(
         self,

@@ -18,7 +18,7 @@ from vidlpro_jax.evaluation.retrieval_metrics import retrieval_recalls
 from vidlpro_jax.modeling.captions import encode_captions
 from vidlpro_jax.modeling.model import VidLPRO
 from vidlpro_jax.modeling.objective import Pretraining, forward
-from vidlpro_jax.prompts import class_vectors, prompts_for
+from vidlpro_jax.prompts import PromptClassifier, prompts_for
 from vidlpro_jax.training.batches import collate
 from vidlpro_jax.training.build import Blueprint
 
@@ -107,9 +107,8 @@ class HeldOut:
             embed_texts = functools.partial(
                 self._embed_prompts, functools.partial(embed, params), placement
             )
-            labels = list(self._prompts)
-            nearest = (video @ class_vectors(embed_texts, self._prompts).T).argmax(axis=1)
-            predicted = [labels[index] for index in nearest]
+            classifier = PromptClassifier(embed_texts, self._prompts)
+            labels, predicted = classifier.labels, classifier.nearest(video)
             rows = [
                 (c.label, p, c.operation) for c, p in zip(clips, predicted, strict=True) if c.label
             ]

@@ -1,11 +1,45 @@
-"""Tells what kind of model a name stands for, without reading its weights."""
+"""Tells what kind of model a name stands for, without reading or downloading its weights."""
 
+from pathlib import Path
+
+from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.weights.bundle import locate_bundle
-from surgical_jax.weights.sources import read_config
+from surgical_jax.weights.named_models import EMBEDDER, find_named
+from surgical_jax.weights.sources import open_tensors, read_config
+
+SURGCLIP, SIGLIP = "surgclip", "siglip"
+OTHER_CHECKPOINT = "other checkpoint"  # Such as an image tower alone.
+_CHECKPOINT_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".safetensors")
 
 
 def model_kind(model: PathLike) -> str:
-    """A bundle's `kind`, such as "vidlpro". It is empty for a model that states none."""
+    """SURGCLIP, SIGLIP, OTHER_CHECKPOINT, or a bundle's `kind`, such as "vidlpro".
+
+    It is empty for a config.json that states neither a kind nor an architecture.
+    """
+    path = Path(model).expanduser()
+    if path.is_file() and path.suffix.lower() in _CHECKPOINT_SUFFIXES:
+        if any("vision_encoder.model." in name for name in open_tensors(path)):
+            return SURGCLIP
+        if not path.with_name("config.json").is_file():  # If it is, the folder was meant.
+            return OTHER_CHECKPOINT
+    elif named := find_named(model):
+        return named.name if EMBEDDER in named.uses else OTHER_CHECKPOINT
     config = read_config(locate_bundle(model))
-    return str(config.get("kind", "")) if isinstance(config, dict) else ""
+    if not isinstance(config, dict):
+        return ""
+    if "model_type" in config:
+        return SIGLIP if config["model_type"] == SIGLIP else OTHER_CHECKPOINT
+    return str(config.get("kind", ""))
+
+
+def refuse_other_labs_model(model: PathLike) -> None:
+    """For exports and `train.init_from`, which work on VidLPRO's own parameters."""
+    kind = model_kind(model)
+    if kind in (SURGCLIP, SIGLIP):
+        tower = " To train from its image tower, name it as model.vision_init." * (kind == SIGLIP)
+        raise UserError(
+            f"{model} is another lab's model. It serves phases, index, search and evaluate, but "
+            f"only a VidLPRO model can be exported or be train.init_from.{tower}"
+        )

@@ -16,7 +16,8 @@ def test_operations_are_found_under_another_dataset_s_spelling():
     learnt = Provenance().trained_on(["VID68", "Case A"], "CholecT50")
     leaks = find_leaks(learnt, ["video68", "video6", "case a"], "cholec80")
     assert leaks.operations == ("case a", "video68")
-    assert leaks.warnings == ("These scores flatter: the model has trained on case a, video68.",)
+    (warning,) = leaks.warnings
+    assert warning.startswith("These scores flatter: the model has trained on case a, video68. ")
     assert find_leaks(learnt, ["video6"]).warnings == ()
 
 

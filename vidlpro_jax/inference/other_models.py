@@ -1,0 +1,108 @@
+"""Other labs' models of video or images and text, ready to use as VidLPRO is."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from surgical_jax.files import PathLike
+from surgical_jax.nn.layers import Compute, default_dtype
+from surgical_jax.weights import trees
+from surgical_jax.weights.named_models import fetch
+from surgical_jax.weights.provenance import backbone_provenance
+from vidlpro_jax.inference.embedding_model import EmbeddingModel
+from vidlpro_jax.inference.fixed_shapes import embed_clips, embed_tokens, padded_tokens
+from vidlpro_jax.modeling.siglip import Siglip
+from vidlpro_jax.modeling.surgclip import SurgClip
+from vidlpro_jax.weights.siglip import SiglipTokenizer, read_siglip
+from vidlpro_jax.weights.surgclip import read_surgclip, read_surgclip_tokenizer
+
+_SURGCLIP_TEXT_LENGTH = 77
+# Far more than the frames of one window, or of one batch of an evaluation.
+_REMEMBERED_FRAMES = 4096
+
+
+def _preprocessing(image_size: int, frames: int, seconds: float) -> dict[str, Any]:
+    """Both squash a whole frame straight to their size, so there is no `short_side`."""
+    reading = {"fps": 1.0, "max_frames": 45, "short_side": None, "crop": False}
+    return reading | {"image_size": image_size, "num_frames": frames, "clip_seconds": seconds}
+
+
+class SurgClipModel(EmbeddingModel):
+    """SurgCLIP. Its clips' vectors are means of unit vectors, so they are shorter than 1."""
+
+    def __init__(self, source: PathLike) -> None:
+        """`source` is "surgclip" or a checkpoint's path."""
+        path = fetch(source)
+        config, params = read_surgclip(path)
+        # The published scores are for one frame a second, from 8 s before a moment to 7 s after.
+        windows = _preprocessing(config.vision.image_size, config.frames, float(config.frames))
+        super().__init__(
+            preprocessing=windows | {"benchmark_window": windows["clip_seconds"]},
+            fingerprint=trees.fingerprint(params),
+            temperature=float(params["temperature"]),
+            provenance=backbone_provenance(path),
+            embedding_size=config.embedding_size,
+        )
+        self._tokenizer = read_surgclip_tokenizer(path, config.text.vocabulary)
+        self._text_length = min(_SURGCLIP_TEXT_LENGTH, config.text.max_positions)
+        self._params = jax.device_put(params)
+        self._network = SurgClip(config, Compute(default_dtype()))
+
+    def _embed_clips(self, clips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        return embed_clips(self._network, self._params, clips)
+
+    def _embed_texts(self, texts: list[str]) -> Iterator[np.ndarray]:
+        first, pad = self._tokenizer.token_id("[CLS]"), self._tokenizer.token_id("[PAD]")
+        tokens, lengths = padded_tokens(
+            texts, lambda text: [first, *self._tokenizer.encode(text)], self._text_length, pad
+        )
+        return embed_tokens(self._network, self._params, tokens, lengths)
+
+
+class SiglipModel(EmbeddingModel):
+    """SigLIP. A clip's vector is the mean direction of its frames' vectors."""
+
+    def __init__(self, source: PathLike) -> None:
+        """`source` is "siglip", a hub name or a folder."""
+        source = fetch(source)
+        self._tokenizer = SiglipTokenizer(source)
+        config, params = read_siglip(source)
+        super().__init__(
+            # One frame in five seconds lets a laptop through an operation in minutes.
+            preprocessing=_preprocessing(config.vision.image_size, 1, 5.0) | {"step_seconds": 5.0},
+            fingerprint=trees.fingerprint(params),
+            temperature=float(np.exp(-params["logit_scale"])),
+            provenance=backbone_provenance(source),
+            embedding_size=config.vision.width,
+        )
+        self._text_length = config.text_length
+        self._params = jax.device_put(params)
+        self._network = Siglip(config, Compute(default_dtype()))
+        self._recent_frames: dict[bytes, np.ndarray] = {}
+
+    def _embed_clips(self, clips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Overlapping windows share frames, so each is known by a hash and encoded only once."""
+        known, new, keys_by_clip = self._recent_frames, dict[bytes, None](), []
+
+        def new_frames() -> Iterator[np.ndarray]:
+            for clip in clips:
+                keys_by_clip.append([hashlib.sha256(frame.tobytes()).digest() for frame in clip])
+                for key, frame in zip(keys_by_clip[-1], clip, strict=True):
+                    if key not in known and key not in new:
+                        new[key] = None
+                        yield frame[None]
+
+        vectors = self._joined(embed_clips(self._network, self._params, new_frames()))
+        known = known | dict(zip(new, vectors, strict=True))
+        self._recent_frames = dict(list(known.items())[-_REMEMBERED_FRAMES:])
+        for keys in keys_by_clip:
+            total = np.sum([known[key] for key in keys], axis=0, keepdims=True)
+            yield total / np.linalg.norm(total)
+
+    def _embed_texts(self, texts: list[str]) -> Iterator[np.ndarray]:
+        tokenizer = self._tokenizer
+        tokens, _ = padded_tokens(texts, tokenizer.encode, self._text_length, tokenizer.pad)
+        return embed_tokens(self._network, self._params, tokens)
