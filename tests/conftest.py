@@ -1,6 +1,10 @@
-"""Keeps every test, and every process that it starts, on this machine's CPU."""
+"""Keeps every test, and every process that it starts, on this machine's CPU.
+
+With SURGICAL_TEST_PLATFORM=cuda they use its GPUs instead.
+"""
 
 import functools
+import importlib.metadata
 import logging
 import os
 from pathlib import Path
@@ -10,8 +14,10 @@ from hypothesis import settings
 
 from surgical_jax.cli import OUR_PACKAGES
 
+PLATFORM = os.environ.get("SURGICAL_TEST_PLATFORM", "cpu")
 os.environ.update(
-    JAX_PLATFORMS="cpu",
+    JAX_PLATFORMS=PLATFORM,
+    XLA_PYTHON_CLIENT_PREALLOCATE="false",  # The processes that a test starts share its GPU.
     TPU_SKIP_MDS_QUERY="1",
     NO_GCE_CHECK="true",
     HF_HUB_DISABLE_TELEMETRY="1",
@@ -27,11 +33,12 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Tiny models spend their time compiling, which these flags make four times quicker."""
-    if "not full" in config.option.markexpr:
-        os.environ["XLA_FLAGS"] = (
-            "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
-            "--xla_llvm_disable_expensive_passes=true"
-        )
+    if "not full" in config.option.markexpr and PLATFORM == "cpu":
+        flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+        # Later versions lack this one, and XLA aborts on a flag that it does not know.
+        if importlib.metadata.version("jaxlib").startswith("0.10."):
+            flags += " --xla_cpu_use_fusion_emitters=false"
+        os.environ["XLA_FLAGS"] = flags
 
 
 @pytest.hookimpl(tryfirst=True)
