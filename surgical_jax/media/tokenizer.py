@@ -11,7 +11,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.files import PathLike, read_json
 from surgical_jax.weights.sources import find_file, require_file
 
 BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
@@ -76,7 +76,13 @@ def load_tokenizer(source: PathLike) -> Tokenizer:
         find_file(source, name)
     import transformers
 
-    legacy = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    # The oldest checkpoints name no tokenizer class and no model type, so the files must tell.
+    settings = folder / "tokenizer_config.json"
+    named = settings.is_file() and read_json(settings).get("tokenizer_class")
+    by_files = "bert" if (folder / "vocab.txt").is_file() else "gpt2"
+    legacy = transformers.AutoTokenizer.from_pretrained(
+        folder, tokenizer_type=None if named else by_files, trust_remote_code=False
+    )
     return Tokenizer(legacy.backend_tokenizer.to_str())
 
 

@@ -11,6 +11,7 @@ import transformers
 from pitvqa_jax.modeling.model import param_shapes
 from pitvqa_jax.weights.convert import load_gpt2, read_gpt2_config
 from surgical_jax.errors import UserError
+from surgical_jax.media.tokenizer import load_tokenizer
 from surgical_jax.nn.vit import VitConfig
 from tests.support import checkpoints, tiny_pitvqa
 from tests.support.checkpoints import edit_config
@@ -59,3 +60,13 @@ def test_a_gpt2_with_any_head_no_type_and_its_table_in_the_head(head, tmp_path):
     np.testing.assert_array_equal(words, theirs.transformer.wte.weight.detach())
     with pytest.raises(UserError, match="must be a BERT"):
         read_bert_config(tmp_path)
+
+
+def test_a_tokenizer_whose_config_has_no_type(tmp_path):
+    (tmp_path / "config.json").write_text('{"hidden_size": 8}')
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nhook\n##s")
+    assert load_tokenizer(tmp_path).encode("Hooks") == [5, 6]
+    (tmp_path / "vocab.txt").unlink()
+    (tmp_path / "vocab.json").write_text('{"<|endoftext|>": 0, "a": 1, "b": 2, "ab": 3}')
+    (tmp_path / "merges.txt").write_text("#version: 0.2\na b\n")
+    assert load_tokenizer(tmp_path).encode("aba") == [3, 1]
