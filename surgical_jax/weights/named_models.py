@@ -9,7 +9,7 @@ from pathlib import Path
 from surgical_jax import buckets
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
-from surgical_jax.weights.sources import require_file
+from surgical_jax.weights.sources import WEIGHT_FILES, require_file
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ _ROWS = (
         "ViT-B/16",
         (TOWER,),
         86,
-        "MIT",
+        "Not stated for the weights",
         "LEMON: surgical videos from YouTube",
         "visurg/PL-Stitch",
         "pl_lemon.pth",
@@ -112,7 +112,7 @@ _ROWS = (
         "MAE ViT-B/16",
         (TOWER,),
         86,
-        "Apache-2.0; Cholec80 is CC BY-NC-SA",
+        "Not stated for the weights; Cholec80 is CC BY-NC-SA",
         "Endo700k: frames of nine public datasets",
         "egeozsoy/EndoViT",
         _USUAL_FILE,
@@ -127,9 +127,12 @@ def _letters(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())
 
 
-def _is_a_place(source: PathLike) -> bool:
-    """As opposed to a name. A folder that has a model's short name is taken first."""
-    return buckets.is_bucket(source) or Path(source).expanduser().exists()
+def is_a_place(source: PathLike) -> bool:
+    """As opposed to a name. A folder that has a model's short name counts if it holds a model."""
+    path = Path(source).expanduser()
+    if str(source).casefold() in NAMED_MODELS and path.is_dir():  # Perhaps that of `--out siglip`.
+        return any((path / name).exists() for name in ("config.json", *WEIGHT_FILES))
+    return buckets.is_bucket(source) or path.exists()
 
 
 def _is_copy(path: str, model: NamedModel) -> bool:
@@ -147,7 +150,7 @@ def _is_copy(path: str, model: NamedModel) -> bool:
 def find_named(source: PathLike) -> NamedModel | None:
     """The model behind a short name, a hub name or a downloaded copy, if it is in the table."""
     path = Path(source).expanduser()
-    if _is_a_place(source):
+    if is_a_place(source):
         file = path.absolute() / _USUAL_FILE if path.is_dir() else path.absolute()
         if path.is_dir() and not file.is_file():
             return None
@@ -180,7 +183,7 @@ def fetch(source: PathLike) -> PathLike:
             return require_file(*str(source).rsplit("/", 1))
         if not Path(source).expanduser().exists():  # It must not be taken for a hub name.
             raise UserError(f"The file {source} does not exist.")
-    if model is None or _is_a_place(source):
+    if model is None or is_a_place(source):
         return source
     if not model.file:
         return model.repository

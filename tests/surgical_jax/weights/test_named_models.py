@@ -82,6 +82,15 @@ def test_names_are_resolved_with_no_download():
         read_vit_config("surgclip")
 
 
+def test_an_output_folder_does_not_hide_a_short_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "siglip").mkdir()
+    (tmp_path / "siglip" / "results.json").touch()
+    assert fetch("siglip") == "google/siglip-base-patch16-224"
+    (tmp_path / "siglip" / "config.json").touch()
+    assert fetch("siglip") == "siglip"
+
+
 def test_a_cloned_repository_has_its_pixel_statistics(tmp_path):
     (tmp_path / "EndoViT").mkdir()
     torch.save({"model": TimmLike().timm_names()}, tmp_path / "EndoViT" / "pytorch_model.bin")
@@ -136,6 +145,6 @@ def test_a_refused_and_a_broken_download_leave_nothing_and_the_next_works(tmp_pa
     for said, stored in outcomes[:2]:
         assert "as endovit.bin and give that file's path" in said and said.endswith("exit 2\n")
         assert not stored
-    assert "Licence: Apache-2.0" in outcomes[0][0]
+    assert "Licence: Not stated" in outcomes[0][0]
     assert outcomes[2][0].endswith("mean (0.3464, 0.228, 0.2228)\nexit 0\n")
     assert outcomes[2][1] == {len(content)} and user.returncode == 0

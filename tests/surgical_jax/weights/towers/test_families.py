@@ -9,9 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surgical_jax.export.stock import write_image_tower
+from surgical_jax.media.images import resize_square
+from surgical_jax.media.video import read_frames
 from surgical_jax.nn.vit import Vit
 from surgical_jax.weights import trees
 from surgical_jax.weights.mapping import to_pytorch
+from surgical_jax.weights.named_models import fetch
 from surgical_jax.weights.resizing import antialiased_cubic_matrix
 from surgical_jax.weights.towers.families import FAMILIES
 from surgical_jax.weights.vit import load_tower, vit_links
@@ -73,6 +76,21 @@ def test_a_smaller_resolution(make, tmp_path):
     expected = theirs(towers.normalised(images, config), interpolate_pos_encoding=True)
     found = jax.jit(outputs, static_argnums=0)(config, params, images)
     assert relative_error(found[0], expected.last_hidden_state.detach()) < 1e-4
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["dinov2-small", "dinov2-base", "siglip"])
+def test_real_weights_on_real_frames(name, real_data):
+    config, params = load_tower(name, 224)
+    frames = read_frames(real_data / "cholec80-operations" / "video01.mp4", [1e5, 7e5, 14e5])
+    images = np.stack([resize_square(frame, 224) for frame in frames])
+    model_class = getattr(transformers, FAMILIES[config.kind].model_class)
+    with torch.no_grad():
+        expected = model_class.from_pretrained(fetch(name))(towers.normalised(images, config))[:2]
+    found = jax.jit(outputs, static_argnums=0)(config, params, images)
+    errors = [relative_error(a, b) for a, b in zip(found, expected, strict=True)]
+    print(name, "relative errors of tokens and pooled", errors)
+    assert max(errors) < 1e-4
 
 
 @given(st.integers(1, 40), st.integers(1, 40))
