@@ -1,17 +1,29 @@
 """Score a model's zero-shot phase recognition on labelled records.
 
 Writes results.json, report.html, the table as Markdown and LaTeX, and the folders truth and
-predictions, which `vidlpro score` reads.
+predictions, which `vidlpro score` reads. Repeat --model to put several models in one table.
 
 Example:
   vidlpro evaluate --model runs/vidlpro-paper --data records/cholec80 --out eval --frames 1,4,45
+  vidlpro evaluate --model runs/vidlpro-paper --model siglip --data records/cholec80 --out table
 """
 
 import argparse
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from surgical_jax.cli import Outcome, add_model_flag
+from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
 from vidlpro_jax.commands import _flags
+
+if TYPE_CHECKING:
+    from vidlpro_jax.evaluation.benchmark import Benchmark
+    from vidlpro_jax.inference.embedder import Embedder
+
+logger = logging.getLogger(__name__)
+
+_PAPER_SECONDS = 45.0
 
 
 def _frame_counts(text: str) -> list[int]:
@@ -19,7 +31,12 @@ def _frame_counts(text: str) -> list[int]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_flag(parser)
+    parser.add_argument(
+        "--model",
+        required=True,
+        action="append",
+        help="a bundle, a workdir, a hub name, siglip or surgclip; repeat it to compare models",
+    )
     parser.add_argument("--data", required=True, metavar="DIR", help="from `vidlpro prepare`")
     _flags.add_output(parser)
     parser.add_argument(
@@ -47,9 +64,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--clip_seconds",
         type=float,
-        default=45.0,
         metavar="S",
-        help="the length of a clip or window (default: %(default)g)",
+        help=f"the length of a clip or window (default: {_PAPER_SECONDS:g}; for SurgCLIP alone "
+        "under protocol frames, its published 16)",
     )
     parser.add_argument(
         "--stride", type=int, default=1, metavar="N", help="protocol frames scores every Nth"
@@ -73,24 +90,81 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="draws the probe's examples")
 
 
-def run(args: argparse.Namespace) -> Outcome:
-    import vidlpro_jax
+def _open_benchmark(args: argparse.Namespace, default_seconds: float) -> "Benchmark":
     from input_pipeline.clips.protocols import Protocol
-    from surgical_jax.files import refuse_existing, whole_directory, write_json
-    from vidlpro_jax.evaluation.benchmark import evaluate, open_benchmark, write_predictions
-    from vidlpro_jax.evaluation.report import summary, write_report
+    from vidlpro_jax.evaluation.benchmark import open_benchmark
+
+    seconds = default_seconds if args.clip_seconds is None else args.clip_seconds
+    protocol = Protocol(args.protocol, seconds, args.stride)
+    return open_benchmark(args.data, protocol, args.split, args.prompts, args.shots, args.seed)
+
+
+def _load(name: str) -> "Embedder":
+    import vidlpro_jax
     from vidlpro_jax.inference.embedder import require_embedder
+
+    return require_embedder(vidlpro_jax.load(name), name)
+
+
+def _score(
+    args: argparse.Namespace, model: "Embedder", benchmark: "Benchmark", rerank: int, folder: Path
+) -> dict[str, Any]:
+    from surgical_jax.files import write_json
+    from vidlpro_jax.evaluation.benchmark import evaluate, write_predictions
+    from vidlpro_jax.evaluation.report import write_report
+
+    evaluation = evaluate(model, benchmark, args.frames, rerank)
+    results = evaluation.results | {"probe_seed": args.seed if args.shots else None}
+    write_json(folder / "results.json", results)
+    write_predictions(folder, benchmark, evaluation)
+    write_report(folder, benchmark, evaluation)
+    return results
+
+
+def _score_one(
+    args: argparse.Namespace, name: str, benchmark: "Benchmark", folder: Path
+) -> tuple[dict[str, Any], str]:
+    from vidlpro_jax.evaluation.report import summary
+
+    model = _load(name)
+    if args.protocol == "frames" and (published := model.preprocessing.get("benchmark_window")):
+        benchmark = _open_benchmark(args, published)
+    results = _score(args, model, benchmark, args.rerank, folder)
+    return results, summary(results)
+
+
+def _compare(
+    args: argparse.Namespace, names: list[str], benchmark: "Benchmark", folder: Path
+) -> tuple[dict[str, Any], str]:
+    from surgical_jax.files import write_json
+    from vidlpro_jax.evaluation.benchmark import file_name
+    from vidlpro_jax.evaluation.comparison import comparison_summary, write_comparison
+    from vidlpro_jax.inference.embedder import Matcher
+
+    # Each is loaded once beforehand, so that a mistyped last name does not waste the others' work.
+    can_rerank = {name: isinstance(_load(name), Matcher) for name in names}
+    compared = []
+    for number, name in enumerate(names, 1):
+        if args.rerank and not can_rerank[name]:
+            logger.warning("%s has no matching head, so --rerank leaves it out.", name)
+        own, rerank = f"{number}-{file_name(name)}", args.rerank * can_rerank[name]
+        results = _score(args, _load(name), benchmark, rerank, folder / own)
+        compared.append({"model": name, "folder": own, **results})
+    write_json(folder / "results.json", {"models": compared})
+    write_comparison(folder, compared)
+    return {"models": compared}, comparison_summary(compared)
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    from surgical_jax.files import refuse_existing, whole_directory
 
     if min(args.rerank, args.shots, args.seed) < 0:
         raise UserError("--rerank, --shots and --seed cannot be negative.")
     refuse_existing(args.out, args.overwrite)
-    protocol = Protocol(args.protocol, args.clip_seconds, args.stride)
-    benchmark = open_benchmark(args.data, protocol, args.split, args.prompts, args.shots, args.seed)
+    benchmark, names = _open_benchmark(args, _PAPER_SECONDS), list(dict.fromkeys(args.model))
     with whole_directory(args.out, args.overwrite) as folder:
-        model = require_embedder(vidlpro_jax.load(args.model), args.model)
-        evaluation = evaluate(model, benchmark, args.frames, args.rerank)
-        results = evaluation.results | {"probe_seed": args.seed if args.shots else None}
-        write_json(folder / "results.json", results)
-        write_predictions(folder, benchmark, evaluation)
-        write_report(folder, benchmark, evaluation)
-    return Outcome(results, f"{summary(results)}\nReport: {args.out / 'report.html'}")
+        if len(names) == 1:
+            results, text = _score_one(args, names[0], benchmark, folder)
+        else:
+            results, text = _compare(args, names, benchmark, folder)
+    return Outcome(results, f"{text}\nReport: {args.out / 'report.html'}")

@@ -122,6 +122,8 @@ def evaluate(
     model: Embedder, benchmark: Benchmark, counts: Sequence[int] = (), rerank_top: int = 0
 ) -> Evaluation:
     """The headline is the nearest prompt's score at the trained frame count, or else the first."""
+    if rerank_top:  # Before the probes, which take long.
+        predict.require_matcher(model)
     trained = model.preprocessing["num_frames"]
     counts, items = list(counts or [trained]), benchmark.examples.items
     headline, labels = trained if trained in counts else counts[0], list(benchmark.prompts)
@@ -172,6 +174,10 @@ def rows_by_video(items: Sequence[Example]) -> dict[str, list[int]]:
     return dict(sorted(rows.items()))
 
 
+def file_name(name: str) -> str:
+    return re.sub(r"[^\w .-]", "_", name).lstrip(".")[:60] or "_"
+
+
 def write_predictions(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> None:
     """Writes truth/, predictions/ (the headline) and all-predictions/, with each setting."""
     items, labels = benchmark.examples.items, list(benchmark.prompts)
@@ -186,7 +192,7 @@ def write_predictions(folder: Path, benchmark: Benchmark, evaluation: Evaluation
     frame_at = phase_dataset(dataset).frame_at if dataset else None
     taken: set[str] = set()
     for video, rows in rows_by_video(items).items():
-        name = re.sub(r"[^\w .-]", "_", video).lstrip(".")[:60] or "_"
+        name = file_name(video)
         while operation_key(name) in taken:
             name += "_"
         taken.add(operation_key(name))

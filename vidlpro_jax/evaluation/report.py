@@ -1,5 +1,6 @@
 """What an evaluation says: in the terminal, as tables for a paper, and as a page."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +23,26 @@ def _frames(count: int | str) -> str:
     return counted(int(count), "frame")
 
 
-def frames_table(results: dict[str, Any]) -> tables.Table:
+def score_rows(results: Mapping[str, Any]) -> dict[str, Any]:
+    """The scores at each frame count and by each method, under the names of their rows."""
     by_frames = results["by_frames"].items()
     rows = {_frames(count): scores for count, scores in by_frames}
     shots = max(results["probe_examples"].values(), default=0)
     methods = {RERANK: f"top {results['rerank_top']} re-ranked", PROBE: f"{shots}-shot probe"}
     for method, name in methods.items():
         rows |= {f"{_frames(n)}, {name}": s[method] for n, s in by_frames if method in s}
-    return tables.headline_table(rows)
+    return rows
 
 
-def _what_was_tested(results: dict[str, Any]) -> str:
+def frames_table(results: dict[str, Any]) -> tables.Table:
+    return tables.headline_table(score_rows(results))
+
+
+def caveats(results: Mapping[str, Any]) -> list[str]:
+    return [*([_SYNTHETIC] if results["synthetic"] else []), *results["warnings"]]
+
+
+def what_was_tested(results: Mapping[str, Any]) -> str:
     seconds, count = results["clip_seconds"], f"{results['count']:,}"
     if seconds is None:
         examples = f"{count} clips as the manifest cut them"
@@ -48,9 +58,8 @@ def _what_was_tested(results: dict[str, Any]) -> str:
 def summary(results: dict[str, Any]) -> str:
     return "\n".join(
         [
-            *([_SYNTHETIC] if results["synthetic"] else []),
-            *results["warnings"],
-            f"{_what_was_tested(results)}. Prompts: {results['prompts_name']}.",
+            *caveats(results),
+            f"{what_was_tested(results)}. Prompts: {results['prompts_name']}.",
             tables.as_text(frames_table(results)),
             tables.interval_note(results),
         ]
@@ -119,8 +128,8 @@ def write_report(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> 
     write_text(folder / "table.md", tables.as_markdown(table))
     write_text(folder / "table.tex", tables.as_latex(table))
 
-    page = Page("Phase recognition by prompts", _what_was_tested(results))
-    for warning in [*([_SYNTHETIC] if results["synthetic"] else []), *results["warnings"]]:
+    page = Page("Phase recognition by prompts", what_was_tested(results))
+    for warning in caveats(results):
         page.notice(warning)
     _add_table(page, table)
     page.paragraph(

@@ -104,6 +104,52 @@ def test_the_command_writes_a_safe_report_and_predictions_that_score_alike(
     assert "--overwrite" in capsys.readouterr().err
 
 
+class WithoutMatching(ColourModel):
+    embed_and_match = None
+
+
+@pytest.mark.integration
+def test_several_models_share_one_protocol_and_one_table(records, tmp_path, monkeypatch, capsys):
+    models = {
+        "runs/ours": ColourModel(training_operations=["video2"], num_frames=3),
+        "theirs": WithoutMatching(benchmark_window=4.0),
+    }
+
+    def load(name):
+        if name not in models:
+            raise UserError(f"No {name}.")
+        return models[name]
+
+    def command(out, *names, flags=()):
+        given = "--protocol=frames", "--stride=7", f"--data={records}", f"--out={tmp_path / out}"
+        return main(["evaluate", *(f"--model={name}" for name in names), *given, *flags])
+
+    def stored(folder):
+        return json.loads((tmp_path / folder / "results.json").read_text())
+
+    monkeypatch.setattr(vidlpro_jax, "load", load)
+    assert command("typo", "runs/ours", "thiers") == 2
+    assert command("refused", "theirs", flags=["--rerank"]) == 2
+    assert "only VidLPRO has" in capsys.readouterr().err
+    assert not models["runs/ours"].shapes_seen and not list(tmp_path.iterdir())
+
+    assert command("both", *models, flags=["--rerank"]) == 0
+    ours, theirs = stored("both")["models"]
+    assert (ours["clip_seconds"], theirs["clip_seconds"], theirs["count"]) == (45, 45, 15)
+    assert theirs == {"model": "theirs", "folder": "2-theirs", **stored("both/2-theirs")}
+    rows = (tmp_path / "both" / "table.md").read_text().splitlines()[2:-1]
+    assert [row.split("|")[1].strip() for row in rows] == [
+        "runs/ours (has seen the test data), 3 frames",
+        "runs/ours (has seen the test data), 3 frames, top 3 re-ranked",
+        "theirs, 1 frame",
+    ]
+    assert rows[2].split("|")[2].split()[0] == f"{100 * theirs['accuracy']:.1f}"
+    assert "1-runs_ours/report.html" in (tmp_path / "both" / "report.html").read_text()
+
+    assert command("alone", "theirs") == 0
+    assert stored("alone")["clip_seconds"] == 4
+
+
 def test_clips_of_a_manifest_are_scored_as_they_stand(tmp_path):
     Image.fromarray(colour_frame("red")).save(tmp_path / "a.png")
     rows = ["a.png,x,red,../up,test", "a.png,x,blue,..\\up,test", "a.png,x,,other,test"]

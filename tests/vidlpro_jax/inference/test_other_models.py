@@ -1,7 +1,10 @@
 """SurgCLIP against its authors' package and SigLIP against transformers, from the saved files."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,7 +16,7 @@ import vidlpro_jax
 from surgical_jax.errors import UserError
 from surgical_jax.media.tokenizer import load_tokenizer, word_tokenizer
 from surgical_jax.media.video import read_frames
-from tests.support import checkpoints, other_models
+from tests.support import checkpoints, other_models, runs
 from tests.support.checkpoints import relative_error
 from tests.support.numbered_videos import numbered_frame, write_video
 from tests.support.other_models import TEXTS
@@ -191,6 +194,41 @@ def test_what_they_cannot_do_is_explained(surgclip, siglip):
     for source in surgclip[0], siglip[0], "surgclip", "siglip":
         with pytest.raises(UserError, match="only a VidLPRO model can be .* train.init_from"):
             read_description(source)
+
+
+COMMANDS = """
+import json, sys
+from vidlpro_jax.commands import main
+print([main(words) for words in json.loads(sys.argv[1])], "torch" in sys.modules)
+"""
+
+
+def test_the_commands_take_them_and_need_no_torch(surgclip, siglip, tmp_path):
+    write_video(tmp_path / "a.mp4", map(numbered_frame, range(20)), fps=1)
+    (tmp_path / "prompts.csv").write_text("label,prompt\nred,red\nblue,green and blue")
+    (tmp_path / "labels.csv").write_text("video,start,end,label\na.mp4,0,8,red\na.mp4,8,20,blue")
+    first, second = f"--model={surgclip[0]}", f"--model={siglip[0]}"
+    commands = [
+        ["phases", "a.mp4", second, "--prompts=prompts.csv", "--out=timeline"],
+        ["index", "a.mp4", first, "--out=library"],
+        ["search", "library", "red"],
+        ["prepare", "labels.csv", "--workers=1", "--out=records"],
+        ["evaluate", first, second, "--data=records", "--clip_seconds=4", "--out=table"],
+        ["evaluate", first, "--data=records", "--protocol=frames", "--stride=9", "--out=alone"],
+        ["evaluate", second, "--data=records", "--clip_seconds=4", "--rerank", "--out=refused"],
+    ]
+    done = subprocess.run(
+        [sys.executable, "-c", COMMANDS, json.dumps(commands)],
+        cwd=tmp_path,
+        env=os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.endswith("[0, 0, 0, 0, 0, 0, 2] False\n"), done.stderr
+    assert "--rerank needs a matching head" in done.stderr
+    compared = runs.results(tmp_path / "table")["models"]
+    assert [(results["frames"], results["count"]) for results in compared] == [(16, 5), (1, 5)]
+    assert runs.results(tmp_path / "alone")["clip_seconds"] == 16
 
 
 def test_another_checkpoint_is_told_what_is_supported(tmp_path):
