@@ -15,7 +15,7 @@ follow_moves(__file__)
 
 
 def load(model: PathLike) -> "EmbeddingModel":
-    """Loads a trained model from a bundle's folder, a finished run's workdir or a hub name."""
+    """Loads a bundle's folder, a finished run's workdir, a hub name, "siglip" or "surgclip"."""
     # This imports JAX, which the command line's help must not.
     from vidlpro_jax.inference.loading import load_embedder
 

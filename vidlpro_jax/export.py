@@ -20,6 +20,7 @@ from vidlpro_jax.training.build import blueprint
 from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.weights.bundle import make_bundle
 from vidlpro_jax.weights.convert import IMAGE_PREFIX, bert_links
+from vidlpro_jax.weights.description import as_description
 
 _TRANSFORMERS_USAGE = """## In PyTorch
 
@@ -112,7 +113,7 @@ def write_timm(folder: Path, bundle: Bundle, dtype: str) -> None:
 
 def write_stablehlo(folder: Path, bundle: Bundle, dtype: str) -> None:
     network = VidLPRO(read_model_config(bundle), Compute(dtype, attention="xla"))
-    settings, batch = bundle.config["preprocessing"], stablehlo.batch_size()
+    settings, batch = as_description(bundle.config).preprocessing, stablehlo.batch_size()
     frames, size, length = (settings[key] for key in ("num_frames", "image_size", "text_length"))
 
     def embed_video(params: trees.Params, clips: jax.Array) -> Any:

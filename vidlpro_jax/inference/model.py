@@ -10,11 +10,11 @@ from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.files import PathLike
 from surgical_jax.nn.layers import Compute, default_dtype
 from surgical_jax.weights import trees
-from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle, restore_dataclass
-from surgical_jax.weights.provenance import read_provenance
+from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle
 from vidlpro_jax.inference.embedding_model import EmbeddingModel, Video
 from vidlpro_jax.inference.fixed_shapes import TEXT_ROWS, embed_clips, padded, padded_tokens, run
 from vidlpro_jax.modeling.model import KIND, ModelConfig, VidLPRO, param_shapes
+from vidlpro_jax.weights.description import as_description
 from vidlpro_jax.weights.kinds import refuse_other_labs_model
 
 _SHORT_TEXT = 64
@@ -24,12 +24,13 @@ class Model(EmbeddingModel):
     """VidLPRO: an embedding model that also has a matching head."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._config = read_model_config(bundle)
+        description = as_description(bundle.config)
+        self._config = description.model
         super().__init__(
-            preprocessing=bundle.config["preprocessing"],
+            preprocessing=dict(description.preprocessing),
             fingerprint=bundle.config.get("fingerprint") or trees.fingerprint(bundle.params),
             temperature=float(bundle.params["heads"]["temperature"]),
-            provenance=read_provenance(bundle.config["training"]),
+            provenance=description.training,
             embedding_size=self._config.embedding_size,
         )
         self._tokenizer = bundle.tokenizer
@@ -87,13 +88,14 @@ class Model(EmbeddingModel):
 
 
 def read_model_config(bundle: Bundle) -> ModelConfig:
-    return restore_dataclass(ModelConfig, bundle.config["model"])
+    return as_description(bundle.config).model
 
 
 def read_vidlpro(model: PathLike) -> Bundle:
     refuse_other_labs_model(model)
     bundle = read_bundle(model, KIND)
-    check_shapes(trees.flatten(bundle.params), param_shapes(read_model_config(bundle)), model)
+    expected = param_shapes(as_description(bundle.config, model).model)
+    check_shapes(trees.flatten(bundle.params), expected, model)
     return bundle
 
 

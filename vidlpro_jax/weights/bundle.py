@@ -1,14 +1,14 @@
 """What a VidLPRO bundle holds beside its weights."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 from surgical_jax.reports.training import model_card
 from surgical_jax.weights.bundle import Bundle
 from surgical_jax.weights.trees import Params
 from vidlpro_jax.modeling.model import KIND
 from vidlpro_jax.training.build import Blueprint
-from vidlpro_jax.weights.description import Description
+from vidlpro_jax.weights.description import Description, Preprocessing
 
 _USAGE = (
     'import vidlpro_jax\n\nmodel = vidlpro_jax.load("FOLDER")\nmodel.embed_videos(["clip.mp4"])'
@@ -46,8 +46,7 @@ def make_bundle(
         "image_size": config.data.image_size,
         "text_length": config.data.text_length,
     }
-    description = Description(
-        plan.model.config, _DEFAULT_FRAMES | (frames or {}) | sizes, provenance
-    )
+    preprocessing = cast(Preprocessing, _DEFAULT_FRAMES | (frames or {}) | sizes)
+    description = Description(plan.model.config, preprocessing, provenance)
     card = model_card("VidLPRO", _USAGE, provenance.backbones, data, scores, synthetic)
     return Bundle(KIND, dataclasses.asdict(description), params, plan.tokenizer, card)

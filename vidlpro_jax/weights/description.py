@@ -1,8 +1,10 @@
 """A VidLPRO bundle's config.json."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypedDict
 
+from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.weights.bundle import read_bundle_config, restore_description
 from surgical_jax.weights.provenance import Provenance
@@ -10,16 +12,39 @@ from vidlpro_jax.modeling.model import KIND, ModelConfig
 from vidlpro_jax.weights.kinds import refuse_other_labs_model
 
 
+class Preprocessing(TypedDict):
+    """How the training frames and captions were prepared, so that prediction can do the same.
+
+    It is a dictionary because callers index `model.preprocessing`.
+    """
+
+    short_side: int
+    fps: float
+    max_frames: int
+    crop: bool
+    folder_fps: NotRequired[float]
+    clip_seconds: float
+    num_frames: int
+    image_size: int
+    text_length: int
+
+
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """`preprocessing` says how the training frames were prepared, so prediction can do the same."""
-
     model: ModelConfig
-    preprocessing: dict[str, Any]
+    preprocessing: Preprocessing
     training: Provenance
+
+
+def as_description(config: Mapping[str, Any], source: PathLike = "the model") -> Description:
+    """`config` is a bundle's config.json."""
+    description = restore_description(Description, config, source)
+    if missing := Preprocessing.__required_keys__.difference(description.preprocessing):
+        raise UserError(f"The config.json of {source} is damaged: it has no {min(missing)}.")
+    return description
 
 
 def read_description(source: PathLike) -> Description:
     """Reads that of a bundle, a workdir or a hub name, and none of the weights."""
     refuse_other_labs_model(source)
-    return restore_description(Description, read_bundle_config(source, KIND), source)
+    return as_description(read_bundle_config(source, KIND), source)
