@@ -48,7 +48,12 @@ def _dotted(config: dict[str, Any]) -> dict[str, Any]:
     return {k.replace("/", "."): list(v) if isinstance(v, tuple) else v for k, v in flat}
 
 
-def _stored_run(workdir: Workdir) -> dict[str, Any] | None:
+def recipe_of(config: dict[str, Any]) -> dict[str, Any]:
+    """The dotted keys that decide what a run learns, with their values."""
+    return {key: value for key, value in _dotted(config).items() if not key.startswith(_FREE_KEYS)}
+
+
+def stored_run(workdir: Workdir) -> dict[str, Any] | None:
     """The record of the run that has trained here, if one has."""
     path = workdir.local / "config.json"
     stored = read_json(path) if path.exists() else None
@@ -64,14 +69,14 @@ def _stored_run(workdir: Workdir) -> dict[str, Any] | None:
 
 
 def _changes(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
-    before, now = _dotted(stored["config"]), _dotted(config)
+    before, now = recipe_of(stored["config"]), recipe_of(config)
     if before["name"] != now["name"]:
         return {"name": f"it trains {before['name']}, not {now['name']}"}
     # A key that the stored run lacks was added by a later release, with the old behaviour.
     return {
         key: f"{key} was {before[key]!r} and is now {now[key]!r}"
         for key in sorted(before.keys() & now.keys())
-        if before[key] != now[key] and not key.startswith(_FREE_KEYS)
+        if before[key] != now[key]
     }
 
 
@@ -83,7 +88,7 @@ def _another_run(workdir: Workdir, reason: str) -> UserError:
 
 
 def check_recipe(workdir: Workdir, config: dict[str, Any]) -> None:
-    if stored := _stored_run(workdir):
+    if stored := stored_run(workdir):
         changes = [
             text for key, text in _changes(stored, config).items() if key not in _LENGTH_KEYS
         ]
@@ -102,7 +107,7 @@ def _versions() -> dict[str, str]:
 
 def claim(workdir: Workdir, config: dict[str, Any], fingerprint: str, steps: int) -> Any:
     """Writes config.json. Returns the results instead, if this very run has finished here."""
-    stored, results = _stored_run(workdir), workdir.local / "results.json"
+    stored, results = stored_run(workdir), workdir.local / "results.json"
     earlier_steps = []
     if stored:
         if stored["data_fingerprint"] != fingerprint:
