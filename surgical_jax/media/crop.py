@@ -63,9 +63,11 @@ def crop_of_frames(frames: Iterable[np.ndarray]) -> Box | None:
 
 
 def estimate_crop(source: PathLike, folder_fps: float = 1.0) -> Box | None:
-    """One box for a whole video, from frames spread over it. Blank frames have no say."""
-    from surgical_jax.media.video import is_picture, probe, read_frames
+    """One box for a whole video, from frames spread over it. Blank ones and gaps have no say."""
+    from surgical_jax.media.video import Recording, is_picture
 
     count = 1 if is_picture(source) else SAMPLED_FRAMES
-    times = (np.arange(count) + 0.5) * probe(source, folder_fps).duration_ms / count
-    return crop_of_frames(read_frames(source, times, _WORKING_SIDE, folder_fps=folder_fps))
+    recording = Recording(source, folder_fps)
+    times = (np.arange(count) + 0.5) * recording.info.duration_ms / count
+    frames = recording.frames(times, _WORKING_SIDE)
+    return crop_of_frames(frame for frame in frames if frame is not None)

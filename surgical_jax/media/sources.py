@@ -1,17 +1,28 @@
 """Finding the user's videos, and telling whether one has changed."""
 
 import hashlib
+import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
+from surgical_jax.media.dicom import DICOM_REMEDY, DICOM_SUFFIXES, is_dicom
+from surgical_jax.media.playlists import playlist_parts
+
+logger = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
-    *(".wmv", ".flv", ".ogv", ".3gp", ".mxf", ".vob", ".asf"),
+    *(".wmv", ".flv", ".ogv", ".3gp", ".mxf", ".vob", ".asf", ".m2t"),
 )
 _HASHED_BLOCKS, _BLOCK_BYTES = 64, 1 << 16
+
+
+def _may_be_dicom(name: str) -> bool:
+    suffix = Path(name).suffix.lower()
+    return not name.startswith(".") and (suffix in ("", *DICOM_SUFFIXES) or suffix[1:].isdigit())
 
 
 def find_videos(source: PathLike) -> list[Path]:
@@ -21,7 +32,7 @@ def find_videos(source: PathLike) -> list[Path]:
         raise UserError(f"{source} does not exist. Name a video or a folder of videos.")
     if not source.is_dir():
         return [source]
-    videos, seen = [], set()
+    videos, dicom, seen = [], [], set()
     for folder, subfolders, names in os.walk(source, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:  # A link may lead back up.
             subfolders.clear()
@@ -33,6 +44,16 @@ def find_videos(source: PathLike) -> list[Path]:
             for name in names
             if name.lower().endswith(VIDEO_SUFFIXES) and not name.startswith(".")
         ]
+        # Archives name DICOM files with no suffix, or with a long dotted number.
+        maybe = [Path(folder, name) for name in sorted(names) if _may_be_dicom(name)]
+        dicom += maybe if any(map(is_dicom, maybe[:3])) else []
+    if dicom:
+        found = (
+            f"{source} holds DICOM files, such as {dicom[0]}, which are not read. {DICOM_REMEDY}"
+        )
+        if not videos:
+            raise UserError(found)
+        logger.warning(found)
     if not videos:
         raise UserError(f"{source} holds no videos ({', '.join(VIDEO_SUFFIXES[:6])} and others).")
     return sorted(videos)
@@ -45,12 +66,38 @@ def check_name(video: PathLike) -> None:
 
 
 def file_stamp(path: PathLike) -> tuple[int, int]:
-    """Size and time of change, of a file or of a folder's files together. Zeros if it is absent."""
+    """Size and time of change of a file, or of a folder's or a playlist's files together.
+
+    Zeros if it is absent.
+    """
+    path = Path(path)
     try:
-        stats = [e.stat() for e in os.scandir(path)] if Path(path).is_dir() else [Path(path).stat()]
+        files = os.scandir(path) if path.is_dir() else [path, *playlist_parts(path)]
+        stats = [file.stat() for file in files]
     except OSError:
         return 0, 0
     return sum(stat.st_size for stat in stats), max((stat.st_mtime_ns for stat in stats), default=0)
+
+
+def _sample_bytes(path: Path) -> str:
+    try:
+        size = path.stat().st_size
+        digest, last = hashlib.sha256(str(size).encode()), max(size - _BLOCK_BYTES, 0)
+        with path.open("rb") as file:
+            for block in range(_HASHED_BLOCKS):
+                file.seek(last * block // (_HASHED_BLOCKS - 1))
+                digest.update(file.read(_BLOCK_BYTES))
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    return digest.hexdigest()
+
+
+def hash_with_parts(path: Path, hash_file: Callable[[Path], str]) -> str:
+    """`hash_file` of a video file. A playlist's hash also covers every file that it plays."""
+    parts = [part for part in playlist_parts(path) if part.is_file()]
+    if not parts:
+        return hash_file(path)
+    return hashlib.sha256("".join(map(hash_file, [path, *parts])).encode()).hexdigest()
 
 
 def sampled_hash(path: PathLike) -> str:
@@ -61,13 +108,4 @@ def sampled_hash(path: PathLike) -> str:
     path = Path(path)
     if not path.is_file():
         return hashlib.sha256(repr((path.resolve(), file_stamp(path))).encode()).hexdigest()
-    size = path.stat().st_size
-    digest, last = hashlib.sha256(str(size).encode()), max(size - _BLOCK_BYTES, 0)
-    try:
-        with path.open("rb") as file:
-            for block in range(_HASHED_BLOCKS):
-                file.seek(last * block // (_HASHED_BLOCKS - 1))
-                digest.update(file.read(_BLOCK_BYTES))
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    return digest.hexdigest()
+    return hash_with_parts(path, _sample_bytes)

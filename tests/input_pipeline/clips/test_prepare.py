@@ -61,11 +61,11 @@ def test_each_caption_gets_its_own_frames_and_broken_files_shift_nothing(tmp_pat
 
 
 def test_a_video_is_opened_for_decoding_once(tmp_path, monkeypatch):
-    from surgical_jax.media import video
+    from surgical_jax.media.decoding import playback
 
     write_video(tmp_path / "a.mp4", 50)
-    passes, decode = [], video._decode
-    monkeypatch.setattr(video, "_decode", lambda *args: passes.append(args) or decode(*args))
+    passes, decode = [], playback.decode
+    monkeypatch.setattr(playback, "decode", lambda *args: passes.append(args) or decode(*args))
     prepare(tmp_path, "video,start,end,caption\na.mp4,5,9,x\na.mp4,0,7,y\na.mp4,1,2,z")
     assert len(passes) == 1
 

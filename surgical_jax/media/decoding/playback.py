@@ -1,0 +1,175 @@
+"""The frame on screen at each of some times: when to seek, and where the gaps are."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import av
+
+from surgical_jax.media.decoding.containers import demux, open_video
+from surgical_jax.media.decoding.decoder import (
+    ROUNDING_MS,
+    Frame,
+    Method,
+    NeedsCareError,
+    ShuffledTimesError,
+    decode,
+)
+from surgical_jax.media.decoding.layout import END_TOLERANCE_MS
+from surgical_jax.media.decoding.packets import PacketReader
+
+# Decoding through a shorter stretch is cheaper than starting again from a keyframe.
+_SEEK_OVER_MS = 15_000
+_FIRST_STEP_BACK_MS = 1000
+# Fast decoding is tried again after this long, and after twice as long each further time.
+_FIRST_CARE_MS = 60_000
+_STOP_AT_ERRORS = {"err_detect": "explode"}
+_TRIED_KEYFRAMES = 3
+
+
+def _passes_strict_checks(path: Path) -> bool:
+    """Some encoders break a rule in every frame, with no harm to the picture."""
+    with open_video(path) as (container, stream):
+        codec = stream.codec_context
+        codec.thread_count, codec.options = 1, dict(_STOP_AT_ERRORS)
+        keyframes = (packet for packet in demux(container, stream) if packet.is_keyframe)
+        failures = 0
+        for packet in itertools.islice(keyframes, _TRIED_KEYFRAMES):
+            try:
+                codec.decode(packet)
+                return True
+            except av.FFmpegError:
+                failures += 1
+        return failures < _TRIED_KEYFRAMES
+
+
+class Playback:
+    """One pass over ascending times. `on_gap` is told the start and end of each gap on the way."""
+
+    def __init__(
+        self, reader: PacketReader, times_ms: list[float], on_gap: Callable[[float, float], None]
+    ) -> None:
+        self._reader, self._times, self._on_gap = reader, times_ms, on_gap
+        self._by_order = reader.order_only
+        self._careful, self._careful_until, self._care_ms = False, 0.0, _FIRST_CARE_MS
+        self._can_seek, self._can_be_strict = True, None
+        self._frames: Iterator[Frame] = iter(())
+        self._shown: Frame | None = None
+        self._upcoming: Frame | None = None
+        self._last_intact: Frame | None = None
+
+    def _is_strict(self) -> bool:
+        if not self._careful:
+            return True
+        # H.264 flags the frames that it had to patch, and its strict checks refuse harmless faults.
+        if self._reader.stream.codec_context.name == "h264":
+            return False
+        if self._can_be_strict is None:
+            self._can_be_strict = _passes_strict_checks(self._reader.path)
+        return self._can_be_strict
+
+    def _decode_from(self, time_ms: float) -> Iterator[Frame]:
+        reader, strict = self._reader, self._is_strict()
+        packets, from_start = reader.packets_from(time_ms)
+        codec, survey = reader.stream.codec_context, reader.layout.survey
+        if codec.is_open:
+            codec.flush_buffers()
+        else:
+            codec.thread_type, codec.thread_count = "AUTO", 1 if self._careful else 0
+            codec.options = dict(_STOP_AT_ERRORS) if strict else {}
+        # An MPEG stream does not say how long it should be.
+        may_be_cut = reader.format in ("mpegts", "mpeg") and survey and survey.steady_rate
+        can_drop = codec.name == "h264" and reader.format != "mpeg"
+        method = Method(
+            careful=self._careful,
+            by_order=self._by_order,
+            ragged_end=bool(reader.layout.stated_ms or may_be_cut),
+            sparse_stamps=reader.format == "mpeg",
+            step_ms=reader.step_ms,
+            wanted=self._times if can_drop and not (self._careful or self._by_order) else None,
+        )
+        return decode(codec, packets, method, from_start)
+
+    def _start_before(self, time_ms: float) -> None:
+        """Steps back until an intact frame comes first, past an inexact index or damage."""
+        goal, back = time_ms, _FIRST_STEP_BACK_MS
+        while True:
+            self._frames = self._decode_from(goal)
+            first = next(self._frames, None)
+            if first and first.data and first.start_ms <= time_ms + ROUNDING_MS:
+                break
+            if goal <= 0:
+                if first and first.data and first.start_ms > END_TOLERANCE_MS:
+                    self._frames, first = itertools.chain([first], self._frames), None
+                break
+            goal, back = time_ms - back, 4 * back
+        self._shown, self._upcoming = first or Frame(0, 0), next(self._frames, None)
+        self._last_intact = None
+
+    def _reposition(self, time_ms: float) -> None:
+        position = self._shown.start_ms if self._shown else 0.0
+        if self._careful and time_ms > self._careful_until and self._upcoming:
+            self._careful = False
+            self._reader.reopen()
+            self._start_before(max(position, time_ms - _SEEK_OVER_MS))
+        elif (
+            self._can_seek
+            and time_ms - position > _SEEK_OVER_MS
+            and (self._shown is None or self._upcoming)
+            and self._reader.can_skip(position, time_ms)
+        ):
+            self._start_before(time_ms)
+            self._can_seek = self._shown is not None and self._shown.start_ms >= position
+        elif self._shown is None:
+            self._start_before(0)
+
+    def _advance(self, time_ms: float) -> Frame:
+        assert self._shown is not None
+        shown, upcoming = self._shown, self._upcoming
+        while True:
+            if shown.data:
+                self._last_intact = shown
+            else:
+                end = upcoming.start_ms if upcoming else self._reader.layout.duration_ms
+                if end - shown.start_ms > self._reader.step_ms / 2:
+                    self._on_gap(shown.start_ms, end)
+            if upcoming is None or upcoming.start_ms > time_ms + ROUNDING_MS:
+                break
+            self._shown = shown = upcoming
+            self._upcoming = upcoming = next(self._frames, None)
+            while upcoming and not upcoming.data and not shown.data:
+                self._upcoming = upcoming = next(self._frames, None)
+        if upcoming is None and shown.data and time_ms > shown.end_ms + END_TOLERANCE_MS:
+            self._shown = Frame(shown.end_ms, shown.end_ms)  # The header promised more.
+            return self._advance(time_ms)
+        return shown
+
+    def frame_at(self, time_ms: float) -> Frame:
+        """It has no `data` in a gap, or past the end."""
+        position, again = self._shown.start_ms if self._shown else 0.0, False
+        while True:
+            try:
+                if again:
+                    self._reader.reopen()
+                    self._start_before(position if time_ms - position <= _SEEK_OVER_MS else time_ms)
+                else:
+                    self._reposition(time_ms)
+                return self._advance(time_ms)
+            except NeedsCareError:
+                self._careful, self._careful_until = True, time_ms + self._care_ms
+                self._care_ms *= 2
+            except ShuffledTimesError:
+                self._careful, self._by_order = False, True
+            again = True
+
+    def nearest_intact_frame(self) -> Frame | None:
+        """What a player leaves on screen in the current gap. At the start, what it shows first."""
+        return self._last_intact or self._upcoming
+
+    @property
+    def end_ms(self) -> float:
+        """Where the file ends, once that has been reached. Until then, infinity."""
+        if self._shown is None or self._upcoming:
+            return math.inf
+        return max(self._shown.end_ms, self._reader.layout.duration_ms)
