@@ -13,7 +13,13 @@ from tqdm import tqdm
 
 from input_pipeline.curation.cache import Cache, digest
 from input_pipeline.curation.settings import Transcription
-from input_pipeline.curation.speech.audio import UnreadableAudioError, read_samples, windows
+from input_pipeline.curation.speech.audio import (
+    UnreadableAudioError,
+    audio_tracks,
+    read_samples,
+    sounding_tracks,
+    windows,
+)
 from input_pipeline.curation.speech.cues import NotATranscriptError
 from input_pipeline.curation.speech.narration import Speech
 from input_pipeline.curation.speech.transcribe import Discarded, transcribe
@@ -34,6 +40,7 @@ from input_pipeline.curation.speech.whisper_model import (
 from input_pipeline.workers import map_jobs
 from surgical_jax.errors import UserError, import_extra
 from surgical_jax.files import PathLike
+from surgical_jax.media.reader_version import READER_VERSION, was_misread
 from surgical_jax.media.sources import check_name, find_videos
 from surgical_jax.media.video import probe
 
@@ -41,6 +48,8 @@ UNREADABLE = "unreadable video"
 NO_AUDIO = "no audio"
 BAD_TRANSCRIPT = "unreadable transcript"
 _MOST_WARNINGS = 10
+# A track with this much speech is the narration, and the tracks after it are not transcribed.
+_NARRATED_WORDS_A_MINUTE = 40
 
 log = logging.getLogger(__name__)
 
@@ -125,9 +134,9 @@ def _inspect(cache: Cache, video: Video) -> Video:
     video = dataclasses.replace(video, duration_ms=info.duration_ms)
     if video.transcript:
         try:
-            transcript = first_usable(
-                [video.transcript, *video.other_transcripts], info.duration_ms
-            )
+            # The transcript may have been made before the recording was cut off.
+            whole_ms = info.lost_end.end_ms if info.lost_end else info.duration_ms
+            transcript = first_usable([video.transcript, *video.other_transcripts], whole_ms)
         except UserError as error:
             if not (isinstance(error, NotATranscriptError) and info.has_audio):
                 return video.dropped(BAD_TRANSCRIPT, error)
@@ -178,12 +187,35 @@ def inspect_videos(
 
 
 def _transcribe(cache: Cache, settings: Transcription, fingerprint: str, video: Video) -> Video:
+    """Of several tracks, the narration is the one in which Whisper hears the most words."""
+    heard = {}
     try:
-        speech, discarded = transcribe(windows(read_samples(video.path)), settings, fingerprint)
+        for track in sounding_tracks(video.path):
+            samples = read_samples(video.path, track)
+            heard[track] = transcribe(windows(samples), settings, fingerprint)
+            if len(heard[track][0]) >= _NARRATED_WORDS_A_MINUTE * video.duration_ms / 60_000:
+                break
+        if not heard:  # All are silent, or unreadable.
+            heard[0] = transcribe(windows(read_samples(video.path, 0)), settings, fingerprint)
     except UnreadableAudioError as error:
         return video.dropped(NO_AUDIO, error)
-    cache.put("transcripts", video.speech_key, {"speech": speech, "discarded": discarded})
+    track = max(heard, key=lambda track: len(heard[track][0]))
+    if track:
+        log.info("The narration of %s is taken from audio track %d.", video.path, track + 1)
+    speech, discarded = heard[track]
+    stored = {"speech": speech, "discarded": discarded, "reader_version": READER_VERSION}
+    cache.put("transcripts", video.speech_key, stored)
     return video
+
+
+def _is_transcribed(cache: Cache, video: Video) -> bool:
+    """An earlier release heard one track only, and could lose its channels in the downmix."""
+    stored = cache.get("transcripts", video.speech_key)
+    if stored is None or "reader_version" in stored:
+        return stored is not None
+    channels = [count for _, count in audio_tracks(video.path)]
+    heard_all = channels == [1] or (channels == [2] and bool(stored["speech"]))
+    return heard_all and not was_misread(video.path)
 
 
 def transcribe_videos(
@@ -201,7 +233,7 @@ def transcribe_videos(
     for video in videos:
         if not video.reason and not video.speech_key:
             video = dataclasses.replace(video, speech_key=digest(video.content, recipe))
-            if cache.get("transcripts", video.speech_key) is None:
+            if not _is_transcribed(cache, video):
                 missing.append(video)
         by_path[video.path] = video
     if missing:
