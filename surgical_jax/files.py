@@ -16,6 +16,8 @@ from surgical_jax.errors import UserError
 
 PathLike = str | os.PathLike[str]
 
+LOCK_FILE = ".lock"
+
 _REMEDIES = {
     errno.ENOSPC: "Free some space",
     errno.EDQUOT: "Free some of your quota",
@@ -40,8 +42,9 @@ def cache_folder() -> Path:
 
 
 def holds_anything(folder: Path) -> bool:
-    """Drafts do not count, nor does the `lost+found` of a newly formatted volume."""
-    return any(not drafts.is_draft(e) and e.name != "lost+found" for e in folder.iterdir())
+    """Drafts and a lock do not count, nor does the `lost+found` of a newly formatted volume."""
+    ignored = LOCK_FILE, "lost+found"
+    return any(not drafts.is_draft(e) and e.name not in ignored for e in folder.iterdir())
 
 
 def refuse_existing(path: PathLike, overwrite: bool) -> None:

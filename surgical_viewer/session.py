@@ -10,8 +10,8 @@ import numpy as np
 import pitvqa_jax
 import vidlpro_jax
 from surgical_jax.errors import UserError
+from surgical_jax.media import video
 from surgical_jax.media.sources import find_videos
-from surgical_jax.media.video import probe, read_frames
 from vidlpro_jax.inference.embedder import Embedder, require_embedder
 from vidlpro_jax.prompts import Prompts, load_prompts
 
@@ -45,14 +45,12 @@ class Recording:
         return min(max(int(time or 0), 0), self.last_second)
 
     def frame(self, time: float, short_side: int | None = None) -> np.ndarray:
-        (frame,) = read_frames(self.path, [1000 * time], short_side)
-        return frame
+        return video.Recording(self.path).frame_at(1000 * time, short_side)
 
 
 def open_recording(path: Path) -> Recording:
-    recording = Recording(path, probe(path).duration_ms / 1000)
-    recording.frame(0)  # A file that does not decode is refused now.
-    return recording
+    next(video.read_frames(path, [0]))  # A file that does not decode is refused now.
+    return Recording(path, video.probe(path).duration_ms / 1000)
 
 
 def open_session(

@@ -8,15 +8,17 @@ from pathlib import Path
 from input_pipeline.clips.manifest import ClipRow
 from input_pipeline.clips.records import Clip, to_record
 from input_pipeline.clips.settings import ClipSettings
+from input_pipeline.records.splits import some_of
 from input_pipeline.records.store import Record
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
 from surgical_jax.media.crop import estimate_crop
+from surgical_jax.media.gaps import describe_gaps
 from surgical_jax.media.images import Box, encode_jpeg
 from surgical_jax.media.sampling import clip_frame_times
 from surgical_jax.media.sources import file_stamp
-from surgical_jax.media.video import is_picture, probe, read_frames
-from surgical_jax.tables.quantities import clock_time
+from surgical_jax.media.video import Recording, is_picture, probe
+from surgical_jax.tables.quantities import clock_time, counted
 
 Span = tuple[int, int]
 Extract = Callable[[Path, Sequence[Span], ClipSettings, Box | None], Iterable[list[bytes]]]
@@ -53,24 +55,26 @@ def frame_times(span: Span, settings: ClipSettings) -> list[int]:
 def extract_frames(
     video: Path, spans: Sequence[Span], settings: ClipSettings, crop: Box | None
 ) -> Iterator[list[bytes]]:
-    """Each span's JPEGs. A frame is kept only until the last span that needs it has gone."""
+    """Each span's JPEGs, with empty bytes for a frame that damage has taken.
+
+    A frame is kept only until the last span that needs it has gone.
+    """
     wanted = [frame_times(span, settings) for span in spans]
     uses = collections.Counter(time for times in wanted for time in times)
     order = sorted(uses)
-    frames = read_frames(
-        video, order, settings.short_side, crop=crop, folder_fps=settings.folder_fps
-    )
-    timed = zip(order, frames, strict=True)
+    recording = Recording(video, settings.folder_fps)
+    timed = zip(order, recording.frames(order, settings.short_side, crop=crop), strict=True)
     ready: dict[int, bytes] = {}
-    for times in wanted:
-        while times[-1] not in ready:
-            time, frame = next(timed)
-            ready[time] = encode_jpeg(frame)
-        yield [ready[time] for time in times]
-        for time in times:
-            uses[time] -= 1
-            if not uses[time]:
-                del ready[time]
+    with recording.logging_gaps():
+        for times in wanted:
+            while times[-1] not in ready:
+                time, frame = next(timed)
+                ready[time] = b"" if frame is None else encode_jpeg(frame)
+            yield [ready[time] for time in times]
+            for time in times:
+                uses[time] -= 1
+                if not uses[time]:
+                    del ready[time]
 
 
 def _span_within(clip: ClipRow, duration_ms: int) -> Span | None:
@@ -85,22 +89,28 @@ def _cut_source(
     source: Source, settings: ClipSettings, extract: Extract
 ) -> Iterator[tuple[str, Record] | Skipped]:
     path, written = source.path, 0
-    duration, planned = probe(path, settings.folder_fps).duration_ms, []
+    info, planned = probe(path, settings.folder_fps), []
+    duration, missing = info.duration_ms, set[int]()
     for row in source.clips:
         span = (row.start_ms, row.start_ms + 1) if is_picture(path) else _span_within(row, duration)
-        if span is None:
+        if span:
+            planned.append((frame_times(span, settings), span, row))
+        elif not info.lost_end:
             reason = f"most or all of the clip is past the end of {path} ({clock_time(duration)})."
             yield Skipped(row.where, reason)
-        else:
-            planned.append((frame_times(span, settings), span, row))
     planned.sort(key=lambda plan: plan[0][-1])
     try:
         crop = estimate_crop(path, settings.folder_fps) if settings.crop else None
         frames = extract(path, [span for _, span, _ in planned], settings, crop)
         for (times, (start, end), row), jpegs in zip(planned, frames, strict=True):
+            intact = [time for time, jpeg in zip(times, jpegs, strict=True) if jpeg]
+            missing.update(set(times) - set(intact))
+            if len(intact) < len(times) / 2:  # What is left may not show what the caption says.
+                continue
+            jpegs = list(filter(None, jpegs))
             labels = [row.label] * len(jpegs) if row.label else []
             texts = row.caption, row.transcript, row.label
-            clip = Clip(row.operation, start, end, *texts, jpegs, labels, times, path.name, crop)
+            clip = Clip(row.operation, start, end, *texts, jpegs, labels, intact, path.name, crop)
             yield row.split, to_record(clip)
             written += 1
     except UserError as error:
@@ -108,6 +118,13 @@ def _cut_source(
             raise
         lost = len(planned) - written
         yield Skipped(str(path), f"{error} Its last {lost} of {len(planned)} clips are left out.")
+    faults = [describe_gaps(path, [info.lost_end])] if info.lost_end else []
+    if missing:
+        moments = some_of(map(clock_time, sorted(missing)))
+        faults.append(f"{path} is damaged, with a gap in place of the frames at {moments}.")
+    if faults:
+        kept = f"Kept {written:,} of its {counted(len(source.clips), 'clip')}."
+        yield Skipped(str(path), " ".join([*faults, kept]))
 
 
 def cut_clips(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.files import check_format_version, to_json, write_text
+from surgical_jax.media.sources import hash_with_parts
 
 FORMAT_VERSION = 1
 
@@ -40,7 +41,13 @@ class Cache:
         write_text(self.path(stage, key), to_json(entry))
 
     def content_hash(self, file: Path) -> str:
-        """The file's SHA-256. It is read again only when its path, size or times change."""
+        """The file's SHA-256. It is read again only when its path, size or times change.
+
+        A playlist's also covers the files that it plays.
+        """
+        return hash_with_parts(file, self._file_hash)
+
+    def _file_hash(self, file: Path) -> str:
         status = file.stat()
         key = digest(str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         content = self.get("hashes", key)

@@ -12,6 +12,7 @@ from input_pipeline.curation.speech.narration import spoken_text, words
 from input_pipeline.curation.videos import Video
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import resize_square
+from surgical_jax.media.reader_version import READER_VERSION
 from surgical_jax.media.video import read_frames
 
 DUPLICATE = "duplicate"
@@ -54,7 +55,7 @@ def _say_the_same(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _thumbnails(video: Video, duration_ms: int, cache: Cache) -> np.ndarray | None:
-    key = f"{video.content}-{duration_ms}"
+    key = f"{video.content}-{duration_ms}-{READER_VERSION}"
     stored = cache.get("thumbnails", key)
     if stored is None:
         times = [duration_ms * (index + 1) // (_FRAMES + 1) for index in range(_FRAMES)]

@@ -12,6 +12,7 @@ from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.curation.cache import FORMAT_VERSION, Cache, digest
 from surgical_jax.files import check_format_version, whole_file
 from surgical_jax.media.images import Box
+from surgical_jax.media.reader_version import READER_VERSION, was_misread
 
 
 def _read(path: Path) -> list[bytes] | None:
@@ -34,7 +35,8 @@ def cached_frames(
     cache: Cache, video: Path, spans: Sequence[Span], settings: ClipSettings, crop: Box | None
 ) -> Iterator[list[bytes]]:
     """Like `extract_frames`, which it calls for the missing clips only, in one pass."""
-    recipe = cache.content_hash(video), dataclasses.asdict(settings), crop
+    recipe: list[object] = [cache.content_hash(video), dataclasses.asdict(settings), crop]
+    recipe += [READER_VERSION] if was_misread(video) else []
     paths = {span: cache.path("frames", digest(recipe, span), ".zip") for span in spans}
     missing = [span for span in spans if not paths[span].exists()]
     with contextlib.closing(extract_frames(video, missing, settings, crop)) as decoded:  # type: ignore[type-var]

@@ -10,7 +10,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.media.images import Box, encode_jpeg, resize_short_side
 from surgical_jax.media.sources import find_videos
-from surgical_jax.media.video import read_frames
+from surgical_jax.media.video import Recording
 
 _SHORT_SIDE = 384
 
@@ -43,11 +43,15 @@ def frame_name(second: Second, suffix: str = ".jpg") -> str:
 
 
 def extract_frames(job: FrameJob) -> tuple[list[str], str]:
-    """Each second's fault ("" if it is kept), and the error that ended the video early, if any."""
+    """Each second's fault ("" if it is kept), and what is wrong with the video, if anything."""
     faults, problem = [], ""
-    frames = read_frames(job.video, [1000 * second.time for second in job.seconds], crop=job.crop)
+    recording = Recording(job.video)
+    frames = recording.frames([1000 * second.time for second in job.seconds], crop=job.crop)
     try:
         for second, frame in zip(job.seconds, frames, strict=True):
+            if frame is None:
+                faults.append("unreadable")
+                continue
             frame = resize_short_side(frame, _SHORT_SIDE)
             fault = "occluded" if second.occluded else frame_fault(frame, job.min_sharpness)
             folder = job.dropped if fault else job.kept
@@ -56,4 +60,5 @@ def extract_frames(job: FrameJob) -> tuple[list[str], str]:
             faults.append(fault)
     except UserError as error:
         problem = str(error)
+    problem = f"{recording.describe_gaps()} {problem}".strip()
     return faults + ["unreadable"] * (len(job.seconds) - len(faults)), problem

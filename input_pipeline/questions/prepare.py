@@ -25,7 +25,7 @@ from surgical_jax.errors import UserError, unknown
 from surgical_jax.files import PathLike
 from surgical_jax.media.images import encode_jpeg, read_image, resize_short_side
 from surgical_jax.media.sources import file_stamp
-from surgical_jax.media.video import read_frames
+from surgical_jax.media.video import Recording
 
 logger = logging.getLogger(__name__)
 
@@ -147,14 +147,18 @@ def _produce(short_side: int, job: _Job) -> Iterator[tuple[str, Record] | Skippe
                 yield Skipped(frame.path, str(error))
         return
     path, done = job.frames[0].path, 0
-    pictures = read_frames(path, [frame.time_ms or 0 for frame in job.frames], short_side)
+    recording, problem = Recording(path), ""
+    pictures = recording.frames([frame.time_ms or 0 for frame in job.frames], short_side)
     try:
         for frame, picture in zip(job.frames, pictures, strict=True):
-            yield _record(frame, picture)
-            done += 1
+            if picture is not None:
+                yield _record(frame, picture)
+                done += 1
     except UserError as error:
+        problem = str(error)
+    if problem := f"{recording.describe_gaps()} {problem}".strip():
         lost = len(job.frames) - done
-        yield Skipped(path, f"{error} Frames left out: {lost:,} of {len(job.frames):,}.")
+        yield Skipped(path, f"{problem} Frames left out: {lost:,} of {len(job.frames):,}.")
 
 
 def _record(frame: AskedFrame, picture: np.ndarray) -> tuple[str, Record]:

@@ -44,15 +44,14 @@ def _read_frame(source: str, time: str | None) -> "np.ndarray":
         if Path(source).suffix.lower() in VIDEO_SUFFIXES:
             raise UserError(f"{source} is a video. Say which moment, as in --time 12:30.")
         return read_image(source)
-    from surgical_jax.media.video import read_frames
+    from surgical_jax.media.video import Recording
     from surgical_jax.tables.quantities import NumberReader
 
     try:
         milliseconds = NumberReader().milliseconds(time)
     except ValueError as error:
         raise UserError(f"--time: {error}.") from error
-    (frame,) = read_frames(source, [milliseconds])
-    return frame
+    return Recording(source).frame_at(milliseconds)
 
 
 def _describe(answer: "Answer") -> str:

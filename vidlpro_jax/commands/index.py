@@ -25,13 +25,14 @@ def run(args: argparse.Namespace) -> Outcome:
     from input_pipeline.records.writer import describe_skipped
     from surgical_jax.media.sources import find_videos
     from vidlpro_jax.inference.embedder import require_embedder
-    from vidlpro_jax.inference.search import open_index, update_index
+    from vidlpro_jax.inference.search import only_indexer, open_index, update_index
 
     find_videos(args.videos)  # A mistake should not wait for the model to load.
     model = require_embedder(vidlpro_jax.load(args.model), args.model)
     windows = {name: getattr(args, name) for name in ("window", "step", "frames")}
-    index = open_index(args.out, model, args.model, args.overwrite, **windows)
-    result = update_index(index, model, args.videos)
+    with only_indexer(args.out, args.overwrite):
+        index = open_index(args.out, model, args.model, args.overwrite, **windows)
+        result = update_index(index, model, args.videos)
     counts = ", ".join(f"{len(result[key])} {key}" for key in ("added", "kept", "removed"))
     lines = [
         f"{args.out} lists {counted(result['videos'], 'video')}: {counts}.",

@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,11 @@ from tqdm import tqdm
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, cache_folder, check_format_version, whole_file
 from surgical_jax.media.crop import estimate_crop, is_blank
+from surgical_jax.media.gaps import Gap, describe_gaps, merged
 from surgical_jax.media.images import Box, resize_square
+from surgical_jax.media.reader_version import READER_VERSION, was_misread
 from surgical_jax.media.sources import sampled_hash
-from surgical_jax.media.video import probe, read_frames
+from surgical_jax.media.video import Recording
 from surgical_jax.media.windows import window_frames
 from vidlpro_jax.inference.embedder import Embedder
 
@@ -25,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MAX_WINDOW_SECONDS = 600
+# Stands in for a frame that damage has taken, which then counts as one without a signal.
+_BLACK = np.zeros((16, 16, 3), np.uint8)
 
 Progress = Callable[[float], object]
 
@@ -85,6 +89,8 @@ class VideoEmbeddings:
     crop: Box | None
     blank: np.ndarray
     vectors: np.ndarray
+    gaps: Sequence[Gap] = ()
+    reader_version: int = READER_VERSION
 
     def rows(self) -> np.ndarray:
         """The row of `vectors` for each tick that is not blank."""
@@ -117,11 +123,13 @@ def _compute(
 ) -> VideoEmbeddings:
     trained = model.preprocessing
     folder_fps = trained.get("folder_fps", 1.0)
-    duration = probe(video, folder_fps).duration_ms
+    recording = Recording(video, folder_fps)
+    duration = recording.info.duration_ms
     crop = estimate_crop(video, folder_fps) if trained["crop"] else None
     blank = np.zeros(math.ceil(duration / windows.tick_ms), bool)
     times = (tick * windows.tick_ms for tick in range(len(blank)))
-    frames = read_frames(video, times, trained["short_side"], crop=crop, folder_fps=folder_fps)
+    read = recording.frames(times, trained["short_side"], crop=crop)
+    frames = (_BLACK if frame is None else frame for frame in read)
     if trained["short_side"] is None:  # A window of full-size frames could fill the memory.
         frames = (resize_square(frame, trained["image_size"]) for frame in frames)
 
@@ -132,8 +140,9 @@ def _compute(
                 progress(tick / len(blank))
             yield frame
 
-    vectors = model.embed_videos(_sliding_clips(counted(), windows, blank))
-    return VideoEmbeddings(windows, duration, crop, blank, vectors)
+    with recording.logging_gaps():
+        vectors = model.embed_videos(_sliding_clips(counted(), windows, blank))
+    return VideoEmbeddings(windows, duration, crop, blank, vectors, recording.gaps)
 
 
 def embeddings_key(model: Embedder, video: PathLike, windows: Windows) -> str:
@@ -152,7 +161,19 @@ def read_embeddings(path: Path, windows: Windows) -> VideoEmbeddings | None:
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return None
     check_format_version({"format_version": version}, FORMAT_VERSION, path)
-    return VideoEmbeddings(windows, duration, crop or None, blank, vectors)
+    gaps = merged(stored["gaps"].tolist()) if "gaps" in stored else []
+    reader_version = int(stored.get("reader_version", 1))
+    return VideoEmbeddings(windows, duration, crop or None, blank, vectors, gaps, reader_version)
+
+
+def reusable_embeddings(path: Path, windows: Windows, video: PathLike) -> VideoEmbeddings | None:
+    """Like `read_embeddings`, and also None if the release that made them misread the video."""
+    found = read_embeddings(path, windows)
+    if found is None or was_misread(video, found.reader_version):
+        return None
+    if found.gaps:
+        logger.warning("%s", describe_gaps(video, found.gaps))
+    return found
 
 
 def write_embeddings(path: Path, embeddings: VideoEmbeddings) -> None:
@@ -164,6 +185,8 @@ def write_embeddings(path: Path, embeddings: VideoEmbeddings) -> None:
             crop=np.array(embeddings.crop or ()),
             blank=embeddings.blank,
             vectors=embeddings.vectors,
+            gaps=np.array(embeddings.gaps, np.int64),
+            reader_version=embeddings.reader_version,
         )
 
 
@@ -179,7 +202,7 @@ def embed_recording(
         return _compute(model, Path(video), windows, progress)
     folder = cache_folder() / "embeddings" if cache is True else Path(cache)
     path = folder / f"{embeddings_key(model, video, windows)}.npz"
-    if found := read_embeddings(path, windows):
+    if found := reusable_embeddings(path, windows, video):
         return found
     embeddings = _compute(model, Path(video), windows, progress)
     try:

@@ -3,6 +3,7 @@
 import dataclasses
 import html
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, whole_directory, write_json, write_text
+from surgical_jax.media.gaps import Gap
 from surgical_jax.media.images import Box
 from surgical_jax.tables.reader import csv_lines
 from vidlpro_jax.inference.embedder import Embedder
@@ -44,6 +46,7 @@ class Timeline:
         probabilities: A column for each label of `prompts`. NaN where there is no signal.
         look_ahead: How many seconds of later video shape a moment's phase.
         instruments: For each that the model knows, the probability that it is in view at each row.
+        gaps: What damage or a cut has taken from the recording. It counts as having no signal.
     """
 
     video: Path
@@ -54,6 +57,7 @@ class Timeline:
     crop: Box | None
     settings: dict[str, Any]
     instruments: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    gaps: Sequence[Gap] = ()
 
     @property
     def calibrated(self) -> bool:
@@ -80,6 +84,7 @@ class Timeline:
             "segments": [dataclasses.asdict(segment) for segment in self.segments],
             "look_ahead": self.look_ahead,
             "crop": self.crop,
+            "gaps": [gap.as_json() for gap in self.gaps],
             "prompts": self.prompts,
             **self.settings,
         }
@@ -190,6 +195,7 @@ def phase_timeline(
         probabilities=moving_average(probabilities, before, after),
         look_ahead=(windows.look_ahead_ticks + after) * tick,
         crop=embedded.crop,
+        gaps=embedded.gaps,
         settings={
             "window": windows.length * tick,
             "step": windows.step * tick,

@@ -1,12 +1,17 @@
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
 import vidlpro_jax
+from surgical_jax import locks
 from surgical_jax.media.images import read_image
 from tests.support.colour_model import ColourModel, write_colour_video
 from vidlpro_jax.commands import main
+from vidlpro_jax.inference import search
 
 
 @pytest.fixture
@@ -103,3 +108,39 @@ def test_a_name_that_is_not_text_is_skipped(run):
     shutil.copy("videos/a.mp4", "videos/chol\udce9.mp4")
     (skipped,) = run(INDEX)["skipped"]
     assert "chol?.mp4 is not valid UTF-8" in skipped["reason"]
+
+
+def test_a_replaced_video_is_left_out_until_it_is_indexed_again(run, tmp_path, capsys):
+    run(INDEX)
+    (tmp_path / "videos/more/b.mp4").touch()
+    assert run("search library blue --top 1")[0]["video"].endswith("b.mp4")
+    write_colour_video(tmp_path / "videos/more/b.mp4", ("green", 4))
+    assert main(["search", "library", "blue", "--json"]) == 0
+    output = capsys.readouterr()
+    assert "b.mp4" not in output.out and "b.mp4 has changed since it was indexed" in output.err
+    write_colour_video(tmp_path / "videos/a.mp4", ("blue", 4))
+    assert "Run `vidlpro index` again" in run("search library blue")
+    run(INDEX)
+    assert run("search library blue --top 1")[0]["video"].endswith("a.mp4")
+
+
+def test_a_second_indexer_waits_and_then_adds_to_the_first(run, tmp_path):
+    write_colour_video(tmp_path / "others/c.mp4", ("green", 2))
+    folder, model, waits = tmp_path / "library", ColourModel("first"), threading.Event()
+
+    def second():
+        with search.only_indexer(folder):
+            search.update_index(search.open_index(folder, model, "first"), model, "others")
+
+    with mock.patch.object(locks.log, "info", lambda *_: waits.set()), ThreadPoolExecutor() as pool:
+        with search.only_indexer(folder):
+            index, other = search.open_index(folder, model, "first"), pool.submit(second)
+            assert waits.wait(60)
+            search.update_index(index, model, "videos")
+        other.result()
+    assert len(search.read_index(folder).videos) == len(list(folder.glob("embeddings/*"))) == 3
+
+
+def test_a_folder_of_the_user_s_is_not_taken_for_an_index(run, tmp_path):
+    assert "already exists" in run("index videos --model first --out videos")
+    assert not (tmp_path / "videos/.lock").exists()
