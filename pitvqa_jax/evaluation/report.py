@@ -90,7 +90,7 @@ def _add_scores(page: Page, results: Results) -> None:
         "The blind lookup gives each question its commonest training answer. Under wrong images "
         "the same model sees another frame. A model that looks at the picture beats both. "
         + (
-            "Brackets hold 95% intervals, by bootstrap over operations."
+            "Brackets hold 95% intervals over operations."
             if results["intervals"]
             else "There are no intervals, which need five operations."
         )

@@ -121,5 +121,5 @@ def instrument_table(scores: Scores) -> Table:
 
 def interval_note(scores: Mapping[str, Any]) -> str:
     if scores["intervals"]:
-        return "Brackets hold 95% intervals, by bootstrap over videos."
+        return "Brackets hold 95% intervals over videos."
     return "There are no intervals, which need at least five videos."
