@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from input_pipeline.clips.records import KIND, Clip, ClipRecords
+from input_pipeline.records.operation_parts import parts_in_several_splits
 from input_pipeline.records.splits import shared_operations
 from input_pipeline.records.store import RecordsInfo, read_info
 from input_pipeline.records.writer import describe_skipped
@@ -40,7 +41,7 @@ def clip_card(clip: Clip) -> Card:
 def _remarks(info: RecordsInfo) -> list[str]:
     shared = shared_operations(info.operations).items()
     leaks = [f"Operation {name} is in {' and '.join(splits)}." for name, splits in shared]
-    return [*info.extra.get("notes", []), *leaks]
+    return [*info.extra.get("notes", []), *leaks, *parts_in_several_splits(info.operations)]
 
 
 def write_contact_sheet(path: PathLike) -> None:

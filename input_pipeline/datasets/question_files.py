@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from input_pipeline.datasets.frame_rates import refuse_other_rate
 from input_pipeline.questions.pairs import Pair, check_length
 from input_pipeline.questions.source import AskedFrame, QuestionSource
 from input_pipeline.records.writer import Skipped
@@ -103,6 +104,7 @@ def join_pictures(
         pictures = numbered_frames(folder) if folder.is_dir() else {}
         if numbers and not pictures:
             raise UserError(f"{folder} is missing or has no pictures. Download them to there.")
+        refuse_other_rate(folder, asked, pictures)
     except UserError as error:
         source.skipped.append(Skipped(str(folder), f"{error} Frames left out: {len(numbers):,}."))
         return

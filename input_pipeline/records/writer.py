@@ -21,6 +21,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm import tqdm
 
 from input_pipeline.records import store
+from input_pipeline.records.operation_parts import parts_in_several_splits
 from input_pipeline.records.splits import SPLITS, shared_operations, some_of
 from input_pipeline.records.store import Fields, Record, RecordsInfo
 from input_pipeline.workers import map_jobs
@@ -266,6 +267,8 @@ def write_records(
             "An operation in two splits makes held-out scores too high: %s.",
             some_of(f"{name} ({' and '.join(splits)})" for name, splits in shared.items()),
         )
+    for warning in parts_in_several_splits(info.operations)[:10]:
+        logger.warning("%s", warning)
     return store.read_info(out, kind)
 
 
