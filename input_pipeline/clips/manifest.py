@@ -13,8 +13,6 @@ from surgical_jax.media.video import is_picture
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import Row
 
-OPTIONAL_COLUMNS = ("caption", "start", "end", "label", "operation", "split", "transcript")
-
 logger = logging.getLogger(__name__)
 
 

@@ -1,21 +1,24 @@
-"""A clip manifest, a table of labelled videos or a benchmark's folder, made into records."""
+"""A clip manifest, the labels of one's own videos or a benchmark's folder, made into records."""
 
 import dataclasses
 import functools
-import itertools
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from input_pipeline.annotations.footage import Footage
+from input_pipeline.annotations.sources import label_files, read_instruments, read_labels
+from input_pipeline.annotations.tables import NEEDED
 from input_pipeline.clips.cutting import Extract, cut_clips, extract_frames, plan_jobs
-from input_pipeline.clips.manifest import OPTIONAL_COLUMNS, read_clips
+from input_pipeline.clips.manifest import read_clips
 from input_pipeline.clips.records import FIELDS, FIELDS_WITH_INSTRUMENTS, KIND
 from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.clips.summary import write_contact_sheet
-from input_pipeline.phases.benchmarks import read_phase_dataset
+from input_pipeline.phases.benchmarks import holds_phase_dataset, read_phase_dataset
 from input_pipeline.phases.instrument_tables import add_instrument_rows
 from input_pipeline.phases.jobs import plan_labelled, store_labelled
-from input_pipeline.phases.labelled_videos import read_label_table
+from input_pipeline.phases.labelled_videos import LabelledSet, read_label_table
 from input_pipeline.records.earlier_splits import earlier_splits
 from input_pipeline.records.splits import VALIDATION_SHARE, some_of
 from input_pipeline.records.store import RecordsInfo
@@ -23,11 +26,48 @@ from input_pipeline.records.writer import write_records
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.media.sources import VIDEO_SUFFIXES
-from surgical_jax.tables.reader import Row, read_table
+from surgical_jax.tables.reader import Row
 
 logger = logging.getLogger(__name__)
 
-_COLUMNS = "the columns video and caption, or for labelled videos video, start, end and label"
+# The arguments of `write_records` that depend on the kind of source, and what to record of it.
+_Plan = tuple[dict[str, Any], dict[str, Any]]
+
+
+def _plan_clips(
+    rows: Sequence[Row],
+    settings: ClipSettings,
+    extract: Extract,
+    share: float | None,
+    out: PathLike,
+) -> _Plan:
+    if "start" in rows[0].cells and "end" not in rows[0].cells:
+        logger.warning("%s has no end column: clips run to their video's end.", rows[0].source)
+    drawn = VALIDATION_SHARE if share is None else share
+    clips = read_clips(rows, drawn, earlier_splits(out, drawn))
+    return {
+        "fields": FIELDS,
+        "jobs": plan_jobs(clips, settings),
+        "produce": functools.partial(cut_clips, settings, extract),
+        "job_size": lambda job: sum(len(each.clips) for each in job),
+        "unit": "clip",
+        "skipped": [],
+    }, {
+        "content": "clips",
+        "splits_given": bool(share) or any(row.has("split") for row in rows),
+        "validation_share": drawn,
+    }
+
+
+def _read_benchmark(source: Path, dataset: str | None) -> LabelledSet | None:
+    """None for a folder of one's own labels, whose tables may be named as a benchmark's are."""
+    if not source.is_dir():
+        return None
+    if not dataset and not holds_phase_dataset(source) and any(label_files(source)):
+        return None
+    found = read_phase_dataset(source, dataset)
+    own = not (found.videos or dataset) and any(label_files(source, ["start"]))
+    return None if own else found
 
 
 def _plan(
@@ -37,54 +77,36 @@ def _plan(
     share: float | None,
     dataset: str | None,
     instruments: Path | None,
+    footage: Footage,
     out: PathLike,
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arguments of `write_records` that depend on the kind of source, and what to record."""
-    if source.is_dir():
+) -> _Plan:
+    instrument_rows: Sequence[Row] = ()
+    if labelled := _read_benchmark(source, dataset):
         if settings.fps != 1:
             raise UserError("Benchmarks are stored at one frame a second. Leave out --fps.")
-        labelled = read_phase_dataset(source, dataset)
+        if share:
+            raise UserError("A benchmark has its own splits. Leave out --validation_share.")
     elif source.suffix.lower() in VIDEO_SUFFIXES:
-        raise UserError(f"{source} is a video. Name a table that lists it, with {_COLUMNS}.")
+        raise UserError(f"{source} is a video. Name a table that lists it, with {NEEDED}.")
     else:
-        rows = read_table(source, ["video"], (*OPTIONAL_COLUMNS, "instruments", "time", "second"))
-        first = next(rows, None)
-        if first is None:
-            raise UserError(f"{source} has no rows.")
-        rows = itertools.chain([first], rows)
-        if "caption" in first.cells:
+        labels = read_labels(source, footage)
+        if labels.captioned:
             if instruments:
                 raise UserError(
                     f"--instruments goes with phase labels, and {source} has captions. Remove its "
                     "caption column."
                 )
-            if "start" in first.cells and "end" not in first.cells:
-                logger.warning("%s has no end column: clips run to their video's end.", source)
-            stated = set()
-
-            def noting_splits(row: Row) -> Row:
-                stated.add(row.has("split"))
-                return row
-
-            drawn = VALIDATION_SHARE if share is None else share
-            clips = read_clips(map(noting_splits, rows), drawn, earlier_splits(out, drawn))
-            return {
-                "fields": FIELDS,
-                "jobs": plan_jobs(clips, settings),
-                "produce": functools.partial(cut_clips, settings, extract),
-                "job_size": lambda job: sum(len(each.clips) for each in job),
-                "unit": "clip",
-            }, {
-                "content": "clips",
-                "splits_given": bool(share) or any(stated),
-                "validation_share": drawn,
-            }
-        if "label" not in first.cells:
-            raise UserError(f"{source} has no 'caption' column. It needs {_COLUMNS}.")
-        labelled = read_label_table(rows, settings, share or 0, earlier_splits(out, share or 0))
+            return _plan_clips(labels.rows, settings, extract, share, out)
+        earlier, instrument_rows = earlier_splits(out, share or 0), labels.instruments
+        labelled = read_label_table(labels.rows, settings, share or 0, earlier)
     if instruments:
-        rows = read_table(instruments, ["video", "start", "end", "label"])
-        add_instrument_rows(labelled, rows, instruments)
+        instrument_rows = read_instruments(instruments, footage, labelled.labels)
+    if instrument_rows:
+        add_instrument_rows(labelled, instrument_rows, instruments or source)
+    return _plan_operations(labelled, settings, share)
+
+
+def _plan_operations(labelled: LabelledSet, settings: ClipSettings, share: float | None) -> _Plan:
     names = labelled.instruments.names
     without = dict.fromkeys(v.operation for v in labelled.videos if v.name not in labelled.in_view)
     if names and without:
@@ -119,19 +141,26 @@ def prepare_clips(
     dataset: str | None = None,
     extract: Extract = extract_frames,
     instruments: PathLike | None = None,
+    videos: PathLike | None = None,
+    label_fps: float | None = None,
     **frames: Any,
 ) -> RecordsInfo:
     """Writes records and their contact sheet. `frames` are the fields of `ClipSettings`.
 
     Overwriting replaces only the records' own files. `extract` can wrap `extract_frames`, for
     instance with a cache. Without a `validation_share`, a fifth of a clip manifest's operations
-    is held out, and a label table is not split.
+    is held out, and labelled videos are not split. `videos` is a folder in which to look for the
+    videos, and `label_fps` the rate at which labels count frames, if it is not each video's own.
     """
     settings = ClipSettings(**frames)
     table = Path(instruments).absolute() if instruments else None
+    footage = Footage(Path(videos).absolute() if videos else None, label_fps, settings.folder_fps)
     work, extra = _plan(
-        Path(source).absolute(), settings, extract, validation_share, dataset, table, out
+        Path(source).absolute(), settings, extract, validation_share, dataset, table, footage, out
     )
+    work["skipped"] = list(dict.fromkeys([*footage.skipped, *work["skipped"]]))
+    if footage.notes:
+        extra["notes"] = [*dict.fromkeys(footage.notes), *extra.get("notes", [])]
     info = write_records(
         out,
         kind=KIND,

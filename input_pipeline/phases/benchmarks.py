@@ -198,6 +198,12 @@ def _read(dataset: PhaseDataset, files: Sequence[Path], folders: Sequence[Path])
     return found
 
 
+def holds_phase_dataset(root: Path) -> bool:
+    known = phase_datasets().values()
+    files, _ = _walk(root, (dataset.media for dataset in known))
+    return any(_by_number(dataset.label_files, files) for dataset in known)
+
+
 def read_phase_dataset(root: Path, name: str | None = None) -> LabelledSet:
     """The benchmark under `root`, told by the names of its label files unless `name` is given."""
     candidates = [phase_dataset(name)] if name else list(phase_datasets().values())
@@ -210,6 +216,7 @@ def read_phase_dataset(root: Path, name: str | None = None) -> LabelledSet:
         raise UserError(
             f"{root} holds no label files of {', '.join(each.name for each in candidates)}. Name "
             "the folder that has both the labels and the videos or frames. For your own videos, "
-            "name a table with the columns video and caption, or video, start, end and label."
+            "name an export of CVAT, Label Studio, ELAN or BORIS, or a table with the columns "
+            "video and caption, or video, start, end and label."
         )
     return _read(present[0], files, folders)

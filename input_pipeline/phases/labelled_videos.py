@@ -96,7 +96,7 @@ def _in_time_order(rows: Sequence[Row]) -> list[tuple[int, int | None, Row]]:
     for index, ((start, end, row), (next_start, _, other)) in enumerate(itertools.pairwise(spans)):
         if (end or start + 1) > next_start:
             raise UserError(
-                f"{other.where} starts at {clock_time(next_start)}, before line {row.line} ends. "
+                f"{other.where} starts at {clock_time(next_start)}, before {row.position} ends. "
                 "Each moment can have one label only."
             )
         spans[index] = start, end or next_start, row
@@ -121,8 +121,8 @@ def _label_frames(
         if stop > first
     ]
     notes = [f"{name} has no label for {some_of(gaps)}: left out."] if gaps else []
-    if late := [row.line for start, end, row in spans if (end or start) > duration + 1000]:
-        notes.append(f"{name} ends at {clock_time(duration)}, before line {some_of(late)} does.")
+    if late := [row.position for start, end, row in spans if (end or start) > duration + 1000]:
+        notes.append(f"{name} ends at {clock_time(duration)}, before {some_of(late)} does.")
     return [stretch for stretch in stretches if stretch.stop > stretch.first], notes
 
 
@@ -198,10 +198,13 @@ def read_label_table(
             LabelledVideo(name, operation, split, path, file_stamp(path), stretches)
         )
         found.notes += notes
-        if is_picture(path) and its_rows[0].has("time"):
+        # A frame number says nothing of a picture's time, since there is no video to give a rate.
+        if (
+            is_picture(path)
+            and its_rows[0].has("time")
+            and "frames" not in its_rows[0].units.values()
+        ):
             found.picture_times[name] = its_rows[0].milliseconds("time")
-        elif is_picture(path) and its_rows[0].has("second"):
-            found.picture_times[name] = its_rows[0].milliseconds("second")
     _read_instrument_cells(found, dict(zip(names, by_video.values(), strict=True)))
     return found
 

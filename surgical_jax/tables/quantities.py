@@ -5,12 +5,16 @@ import re
 import unicodedata
 
 MAX_SECONDS = 1000 * 3600
+MILLISECONDS_PER = {"seconds": 1000, "milliseconds": 1, "minutes": 60_000}
 
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' \u2019])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
 _FULL_WIDTH = re.compile("[\uff01-\uff5e]+")
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d)(?:[.,](\d+))?")
+_WITH_UNITS = re.compile(
+    r"(?:(\d{1,4}) ?h ?)?(?:(\d{1,6}) ?m(?:in)? ?)?(?:([\d.,]{1,20}) ?s(?:ec)?)?", re.IGNORECASE
+)
 
 
 class NumberReader:
@@ -47,15 +51,18 @@ class NumberReader:
             raise ValueError(_ambiguous(text))
         self._assumed.setdefault(mark, text)
 
-    def milliseconds(self, text: str) -> int:
-        """Seconds, or [h:]mm:ss[.f]."""
+    def milliseconds(self, text: str, unit: str = "seconds") -> int:
+        """A number of `unit`, [h:]mm:ss[.f], or a time such as 1h 2m 3s."""
         text = _half_width(text)
         clock = _CLOCK.fullmatch(text)
         if clock and not (clock[1] and int(clock[2]) > 59):
             hours, minutes, whole, fraction = (part or "0" for part in clock.groups())
             seconds = 3600 * int(hours) + 60 * int(minutes) + float(f"{whole}.{fraction}")
         elif re.fullmatch(r"[\d\s.,'\u2019eE+\-\u2212]+", text):
-            seconds = self.number(text)
+            seconds = self.number(text) * MILLISECONDS_PER[unit] / 1000
+        elif text and (spelt := _WITH_UNITS.fullmatch(text)):
+            hours, minutes, rest = (part or "0" for part in spelt.groups())
+            seconds = 3600 * int(hours) + 60 * int(minutes) + self.number(rest)
         else:
             raise ValueError(f"{text[:40]!r} is not a time. Write seconds, or [h:]mm:ss[.f]")
         if not 0 <= seconds <= MAX_SECONDS:

@@ -31,6 +31,21 @@ def add_relaxed_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_footage(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--videos",
+        type=Path,
+        metavar="DIR",
+        help="where to look for the labelled videos (default: beside the labels)",
+    )
+    parser.add_argument(
+        "--label_fps",
+        type=float,
+        metavar="N",
+        help="the rate at which labels count frames (default: each video's own)",
+    )
+
+
 def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the output folder")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier output in DIR")

@@ -2,13 +2,15 @@
 
 SOURCE is one of:
   a manifest with the columns video and caption (and start, end, label, operation, split)
-  a table with the columns video, start, end and label, which is stored for `vidlpro evaluate`
+  a table or workbook with the columns video, start, end and label
+  an export of CVAT, Label Studio, ELAN or BORIS, or a folder of them; SOURCE#NAME picks a track
   the folder of Cholec80, AutoLaparo or CholecT50, as downloaded
 
 Running the same command again resumes.
 
 Example:
   vidlpro prepare clips.csv --out records/mine
+  vidlpro prepare annotations --videos recordings --out records/labelled
   vidlpro prepare downloads/cholec80 --out records/cholec80
 """
 
@@ -18,10 +20,11 @@ from input_pipeline.clips.settings import add_record_flags, record_flags
 from input_pipeline.records.splits import VALIDATION_SHARE
 from input_pipeline.workers import add_worker_flags
 from surgical_jax.cli import Outcome
+from vidlpro_jax.commands import _flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="a table, or a benchmark's folder")
+    parser.add_argument("source", metavar="SOURCE", help="a table, an export or a folder")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder for the records")
     parser.add_argument("--overwrite", action="store_true", help="replace the records in DIR")
     parser.add_argument(
@@ -34,8 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--instruments",
         metavar="TABLE",
-        help="instruments in view, as rows of video, start, end and label that may overlap",
+        help="instruments in view: rows of video, start, end and label that may overlap, or an "
+        "export's track",
     )
+    _flags.add_footage(parser)
     parser.add_argument("--dataset", metavar="NAME", help="the benchmark, if SOURCE holds several")
     add_record_flags(parser)
     add_worker_flags(parser)
@@ -54,6 +59,8 @@ def run(args: argparse.Namespace) -> Outcome:
         validation_share=args.validation_share,
         dataset=args.dataset,
         instruments=args.instruments,
+        videos=args.videos,
+        label_fps=args.label_fps,
         **record_flags(args),
     )
     return summarize_clips(args.out)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from input_pipeline.clips.manifest import OPTIONAL_COLUMNS, read_clips
+from input_pipeline.annotations.tables import OPTIONAL_COLUMNS
+from input_pipeline.clips.manifest import read_clips
 from input_pipeline.questions.manifest import read_manifest
 from surgical_jax.tables.reader import read_table
 from tests.support.question_samples import text_file

@@ -1,0 +1,1 @@
+"""Labels as people make them: tables, workbooks, and the exports of annotation tools."""

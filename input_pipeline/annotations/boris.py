@@ -1,0 +1,219 @@
+"""BORIS projects, and their events exported as aggregated or tabular, by versions 7 and later.
+
+A track is a behavioural category, else a subject, else `events`.
+"""
+
+import collections
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from input_pipeline.annotations import documents
+from input_pipeline.annotations.footage import Footage
+from input_pipeline.annotations.spans import Span
+from surgical_jax.errors import UserError
+from surgical_jax.tables.columns import plain_name
+from surgical_jax.tables.reader import Row, read_table
+from surgical_jax.tables.text_files import HEADER_WITHIN_LINES
+from surgical_jax.tables.workbooks import first_lines
+
+KIND = "a BORIS file"
+_COLUMNS = (
+    *("Observation id", "Source", "Time offset", "Media duration", "Total length", "Media file"),
+    *("Subject", "Behavioral category", "Modifier", "Start", "Stop", "Time"),
+)
+_ALIASES = dict.fromkeys(_COLUMNS, ()) | {
+    "Behavior type": ("Status",),
+    "Media file": ("Media file name", "Media file path"),
+    "Modifier": ("Modifiers", "Modifier #1"),
+}
+# Such a behaviour says nothing by itself: its modifier names the phase or the instrument.
+_NAMED_BY_MODIFIER = re.compile(r"(surgical.?)?(phase|step|instrument|tool)s?", re.IGNORECASE)
+
+
+class _Event(NamedTuple):
+    """`kind` is STATE, which has an end; POINT; or EDGE, which starts or stops a state in turn."""
+
+    start_ms: int
+    end_ms: int | None
+    kind: str
+    subject: str
+    behaviour: str
+    modifier: str
+    category: str
+    place: str
+
+
+@dataclasses.dataclass
+class _Observation:
+    """Events are timed on one clock, which starts at `offset_ms` and runs through all the files."""
+
+    name: str
+    files: list[str]
+    lengths_ms: list[int]
+    offset_ms: int
+    events: list[_Event] = dataclasses.field(default_factory=list)
+    total_ms: int | None = None
+
+
+def recognises(path: Path, head: str) -> bool:
+    if head.lstrip().startswith("{"):
+        keys = ('"behaviors_conf"', '"project_format_version"')
+        return path.suffix.lower() == ".boris" or any(key in head for key in keys)
+    lines = head.splitlines()[:HEADER_WITHIN_LINES]
+    headers = (set(map(plain_name, re.split(r"[,;\t|]", line))) for line in lines)
+    return any("behavior" in names and names & {"behaviortype", "status"} for names in headers)
+
+
+def _project(path: Path) -> Iterator[_Observation]:
+    project = documents.load_json(path)
+    ethogram = {each["code"]: each for each in project["behaviors_conf"].values()}
+    for name, stored in project["observations"].items():
+        files = list(stored["file"].get("1", [])) if stored.get("file") else []
+        lengths = stored.get("media_info", {}).get("length", {})
+        if stored.get("type") == "IMAGES":
+            raise UserError(f"{path}: {name} is of pictures. List those in a table of labels.")
+        observation = _Observation(
+            name,
+            files,
+            [documents.milliseconds(lengths[file]) for file in files if file in lengths],
+            _offset_ms(stored.get("time offset", 0), path),
+        )
+        for number, event in enumerate(stored["events"], 1):
+            time, subject, code, modifier = event[:4]
+            behaviour: dict[str, Any] = ethogram.get(code, {})
+            kind = "EDGE" if "state" in behaviour.get("type", "").lower() else "POINT"
+            texts = str(subject), str(code), str(modifier), str(behaviour.get("category") or "")
+            place = f"event {number} of {name}"
+            observation.events.append(_Event(_offset_ms(time, path), None, kind, *texts, place))
+        yield observation
+
+
+def _offset_ms(seconds: Any, path: Path) -> int:
+    """BORIS can also time events by the calendar, in seconds since 1970."""
+    if abs(float(seconds)) > 2**33:
+        raise UserError(f"{path}: {seconds} is not a time.")
+    return round(1000 * float(seconds))
+
+
+def _time(row: Row, column: str) -> int:
+    """BORIS writes 12.345 in every locale, and a spreadsheet may save that as 12,345."""
+    text = row.text(column)
+    if ":" in text:
+        return row.milliseconds(column)
+    return _offset_ms(
+        text.replace(",", ".") if re.fullmatch(r"-?\d+([.,]\d+)?", text) else row.number(column),
+        row.source,
+    )
+
+
+def _new_observation(name: str, row: Row, above: dict[str, str]) -> _Observation:
+    """Version 7 has no list of the files, and writes the offset above its tabular events."""
+    first_player = re.sub(r"^player #\d+: ?", "", row.text("Source").split("|")[0])
+    files = [file for file in first_player.split(";") if file not in ("", "NA")]
+    lengths = row.text("Media duration").split("|")[0].split(";") if len(files) > 1 else []
+    offset = _time(row, "Time offset") if row.has("Time offset") else None
+    if offset is None:
+        offset = _offset_ms(above.get("timeoffset", "0").replace(",", "."), row.source)
+    known = [documents.milliseconds(each) for each in lengths if re.fullmatch(r"[\d.]+", each)]
+    has_total = not files and re.fullmatch(r"[\d.,]+", row.text("Total length"))
+    return _Observation(
+        name, files, known, offset, total_ms=_time(row, "Total length") if has_total else None
+    )
+
+
+def _exported(path: Path) -> Iterator[_Observation]:
+    observations: dict[tuple[str, str], _Observation] = {}
+    first_event_in: dict[tuple[str, str], dict[str, int]] = collections.defaultdict(dict)
+    above: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for sheet, line in first_lines(path):
+        if pair := re.match(r'"?([\w ()]+)"?[,;\t]"?([^;\t"]*?)"?(,[,\s]*$|[;\t]|$)', line):
+            above[sheet].setdefault(plain_name(pair[1]), pair[2])
+    required = ("Behavior", "Behavior type")
+    for row in read_table(path, required, _COLUMNS, aliases=_ALIASES, all_sheets=True):
+        name = row.text("Observation id") or above[row.sheet].get("observationid") or path.stem
+        key, kind = (row.sheet, name), row.text("Behavior type").upper()
+        if key not in observations:
+            header_only = {} if "Observation id" in row.cells else above[row.sheet]
+            observations[key] = _new_observation(name, row, header_only)
+        if kind not in ("STATE", "POINT", "START", "STOP"):
+            raise UserError(f"{row.where}: {kind!r} is none of STATE, POINT, START and STOP.")
+        start = _time(row, "Start" if "Start" in row.cells else "Time")
+        end = _time(row, "Stop") if kind == "STATE" else None
+        texts = map(row.text, ("Subject", "Behavior", "Modifier", "Behavioral category"))
+        kind = "EDGE" if kind in ("START", "STOP") else kind
+        observations[key].events.append(_Event(start, end, kind, *texts, row.position))
+        if (file := row.text("Media file")) not in ("", "NA", "Not found"):
+            first_event_in[key][file] = min(first_event_in[key].get(file, start), start)
+    for key, observation in observations.items():
+        listed = observation.files or sorted(first_event_in[key], key=first_event_in[key].get)
+        yield dataclasses.replace(observation, files=listed)
+
+
+def _paired(events: Sequence[_Event], notes: list[str]) -> Iterator[_Event]:
+    """States with both their ends. One that is never stopped has the end None."""
+    running: dict[tuple[str, ...], _Event] = {}
+    for event in sorted(events, key=lambda event: event.start_ms):
+        key = event.subject, event.behaviour, event.modifier
+        if event.kind != "EDGE":
+            yield event
+        elif started := running.pop(key, None):
+            yield started._replace(end_ms=event.start_ms, kind="STATE")
+        else:
+            running[key] = event
+    for event in running.values():
+        notes.append(f"{event.behaviour} ({event.place}) is never stopped, so it runs to the end.")
+        yield event._replace(kind="STATE")
+
+
+def _file_starts(observation: _Observation, videos: Sequence[Path], footage: Footage) -> list[int]:
+    """Where each file starts on the observation's clock, and where the last ends. [] if unknown."""
+    lengths = observation.lengths_ms
+    if len(lengths) != len(videos):
+        infos = [footage.require(video) for video in videos]
+        if not all(infos):
+            return []
+        lengths = [info.duration_ms for info in infos if info]
+    if observation.total_ms and observation.total_ms > 1.02 * sum(lengths) + 1000 * len(lengths):
+        raise UserError(
+            f"Observation {observation.name} is longer than the files that its events name, so "
+            "their times cannot be placed. Name the .boris project instead of this export."
+        )
+    return list(itertools.accumulate(lengths, initial=observation.offset_ms))
+
+
+def _spans(observation: _Observation, path: Path, footage: Footage) -> Iterator[Span]:
+    videos = [footage.find([file], path) for file in observation.files or [observation.name]]
+    operation = observation.name if len(videos) > 1 else ""
+    # Most observations are of one file, and are placed without opening it.
+    alone = len(videos) == 1 and not (observation.total_ms and footage.info(videos[0]))
+    starts = [observation.offset_ms] if alone else _file_starts(observation, videos, footage)[:-1]
+    for event in _paired(observation.events, footage.notes):
+        label, subject = event.behaviour, event.subject.replace("No focal subject", "")
+        track = event.category or subject or "events"
+        if _NAMED_BY_MODIFIER.fullmatch(label) and event.modifier not in ("", "None"):
+            track, label = label, event.modifier.split("|")[0]
+        for video, first, stop in zip(videos, starts, [*starts[1:], None], strict=False):
+            span = Span(video, event.start_ms - first, None, label, track, path, event.place)
+            span = span._replace(operation=operation)
+            if stop is not None and event.start_ms >= stop:
+                continue
+            if event.kind == "POINT":
+                yield span
+                break
+            end = min((e for e in (event.end_ms, stop) if e is not None), default=None)
+            info = footage.info(video) if end is None else None
+            if end is None or end > first:
+                yield span._replace(end_ms=info.duration_ms if info else end and end - first)
+
+
+def read(path: Path, footage: Footage) -> Iterator[Span]:
+    is_project = (
+        next((line for _, line in first_lines(path) if line.strip()), "").lstrip()[:1] == "{"
+    )
+    for observation in _project(path) if is_project else _exported(path):
+        if observation.events:
+            yield from _spans(observation, path, footage)

@@ -1,0 +1,174 @@
+"""Finds the videos that labels name, and turns their frame numbers into times."""
+
+import collections
+import functools
+import itertools
+import os
+import re
+import statistics
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from input_pipeline.records.splits import some_of
+from input_pipeline.records.writer import Skipped
+from surgical_jax.errors import UserError
+from surgical_jax.media.frame_folders import numbered_frames
+from surgical_jax.media.images import IMAGE_SUFFIXES
+from surgical_jax.media.sources import VIDEO_SUFFIXES
+from surgical_jax.media.video import VideoInfo, probe
+from surgical_jax.tables.quantities import clock_time
+
+FrameClock = Callable[[int], int]
+"""The millisecond at which a frame starts."""
+
+# Seconds that are read as frames, at 24 a second or more, end within this share of their video.
+SECONDS_AS_FRAMES = 0.05
+
+
+def _name_key(name: str) -> str:
+    """Without the extension. Uploads and other systems change case, spaces and accents."""
+    stem, suffix = os.path.splitext(unicodedata.normalize("NFC", name).casefold())  # noqa: PTH122
+    known = suffix in (*VIDEO_SUFFIXES, *IMAGE_SUFFIXES)
+    return re.sub(r"[^\w.-]", "", (stem if known else stem + suffix).replace(" ", "_"))
+
+
+def _shared_folders(recorded: PurePosixPath, path: Path) -> int:
+    pairs = zip(reversed(recorded.parent.parts), reversed(path.parent.parts), strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda p: p[0].casefold() == p[1].casefold(), pairs))
+
+
+class Footage:
+    """The user's videos. `notes` and `skipped` gather what the user should hear about the labels.
+
+    Args:
+        folder: Where to look for videos. By default, the folder of the file that names them.
+        label_fps: The rate at which labels count frames. By default, each video's own.
+    """
+
+    def __init__(
+        self, folder: Path | None = None, label_fps: float | None = None, folder_fps: float = 1.0
+    ) -> None:
+        if folder and not folder.is_dir():
+            raise UserError(f"--videos {folder} is not a folder.")
+        if label_fps is not None and not 0.001 <= label_fps <= 10_000:
+            raise UserError(f"--label_fps is {label_fps}. It must be 0.001 to 10000.")
+        self.folder, self.label_fps, self._folder_fps = folder, label_fps, folder_fps
+        self.notes: list[str] = []
+        self.skipped: list[Skipped] = []
+        self.info = functools.cache(self._probe)
+        self._find = functools.cache(self._locate)
+        self._index = functools.cache(self._files_under)
+        self._faults: dict[Path, str] = {}
+        self._found_for: dict[Path, PurePosixPath] = {}
+
+    @staticmethod
+    def _files_under(root: Path) -> dict[str, list[Path]]:
+        files = collections.defaultdict(list)
+        for folder, subfolders, names in os.walk(root):
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            for name in sorted(names):
+                if name.lower().endswith((*VIDEO_SUFFIXES, *IMAGE_SUFFIXES)):
+                    files[_name_key(name)].append(Path(folder, name))
+        return files
+
+    def _search(self, recorded: PurePosixPath, root: Path, whole_path: bool) -> Path | None:
+        picture = recorded.suffix.lower() in IMAGE_SUFFIXES
+        ranks = {
+            path: (_shared_folders(recorded, path), path.name.lower() == recorded.name.lower())
+            for path in self._index(root).get(_name_key(recorded.name), ())
+            if (path.suffix.lower() in IMAGE_SUFFIXES) == picture
+            and not (whole_path and _shared_folders(recorded, path) < len(recorded.parent.parts))
+        }
+        best = [path for path in ranks if ranks[path] == max(ranks.values())]
+        if len(best) > 1:
+            raise UserError(
+                f"The labels of {recorded.name} can be for {some_of(best, 3)}. Name the right "
+                "folder with --videos, or give the videos distinct names."
+            )
+        for path in best:
+            other = self._found_for.setdefault(path, recorded)
+            if other.parent != recorded.parent and other.parent.name and recorded.parent.name:
+                raise UserError(
+                    f"The labels name both {other} and {recorded}, and only {path} is found. Put "
+                    "each video in a folder named as it was when it was labelled."
+                )
+        return min(best, default=None)
+
+    def find(self, names: Sequence[str], labels: Path, whole_path: bool = False) -> Path:
+        """The video that the file `labels` knows by any of these paths, best first.
+
+        Paths written on another machine rarely hold, so it is then sought by its name. With
+        `whole_path`, the folders of a relative path must match too. The result may not exist.
+        """
+        return self._find(tuple(names), labels, whole_path)
+
+    def _locate(self, names: Sequence[str], labels: Path, whole_path: bool) -> Path:
+        root = self.folder or labels.parent
+        paths = [PurePosixPath(re.sub(r"[\\\0]", "/", name)) for name in names if name.strip("./ ")]
+        for path, folder in itertools.product(paths, (root, labels.parent)):
+            if os.path.exists(folder / path):  # noqa: PTH110 (pathlib raises if it is too long)
+                return folder / path
+        for path in paths:
+            elsewhere = re.match(r"/|[a-zA-Z]:/|\.\./", str(path))
+            if found := self._search(path, root, whole_path and not elsewhere):
+                return found
+        return root / (paths[0] if paths and whole_path else paths[0].name if paths else "?")
+
+    def _probe(self, video: Path) -> VideoInfo | None:
+        try:
+            return probe(video, self._folder_fps)
+        except UserError as error:
+            self._faults[video] = str(error)
+            return None
+
+    def require(self, video: Path) -> VideoInfo | None:
+        """For labels that cannot be placed without the video. None, and it is listed as skipped."""
+        if video not in self._faults and (info := self.info(video)):
+            return info
+        skipped = Skipped(str(video), self._faults[video])
+        if skipped not in self.skipped:
+            self.skipped.append(skipped)
+        return None
+
+    def frame_rate(self, video: Path) -> float | None:
+        if self.label_fps:
+            return self.label_fps
+        info = self.require(video)
+        return info.fps if info else None
+
+    def frame_clock(self, video: Path) -> FrameClock | None:
+        """Frames count from 0, but in a frame folder they are the numbers of its pictures."""
+        if not (fps := self.frame_rate(video)):
+            return None
+        first, step = 0, 1
+        if video.is_dir() and not self.label_fps:
+            numbers = list(numbered_frames(video))
+            first = numbers[0]
+            step = statistics.median_low([b - a for a, b in itertools.pairwise(numbers)] or [1])
+        return lambda frame: max(round((frame - first) / step * 1000 / fps), 0)
+
+    def check_frame_rate(
+        self, source: Path, last_ms: Mapping[Path, int], least_share: float = SECONDS_AS_FRAMES
+    ) -> None:
+        """Refuses frame numbers that, at their videos' rates, end far from where the videos do.
+
+        They may stop anywhere after `least_share` of a video.
+        """
+        infos = {video: info for video in last_ms if (info := self.info(video))}
+        if self.label_fps or not infos:
+            return
+        late = [v for v, i in infos.items() if last_ms[v] > 1.03 * i.duration_ms + 2000 / i.fps]
+        early = [v for v, i in infos.items() if 0 < last_ms[v] < least_share * i.duration_ms]
+        if 2 * len(late) > len(infos) or len(early) == len(infos):
+            video = (late or early)[0]
+            raise UserError(
+                f"{source} counts frames. At the {infos[video].fps:.4g} a second of {video.name} "
+                f"they end at {clock_time(last_ms[video])}, and the video at "
+                f"{clock_time(infos[video].duration_ms)}. State the rate at which they were "
+                "counted with --label_fps, even if it is that one."
+            )
+        rates = sorted({f"{info.fps:.4g}" for info in infos.values()})
+        self.notes.append(
+            f"Frames are counted at each video's own rate: {some_of(rates)} a second."
+        )

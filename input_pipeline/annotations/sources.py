@@ -1,0 +1,196 @@
+"""Reads labels from what the user names: a table, a workbook, an export, or a folder of them."""
+
+import collections
+import dataclasses
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+
+from input_pipeline.annotations import boris, cvat, elan, label_studio
+from input_pipeline.annotations.documents import expecting
+from input_pipeline.annotations.footage import Footage
+from input_pipeline.annotations.spans import Span
+from input_pipeline.annotations.table_times import refuse_other_unit, with_start_and_end
+from input_pipeline.annotations.tables import LABEL_COLUMNS, NEEDED, read_own_table
+from input_pipeline.annotations.tracks import INSTRUMENT_NAME, Tracks, one_at_a_time
+from input_pipeline.records.splits import some_of
+from input_pipeline.records.store import INFO_FILE
+from input_pipeline.records.writer import Skipped
+from surgical_jax.errors import UserError
+from surgical_jax.tables.columns import Columns
+from surgical_jax.tables.rows import Row
+from surgical_jax.tables.workbooks import WORKBOOK_SUFFIXES, first_lines, split_sheet
+
+# Each has a KIND for messages, `recognises(path, head)`, and `read(path, footage)` for its spans.
+TOOLS = (cvat, boris, label_studio, elan)
+_SUFFIXES = (".eaf", ".boris", ".xml", ".zip", ".json", ".jsonl", ".csv", ".tsv", ".txt")
+
+
+@dataclasses.dataclass
+class Labels:
+    """Rows with a video, a start, an end, and a label or a caption."""
+
+    rows: list[Row]
+    instruments: list[Row]
+
+    @property
+    def captioned(self) -> bool:
+        return bool(self.rows) and "caption" in self.rows[0].cells
+
+
+def split_track(source: Path) -> tuple[Path, str]:
+    """labels.eaf#Phases is the track Phases of labels.eaf. A workbook keeps its #SHEET."""
+    text = str(source)
+    if source.exists() or split_sheet(source)[1]:
+        return source, ""
+    for at in (at for at, letter in enumerate(text) if letter == "#"):
+        if Path(text[:at]).exists():
+            return Path(text[:at]), text[at + 1 :]
+    return source, ""
+
+
+def _head(path: Path) -> str:
+    if path.suffix.lower() == ".zip":
+        return ""
+    return "\n".join(line for _, line in first_lines(path))
+
+
+def _tool(path: Path, head: str) -> ModuleType | None:
+    return next((tool for tool in TOOLS if tool.recognises(path, head)), None)
+
+
+def _is_label_table(head: str, times: Sequence[str]) -> bool:
+    """Whether some line names a time and a label. A folder also holds transcripts and notes."""
+    columns = Columns(("label",), times, True, {"label": LABEL_COLUMNS})
+    matches = (columns.match(re.split(r'[,;\t|"]', line)) for line in head.splitlines()[:100])
+    return any(complete and count > 1 for complete, count in matches)
+
+
+def label_files(
+    folder: Path, times: Sequence[str] = ("start", "time")
+) -> Iterator[tuple[Path, ModuleType | None]]:
+    """The exports under a folder with their tools, and with None its tables of such `times`."""
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
+        for name in sorted(names) if INFO_FILE not in names else ():
+            path = Path(parent, name)
+            if name.lower().endswith((*_SUFFIXES, *WORKBOOK_SUFFIXES)) and name[0] not in ".~":
+                try:
+                    head = _head(path)
+                except UserError:  # Reading it in full will say what is wrong with it.
+                    yield path, None
+                    continue
+                if (tool := _tool(path, head)) or _is_label_table(head, times):
+                    yield path, tool
+
+
+def _read(source: Path, footage: Footage) -> tuple[Tracks | None, list[Labels]]:
+    """The tracks of all exports, and each table's rows. Bad files among many are skipped."""
+    if source.is_dir():
+        files = list(label_files(source))
+        if not files:
+            raise UserError(
+                f"{source} holds no benchmark, and no labels from CVAT, Label Studio, ELAN or "
+                f"BORIS. Name the folder that has them, or a table with {NEEDED}."
+            )
+    else:
+        head = _head(source)
+        files = [(source, _tool(source, head))]
+        if not files[0][1] and (source.suffix.lower() == ".zip" or head.lstrip()[:1] == "<"):
+            raise UserError(
+                f"{source} is neither an ELAN file nor a CVAT export. In CVAT, choose the format "
+                "'CVAT for images 1.1' for tags, or 'CVAT for video 1.1' for tracks."
+            )
+    spans: list[Span] = []
+    tables, exports = [], 0
+    for path, tool in files:
+        try:
+            if tool:
+                with expecting(tool.KIND, path):
+                    spans += list(tool.read(path, footage))
+                exports += 1
+            else:
+                rows, instruments = read_own_table(path, footage)
+                if path != source and INSTRUMENT_NAME.search(path.stem):
+                    rows, instruments = [], [*rows, *instruments]
+                tables.append(Labels(rows, instruments))
+        except UserError as error:
+            if path == source or len(files) == 1:
+                raise
+            footage.skipped.append(Skipped(str(path), str(error)))
+    return Tracks(spans, source) if exports else None, tables
+
+
+def _timed(rows: list[Row], footage: Footage, whole: bool) -> list[Row]:
+    """A workbook's sheets, like separate files, may each have their own columns and units."""
+    by_sheet = collections.defaultdict(list)
+    for row in rows:
+        by_sheet[row.source, row.sheet].append(row)
+    return [row for its in by_sheet.values() for row in with_start_and_end(its, footage, whole)]
+
+
+def _nothing_usable(footage: Footage) -> UserError:
+    reasons = "".join(f"\n  {each.reason}" for each in footage.skipped[:5])
+    return UserError(
+        f"No labels could be used. If the videos are elsewhere, pass --videos.{reasons}"
+    )
+
+
+def read_labels(source: Path, footage: Footage) -> Labels:
+    """The phases or captioned clips in `source`, and any instruments that it names as such."""
+    source, names = split_track(source)
+    tracks, tables = _read(source, footage)
+    if names and not tracks:
+        raise UserError(f"{source} has no tracks. Leave out #{names}.")
+    labels = Labels([], [])
+    for table in tables:
+        if not (table.captioned and source.is_dir()):
+            labels.rows += _timed(table.rows, footage, whole=not table.captioned)
+            labels.instruments += _timed(table.instruments, footage, whole=False)
+    if not labels.captioned:
+        refuse_other_unit(labels.rows, footage)
+    if tracks and (tracks.spans or not (labels.rows or footage.skipped)):
+        chosen = tracks.phases(names)
+        phases, notes = one_at_a_time(chosen)
+        taken = set(chosen)
+        instruments = [span for span in tracks.instruments() if span not in taken]
+        labels.rows += [span.as_row() for span in phases]
+        labels.instruments += [span.as_row() for span in instruments]
+        footage.notes += [*_describe_choice(tracks, chosen, instruments), *notes]
+    if not labels.rows:
+        if labels.instruments and not footage.skipped:
+            raise UserError(
+                f"{source} has instruments only. Name it with --instruments, beside phases."
+            )
+        raise _nothing_usable(footage)
+    return labels
+
+
+def _describe_choice(tracks: Tracks, phases: list[Span], instruments: list[Span]) -> Iterator[str]:
+    used = [dict.fromkeys(span.track for span in spans) for spans in (phases, instruments)]
+    text = f"Phases are from the track {some_of(used[0])}"
+    text += f", and instruments from {some_of(used[1])}." if instruments else "."
+    if rest := [name for name in tracks.spans if name not in used[0] | used[1]]:
+        text += f" The others are {some_of(rest)}."
+    yield text
+    every = {span.video.name for spans in tracks.spans.values() for span in spans}
+    if without := sorted(every - {span.video.name for span in phases}):
+        yield f"{some_of(without)}: nothing in that track, so left out."
+
+
+def read_instruments(source: Path, footage: Footage, phases: Collection[str] = ()) -> list[Row]:
+    """The rows of `--instruments`. An export's labels that are among `phases` are not meant."""
+    source, names = split_track(source)
+    tracks, tables = _read(source, footage)
+    rows = [row for table in tables for row in table.instruments]
+    rows = _timed(rows or [row for table in tables for row in table.rows], footage, whole=False)
+    if rows and not {"start", "end", "label"} <= rows[0].cells.keys():
+        raise UserError(f"{source} needs the columns video, start, end and label.")
+    refuse_other_unit(rows, footage)
+    if tracks:
+        rows += [span.as_row() for span in tracks.instruments(names, phases, required=True)]
+    if not rows:
+        raise _nothing_usable(footage)
+    return rows

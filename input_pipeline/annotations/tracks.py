@@ -1,0 +1,166 @@
+"""Chooses which of an export's tracks hold the phases and which the instruments."""
+
+import collections
+import itertools
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from input_pipeline.annotations.spans import Span
+from input_pipeline.records.splits import some_of
+from surgical_jax.errors import UserError, unknown
+from surgical_jax.labels import label_key
+from surgical_jax.tables.quantities import MAX_SECONDS, clock_time, counted
+
+INSTRUMENT_NAME = re.compile(r"instrument|tool", re.IGNORECASE)
+# Best first: where a study labels both, steps are the parts of phases. CVAT's tags label frames.
+PHASE_NAMES = (r"phase|fase", r"step|stage|workflow", r"^tags$")
+# Spans that are drawn with a mouse, or ended by a key, miss each other by this much.
+LONGEST_OVERLAP_MS, _LONGEST_GAP_MS = 2000, 100
+
+
+def usable(spans: Iterable[Span]) -> Iterator[Span]:
+    """Those with a label and some time in their video."""
+    for span in spans:
+        if max(span.start_ms, span.end_ms or 0) > 1000 * MAX_SECONDS:
+            raise UserError(f"{span.where} is not within {MAX_SECONDS // 3600} hours.")
+        start, label = max(span.start_ms, 0), " ".join(span.label.split())
+        if label and (span.end_ms is None or span.end_ms > start):
+            yield span._replace(start_ms=start, label=label)
+
+
+def _by_video(spans: Iterable[Span]) -> Iterable[list[Span]]:
+    videos = collections.defaultdict(list)
+    for span in spans:
+        videos[span.video].append(span)
+    return (sorted(its, key=lambda s: (s.start_ms, s.end_ms or 0)) for its in videos.values())
+
+
+def _overlap(earlier: Span, later: Span) -> UserError:
+    return UserError(
+        f"{later.where}: {later.label!r} starts at {clock_time(later.start_ms)}, during "
+        f"{earlier.label!r} ({earlier.source.name}, {earlier.place}). Each moment can have one "
+        "phase only."
+    )
+
+
+def one_at_a_time(spans: Sequence[Span]) -> tuple[list[Span], list[str]]:
+    """The spans as each video's phases, end to end where they nearly meet, and what was changed."""
+    lasting = [span for span in spans if span.end_ms is not None]
+    phases: list[Span] = []
+    trimmed = 0
+    for first, *rest in _by_video(lasting or spans):
+        phases.append(first)
+        for span in rest:
+            before = phases[-1]
+            end = span.start_ms if before.end_ms is None else before.end_ms
+            if span.label == before.label and span.start_ms <= end + _LONGEST_GAP_MS:
+                phases[-1] = before._replace(end_ms=span.end_ms and max(end, span.end_ms))
+                continue
+            within = span.start_ms == before.start_ms or end >= (span.end_ms or end + 1)
+            if within or end - span.start_ms > LONGEST_OVERLAP_MS:
+                raise _overlap(before, span)
+            if span.start_ms <= end + _LONGEST_GAP_MS:
+                phases[-1] = before._replace(end_ms=span.start_ms)
+            trimmed += end - span.start_ms > _LONGEST_GAP_MS
+            phases.append(span)
+    notes = []
+    if not lasting:
+        notes.append("The labels mark single moments, so each is taken to last until the next.")
+    elif len(lasting) < len(spans):
+        notes.append(f"Left out: {counted(len(spans) - len(lasting), 'label')} of one moment.")
+    if trimmed:
+        notes.append(f"{counted(trimmed, 'phase')} ran briefly into the next, and now end there.")
+    return phases, notes
+
+
+def _fault(name: str, spans: Sequence[Span]) -> str:
+    """Why a track whose name does not tell is not taken for the phases, or ""."""
+    if INSTRUMENT_NAME.search(name):
+        return "instruments"
+    if all(span.end_ms is None for span in spans):
+        return "single moments"
+    try:
+        phases = one_at_a_time(spans)[0]
+    except UserError:
+        return "labels that overlap"
+    covered = sum((span.end_ms or 0) - span.start_ms for span in phases)
+    extent = sum((its[-1].end_ms or 0) - its[0].start_ms for its in _by_video(phases))
+    return "scattered labels" if 2 * covered < extent else ""
+
+
+class Tracks:
+    """`names`, where the user gave some, are of tracks or of labels."""
+
+    def __init__(self, spans: Iterable[Span], source: Path) -> None:
+        self._source = source
+        self.spans: dict[str, list[Span]] = collections.defaultdict(list)
+        spelling: dict[str, str] = {}
+        for span in usable(spans):
+            track = spelling.setdefault(label_key(span.track), span.track)
+            self.spans[track].append(span._replace(track=track))
+
+    def _describe(self) -> str:
+        def line(name: str, spans: Sequence[Span]) -> str:
+            labels, fault = dict.fromkeys(span.label[:40] for span in spans), _fault(name, spans)
+            return f"\n  {name}{f' ({fault})' if fault else ''}: {some_of(labels, 8)}"
+
+        return "".join(itertools.starmap(line, list(self.spans.items())[:12]))
+
+    def _named(self, names: str) -> list[Span]:
+        every = [span for spans in self.spans.values() for span in spans]
+        keys = {label: label_key(label) for label in {span.label for span in every}}
+        tracks = {label_key(track): spans for track, spans in self.spans.items()}
+        chosen = []
+        for name in [names] if label_key(names) in tracks else names.split(","):
+            key = label_key(name)
+            found = tracks.get(key) or [span for span in every if keys[span.label] == key]
+            if not found:
+                choices = [*self.spans, *sorted(keys)[:30]]
+                raise UserError(f"{self._source}: {unknown('track or label', name, choices)}")
+            chosen += found
+        return chosen
+
+    def _ask(self, problem: str, kind: str) -> UserError:
+        if not self.spans:
+            return UserError(
+                f"{self._source} has no usable track: nothing in it gives a label to a time. Save "
+                "or submit the annotations, and export them again."
+            )
+        return UserError(
+            f"{self._source} {problem}. Its tracks and their labels are:{self._describe()}\n"
+            f"Name the track of the {kind}, or their labels with commas, after a #, as in "
+            f"'{self._source.name}#{next(iter(self.spans))}'."
+        )
+
+    def phases(self, names: str = "") -> list[Span]:
+        if names and self.spans:
+            return self._named(names)
+        tracks = [name for name in self.spans if not INSTRUMENT_NAME.search(name)]
+        by_name = ([t for t in tracks if re.search(p, t, re.IGNORECASE)] for p in PHASE_NAMES)
+        found = next(filter(None, by_name), None)
+        found = found or [name for name in tracks if not _fault(name, self.spans[name])]
+        if len(found) != 1:
+            problem = "several tracks that can be" if found else "no usable track of"
+            raise self._ask(f"has {problem} phases", "phases")
+        return self.spans[found[0]]
+
+    def instruments(
+        self, names: str = "", phases: Collection[str] = (), required: bool = False
+    ) -> list[Span]:
+        """Tracks named for instruments. If `required`, else the one track that is not `phases`."""
+        spans = [
+            s for track, its in self.spans.items() if INSTRUMENT_NAME.search(track) for s in its
+        ]
+        if names and self.spans:
+            spans = self._named(names)
+        elif required and not spans:
+            rest = [[s for s in its if s.label not in phases] for its in self.spans.values()]
+            if sum(map(bool, rest)) != 1:
+                raise self._ask("does not say which labels are instruments", "instruments")
+            spans = max(rest, key=len)
+        # A tier for each instrument, or for each hand, is as common as one for all.
+        lasting = [span for span in spans if span.end_ms is not None]
+        if required and not lasting:
+            raise self._ask("marks instruments at single moments only", "instruments")
+        return lasting

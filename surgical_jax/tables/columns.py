@@ -1,0 +1,103 @@
+"""Finding the wanted columns among the names in a table's header."""
+
+import dataclasses
+import difflib
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from surgical_jax.errors import UserError
+from surgical_jax.tables.time_columns import rename_time_columns, time_column
+
+logger = logging.getLogger(__name__)
+
+
+def plain_name(name: str) -> str:
+    """Makes one name of `Start time`, `start_time` and `START-TIME (s)`."""
+    return re.sub(r"[\W_]+", "", re.sub(r"[(\[](s|sec|seconds)[)\]]", "", name.casefold()))
+
+
+class Header(NamedTuple):
+    """Where each wanted column is, the units of those that hold times, and where the rest are."""
+
+    positions: dict[str, int]
+    units: dict[str, str]
+    others: dict[str, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """With `timed`, start, end, duration and time also answer to their other usual names."""
+
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+    timed: bool = False
+    aliases: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        return (*self.required, *self.optional)
+
+    def _plain(self, names: Sequence[str]) -> list[str]:
+        plain = list(map(plain_name, rename_time_columns(names)[0] if self.timed else names))
+        for column, aliases in self.aliases.items():
+            present = [name for name in map(plain_name, (column, *aliases)) if name in plain]
+            if present:
+                plain[plain.index(present[0])] = plain_name(column)
+        return plain
+
+    def match(self, names: Sequence[str]) -> tuple[bool, int]:
+        """Whether these names can be the header, and how many of the wanted ones they hold."""
+        plain = set(self._plain(names))
+        found = sum(plain_name(column) in plain for column in self.wanted)
+        return found > 0 and all(plain_name(column) in plain for column in self.required), found
+
+    def header(self, names: Sequence[str], where: str) -> Header:
+        plain, positions = self._plain(names), {}
+        for column in self.wanted:
+            found = [index for index, name in enumerate(plain) if name == plain_name(column)]
+            if len(found) > 1:
+                twice = " and ".join(repr(names[index].strip()) for index in found[:2])
+                raise UserError(
+                    f"{where}: {column} is named twice, as {twice}. Remove or rename one."
+                )
+            if found:
+                positions[column] = found[0]
+        if not self.timed:
+            return Header(positions, {}, {})
+        others = {
+            name.strip() or f"column {index + 1}": index
+            for index, name in enumerate(names)
+            if index not in positions.values() and not time_column(name)
+        }
+        complete = {"start", "end"} <= positions.keys()
+        return Header(positions, rename_time_columns(names)[1], {} if complete else others)
+
+    def missing(self, names: Sequence[str], where: object) -> UserError:
+        required, plain = self.required or self.wanted, self._plain(names)
+        absent = [column for column in required if plain_name(column) not in plain]
+        found = ", ".join(repr(name.strip()[:30]) for name in names[:12] if name.strip())
+        return UserError(
+            f"{where} has no {' or '.join(map(repr, absent))} column. It needs "
+            f"{', '.join(required)}, and has {found or 'nothing'}."
+        )
+
+    def warn_of_misspellings(self, names: Sequence[str], path: Path) -> None:
+        plain = dict(zip(self._plain(names), map(str.strip, names), strict=True))
+        spare = sorted(plain.keys() - {"", *map(plain_name, self.wanted)})
+        for column in self.wanted:
+            if plain_name(column) not in plain and column not in self.aliases:
+                near = difflib.get_close_matches(column, spare, n=1, cutoff=0.8)
+                for name in near or [name for name in spare if name.startswith(column)][:1]:
+                    _warn_of_ignored(plain[name], column, path)
+
+
+def _warn_of_ignored(name: str, column: str, path: Path) -> None:
+    unit = getattr(time_column(name), "unit", "seconds")
+    if time_column(column) and (unit != "seconds" or "fram" in name.casefold()):
+        # Renaming such a column would have its frames or milliseconds read as seconds.
+        logger.warning("%s: %r is ignored. Convert it to seconds, as %r.", path, name, column)
+    else:
+        logger.warning("%s: %r is ignored. Should it be %r?", path, name, column)
