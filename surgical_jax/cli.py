@@ -18,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from surgical_jax.cuda_wheels import warn_of_mixed_cuda
 from surgical_jax.errors import StoppedError, UserError
 from surgical_jax.files import to_json
 from surgical_jax.tables.text_files import use_encoding
@@ -100,6 +101,7 @@ def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespac
 def execute(run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespace) -> int:
     """Runs a command, prints its outcome and returns the exit code."""
     log_to_stderr()
+    warn_of_mixed_cuda()
     try:
         # Whatever a library prints must not end up in the JSON.
         with contextlib.redirect_stdout(sys.stderr), use_encoding(getattr(args, "encoding", None)):
