@@ -25,9 +25,12 @@ def test_plain_attention_is_the_equation(queries, keys):
     np.testing.assert_allclose(found, weights / weights.sum(-1, keepdims=True) @ v, atol=1e-5)
 
 
-def test_padding_to_even_lengths_changes_no_output_or_gradient():
+@pytest.mark.parametrize("biased", [True, False])
+def test_padding_to_even_lengths_changes_no_output_or_gradient(biased):
     def with_gradients(kernel):
-        return jax.jit(jax.value_and_grad(lambda x: jnp.sum(kernel(*x) ** 3)))(inputs(5, 7))
+        given = inputs(5, 7)[: 2 + biased]
+        with jax.default_matmul_precision("highest"):
+            return jax.jit(jax.value_and_grad(lambda x: jnp.sum(kernel(*x) ** 3)))(given)
 
     found = with_gradients(functools.partial(attention.fused_attention, implementation="xla"))
     expected = with_gradients(attention.plain_attention)
@@ -39,7 +42,7 @@ def test_padding_to_even_lengths_changes_no_output_or_gradient():
 def test_the_check_of_the_fused_kernel(caplog, monkeypatch):
     check, sound = attention.fused_agrees.__wrapped__, attention.fused_attention
     assert jax.jit(lambda: check(2, (5, 5), 8, True, "xla"))()
-    assert not check(2, (5, 5), 8, True, "cudnn")
+    assert not check(2, (5, 5), 7, True, "cudnn")  # No cuDNN takes heads of 7.
     assert "in place of cuDNN's" in caplog.text
 
     def forgets_the_bias_gradient(q, source, bias, implementation):
