@@ -1,11 +1,12 @@
-"""Fit the referral threshold on validation operations, and save it in the model.
+"""Fit the referral threshold and the checks for the unfamiliar, and save them in the model.
 
 Examples:
   pitvqa calibrate --model runs/first --data RECORDS --coverage 0.9 --overwrite
   pitvqa calibrate --model runs/first --data RECORDS --error_rate 0.05 --uncertainty max_entropy
 
-It is then reported on the test operations, if there are any. If the target cannot be reached, the
-model stays as it was.
+The threshold is fitted on the validation operations, and reported on the test operations if there
+are any. Familiar pictures are those like the model's training frames or the validation frames. If
+the target cannot be reached, the model stays as it was.
 """
 
 import argparse
@@ -37,6 +38,7 @@ def run(args: argparse.Namespace) -> Outcome:
     from input_pipeline.records.splits import some_of
     from input_pipeline.records.store import read_info
     from pitvqa_jax.evaluation import benchmark, report
+    from pitvqa_jax.evaluation.familiarity import refit_familiar
     from pitvqa_jax.referral.calibration import Target, calibrate
     from pitvqa_jax.weights.bundle import read_trained
     from surgical_jax.weights.bundle import locate_bundle
@@ -55,6 +57,9 @@ def run(args: argparse.Namespace) -> Outcome:
             "too little. Prepare records with other validation operations."
         )
 
+    familiar = refit_familiar(trained, args.data)
+    trained = trained.described(familiar=familiar)
+
     def score(split: str) -> benchmark.Scored:
         return benchmark.score_records(trained, args.data, split, args.max_frames, controls=False)
 
@@ -66,6 +71,10 @@ def run(args: argparse.Namespace) -> Outcome:
         (score("test") if "test" in info.counts else scored).with_referral(calibration).results
     )
     fitted = dataclasses.asdict(calibration)
-    write_json(stored, read_json(stored) | {"referral": fitted})
+    write_json(
+        stored, read_json(stored) | {"referral": fitted, "familiar": dataclasses.asdict(familiar)}
+    )
     data = fitted | {"test": results["referral"]["applied"] if "test" in info.counts else None}
-    return Outcome(data, "\n".join(report.threshold_lines(results, calibration)))
+    return Outcome(
+        data, "\n".join([*report.threshold_lines(results, calibration), familiar.describe()])
+    )

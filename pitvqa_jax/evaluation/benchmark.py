@@ -75,24 +75,29 @@ def open_evaluation_set(
     )
 
 
+def on_all_devices(trained: Trained) -> tuple[Trained, Placement]:
+    """A saved model with its adapters merged, on each of this machine's devices."""
+    use_compilation_cache()
+    placement, merged = Placement(make_mesh({"data": -1, "fsdp": 1, "model": 1})), trained.merged()
+    return dataclasses.replace(merged, params=placement.put_params(merged.params)), placement
+
+
 def score_records(
     trained: Trained, data: PathLike, split: str, most_frames: int = 0, **options: Any
 ) -> Scored:
     """`score` for a saved model, on all of this machine's devices."""
     if most_frames < 0:
         raise UserError(f"--max_frames is {most_frames}. Give a number of frames, or 0 for all.")
-    use_compilation_cache()
     vision = trained.description.model.vision
     exam = open_evaluation_set(QuestionRecords(data, split), vision, trained.tokenizer, most_frames)
-    placement = Placement(make_mesh({"data": -1, "fsdp": 1, "model": 1}))
-    merged = trained.merged()
-    placed = dataclasses.replace(merged, params=placement.put_params(merged.params))
+    placed, placement = on_all_devices(trained)
     return score(placed, exam, split, placement, Compute(default_dtype()), **options)
 
 
 def prediction_row(prediction: Prediction, calibration: Calibration) -> dict[str, Any]:
     """A line of predictions.jsonl, which `pitvqa score` reads."""
     asked = prediction.asked
+    referred, reason = calibration.verdict(prediction, prediction.objection)
     return {
         "image": prediction.image,
         "operation": prediction.operation,
@@ -104,7 +109,8 @@ def prediction_row(prediction: Prediction, calibration: Calibration) -> dict[str
         "keys": asked.keys,
         "entropy": prediction.entropy,
         "max_entropy": prediction.max_entropy,
-        "referred": calibration.refers(prediction),
+        "referred": referred,
+        "reason": reason,
     }
 
 
@@ -126,7 +132,7 @@ def score(
     controls: bool = True,
     observe: Callable[[Prediction], object] = lambda prediction: None,
 ) -> Scored:
-    """Generates and scores in one pass. It keeps five numbers an answer, and no text."""
+    """Generates and scores in one pass. It keeps seven numbers an answer, and no text."""
     merged, records, total = trained.merged(), exam.frames.records, exam.counts.sum()
     drawn = set(np.random.default_rng(0).choice(total, min(_SAMPLES, total), replace=False))
     outcomes: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
@@ -138,6 +144,8 @@ def score(
             observe(prediction)
             for name in UNCERTAINTIES:
                 outcomes[name].append(getattr(prediction, name))
+            for reason in ("unfamiliar_picture", "unfamiliar_question"):
+                outcomes[reason].append(prediction.objection == reason)
             outcomes["exact_match"].append(prediction.exact)
             outcomes["rouge_l"].append(rouge_l(prediction.asked.references, prediction.text))
             operations[prediction.operation].append(index)

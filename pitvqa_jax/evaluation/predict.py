@@ -15,6 +15,8 @@ from pitvqa_jax.evaluation.text_metrics import Answered, is_exact
 from pitvqa_jax.modeling.generate import Generated, generate
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import decode_answer, encode_prompt, pad_prompts
+from pitvqa_jax.referral.pictures import summarise
+from pitvqa_jax.referral.reasons import Reason
 from pitvqa_jax.training.frames import Frames
 from pitvqa_jax.weights.bundle import Trained
 from surgical_jax.media.tokenizer import END_OF_TEXT, Tokenizer
@@ -30,6 +32,8 @@ _FEATURES_COST, _PIXELS_COST = 0.5, 3.5
 
 
 class Prediction(NamedTuple):
+    """`objection` says whether the model finds the picture or the question unfamiliar."""
+
     record: int
     image: str
     operation: str
@@ -37,6 +41,7 @@ class Prediction(NamedTuple):
     text: str
     entropy: float
     max_entropy: float
+    objection: Reason | None = None
 
     @property
     def exact(self) -> bool:
@@ -56,6 +61,9 @@ class EvaluationSet:
     records: np.ndarray
     counts: np.ndarray
     prompt_length: int
+
+    def questions(self, record: int) -> list[Question]:
+        return group_references(self.frames.records.pairs(record))
 
     def part(self, indices: np.ndarray) -> "EvaluationSet":
         return dataclasses.replace(self, records=self.records[indices], counts=self.counts[indices])
@@ -79,13 +87,18 @@ def plan_evaluation_set(frames: Frames, tokenizer: Tokenizer) -> EvaluationSet:
     return EvaluationSet(frames, frames.chosen, np.array(counts), longest)
 
 
+def features_of(model: PitVqa, params: Params, batch: Batch) -> Any:
+    """From a batch of `Frames.picture`, which has either them or the pixels."""
+    features = batch.get("features")
+    return model.run("encode_images", params, batch["image"]) if features is None else features
+
+
 @functools.lru_cache(maxsize=4)  # Merged models of one size share a program, whatever the method.
 def _generator(model: PitVqa, placement: Placement, steps: int, end_token: int) -> Any:
-    def answer(params: Params, batch: Batch) -> Generated:
-        features = batch.get("features")
-        if features is None:
-            features = model.run("encode_images", params, batch["image"])
-        return generate(model, params, features, batch["prompts"], steps, end_token)
+    def answer(params: Params, batch: Batch) -> tuple[Generated, Any]:
+        features = features_of(model, params, batch)
+        generated = generate(model, params, features, batch["prompts"], steps, end_token)
+        return generated, summarise(features, model.config.vision.grid**2)
 
     return placement.jit(answer)
 
@@ -117,14 +130,20 @@ def predict(
     slots, shown = _slots_a_row(exam), exam.other_records() if wrong_images else exam.records
     rows_a_frame = -(-exam.counts // slots)
     first_rows = rows_a_frame.cumsum() - rows_a_frame
+    familiar = merged.description.familiar
+
+    def prompts_about(record: int) -> list[tuple[int, ...]]:
+        spellings = (familiar.questions.as_learnt(q.question) for q in exam.questions(record))
+        return [encode_prompt(tokenizer, question) for question in spellings]
+
+    length = exam.prompt_length
+    if familiar.questions.learnt:  # A learnt spelling may be longer than the one that was planned.
+        length = max(length, *(max(map(len, prompts_about(record))) for record in exam.records))
 
     def read_row(row: int) -> Batch:
         index = np.searchsorted(first_rows, row, side="right") - 1
-        questions = group_references(frames.records.pairs(exam.records[index]))
-        prompts = [encode_prompt(tokenizer, asked.question) for asked in questions]
-        padded = pad_prompts(
-            prompts[(row - first_rows[index]) * slots :], slots, exam.prompt_length
-        )
+        prompts = prompts_about(exam.records[index])
+        padded = pad_prompts(prompts[(row - first_rows[index]) * slots :], slots, length)
         return {"prompts": padded} | frames.picture(shown[index])
 
     batches = placement.map_examples(
@@ -134,18 +153,20 @@ def predict(
         _QUESTIONS_A_DEVICE // slots * placement.batch_shards,
     )
     generated = (
-        slot
-        for batch in batches
-        for row in zip(*batch, strict=True)
+        (*slot, unfamiliar)
+        for batch, summaries in batches
+        for *row, unfamiliar in zip(
+            *batch, familiar.pictures.are_unfamiliar(summaries), strict=True
+        )
         for slot in zip(*row, strict=True)
     )
     title = "Answering, wrong images" if wrong_images else "Answering"
     with tqdm(total=exam.counts.sum(), desc=title, unit="question", delay=5, leave=False) as bar:
         for record, rows in zip(exam.records.tolist(), rows_a_frame, strict=True):
             frame, filled = frames.records[record], list(itertools.islice(generated, rows * slots))
-            questions = group_references(frame.pairs)
-            for asked, (tokens, mean, largest) in zip(questions, filled, strict=False):
+            questions = exam.questions(record)
+            for asked, (tokens, mean, largest, unfamiliar) in zip(questions, filled, strict=False):
                 text, _ = decode_answer(tokenizer, tokens)
-                entropies = float(mean), float(largest)
-                yield Prediction(record, frame.name, frame.operation, asked, text, *entropies)
+                doubts = float(mean), float(largest), familiar.objection(unfamiliar, asked.question)
+                yield Prediction(record, frame.name, frame.operation, asked, text, *doubts)
             bar.update(len(questions))

@@ -4,15 +4,19 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from pitvqa_jax.referral import threshold as thresholds
+from pitvqa_jax.referral.reasons import EXPLANATIONS, Reason
 from pitvqa_jax.referral.threshold import UNCERTAINTIES
 from surgical_jax.errors import unknown
 
-# Both uncertainties, "exact_match" and "rouge_l", each with a value for every answer.
+# Both uncertainties, "exact_match", "rouge_l" and the two unfamiliar reasons (as 0 or 1), each
+# with a value for every answer.
 Outcomes = Mapping[str, Sequence[float]]
 UNCALIBRATED = (
-    "This model is uncalibrated: it has no referral threshold, so it refers nothing. "
-    "Fit one with `pitvqa calibrate`."
+    "This model is uncalibrated: it has no referral threshold, so it refers no answer for being "
+    "uncertain. Fit one with `pitvqa calibrate`."
 )
 
 
@@ -45,6 +49,13 @@ class Calibration:
             return None
         return bool(getattr(answer, self.target.uncertainty) > self.threshold)
 
+    def verdict(self, answer: Any, objection: Reason | None) -> tuple[bool | None, Reason | None]:
+        """Whether it is referred and why, given what `Familiar` objects to."""
+        if objection:
+            return True, objection
+        referred = self.refers(answer)
+        return referred, "uncertain" if referred else None
+
     def describe(self) -> str:
         if self.threshold is None:
             return f"{self.note} {UNCALIBRATED}".strip()
@@ -66,7 +77,7 @@ def calibrate(target: Target, outcomes: Outcomes, operations: Sequence[str]) -> 
 
 
 def referral_results(outcomes: Outcomes, calibration: Calibration) -> dict[str, Any]:
-    """Each uncertainty's risk-coverage curve, and what the stored threshold does to the answers.
+    """Each uncertainty's risk-coverage curve, and what the stored checks do to the answers.
 
     Risk is the share of wrong answers, and under `rouge_l` one less ROUGE-L, as in the paper.
     """
@@ -80,10 +91,24 @@ def referral_results(outcomes: Outcomes, calibration: Calibration) -> dict[str, 
         name: curve(name, "exact_match") | {"rouge_l": curve(name, "rouge_l")}
         for name in UNCERTAINTIES
     }
-    applied = None
+    applied, reasons = None, _reasons(outcomes, calibration)
     if calibration.threshold is not None:
-        uncertainty = outcomes[calibration.target.uncertainty]
-        applied = thresholds.apply_threshold(
-            calibration.threshold, uncertainty, outcomes["exact_match"]
-        )
-    return results | {"calibration": dataclasses.asdict(calibration), "applied": applied}
+        # Referral for any reason, as an uncertainty of 1 against a threshold of 0.
+        referred = np.any(list(reasons.values()), axis=0)
+        applied = thresholds.apply_threshold(0, referred, outcomes["exact_match"])
+    return results | {
+        "calibration": dataclasses.asdict(calibration),
+        "applied": applied,
+        "reasons": {reason: float(given.mean()) for reason, given in reasons.items()},
+    }
+
+
+def _reasons(outcomes: Outcomes, calibration: Calibration) -> dict[Reason, np.ndarray]:
+    """For each reason, which answers are given it."""
+    uncertainty = np.asarray(outcomes[calibration.target.uncertainty])
+    none = np.zeros(len(uncertainty), bool)
+    reasons = {reason: np.asarray(outcomes.get(reason, none), bool) for reason in EXPLANATIONS}
+    if calibration.threshold is not None:
+        unfamiliar = np.any(list(reasons.values()), axis=0)
+        reasons["uncertain"] = (uncertainty > calibration.threshold) & ~unfamiliar
+    return reasons

@@ -15,11 +15,13 @@ from input_pipeline.questions.records import QuestionRecords
 from input_pipeline.records.splits import some_of
 from input_pipeline.synthetic.demo_records import demo_questions
 from pitvqa_jax.evaluation import benchmark, report
+from pitvqa_jax.evaluation.familiarity import fit_familiar
 from pitvqa_jax.evaluation.predict import predict
 from pitvqa_jax.evaluation.text_metrics import answer_scores, blind_table
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, training_texts
 from pitvqa_jax.referral.calibration import Calibration, Target, calibrate
+from pitvqa_jax.referral.questions import learnt_spellings
 from pitvqa_jax.training.batches import BatchMaker
 from pitvqa_jax.training.build import build_objective, standardises, starting_point, unchanged_parts
 from pitvqa_jax.training.frames import Frames, spread, standardising_norm, with_features
@@ -122,6 +124,8 @@ class AnsweringTask:
                 start.model.vision.image_size,
                 info.settings["short_side"],
                 max(steps, start.answer_tokens),
+                tuple(info.extra["crop"]) if "crop" in info.extra else None,
+                tuple(info.extra.get("cropped_sizes", ())),
             ),
             provenance,
         )
@@ -174,12 +178,19 @@ class AnsweringTask:
     def finish(
         self, params: Params, placement: Placement, history: list[dict[str, Any]]
     ) -> RunOutputs:
-        """Fits the threshold on validation, and reports on test if the records have that split."""
+        """Fits referral, and reports on test if the records have that split."""
         seen = collections.Counter(pair[:2] for pair in self._frames.records.all_pairs())
         asked = collections.Counter(question for question, _ in seen.elements())
-        trained = Trained(self._description, params, self._start.tokenizer).described(
+        trained, learnt = (
+            Trained(self._description, params, self._start.tokenizer),
+            learnt_spellings(asked),
+        )
+        validation = self._evaluation_sets.get("validation")
+        frames = self._frames, validation.frames if validation else None
+        trained = trained.described(
             blind=blind_table(seen.elements()),
-            questions=tuple(question for question, _ in asked.most_common(_KNOWN_QUESTIONS)),
+            questions=learnt[:_KNOWN_QUESTIONS],
+            familiar=fit_familiar(trained, learnt, *frames, placement, self._compute),
         )
         *_, reported = self._evaluation_sets
         scored = {

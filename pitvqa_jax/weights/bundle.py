@@ -1,11 +1,14 @@
 """A trained PitVQA++ with all that answering and scoring need, to and from its bundle."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from pitvqa_jax.modeling.model import PitVqaConfig, merge_adapters, param_shapes, without_adapters
 from pitvqa_jax.referral.calibration import Calibration
+from pitvqa_jax.referral.reasons import Familiar
 from surgical_jax.files import PathLike
+from surgical_jax.media.images import Box
 from surgical_jax.media.tokenizer import Tokenizer
 from surgical_jax.weights import bundle as bundles
 from surgical_jax.weights import trees
@@ -21,11 +24,17 @@ _USAGE = (
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """A frame is shrunk to `short_side`, as the records were, then squashed to `image_size`."""
+    """A frame is shrunk to `short_side`, as the records were, then squashed to `image_size`.
+
+    If the training pictures were cut from video frames, `crop` is the part that they show, and
+    `cropped_sizes` has their widths and heights.
+    """
 
     image_size: int
     short_side: int | None = None
     answer_tokens: int = 64  # Generation stops here at the latest.
+    crop: Box | None = None
+    cropped_sizes: tuple[Sequence[int], ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +50,7 @@ class Description:
     referral: Calibration = dataclasses.field(default_factory=Calibration)
     blind: dict[str, str] = dataclasses.field(default_factory=dict)
     questions: tuple[str, ...] = ()
+    familiar: Familiar = dataclasses.field(default_factory=Familiar)
 
 
 @dataclasses.dataclass(frozen=True)
