@@ -17,13 +17,13 @@ viewer: demo
 	$(BIN)/surgical-viewer --vidlpro runs/vidlpro-demo --pitvqa runs/pitvqa-demo \
 		--prompts $(DEMO)/prompts.csv $(DEMO)/operation.mp4
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/surgclip
 	$(BIN)/pytest -n 2 --dist loadfile -q -m "not integration and not full"
 
-test-integration: .venv/installed-dev
+test-integration: .venv/installed-dev .venv/surgclip
 	$(BIN)/pytest -n 2 --dist loadfile -q -m "integration and not full"
 
-test-full: .venv/installed-dev .venv/libtpu
+test-full: .venv/installed-dev .venv/surgclip .venv/libtpu
 	$(BIN)/pytest -m full -q
 
 lint: .venv/installed-dev
@@ -48,3 +48,7 @@ $(BIN)/python:
 # Kept off the import path: with libtpu on it, JAX looks for a TPU at every start.
 .venv/libtpu: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --target $@ "libtpu==0.0.42.*"
+
+# The authors' package, as an oracle for the parity tests. Its dependencies would clash with ours.
+.venv/surgclip: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-deps --target $@ surgclip==0.1.0

@@ -1,4 +1,4 @@
-"""The VidLPRO network."""
+"""The VidLPRO network: a video encoder, a text encoder whose top layers fuse the two, and heads."""
 
 import dataclasses
 import functools
@@ -30,11 +30,13 @@ class ModelConfig:
     vision: VitConfig = BEIT_BASE
     text: BertConfig = dataclasses.field(default_factory=BertConfig)
     frames: int = 4
-    first_time_layer: int = 0
+    first_time_layer: int = 0  # The layers below it have no attention across frames.
     fusion_layers: int = 3
     embedding_size: int = 256
     pooling: str = "cls"
-    temperature: float = 0.07  # Where the parameter of that name starts.
+    temperature: float = 0.07  # The initial value of the contrastive loss's temperature.
+    # The layer before which the frame embedding is added, if that is not `first_time_layer`.
+    frame_embedding_layer: int | None = None
 
     def __post_init__(self) -> None:
         if self.pooling not in POOLINGS:
@@ -51,7 +53,7 @@ def unit_length(x: Array) -> Array:
 
 
 class Heads(nn.Module):
-    """Small, and always in float32."""
+    """The projections into the shared space and the matching head, always in float32."""
 
     config: ModelConfig
 
@@ -69,7 +71,11 @@ class VidLPRO(nn.Module):
     def setup(self) -> None:
         config = self.config
         self.video = VideoEncoder(
-            config.vision, config.frames, config.first_time_layer, self.compute
+            config.vision,
+            config.frames,
+            config.first_time_layer,
+            self.compute,
+            config.frame_embedding_layer,
         )
         self.text = TextEncoder(config.text, config.fusion_layers, self.compute)
         self.heads = Heads(config)
@@ -99,7 +105,7 @@ class VidLPRO(nn.Module):
         lengths: Lengths,
         examples: DropoutSeeds,
     ) -> Float[Array, "batch widths"]:
-        """What the two projections read, side by side. A clip's frames are averaged."""
+        """The inputs of the video and text projections, concatenated. Frames are averaged."""
         video = self.video(clips, self.config.pooling, examples, True)[1].astype(jnp.float32)
         text = self.text(tokens, lengths, examples)[:, 0]
         return jnp.concatenate([video.mean(axis=1), text], axis=-1)

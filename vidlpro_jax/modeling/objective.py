@@ -134,7 +134,8 @@ def frozen_parts(config: ModelConfig, settings: Pretraining) -> tuple[str, ...]:
     frozen = [*lowest_layers("video/image/layer", vision), *lowest_layers("video/time", vision)]
     if vision:
         frozen += [f"video/image/{part}" for part in ("patches", "cls", "registers", "position")]
-    if config.first_time_layer < vision or settings.single_frames:
+    embedding_layer = config.frame_embedding_layer or config.first_time_layer
+    if embedding_layer < vision or settings.single_frames:
         frozen.append("video/frame_embedding")
     if settings.single_frames:
         frozen.append("video/time_")

@@ -17,7 +17,10 @@ ClipTokens = Float[Array, "batch frames tokens width"]
 
 
 class TimeAttention(nn.Module):
-    """Attention across frames at each token position. Its gate starts shut."""
+    """Temporal attention: each token attends to the tokens at its position in the other frames.
+
+    Its output is multiplied by a gate that starts at zero, so at first it changes nothing.
+    """
 
     config: VitConfig
     compute: Compute
@@ -38,8 +41,10 @@ class VideoEncoder(nn.Module):
 
     config: VitConfig
     frames: int
-    first_time_layer: int = 0  # Frozen layers below it need no backward pass.
+    # Nothing new is added below this layer, so frozen layers there need no backward pass.
+    first_time_layer: int = 0
     compute: Compute = Compute()
+    frame_embedding_layer: int | None = None  # By default, `first_time_layer`.
 
     def setup(self) -> None:
         self.image = Vit(self.config, self.compute)
@@ -56,8 +61,9 @@ class VideoEncoder(nn.Module):
             examples = split_seeds(examples, frames)
         x = self.image.embed(einops.rearrange(clips, "b f h w c -> (b f) h w c"), examples)
         x = x if kept is None else x[:, kept]
+        embedding_layer = self.frame_embedding_layer or self.first_time_layer
         for index in range(self.config.layers):
-            if frames > 1 and index == self.first_time_layer:
+            if frames > 1 and index == embedding_layer:
                 resampling = interpolation_matrix(self.frames, frames)
                 times = precision.matmul(resampling, self.frame_embedding)
                 x = x + einops.repeat(times.astype(x.dtype), "f d -> (b f) 1 d", b=batch)

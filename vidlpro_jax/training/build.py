@@ -129,12 +129,16 @@ def _from_backbones(
 def _from_bundle(config: VidLproRunConfig) -> tuple[ModelConfig, Tokenizer]:
     source = config.train.init_from
     model = read_description(source).model
+    # A trained frame embedding must stay at its layer, even if lower layers now train too.
+    trained = bundle.open_bundle_tensors(source)["video/frame_embedding"].read().any()
+    embedding_layer = model.frame_embedding_layer or model.first_time_layer
     model = dataclasses.replace(
         model,
         vision=dataclasses.replace(model.vision, image_size=config.data.image_size),
         frames=config.data.frames,
         first_time_layer=min(model.first_time_layer, config.model.frozen_vision_layers),
         temperature=config.loss.temperature,
+        frame_embedding_layer=embedding_layer if trained else None,
     )
     return model, load_tokenizer(bundle.locate_bundle(source))
 
