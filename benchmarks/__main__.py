@@ -9,45 +9,24 @@ Examples:
 import argparse
 import importlib.metadata
 import json
-import os
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 from typing import Any
 
-from benchmarks.rows import READY, ROWS, Row
+from benchmarks.rows import ROWS, Row, start
+from benchmarks.workers import has_gpu
 from benchmarks.workload import WORKLOADS
 
 Results = dict[str, dict[str, dict[str, Any]]]
 
 
-def _start(row: Row, workload: dict[str, Any], repeats: int) -> subprocess.Popen[str]:
-    request = json.dumps([ROWS.index(row), workload, repeats])
-    settings = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return subprocess.Popen(
-        [sys.executable, "-m", "benchmarks.rows", request],
-        cwd=Path(__file__).parents[1],
-        env=os.environ | settings,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-
-
 def _measure(rows: list[Row], workload: dict[str, Any], repeats: int, results: Results) -> None:
     """The rows compile at the same time. When all have, each is timed alone."""
-    processes = [_start(row, workload, repeats) for row in rows]
-    for process in processes:
-        any(line.strip() == READY for line in process.stdout or ())
-    for row, process in zip(rows, processes, strict=True):
+    workers = [start(row, workload, repeats) for row in rows]
+    for worker in workers:
+        worker.wait_until_compiled()
+    for row, worker in zip(rows, workers, strict=True):
         print(f"Measuring {row.key}/{row.name}", file=sys.stderr, flush=True)
-        output, _ = process.communicate("\n")
-        results.setdefault(row.key, {})[row.name] = (
-            {"error": f"exit code {process.returncode}"}
-            if process.returncode
-            else json.loads(output.splitlines()[-1])
-        )
+        results.setdefault(row.key, {})[row.name] = worker.result()
 
 
 def _chosen(row: Row, only: list[str] | None, on_gpu: bool) -> bool:
@@ -118,8 +97,7 @@ def main() -> int:
     if min(*counts, batches.get("clips", 2) - 1) < 1:
         parser.error("--clips must be at least 2, and the other counts at least 1.")
 
-    has_gpu = shutil.which("nvidia-smi") and os.environ.get("JAX_PLATFORMS") != "cpu"
-    workload = {"size": args.size or ("gpu" if has_gpu else "cpu"), **batches}
+    workload = {"size": args.size or ("gpu" if has_gpu() else "cpu"), **batches}
     on_gpu = workload["size"] == "gpu"
     chosen = [row for row in ROWS if _chosen(row, args.only, on_gpu)]
     at_once = args.at_once or (len(chosen) if on_gpu else 1)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -87,39 +86,58 @@ def random_params(shapes: trees.Params, placed: bool = False) -> trees.Params:
     return trees.nest({name: draw(name, x) for name, x in trees.flatten(shapes).items()})
 
 
+class TrainStep:
+    """The trainer's own step on one fixed batch. The weights are made last, by `start`."""
+
+    def __init__(
+        self, objective: Objective, batch: Batch, settings: OptimizerConfig, devices: int = 1
+    ) -> None:
+        mesh = make_mesh({"data": -1, "fsdp": 1, "model": 1}, jax.devices()[:devices])
+        self._placement, self._rows = Placement(mesh), len(batch["tokens"])
+        optimizer = make_optimizer(settings, objective.rate_scale)
+        self._state = abstract_state(objective, optimizer, self._placement)
+        numbers = np.arange(self._rows, dtype=np.int32)
+        self._batch = batch | {"example": numbers, "stop": np.zeros_like(numbers)}
+        self._step = make_step(objective, optimizer, self._placement, self._state)
+
+    def _placed_batch(self) -> Batch:
+        return self._placement.put_batch(self._batch, self._rows)
+
+    def compile(self) -> None:
+        traced = self._step.trace(self._state, self._placed_batch(), 0)
+        self.compiled, self.flops = traced.lower().compile(), product_flops(traced.jaxpr)
+
+    def start(self) -> None:
+        like = self._state
+        step, moments = jax.tree.map(
+            lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), (like.step, like.optimizer)
+        )
+        trained, frozen = (random_params(x, placed=True) for x in (like.trained, like.frozen))
+        self._state = TrainState(step, trained, frozen, moments)
+
+    def run(self, steps: int) -> list[float]:
+        """Each step's loss. The host waits only for the last, as in real training."""
+        losses = []
+        for _ in range(steps):
+            self._state, metrics = self.compiled(self._state, self._placed_batch(), 0)
+            losses.append(metrics["loss"])
+        jax.block_until_ready(self._state)
+        if not np.isfinite(losses).all():
+            raise FloatingPointError("The loss is not finite.")
+        return [float(loss) for loss in losses]
+
+
 def _training(
     objective: Objective, batch: Batch, units: int, decay: float, steps: int
 ) -> Contender:
-    placement = Placement(make_mesh({"data": 1, "fsdp": 1, "model": 1}, jax.devices()[:1]))
-    optimizer = make_optimizer(OptimizerConfig(1000, weight_decay=decay), objective.rate_scale)
-    state, rows = abstract_state(objective, optimizer, placement), len(batch["tokens"])
-    batch = batch | {"example": np.arange(rows, dtype=np.int32), "stop": np.zeros(rows, np.int32)}
-    step, flops = make_step(objective, optimizer, placement, state), 0
-
-    def compile_() -> None:
-        nonlocal step, flops
-        traced = step.trace(state, placement.put_batch(batch, rows), 0)
-        step, flops = traced.lower().compile(), product_flops(traced.jaxpr)
-
-    def run() -> float:
-        nonlocal state
-        for _ in range(steps):
-            state, metrics = step(state, placement.put_batch(batch, rows), 0)
-        jax.block_until_ready(state)
-        return float(metrics["loss"])
+    step = TrainStep(objective, batch, OptimizerConfig(1000, weight_decay=decay))
 
     def warm_up() -> int:
-        nonlocal state
-        counters = jax.tree.map(
-            lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), (state.step, state.optimizer)
-        )
-        trained, frozen = (random_params(x, placed=True) for x in (state.trained, state.frozen))
-        state = TrainState(counters[0], trained, frozen, counters[1])
-        if not math.isfinite(run()):
-            raise FloatingPointError("The loss is not finite.")
-        return steps * flops
+        step.start()
+        step.run(steps)
+        return steps * step.flops
 
-    return Contender(run, steps * units, warm_up, compile_)
+    return Contender(lambda: step.run(steps), steps * units, warm_up, step.compile)
 
 
 def _predicting(run: Callable[[], object], units: int, flops: int) -> Contender:

@@ -22,6 +22,7 @@ from surgical_jax.weights import trees
 from vidlpro_jax.modeling.model import VidLPRO
 
 _EXACT = Compute("float32", attention="xla")
+Differences = dict[str, dict[str, float]]  # From float32, by attention kernel and by what differs.
 
 
 def _vidlpro_outputs(work: Workload, compute: Compute, params: trees.Params, batch: Any) -> Any:
@@ -41,26 +42,29 @@ _MODELS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 }
 
 
-def _results(name: str, work: Workload, compute: Compute) -> dict[str, trees.Params]:
+def _compiled(name: str, work: Workload, compute: Compute) -> Callable[[], dict[str, trees.Params]]:
     make_objective, outputs = _MODELS[name]
     objective, batch = make_objective(work, compute)
     batch["example"] = np.arange(len(batch["tokens"]))
     key = jax.random.key(0)
-    params = ours.random_params(jax.eval_shape(objective.init, key))
+    shapes = jax.eval_shape(objective.init, key)
 
     def everything(params: trees.Params, batch: Any) -> Any:
         (loss, _), gradients = jax.value_and_grad(objective.loss, has_aux=True)(params, batch, key)
         return outputs(work, compute, params, batch), loss, trees.flatten(gradients)
 
-    # By default a GPU multiplies float32 with 10 bits.
-    with jax.default_matmul_precision("highest" if compute == _EXACT else None):
-        output, loss, gradients = jax.device_get(jax.jit(everything)(params, batch))
-    found = {"outputs": {"": output}, "loss": {"": loss}}
-    found["gradients"] = {n: x for n, x in gradients.items() if objective.trains(n)}
-    # Too small to show among the others, and cuDNN computes them apart.
-    if biases := {n: x for n, x in gradients.items() if "position_bias" in n}:
-        found["position bias gradients"] = biases
-    return found
+    compiled = jax.jit(everything).lower(shapes, batch).compile()
+
+    def results() -> dict[str, trees.Params]:
+        output, loss, gradients = jax.device_get(compiled(ours.random_params(shapes), batch))
+        found = {"outputs": {"": output}, "loss": {"": loss}}
+        found["gradients"] = {n: x for n, x in gradients.items() if objective.trains(n)}
+        # Too small to show among the others, and cuDNN computes them apart.
+        if biases := {n: x for n, x in gradients.items() if "position_bias" in n}:
+            found["position bias gradients"] = biases
+        return found
+
+    return results
 
 
 def _difference(found: trees.Params, exact: trees.Params) -> float:
@@ -68,16 +72,25 @@ def _difference(found: trees.Params, exact: trees.Params) -> float:
     return float(np.sqrt(error / sum(np.sum(np.float64(x) ** 2) for x in exact.values())))
 
 
-def compare(name: str, work: Workload) -> dict[str, dict[str, float]]:
-    """The differences from float32, for each attention kernel here."""
+def compile_comparison(name: str, work: Workload) -> Callable[[], Differences]:
+    """Compiles float32 and each attention kernel here. Nothing is put on the device yet."""
     kernels = ("xla", "cudnn") if jax.default_backend() == "gpu" else ("xla",)
     computes = [_EXACT, *(Compute("bfloat16", attention=kernel) for kernel in kernels)]
     with concurrent.futures.ThreadPoolExecutor() as threads:
-        exact, *others = threads.map(functools.partial(_results, name, work), computes)
-    return {
-        kernel: {part: _difference(found[part], exact[part]) for part in exact}
-        for kernel, found in zip(kernels, others, strict=True)
-    }
+        programs = list(threads.map(functools.partial(_compiled, name, work), computes))
+
+    def differences() -> Differences:
+        exact, *others = (program() for program in programs)
+        return {
+            kernel: {part: _difference(found[part], exact[part]) for part in exact}
+            for kernel, found in zip(kernels, others, strict=True)
+        }
+
+    return differences
+
+
+def compare(name: str, work: Workload) -> Differences:
+    return compile_comparison(name, work)()
 
 
 if __name__ == "__main__":

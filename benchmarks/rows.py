@@ -13,9 +13,9 @@ import typing
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from benchmarks.workers import Worker, wait_for_turn
 from benchmarks.workload import WORKLOADS, Contender
 
-READY = "ready"
 _SECONDS_TO_FILL = 3  # Quick rows are repeated more often than asked.
 _MOST_REPEATS = 50
 
@@ -54,7 +54,7 @@ ROWS = [
 ]
 
 
-def _do_without_jaxtyping() -> None:
+def do_without_jaxtyping() -> None:
     """A bare accelerator host may lack it, and the models use it only for annotations."""
     if importlib.util.find_spec("jaxtyping") is None:
         stand_in = sys.modules["jaxtyping"] = types.ModuleType("jaxtyping")
@@ -71,7 +71,7 @@ def _timed(work: Callable[[], object]) -> float:
 def build(row: Row, workload: dict[str, Any]) -> Contender:
     """`workload` has a `size` from WORKLOADS, and any fields to change."""
     if row.module == "ours":
-        _do_without_jaxtyping()
+        do_without_jaxtyping()
     work = WORKLOADS[workload["size"]]
     settings = {name: value for name, value in (workload | row.options).items() if name != "size"}
     shapes = {name: settings.pop(name) for name in list(settings) if hasattr(work, name)}
@@ -80,12 +80,10 @@ def build(row: Row, workload: dict[str, Any]) -> Contender:
 
 
 def measure(row: Row, workload: dict[str, Any], repeats: int) -> dict[str, Any]:
-    """Once it has compiled, it says so and waits for its turn: a line on standard input."""
+    """Once it has compiled, it waits until the device is its alone."""
     contender = build(row, workload)
     compiling = _timed(contender.compile) if contender.compile else None
-    print(READY, flush=True)
-    if not sys.stdin.readline():
-        sys.exit("The benchmarks were stopped.")
+    wait_for_turn()
 
     flops, seconds = contender.warm_up(), list[float]()
     fill = 0 if workload["size"] == "tiny" else _SECONDS_TO_FILL
@@ -106,6 +104,10 @@ def measure(row: Row, workload: dict[str, Any], repeats: int) -> dict[str, Any]:
         "flops": flops,
         "flops_per_second": flops / median,
     }
+
+
+def start(row: Row, workload: dict[str, Any], repeats: int) -> Worker:
+    return Worker("benchmarks.rows", [ROWS.index(row), workload, repeats])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import subprocess
 import sys
 
@@ -21,6 +20,7 @@ from pitvqa_jax.weights.convert import gpt2_links, grounded_links
 from surgical_jax.export.stock import write_image_tower
 from surgical_jax.weights import trees
 from surgical_jax.weights.mapping import to_pytorch, within
+from tests.support import bare_host
 from tests.support.checkpoints import relative_error
 from tests.support.runs import ROOT
 from vidlpro_jax.modeling import model as vidlpro
@@ -135,17 +135,6 @@ def test_a_speed_up_is_over_the_faster_baseline_and_a_failed_row_gives_none():
     assert "pitvqa_train: 3.00x" in describe(summary)
 
 
-ABSENT = (
-    "jaxtyping",
-    "grain",
-    "tensorflow_datasets",
-    "orbax",
-    "av",
-    "ml_collections",
-    "matplotlib",
-)
-
-
 @pytest.mark.parametrize(
     "keys",
     [
@@ -154,11 +143,8 @@ ABSENT = (
     ],
 )
 def test_the_command_runs_on_a_bare_accelerator_host(keys, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(
-        f"import sys\nsys.modules.update(dict.fromkeys({ABSENT}))"
-    )
     command = [sys.executable, "-m", "benchmarks", "--size=tiny", "--json", "--only", *keys]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    environment = bare_host.environment(tmp_path)
     found = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
     assert list(found["speedup"]) == keys
     for key in keys:

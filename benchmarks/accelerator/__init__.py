@@ -1,0 +1,1 @@
+"""The first thing to run on a GPU: `python -m benchmarks.accelerator`."""
