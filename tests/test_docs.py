@@ -14,7 +14,7 @@ from input_pipeline import synthetic
 from surgical_jax import cli
 from surgical_jax.tables.reader import write_csv
 from surgical_viewer import command as viewer
-from tests.support import runs
+from tests.support import other_models, runs, towers
 from tests.support.chat_server import chat_server
 from tests.support.doc_promises import broken_promises
 from tests.support.narrated_videos import write_lectures
@@ -51,6 +51,9 @@ def users_folder(tiny_run, tmp_path_factory):
     shutil.copy(video, folder / "recordings")
     write_lectures(folder / "videos", 2)
     write_benchmarks(folder)
+    # A folder that holds a model comes before the short name, so nothing is downloaded.
+    other_models.siglip(folder / "siglip", text_length=192)
+    towers.dinov2().save_pretrained(folder / "dinov2-small")
     tower = [f"--model={tiny_run('vidlpro')[1]}", "--format=transformers", f"--out={folder}/tower"]
     assert cli.main("vidlpro", "vidlpro_jax.commands", ["export", *tower]) == 0
     return folder

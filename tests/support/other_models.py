@@ -57,8 +57,9 @@ def surgclip(folder, full_size=False):
     return model
 
 
-def siglip(folder):
+def siglip(folder, text_length=48):
     """A tiny model and its processor, both saved in `folder`."""
+    folder.mkdir(exist_ok=True)
     pieces = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(text.lower() for text in TEXTS),
@@ -71,8 +72,10 @@ def siglip(folder):
         **{"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1},
     )
     (folder / "spiece.model").write_bytes(pieces.getvalue())
-    tokenizer = transformers.SiglipTokenizer(str(folder / "spiece.model"), model_max_length=48)
-    text = {"vocab_size": 300, "max_position_embeddings": 48, "num_hidden_layers": 3}
+    tokenizer = transformers.SiglipTokenizer(
+        str(folder / "spiece.model"), model_max_length=text_length
+    )
+    text = {"vocab_size": 300, "max_position_embeddings": text_length, "num_hidden_layers": 3}
     text |= {"bos_token_id": None, "eos_token_id": 1}
     config = transformers.SiglipConfig(text_config=SMALL | text, vision_config=SMALL | PICTURE)
     model = randomised(transformers.SiglipModel(config))
