@@ -25,6 +25,15 @@ _LEGACY_FILES = (
 )
 
 
+def require_known_words(text: str, known_part: str) -> None:
+    """All texts in a script that the model lacks get one embedding, and meaningless scores."""
+    if not any(letter.isalnum() for letter in known_part):
+        raise UserError(
+            f"The model knows no word of {text[:60]!r}. Write it in English, or in the language "
+            "that the model was trained on."
+        )
+
+
 class Tokenizer:
     """Text to ids and back. A special token's name inside a user's text is ordinary text."""
 
@@ -44,6 +53,13 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """The text's ids, with no special tokens around them."""
         return self._inner.encode(text, add_special_tokens=False).ids
+
+    def encode_prompt(self, text: str) -> list[int]:
+        """As `encode`, for a text that must mean something to the model."""
+        ids = self.encode(text)
+        # Decoding leaves out the unknown token, which is a special one.
+        require_known_words(text, self.decode(ids))
+        return ids
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._inner.decode([int(token) for token in ids])

@@ -47,7 +47,7 @@ class Model(EmbeddingModel):
         for start in range(0, len(texts), TEXT_ROWS):
             some = texts[start : start + TEXT_ROWS]
             tokens, lengths = padded_tokens(
-                some, lambda text: [first, *self._tokenizer.encode(text), last], longest, pad
+                some, lambda text: [first, *self._tokenizer.encode_prompt(text), last], longest, pad
             )
             if lengths.max() <= _SHORT_TEXT:
                 tokens = tokens[:, :_SHORT_TEXT]

@@ -57,7 +57,10 @@ class SurgClipModel(EmbeddingModel):
     def _embed_texts(self, texts: list[str]) -> Iterator[np.ndarray]:
         first, pad = self._tokenizer.token_id("[CLS]"), self._tokenizer.token_id("[PAD]")
         tokens, lengths = padded_tokens(
-            texts, lambda text: [first, *self._tokenizer.encode(text)], self._text_length, pad
+            texts,
+            lambda text: [first, *self._tokenizer.encode_prompt(text)],
+            self._text_length,
+            pad,
         )
         return embed_tokens(self._network, self._params, tokens, lengths)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import string
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ import sentencepiece
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, read_json
-from surgical_jax.media.tokenizer import load_tokenizer
+from surgical_jax.media.tokenizer import load_tokenizer, require_known_words
 from surgical_jax.weights import trees
 from surgical_jax.weights.bert import TRANSFORMER_KEYS, config_fields
 from surgical_jax.weights.mapping import Link, from_pytorch, linear, norm, within
@@ -32,15 +33,19 @@ class SiglipTokenizer:
                 pieces = sentencepiece.SentencePieceProcessor(model_file=str(path))
             except RuntimeError as error:
                 raise UserError(f"{path} is cut short or damaged. Copy it again.") from error
+
             # Its captions had no punctuation, and were padded with the end-of-text token.
-            self._ids = lambda text: pieces.encode(
-                " ".join(text.translate(_NO_PUNCTUATION).split())
-            )
+            def ids(text: str) -> list[int]:
+                found = pieces.encode(" ".join(text.translate(_NO_PUNCTUATION).split()))
+                require_known_words(text, pieces.decode(found))
+                return found
+
+            self._ids: Callable[[str], list[int]] = ids
             self._end = self.pad = pieces.piece_to_id("</s>")
         else:
             tokenizer = load_tokenizer(source)
             names = read_json(require_file(source, "tokenizer_config.json"))
-            self._ids = tokenizer.encode
+            self._ids = tokenizer.encode_prompt
             self._end, self.pad = (
                 tokenizer.token_id(names.get(key) or "</s>") for key in ("eos_token", "pad_token")
             )

@@ -1,8 +1,10 @@
 import pickle
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from surgical_jax.errors import UserError
 from surgical_jax.media.tokenizer import END_OF_TEXT, byte_tokenizer, word_tokenizer
 
 TEXTS = ["The hook cuts the duct.", "The grasper holds."]
@@ -23,3 +25,11 @@ def test_a_special_tokens_name_stays_text():
 def test_known_words_are_single_tokens_whatever_the_order_of_texts():
     assert len(word_tokenizer(TEXTS).encode("the HOOK holds")) == 3
     assert word_tokenizer(TEXTS).definition == word_tokenizer(TEXTS[::-1]).definition
+
+
+def test_a_prompt_needs_one_known_word():
+    tokenizer = word_tokenizer(["the clip"])
+    assert tokenizer.encode_prompt("клипса clip") == tokenizer.encode("клипса clip")
+    for text in ("клипса", "夹闭。", "🔪!"):
+        with pytest.raises(UserError, match="knows no word"):
+            tokenizer.encode_prompt(text)
