@@ -26,7 +26,8 @@ def paper() -> ConfigDict:
     data.colour_jitter = 0.0
     data.label_as_caption = 0.0  # The share of labelled clips that train on their label's text.
     data.balance_labels = False  # Draw every label equally often.
-    data.prompts = ""  # For validation: cholec80, autolaparo or a file. Unset: the labels.
+    data.prompts = ""  # Describes the classes: cholec80, autolaparo or a file. Unset: the labels.
+    data.window_seconds = 45.0  # Labelled operations are cut into clips of at most this length.
 
     config.model = model = ConfigDict()
     model.vision_init = "microsoft/beit-base-patch16-224-pt22k-ft22k"  # BEiT or ViT; "" is random.

@@ -82,6 +82,7 @@ def _check(config: VidLproRunConfig) -> None:
         check_range(config, key, 0, 1)
     check_range(config, "model.patch_drop", 0, 0.9)
     check_range(config, "data.min_crop_area", 0.01, 1)
+    check_range(config, "data.window_seconds", 0.01, 600)
     check_range(config, "loss.temperature", *TEMPERATURE_RANGE)
     if config.model.dropout is not None:
         check_range(config, "model.dropout", 0, 0.9)

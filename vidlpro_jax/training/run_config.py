@@ -14,6 +14,7 @@ class DataSection(shared.DataSection, Protocol):
     label_as_caption: float
     balance_labels: bool
     prompts: str
+    window_seconds: float
 
 
 class RandomSection(shared.Section, Protocol):

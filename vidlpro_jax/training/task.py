@@ -11,10 +11,8 @@ import numpy as np
 
 from input_pipeline.clips.augment import Augmentation
 from input_pipeline.clips.examples import TrainingClips
-from input_pipeline.clips.records import ClipRecords
 from input_pipeline.loader import prefetched
 from input_pipeline.synthetic.demo_records import demo_clips
-from surgical_jax.errors import UserError
 from surgical_jax.labels import label_as_text
 from surgical_jax.training import distributed
 from surgical_jax.training.objective import Batch
@@ -26,6 +24,7 @@ from surgical_jax.weights.trees import Params
 from vidlpro_jax.training import report as training_report
 from vidlpro_jax.training.batches import StepBatches, collate
 from vidlpro_jax.training.build import blueprint
+from vidlpro_jax.training.data import open_training_data
 from vidlpro_jax.training.projection_init import fit_projections
 from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.training.validation import HeldOut, Scored
@@ -38,17 +37,6 @@ _SURVEYED_CLIPS = 10_000  # Enough for a vocabulary, and it keeps the start quic
 _FIT_FROM_POSITION = 2**40
 
 
-def _check_records(records: ClipRecords, path: str) -> None:
-    info = records.info
-    if info.extra["content"] != "clips":
-        raise UserError(
-            f"{path} holds labelled operations with no captions, which serve `vidlpro evaluate`. "
-            "Pretraining needs records from a manifest with a caption column."
-        )
-    if len(records) < 2:
-        raise UserError(f"{path} has one training clip, and the losses compare at least two.")
-
-
 class PretrainingTask:
     unit = "clips"
     best_by = None
@@ -56,8 +44,8 @@ class PretrainingTask:
     def __init__(self, config: VidLproRunConfig, workdir: Path) -> None:
         self._config, data = config, config.data
         path = data.path or distributed.on_first_host(lambda: demo_clips(workdir / "data"))
-        self._records = records = ClipRecords(path, "train")
-        _check_records(records, path)
+        self._data = opened = open_training_data(path, data)
+        records = opened.train
         survey = list(itertools.islice(records.without_frames(), _SURVEYED_CLIPS))
         texts = [text for clip in survey for text in (clip.caption, label_as_text(clip.label))]
         stills = all(len(clip.frame_times_ms) == 1 for clip in records.without_frames())
@@ -74,16 +62,19 @@ class PretrainingTask:
             data.label_as_caption,
             data.balance_labels,
         )
-        splits = [split for split in ("validation", "test") if split in records.info.counts]
+        if opened.from_labels:
+            for caption in dict.fromkeys(clip.caption for clip in survey):
+                self._plan.tokenizer.encode_prompt(caption)
         labels = {clip.label for clip in survey}
         self._held_out = {
-            split: HeldOut(ClipRecords(path, split), self._plan, labels) for split in splits
+            split: HeldOut(clips, self._plan, labels, opened.prompts)
+            for split, clips in opened.held_out.items()
         }
         self._dataset = records.info.extra.get("dataset") or ""
-        operations = records.info.operations
-        learnt = self._plan.provenance.trained_on(operations["train"], self._dataset)
+        learnt = self._plan.provenance.trained_on(opened.operations, self._dataset)
         self._leaks = {
-            split: find_leaks(learnt, operations[split], self._dataset) for split in splits
+            split: find_leaks(learnt, records.info.operations[split], self._dataset)
+            for split in opened.held_out
         }
         for split, leaks in self._leaks.items():  # Now, while the splits can still be changed.
             for warning in leaks.warnings:
@@ -91,7 +82,7 @@ class PretrainingTask:
         self._latest: dict[str, Scored] = {}
         self.objective = self._plan.objective
         self.steps_per_epoch = len(records) / config.train.batch_size
-        self.data_fingerprint = records.info.fingerprint
+        self.data_fingerprint = opened.fingerprint
 
     def pretrained(self) -> LazyParams:
         return self._plan.pretrained()
@@ -142,17 +133,18 @@ class PretrainingTask:
         ]
         for (_, each), leaks in zip(scored, self._leaks.values(), strict=True):
             each.results.update(leaks.results(), warnings=list(leaks.warnings))
-        info, found = self._records.info, [each.results for _, each in scored]
+        info, found = self._data.train.info, [each.results for _, each in scored]
         results = {"synthetic": info.synthetic} | (found[0] if found else {})
         results |= {other["split"]: other for other in found[1:]}
         summary = "\n".join(map(training_report.summary, found)) or training_report.NOTHING_HELD_OUT
+        kind = "labelled windows" if self._data.from_labels else "captioned clips"
         bundle = make_bundle(
             self._plan,
             params,
             frames=info.settings | {"clip_seconds": self._clip_seconds},
-            operations=info.operations["train"],
+            operations=self._data.operations,
             synthetic=info.synthetic,
-            data=f"{len(self._records):,} captioned clips from {len(info.operations['train']):,} "
+            data=f"{len(self._data.train):,} {kind} from {len(self._data.operations):,} "
             f"operations (records {info.fingerprint}).",
             scores=summary,
             dataset=self._dataset,

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+import logging
 from typing import Any
 
 import jax
@@ -9,6 +11,7 @@ import numpy as np
 
 from input_pipeline.clips.examples import middle_frames
 from input_pipeline.clips.records import ClipRecords
+from surgical_jax.errors import UserError
 from surgical_jax.labels import find_label
 from surgical_jax.training.objective import Batch
 from surgical_jax.training.sharding import Placement
@@ -22,6 +25,7 @@ from vidlpro_jax.prompts import PromptClassifier, prompts_for
 from vidlpro_jax.training.batches import collate
 from vidlpro_jax.training.build import Blueprint
 
+log = logging.getLogger(__name__)
 _SAMPLES = 12
 
 
@@ -52,17 +56,29 @@ def _compiled(model: VidLPRO, settings: Pretraining, placement: Placement) -> tu
 
 
 class HeldOut:
-    def __init__(self, records: ClipRecords, plan: Blueprint, training_labels: set[str]) -> None:
+    def __init__(
+        self, records: ClipRecords, plan: Blueprint, training_labels: set[str], prompts: str = ""
+    ) -> None:
+        prompts = prompts or plan.config.data.prompts
         self.records, self._plan = records, plan
         # Neighbours share their captions and would make an easy batch, so the order is mixed.
         self._order = np.random.default_rng(0).permutation(len(records))
         clips = list(records.without_frames())
         self._clips = [clips[index] for index in self._order]
         labels = sorted({clip.label for clip in clips if clip.label})
-        if labels and not plan.config.data.prompts:
+        if labels and not prompts:
             # A class that the split lacks can still be wrongly predicted.
             labels += sorted(x for x in training_labels if x and not find_label(x, labels))
-        self._prompts = prompts_for(labels, plan.config.data.prompts or None) if labels else {}
+        self._prompts = prompts_for(labels, prompts or None) if labels else {}
+        try:
+            for text in itertools.chain(*self._prompts.values()):
+                plan.tokenizer.encode_prompt(text)
+        except UserError as error:
+            if prompts:
+                raise
+            # The run learns from captions, so labels that cannot be read cost only this score.
+            log.warning("The %s split is not scored by its labels. %s", records.split, error)
+            self._prompts = {}
 
     def _read(self, positions: np.ndarray) -> Batch:
         plan, data = self._plan, self._plan.config.data
