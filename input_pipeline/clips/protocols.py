@@ -20,9 +20,14 @@ _LONGEST_GAP_IN_A_STRETCH = 2
 
 @dataclasses.dataclass(frozen=True)
 class Protocol:
+    """`causal` windows end at their frame. `smooth` and `relaxed` are seconds."""
+
     name: str = "clips"
     clip_seconds: float = 45.0
     stride: int = 1
+    causal: bool = False
+    smooth: float = 0.0
+    relaxed: float = 0.0
 
     def __post_init__(self) -> None:
         if self.name not in PROTOCOLS:
@@ -31,6 +36,10 @@ class Protocol:
             raise UserError(f"--clip_seconds is {self.clip_seconds}. It must be above 0, to 3600.")
         if self.stride < 1 or (self.stride > 1 and self.name != "frames"):
             raise UserError("--stride must be 1 or more, and needs --protocol frames.")
+        if not 0 <= self.smooth <= 600:
+            raise UserError(f"--smooth is {self.smooth}. Give 0 to 600 seconds.")
+        if self.name != "frames" and (self.causal or self.smooth or self.relaxed):
+            raise UserError("--causal, --smooth and --relaxed need --protocol frames.")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -58,7 +67,10 @@ def cut_clips(frames: np.ndarray, labels: Sequence[str], length: int) -> Iterato
 
 
 class Examples:
-    """The labelled examples of some splits, in order. Frames are read only when asked for."""
+    """The labelled examples of some splits, in order. Frames are read only when asked for.
+
+    Clips that are already cut have `captions`: those of `items`, and then of `without_label`.
+    """
 
     def __init__(self, splits: Sequence[ClipRecords], protocol: Protocol) -> None:
         info = splits[0].info
@@ -66,28 +78,29 @@ class Examples:
         if self.already_cut and protocol.name != "clips":
             raise UserError(
                 "These records hold clips that are already cut, and are scored as they stand. For "
-                "--protocol frames, prepare a benchmark or a table of video, start, end and label."
+                "--protocol frames, --causal or --smooth, prepare a benchmark or labelled videos."
             )
-        self._protocol, self._fps = protocol, info.settings["fps"]
+        self.protocol, self._fps = protocol, info.settings["fps"]
         self._length = max(round(protocol.clip_seconds * self._fps), 1)
         self._records = {records.split: records for records in splits}
         self._read = functools.lru_cache(16)(lambda split, i: self._records[split][i].frames)
         # For each video, rows of (frame number, record, position in that record).
         self._frames: dict[str, np.ndarray] = {}
         self.items: list[Example] = []
-        self.unlabelled = 0
+        self.without_label: list[Example] = []
+        self._captions: dict[Example, str] = {}
         for records in splits:
             (self._add_clips if self.already_cut else self._add_videos)(records)
+        self.unlabelled = len(self.without_label)
+        captioned = [*self.items, *self.without_label] if self.already_cut else []
+        self.captions = [self._captions[item] for item in captioned]
 
     def _add_clips(self, records: ClipRecords) -> None:
         for index, clip in enumerate(records.without_frames()):
-            if clip.label:
-                span = clip.start_ms, clip.end_ms
-                self.items.append(
-                    Example(clip.operation, clip.operation, clip.label, *span, records.split, index)
-                )
-            else:
-                self.unlabelled += 1
+            span = clip.start_ms, clip.end_ms
+            item = Example(clip.operation, clip.operation, clip.label, *span, records.split, index)
+            (self.items if clip.label else self.without_label).append(item)
+            self._captions[item] = clip.caption
 
     def _add_videos(self, records: ClipRecords) -> None:
         videos: dict[str, list[tuple[int, Clip]]] = collections.defaultdict(list)
@@ -108,13 +121,14 @@ class Examples:
 
     def _cut(self, frames: np.ndarray, labels: list[str]) -> Iterator[tuple[str, int, int, int]]:
         """The label, the frames that it speaks for, and the first frame of the window."""
-        if self._protocol.name == "clips":
+        if self.protocol.name == "clips":
             for first, label in cut_clips(frames, labels, self._length):
                 yield label, first, first + self._length, first
         else:
-            stride = self._protocol.stride
+            stride = self.protocol.stride
+            before = self._length - 1 if self.protocol.causal else self._length // 2
             for frame, label in zip(frames[::stride].tolist(), labels[::stride], strict=True):
-                yield label, frame, frame + stride, frame - self._length // 2
+                yield label, frame, frame + stride, frame - before
 
     def frames(self, example: Example, count: int) -> list[bytes]:
         """`count` JPEGs spread evenly over the example. A short one repeats some."""

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.frame_folders import frame_number
-from surgical_jax.tables.reader import Row, read_lines, read_table
+from surgical_jax.tables.reader import Row, read_table
 from surgical_jax.tables.text_files import HEADER_WITHIN_LINES
+from surgical_jax.tables.workbooks import first_lines
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +29,7 @@ def _picture_number(row: Row) -> int:
 
 def read_phase_file(path: Path) -> PhaseFile:
     """`Frame, Phase` with or without that header, or SurgVLP's `path,label`."""
-    head = itertools.islice(read_lines(path), HEADER_WITHIN_LINES)
+    head = (line for _, line in itertools.islice(first_lines(path), HEADER_WITHIN_LINES))
     by_picture = any({"path", "label"} <= set(re.findall(r"\w+", line.lower())) for line in head)
     columns = ("path", "label") if by_picture else ("frame", "phase")
     labels: dict[int, str] = {}

@@ -90,7 +90,7 @@ def _distinct_names(paths: Sequence[Path]) -> list[str]:
     return [f"{path.stem}-{number}" for number, path in enumerate(paths, 1)]
 
 
-def _in_time_order(rows: Sequence[Row]) -> list[tuple[int, int | None, Row]]:
+def in_time_order(rows: Sequence[Row]) -> list[tuple[int, int | None, Row]]:
     """A row with no end lasts until the next one starts."""
     spans = sorted(((*read_span(row), row) for row in rows), key=lambda span: span[0])
     for index, ((start, end, row), (next_start, _, other)) in enumerate(itertools.pairwise(spans)):
@@ -139,7 +139,7 @@ def _read_instrument_cells(found: LabelledSet, rows: Mapping[str, Sequence[Row]]
         if video.operation in labelled:
             found.in_view[video.name] = [
                 InView(start, end, name)
-                for start, end, row in _in_time_order(rows[video.name])
+                for start, end, row in in_time_order(rows[video.name])
                 for name in found.instruments.in_cell(row, "instruments")
                 or ["" if row.cells.get("instruments") is not None else NOT_LABELLED]
             ]
@@ -181,7 +181,7 @@ def read_label_table(
     found = LabelledSet("", list(filter(None, labels)), splits_given=given)
     names = _distinct_names(list(by_video))
     for name, (path, its_rows) in zip(names, by_video.items(), strict=True):
-        spans = _in_time_order(its_rows)
+        spans = in_time_order(its_rows)
         try:
             duration = probe(path, settings.folder_fps).duration_ms
         except UserError as error:

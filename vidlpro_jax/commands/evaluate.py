@@ -1,4 +1,4 @@
-"""Score a model's zero-shot phase recognition on labelled records.
+"""Score a model's phase recognition on labelled records, or its retrieval of captions.
 
 Writes results.json, report.html, the table as Markdown and LaTeX, and the folders truth and
 predictions, which `vidlpro score` reads. Repeat --model to put several models in one table.
@@ -53,11 +53,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--protocol",
-        default="clips",
         metavar="NAME",
         help="clips: whole clips of one phase, as in the paper (the default); "
-        "frames: every labelled second, from the window centred on it",
+        "frames: every labelled second, from the window centred on it (the default with the next "
+        "three)",
     )
+    parser.add_argument("--causal", action="store_true", help="never look ahead of a frame")
+    parser.add_argument(
+        "--smooth", type=float, default=0.0, metavar="S", help="average over this many seconds"
+    )
+    _flags.add_relaxed_flag(parser)
     parser.add_argument(
         "--split", help="one, several with commas, or all (default: test, else validation)"
     )
@@ -95,7 +100,7 @@ def _open_benchmark(args: argparse.Namespace, default_seconds: float) -> "Benchm
     from vidlpro_jax.evaluation.benchmark import open_benchmark
 
     seconds = default_seconds if args.clip_seconds is None else args.clip_seconds
-    protocol = Protocol(args.protocol, seconds, args.stride)
+    protocol = Protocol(args.protocol, seconds, args.stride, args.causal, args.smooth, args.relaxed)
     return open_benchmark(args.data, protocol, args.split, args.prompts, args.shots, args.seed)
 
 
@@ -161,6 +166,8 @@ def run(args: argparse.Namespace) -> Outcome:
     if min(args.rerank, args.shots, args.seed) < 0:
         raise UserError("--rerank, --shots and --seed cannot be negative.")
     refuse_existing(args.out, args.overwrite)
+    by_frame = args.causal or args.smooth or args.relaxed
+    args.protocol = args.protocol or ("frames" if by_frame else "clips")
     benchmark, names = _open_benchmark(args, _PAPER_SECONDS), list(dict.fromkeys(args.model))
     with whole_directory(args.out, args.overwrite) as folder:
         if len(names) == 1:

@@ -4,9 +4,11 @@ import collections
 import dataclasses
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from input_pipeline.clips.protocols import Example, Examples, Protocol
 from input_pipeline.clips.records import KIND, ClipRecords
@@ -21,7 +23,9 @@ from surgical_jax.weights.provenance import find_leaks
 from vidlpro_jax.evaluation import predict
 from vidlpro_jax.evaluation.linear_probe import draw_shots
 from vidlpro_jax.evaluation.phase_metrics import phase_scores
-from vidlpro_jax.evaluation.predict import COSINE, Predictions
+from vidlpro_jax.evaluation.predict import COSINE, Predictions, rows_by_video
+from vidlpro_jax.evaluation.retrieval import Captions
+from vidlpro_jax.evaluation.sequence_metrics import sequence_scores
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.prompts import Prompts, PromptSource, prompts_for
 
@@ -84,6 +88,8 @@ def open_benchmark(
     splits = _choose_splits(info, split)
     examples = Examples([ClipRecords(data, name) for name in splits], protocol)
     if not examples.items:
+        if examples.already_cut and not (prompts or shots):  # Their captions can still be scored.
+            return Benchmark(info, splits, protocol, examples, {}, "")
         raise UserError(
             f"No {' or '.join(splits)} clip in {data} has a label. Add a label column to the "
             "manifest and prepare it again."
@@ -113,9 +119,36 @@ def _warnings(model: Embedder, benchmark: Benchmark) -> list[str]:
             f"These records differ from the model's training frames, which were prepared "
             f"{with_crop} --crop. Prepare them again {with_crop} it for a fair score."
         )
-    if benchmark.examples.unlabelled:
+    if benchmark.protocol.causal and stored["crop"]:
+        warnings.append("These records were cropped to a box that was found from the whole video.")
+    if benchmark.examples.unlabelled and benchmark.examples.items:
         warnings.append(f"Clips left out for lack of a label: {benchmark.examples.unlabelled:,}.")
     return warnings
+
+
+def _phase_scores(benchmark: Benchmark, found: Predictions) -> dict[str, Any]:
+    """Only the protocol that predicts every frame makes timelines, which have segments to score."""
+    items, protocol = benchmark.examples.items, benchmark.protocol
+    truth, videos = [item.label for item in items], [item.video for item in items]
+    if protocol.name != "frames":
+        return phase_scores(truth, found.classes, videos, list(benchmark.prompts))
+    times, labels = [item.start_ms for item in items], list(benchmark.prompts)
+    return sequence_scores(truth, found.classes, videos, labels, times, protocol.relaxed)
+
+
+def _retrieval_scores(
+    model: Embedder,
+    examples: Examples,
+    captions: Captions,
+    found: Mapping[int, Mapping[str, Predictions]],
+) -> dict[int, dict[str, Any]]:
+    """Labelled clips were embedded to be classified, so only the others remain."""
+    rest = predict.embed(model, examples, examples.without_label, list(found), "Embedding")
+    scores = {}
+    for count, methods in found.items():
+        parts = methods[COSINE].vectors if methods else None, rest.get(count)
+        scores[count] = captions.scores(np.vstack([part for part in parts if part is not None]))
+    return scores
 
 
 def evaluate(
@@ -125,24 +158,31 @@ def evaluate(
     if rerank_top:  # Before the probes, which take long.
         predict.require_matcher(model)
     trained = model.preprocessing["num_frames"]
-    counts, items = list(counts or [trained]), benchmark.examples.items
+    counts, examples = list(counts or [trained]), benchmark.examples
+    tested = {item.operation for item in (*examples.items, *examples.without_label)}
     headline, labels = trained if trained in counts else counts[0], list(benchmark.prompts)
     dataset = benchmark.info.extra.get("dataset") or ""
-    leaks = find_leaks(model.provenance, {item.operation for item in items}, dataset)
+    leaks = find_leaks(model.provenance, tested, dataset)
     warnings = [*leaks.warnings, *_warnings(model, benchmark)]
+    captions = Captions(model, examples.captions) if examples.captions else None
+    warnings += captions.warnings if captions else []
     for warning in warnings:
         logger.warning(warning)
     probes = None
     if benchmark.shot_source:
         probes = predict.fit_probes(model, benchmark.shot_source, benchmark.shots, counts, labels)
-    found = predict.predict(
-        model, benchmark.examples, benchmark.prompts, counts, rerank_top, probes
-    )
-    truth, videos = [item.label for item in items], [item.video for item in items]
-    by_frames = {}
-    for count, methods in found.items():
-        scores = {m: phase_scores(truth, p.classes, videos, labels) for m, p in methods.items()}
-        by_frames[str(count)] = scores.pop(COSINE) | scores
+    found: dict[int, dict[str, Predictions]] = {count: {} for count in counts}
+    by_frames: dict[str, dict[str, Any]] = {
+        str(count): {"count": len(examples.captions)} for count in counts
+    }
+    if examples.items:
+        found = predict.predict(model, examples, benchmark.prompts, counts, rerank_top, probes)
+        for count, methods in found.items():
+            scores = {method: _phase_scores(benchmark, each) for method, each in methods.items()}
+            by_frames[str(count)] = scores.pop(COSINE) | scores
+    if captions:
+        for count, recalls in _retrieval_scores(model, examples, captions, found).items():
+            by_frames[str(count)]["retrieval"] = recalls
     protocol, cut = benchmark.protocol, benchmark.examples.already_cut
     results = by_frames[str(headline)] | {
         "frames": headline,
@@ -150,6 +190,8 @@ def evaluate(
         "clip_seconds": None,
         **({} if cut else {"protocol": protocol.name, "clip_seconds": protocol.clip_seconds}),
         "stride": protocol.stride,
+        "causal": protocol.causal,
+        "smooth": protocol.smooth,
         "dataset": dataset or None,
         "split": ",".join(benchmark.splits),
         "prompts_name": benchmark.prompts_name,
@@ -167,13 +209,6 @@ def evaluate(
     return Evaluation(results, found)
 
 
-def rows_by_video(items: Sequence[Example]) -> dict[str, list[int]]:
-    rows = collections.defaultdict(list)
-    for row, item in enumerate(items):
-        rows[item.video].append(row)
-    return dict(sorted(rows.items()))
-
-
 def file_name(name: str) -> str:
     return re.sub(r"[^\w .-]", "_", name).lstrip(".")[:60] or "_"
 
@@ -181,6 +216,8 @@ def file_name(name: str) -> str:
 def write_predictions(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> None:
     """Writes truth/, predictions/ (the headline) and all-predictions/, with each setting."""
     items, labels = benchmark.examples.items, list(benchmark.prompts)
+    if not items:
+        return
     dataset = evaluation.results["dataset"]
     folders = {
         f"all-predictions/{count}-frames{'' if method == COSINE else f'-{method}'}": found

@@ -1,5 +1,6 @@
 """Predicts a class for every example of a protocol, at each frame count, in one pass."""
 
+import collections
 import concurrent.futures
 import dataclasses
 import functools
@@ -14,6 +15,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.images import decode_jpeg, resize_short_side, resize_square
 from vidlpro_jax.evaluation.linear_probe import fit_probe
 from vidlpro_jax.inference.embedder import Embedder, Matcher
+from vidlpro_jax.inference.timeline import moving_average
 from vidlpro_jax.prompts import PromptClassifier, Prompts
 
 COSINE, RERANK, PROBE = "cosine", "rerank", "probe"
@@ -25,10 +27,14 @@ Clips = list[list[np.ndarray]]
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
-    """For each example, the index of its class and the probability given to that class."""
+    """For each example, the index of its class and the probability given to that class.
+
+    `vectors` are kept for captioned clips, whose retrieval is scored too.
+    """
 
     classes: np.ndarray
     confidence: np.ndarray
+    vectors: np.ndarray | None = None
 
 
 def _batches(
@@ -63,6 +69,41 @@ def _batches(
                 bar.update(count * len(clips[count]))
 
 
+def embed(
+    model: Embedder, examples: Examples, items: Sequence[Example], counts: Sequence[int], title: str
+) -> dict[int, np.ndarray]:
+    """The vectors of `items` at each frame count."""
+    vectors: dict[int, list[np.ndarray]] = collections.defaultdict(list)
+    for _, count, clips in _batches(model, examples, items, counts, title):
+        vectors[count].append(model.embed_videos(clips))
+    return {count: np.concatenate(parts) for count, parts in vectors.items()}
+
+
+def rows_by_video(items: Sequence[Example]) -> dict[str, list[int]]:
+    rows = collections.defaultdict(list)
+    for row, item in enumerate(items):
+        rows[item.video].append(row)
+    return dict(sorted(rows.items()))
+
+
+def smooth(
+    scores: np.ndarray, items: Sequence[Example], seconds: float, causal: bool
+) -> np.ndarray:
+    """Averages each video's scores over time, as a timeline does. A gap counts for nothing."""
+    smoothed = np.empty_like(scores)
+    step_ms = np.mean([item.end_ms - item.start_ms for item in items])
+    span = max(round(1000 * seconds / step_ms), 1)
+    before, after = (span - 1, 0) if causal else (span // 2, span // 2)
+    for rows in rows_by_video(items).values():
+        # No window reaches across a gap of its own length, so a longer one need not be laid out.
+        gaps = np.rint(np.diff([items[row].start_ms for row in rows]) / step_ms)
+        steps = np.cumsum([0, *gaps.clip(1, span)]).astype(int)
+        in_time = np.full((steps[-1] + 1, scores.shape[1]), np.nan)
+        in_time[steps] = scores[rows]
+        smoothed[rows] = moving_average(in_time, before, after)[steps]
+    return smoothed
+
+
 def fit_probes(
     model: Embedder,
     examples: Examples,
@@ -70,13 +111,9 @@ def fit_probes(
     counts: Sequence[int],
     labels: Sequence[str],
 ) -> dict[int, Probe]:
-    vectors: dict[int, list[np.ndarray]] = {count: [] for count in counts}
-    for _, count, clips in _batches(model, examples, shots, counts, "Fitting the probe"):
-        vectors[count].append(model.embed_videos(clips))
+    vectors = embed(model, examples, shots, counts, "Fitting the probe")
     targets = np.array([labels.index(shot.label) for shot in shots])
-    return {
-        n: fit_probe(np.concatenate(parts), targets, len(labels)) for n, parts in vectors.items()
-    }
+    return {count: fit_probe(its, targets, len(labels)) for count, its in vectors.items()}
 
 
 def require_matcher(model: Embedder) -> Matcher:
@@ -102,11 +139,12 @@ def predict(
     probes: Mapping[int, Probe] | None = None,
 ) -> dict[int, dict[str, Predictions]]:
     """Frame count -> method -> predictions, for COSINE and for the methods that were asked for."""
-    matcher, size = require_matcher(model) if rerank_top else None, len(examples.items)
+    matcher, protocol = require_matcher(model) if rerank_top else None, examples.protocol
     classifier = PromptClassifier(model.embed_texts, prompts, model.temperature)
     texts = [text for its_texts in prompts.values() for text in its_texts]
-    found: dict[int, dict[str, Predictions]] = {count: {} for count in counts}
-    for rows, count, clips in _batches(model, examples, examples.items, counts, "Evaluating"):
+    found: dict[tuple[int, str], list[np.ndarray]] = collections.defaultdict(list)
+    kept: dict[int, list[np.ndarray]] = collections.defaultdict(list)
+    for _, count, clips in _batches(model, examples, examples.items, counts, "Evaluating"):
         if matcher:
             vectors, matches = matcher.embed_and_match(clips, texts)
         else:
@@ -117,8 +155,15 @@ def predict(
         if probes:
             scores[PROBE] = probes[count](vectors)
         for method, values in scores.items():
-            if method not in found[count]:
-                found[count][method] = Predictions(np.empty(size, int), np.empty(size))
-            found[count][method].classes[rows] = values.argmax(axis=1)
-            found[count][method].confidence[rows] = values.max(axis=1)
-    return found
+            found[count, method].append(values)
+        if examples.already_cut:
+            kept[count].append(vectors)
+    predictions: dict[int, dict[str, Predictions]] = {count: {} for count in counts}
+    for (count, method), parts in found.items():
+        values = np.concatenate(parts, dtype=float)
+        if protocol.smooth:
+            values = smooth(values, examples.items, protocol.smooth, protocol.causal)
+        its_vectors = np.concatenate(kept[count]) if kept and method == COSINE else None
+        best = values.argmax(axis=1), values.max(axis=1)
+        predictions[count][method] = Predictions(*best, its_vectors)
+    return predictions

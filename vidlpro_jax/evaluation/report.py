@@ -11,8 +11,9 @@ from surgical_jax.reports import plots
 from surgical_jax.reports.page import Card, Page, percent
 from surgical_jax.tables.quantities import clock_time, counted
 from vidlpro_jax.evaluation import score_tables as tables
-from vidlpro_jax.evaluation.benchmark import Benchmark, Evaluation, rows_by_video
-from vidlpro_jax.evaluation.predict import COSINE, PROBE, RERANK, Predictions
+from vidlpro_jax.evaluation.benchmark import Benchmark, Evaluation
+from vidlpro_jax.evaluation.predict import COSINE, PROBE, RERANK, Predictions, rows_by_video
+from vidlpro_jax.evaluation.retrieval import retrieval_note, retrieval_table
 from vidlpro_jax.inference.ribbons import merge_spans, ribbons
 
 _SYNTHETIC = "The model or the data is synthetic: these scores say nothing about real surgery."
@@ -38,6 +39,38 @@ def frames_table(results: dict[str, Any]) -> tables.Table:
     return tables.headline_table(score_rows(results))
 
 
+def _score_tables(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, tuple[tables.Table, str]]:
+    """A table, with its note, for each kind of score that these results have."""
+    first, found = next(iter(rows.values())), {}
+    if "accuracy" in first:
+        note = "F1 is the mean over classes. The last row is the best that a constant can do."
+        found["phases"] = tables.headline_table(rows), f"{tables.interval_note(first)} {note}"
+    if "edit" in first:
+        found["timelines"] = tables.timeline_table(rows), tables.timeline_note(first)
+    if recalls := {name: s["retrieval"] for name, s in rows.items() if "retrieval" in s}:
+        found["retrieval"] = retrieval_table(recalls), retrieval_note(first["retrieval"])
+    return found
+
+
+def tables_as_text(rows: Mapping[str, Mapping[str, Any]]) -> str:
+    found = _score_tables(rows).values()
+    return "\n\n".join(f"{tables.as_text(table)}\n{note}" for table, note in found)
+
+
+def write_tables(folder: Path, page: Page, rows: Mapping[str, Mapping[str, Any]]) -> None:
+    """Adds the tables to the page. The first is table.md and .tex, and any other table-KIND."""
+    for number, (kind, (table, note)) in enumerate(_score_tables(rows).items()):
+        name = f"table-{kind}" if number else "table"
+        write_text(folder / f"{name}.md", tables.as_markdown(table))
+        write_text(folder / f"{name}.tex", tables.as_latex(table))
+        _add_table(page, table)
+        page.paragraph(note)
+
+
+def title(results: Mapping[str, Any]) -> str:
+    return "Phase recognition by prompts" if results["prompts"] else "Retrieval of captions"
+
+
 def caveats(results: Mapping[str, Any]) -> list[str]:
     return [*([_SYNTHETIC] if results["synthetic"] else []), *results["warnings"]]
 
@@ -50,20 +83,21 @@ def what_was_tested(results: Mapping[str, Any]) -> str:
         examples = f"{count} clips of {seconds:g} s (protocol clips)"
     else:
         examples = f"{count} frames, each in its {seconds:g} s window (protocol frames"
-        examples += f", stride {results['stride']})"
+        examples += f", stride {results['stride']}" + ", causal" * results["causal"]
+        examples += f", smoothed over {results['smooth']:g} s)" if results["smooth"] else ")"
+    if not results["prompts"]:
+        return f"{examples}, from the {results['split']} split"
     source = f"{results['dataset'] or ''} {results['split']} video".strip()
     return f"{examples}, from {counted(len(results['by_video']), source)}"
 
 
+def setting(results: Mapping[str, Any]) -> str:
+    prompts = f" Prompts: {results['prompts_name']}." if results["prompts"] else ""
+    return f"{what_was_tested(results)}.{prompts}"
+
+
 def summary(results: dict[str, Any]) -> str:
-    return "\n".join(
-        [
-            *caveats(results),
-            f"{what_was_tested(results)}. Prompts: {results['prompts_name']}.",
-            tables.as_text(frames_table(results)),
-            tables.interval_note(results),
-        ]
-    )
+    return "\n".join([*caveats(results), setting(results), tables_as_text(score_rows(results))])
 
 
 def _add_table(page: Page, table: tables.Table) -> None:
@@ -120,23 +154,10 @@ def _mistakes(benchmark: Benchmark, found: Predictions, frames: int) -> list[Car
     return cards
 
 
-def write_report(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> None:
-    """Writes report.html, table.md and table.tex."""
-    results = evaluation.results
-    table, frames = frames_table(results), results["frames"]
+def _add_classes(page: Page, benchmark: Benchmark, evaluation: Evaluation) -> None:
+    results, frames = evaluation.results, evaluation.results["frames"]
     found = evaluation.predictions[frames][COSINE]
-    write_text(folder / "table.md", tables.as_markdown(table))
-    write_text(folder / "table.tex", tables.as_latex(table))
-
-    page = Page("Phase recognition by prompts", what_was_tested(results))
-    for warning in caveats(results):
-        page.notice(warning)
-    _add_table(page, table)
-    page.paragraph(
-        f"{tables.interval_note(results)} F1 is the mean over classes. The last row is the best "
-        "that one constant answer can do. table.md and table.tex hold this table. Everything "
-        f"below is for the nearest prompt at {_frames(frames)}."
-    )
+    page.paragraph(f"Everything below is for the nearest prompt at {_frames(frames)}.")
     page.heading("By class, pooled over all videos")
     _add_table(page, tables.class_table(results))
     page.heading("By class, as a mean over videos")
@@ -148,9 +169,21 @@ def write_report(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> 
         page.heading("The most confident mistakes")
         page.paragraph(f"Each video shows a confusion at most {_MISTAKES_OF_A_KIND} times.")
         page.gallery(cards)
-    page.heading("Prompts and settings")
+    page.heading("Prompts")
     prompts = [(label, text) for label, texts in results["prompts"].items() for text in texts]
     page.table(("Class", "Prompt"), prompts)
+
+
+def write_report(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> None:
+    """Writes report.html, table.md and table.tex."""
+    results = evaluation.results
+    page = Page(title(results), what_was_tested(results))
+    for warning in caveats(results):
+        page.notice(warning)
+    write_tables(folder, page, score_rows(results))
+    if benchmark.examples.items:
+        _add_classes(page, benchmark, evaluation)
+    page.heading("Settings")
     keys = ("protocol", "split", "prompts_name", "frames", "crop", "weights", "records")
     page.table(("Setting", "Value"), [(key, results[key]) for key in keys])
     page.write(folder / "report.html")

@@ -27,3 +27,17 @@ def retrieval_recalls(video: np.ndarray, text: np.ndarray, tokens: np.ndarray) -
         "video_to_text": _recalls(*clips, *captions) | {"candidates": len(first)},
         "text_to_video": _recalls(*captions, *clips) | {"candidates": len(video)},
     }
+
+
+def retrieval_baselines(caption_ids: np.ndarray) -> dict[str, dict]:
+    """Recall without looking: always the commonest captions, and on average random clips."""
+    counts, total = np.sort(np.bincount(caption_ids))[::-1], len(caption_ids)
+
+    def drawn_at_least_once(k: int) -> float:
+        left = total - np.arange(min(k, total))
+        return float(1 - np.prod(np.maximum(left - counts[:, None], 0) / left, axis=1).mean())
+
+    return {
+        "video_to_text": {f"recall_at_{k}": float(counts[:k].sum() / total) for k in RANKS},
+        "text_to_video": {f"recall_at_{k}": drawn_at_least_once(k) for k in RANKS},
+    }

@@ -16,10 +16,12 @@ from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
 from surgical_jax.labels import FirstSpelling, find_label, operation_key
 from surgical_jax.tables.quantities import counted
-from vidlpro_jax.evaluation.phase_metrics import phase_scores
+from surgical_jax.tables.workbooks import WORKBOOK_SUFFIXES
+from vidlpro_jax.evaluation.sequence_metrics import sequence_scores
 from vidlpro_jax.prompts import MAX_CLASSES
 
-_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl")
+_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", *WORKBOOK_SUFFIXES)
+NO_PHASE = "(no phase)"
 _Labels = dict[str, Mapping[int, str]]
 
 
@@ -32,7 +34,7 @@ def _files(source: Path) -> dict[str, Path]:
         raise UserError(f"{source} does not exist. Name a folder with a file for each video.")
     files: dict[str, Path] = {}
     for path in sorted(source.iterdir()) if source.is_dir() else [source]:
-        if path.suffix.lower() in _SUFFIXES and not path.name.startswith("."):
+        if path.suffix.lower() in _SUFFIXES and not path.name.startswith((".", "~$")):
             first = files.setdefault(operation_key(_video_name(path)), path)
             if first != path:
                 raise UserError(f"{first} and {path.name} are for the same video. Remove one.")
@@ -49,11 +51,34 @@ def _recognise(files: Iterable[Path]) -> PhaseDataset | None:
     return None
 
 
-def _read_sides(pairs: Mapping[str, tuple[Path, Path]], name: str | None) -> list[_Labels]:
-    """Truth and predictions as written if they share a form, else in their benchmark's terms."""
+def benchmark_labels(truth: Path, name: str | None = None) -> _Labels:
+    """Each video's phases by millisecond, if `truth` is a benchmark's label files. Else nothing."""
+    paths = [truth] if not truth.is_dir() else [p for p in truth.iterdir() if p.suffix in _SUFFIXES]
+    dataset = phase_dataset(name) if name else _recognise(paths)
+    if not (dataset and paths):
+        return {}
+    try:
+        return {_video_name(path): dataset.read_labels(path) for path in _files(truth).values()}
+    except UserError:
+        if name:
+            raise
+        return {}  # One's own tables may be named as a benchmark's are.
+
+
+def _read_sides(
+    pairs: Mapping[str, tuple[Path, Path]], name: str | None, needs_times: bool
+) -> list[_Labels]:
+    """Truth and predictions as written if they share a form, else in their benchmark's terms.
+
+    Only a benchmark's terms are milliseconds.
+    """
     dataset = phase_dataset(name) if name else _recognise(truth for truth, _ in pairs.values())
     in_json = any(path.suffix.lower() == ".json" for pair in pairs.values() for path in pair)
-    if not (dataset and (name or in_json)):
+    if needs_times and not dataset:
+        raise UserError(
+            "--relaxed needs to know how long a frame lasts. Pass --label_fps, or --dataset."
+        )
+    if not (dataset and (name or in_json or needs_times)):
         sides = [{v: read_phase_file(pair[side]) for v, pair in pairs.items()} for side in (0, 1)]
         by_picture = {file.by_picture for side in sides for file in side.values()}
         by_id = {
@@ -85,9 +110,14 @@ def _paired_frames(truth: Mapping[int, str], predicted: Mapping[int, str], path:
 
 
 def score_files(
-    truth: Path, predictions: Path, dataset: str | None = None, partial: bool = False
+    truth: Path,
+    predictions: Path,
+    dataset: str | None = None,
+    partial: bool = False,
+    relaxed_seconds: float = 0,
+    label_fps: float | None = None,
 ) -> dict[str, Any]:
-    """`phase_scores` of two folders, or of two files, with `notes` on whatever was left out."""
+    """`sequence_scores` of two folders, or of two files, with `notes` on what was left out."""
     true_files, predicted_files = _files(truth), _files(predictions)
     if truth.is_file() and predictions.is_file():
         predicted_files = dict.fromkeys(true_files, predictions)
@@ -107,8 +137,10 @@ def score_files(
         left_out[f"Not scored, for lack of {lacking}"].append(
             (true_files | predicted_files)[key].name
         )
-    actual, guessed = _read_sides(pairs, dataset)
-    columns: tuple[list[str], list[str], list[str]] = [], [], []
+    by_rate = label_fps and not dataset
+    actual, guessed = _read_sides(pairs, dataset, needs_times=bool(relaxed_seconds) and not by_rate)
+    frame_ms = 1000 / label_fps if label_fps and by_rate else 1
+    columns: tuple[list[str], list[str], list[str], list[int]] = [], [], [], []
     for video, (_, path) in pairs.items():
         true, predicted = actual[video], guessed[video]
         frames = (
@@ -127,14 +159,22 @@ def score_files(
         columns[0].extend(true[frame] for frame in frames)
         columns[1].extend(predicted[frame] for frame in frames)
         columns[2].extend([video] * len(frames))
-    return _score(*columns, notes=[f"{why}: {some_of(what)}." for why, what in left_out.items()])
+        columns[3].extend(round(frame * frame_ms) for frame in frames)
+    notes = [f"{why}: {some_of(what)}." for why, what in left_out.items()]
+    return score_labels(*columns, notes, relaxed_seconds)
 
 
-def _score(
-    truth: list[str], predicted: list[str], videos: list[str], notes: list[str]
+def score_labels(
+    truth: list[str],
+    predicted: list[str],
+    videos: list[str],
+    times_ms: list[int],
+    notes: list[str],
+    relaxed_seconds: float = 0,
 ) -> dict[str, Any]:
+    """Scores labels that the two sides may spell differently."""
     if not truth:
-        raise UserError("The truth and the predictions have no frame number in common.")
+        raise UserError("The truth and the predictions have no frame in common.")
     truth = list(map(functools.cache(FirstSpelling()), truth))
     true_labels, guesses = list(dict.fromkeys(truth)), list(dict.fromkeys(predicted))
     if max(len(true_labels), len(guesses)) > MAX_CLASSES:
@@ -148,13 +188,14 @@ def _score(
             f"The truth has labels such as {truth[0]!r} and the predictions such as "
             f"{predicted[0]!r}. Use names in both, or say whose ids these are with --dataset."
         )
-    if strange:
+    if unexplained := [label for label in strange if label != NO_PHASE]:
         notes.append(
-            f"Predicted and never true: {some_of(strange)}. Check that both sides number or name "
-            "their classes alike."
+            f"Predicted and never true: {some_of(unexplained)}. Check that both sides number or "
+            "name their classes alike."
         )
     labels = [*true_labels, *strange]
     if all(label.isdecimal() for label in labels):
         labels.sort(key=int)
-    scores = phase_scores(truth, [spelling[label] for label in predicted], videos, labels)
+    predicted = [spelling[label] for label in predicted]
+    scores = sequence_scores(truth, predicted, videos, labels, times_ms, relaxed_seconds)
     return scores | {"notes": notes}

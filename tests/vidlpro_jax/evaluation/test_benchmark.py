@@ -2,17 +2,19 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import vidlpro_jax
 from input_pipeline.clips.prepare import prepare_clips
-from input_pipeline.clips.protocols import Protocol
+from input_pipeline.clips.protocols import Example, Protocol
 from input_pipeline.datasets.cholec80 import PHASES
 from surgical_jax.errors import UserError
 from tests.support.colour_model import ColourModel, colour_frame, write_colour_video
 from vidlpro_jax.commands import main
 from vidlpro_jax.evaluation.benchmark import evaluate, open_benchmark, write_predictions
-from vidlpro_jax.evaluation.predict import rerank
+from vidlpro_jax.evaluation.predict import rerank, smooth
 from vidlpro_jax.evaluation.score_files import score_files
 from vidlpro_jax.evaluation.score_tables import as_latex, as_markdown
 
@@ -176,6 +178,73 @@ def test_a_benchmarks_predictions_score_against_its_own_annotations(tmp_path):
     write_predictions(tmp_path / "out", benchmark, evaluate(ColourModel(), benchmark))
     scores = score_files(tmp_path / "video49-phase.txt", tmp_path / "out/predictions")
     assert (scores["count"], scores["accuracy"]) == (4, 1)
+
+
+def wrong_seconds(records, protocol, frames=1):
+    benchmark = open_benchmark(records, protocol)
+    evaluation = evaluate(ColourModel(), benchmark, [frames])
+    found = evaluation.predictions[frames]["cosine"].classes[:21]
+    names = list(benchmark.prompts)
+    wrong = [
+        n for n, item in enumerate(benchmark.examples.items[:21]) if names[found[n]] != item.label
+    ]
+    return wrong, evaluation.results
+
+
+def test_causal_windows_and_smoothing_follow_a_change_late_and_never_early(records):
+    assert wrong_seconds(records, Protocol("frames", 5), 5)[0] == [20]
+    assert wrong_seconds(records, Protocol("frames", 1, smooth=5))[0] == [20]
+    late = [9, 10, 15, 16, 20]
+    assert wrong_seconds(records, Protocol("frames", 5, causal=True), 5)[0] == late
+    wrong, results = wrong_seconds(records, Protocol("frames", 1, 1, True, smooth=5, relaxed=2))
+    assert wrong == late
+    assert (results["accuracy"], results["relaxed"]["accuracy"]) == (16 / 21, 1)
+    assert (results["edit"], results["segments"], results["causal"]) == (0.75, 3, True)
+    with pytest.raises(UserError, match="need --protocol frames"):
+        Protocol("clips", causal=True)
+
+
+@given(st.sets(st.integers(0, 40), min_size=1), st.integers(1, 9), st.booleans())
+def test_smoothing_is_the_mean_over_a_videos_own_nearby_seconds(seconds, span, causal):
+    items = [
+        Example(v, v, "", 1000 * s, 1000 * s + 1000, "", 0) for v in "ab" for s in sorted(seconds)
+    ]
+    scores = np.random.default_rng(0).random((len(items), 2))
+    low, high = (1 - span, 0) if causal else (-(span // 2), span // 2)
+    for row, item in zip(smooth(scores, items, span, causal), items, strict=True):
+        near = [
+            o.video == item.video and low <= (o.start_ms - item.start_ms) / 1000 <= high
+            for o in items
+        ]
+        np.testing.assert_allclose(row, scores[near].mean(axis=0))
+
+
+class Brief(ColourModel):
+    def embed_texts(self, texts):
+        if max(map(len, texts)) > 20:
+            raise UserError("Too long.")
+        return super().embed_texts(texts)
+
+
+@pytest.mark.parametrize("label", ["", "red"])
+def test_captioned_clips_are_scored_by_retrieval(tmp_path, monkeypatch, capsys, label):
+    for name in ("red", "green", "blue"):
+        Image.fromarray(colour_frame(name)).save(tmp_path / f"{name}.png")
+    rows = [f"green.png,green{' and so on' * 9},", f"red.png,red,{label}", "red.png,Red,"]
+    rows += ["blue.png,blue,", "blue.png,red,"]
+    (tmp_path / "clips.csv").write_text("\n".join(["video,caption,label", *rows]))
+    prepare_clips(tmp_path / "clips.csv", tmp_path / "records", validation_share=0)
+    model = Brief()
+    monkeypatch.setattr(vidlpro_jax, "load", lambda name, **options: model)
+    flags = ["--data", str(tmp_path / "records"), "--out", str(tmp_path / "out")]
+    assert main(["evaluate", "--model", "m", *flags]) == 0
+    assert "Captions cut to the model's limit: 1." in capsys.readouterr().out
+    assert len(model.shapes_seen) == 5
+    found = json.loads((tmp_path / "out/results.json").read_text())["retrieval"]
+    assert (found["video_to_text"]["recall_at_1"], found["video_to_text"]["candidates"]) == (0.8, 3)
+    assert found["baselines"]["video_to_text"]["recall_at_1"] == 0.6
+    assert found["baselines"]["text_to_video"]["recall_at_1"] == pytest.approx((3 + 1 + 1) / 15)
+    assert "Image-free baseline" in (tmp_path / "out/report.html").read_text()
 
 
 def test_labels_stay_text_in_markdown_and_latex():
