@@ -27,6 +27,10 @@ _LEAST_CONFIDENCE = 0.02
 _named: contextvars.ContextVar[str | None] = contextvars.ContextVar("encoding", default=None)
 
 
+class NotTextError(UserError):
+    """The file is binary."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Encoding:
     """How a file is read. `note` is for the user, and is empty unless `name` is a guess."""
@@ -56,6 +60,11 @@ def use_encoding(name: str | None) -> Iterator[None]:
         _named.reset(token)
 
 
+def _is_plain(text: bytes) -> bool:
+    """ISO-2022 writes Japanese in ASCII's bytes, after an escape sequence."""
+    return text.isascii() and b"\x1b$" not in text
+
+
 def _sample(path: PathLike) -> bytes:
     """The first lines that are not plain ASCII. They may be a million rows down.
 
@@ -69,8 +78,8 @@ def _sample(path: PathLike) -> bytes:
                 if _CONTROL_BYTE.search(block):  # UTF-16 and binary files cannot be split in lines.
                     return block
                 block += file.readline(_BLOCK_BYTES)
-                if not block.isascii():
-                    return b"".join(line for line in block.splitlines(True) if not line.isascii())
+                if not _is_plain(block):
+                    return b"".join(line for line in block.splitlines(True) if not _is_plain(line))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     return b""
@@ -90,14 +99,14 @@ def find_encoding(path: PathLike) -> Encoding:
     if name and name.lower().startswith("utf"):
         return Encoding(name)
     if name is None and found["mime_type"] != "application/octet-stream":
-        raise UserError(
+        raise NotTextError(
             f"{path} is not a text file, but {found['mime_type']}. "
             "Is it a workbook? Save it as CSV."
         )
     if named := _named.get():
         return Encoding(named)
     if name is None:
-        raise UserError(f"{path} is not a text file. Name a CSV, TSV or JSON file.")
+        raise NotTextError(f"{path} is not a text file. Name a CSV, TSV or JSON file.")
     # A doubtful guess may spoil an accent, with a warning, but not most of the text.
     at_stake = sum(byte > 127 for byte in sample[:10_000])
     if found["confidence"] < _LEAST_CONFIDENCE and at_stake > max(len(sample[:10_000]) / 3, 10):

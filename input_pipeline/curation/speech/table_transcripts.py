@@ -84,6 +84,8 @@ def _recogniser_rows(path: Path) -> list[Cue]:
         quoted = row[2] is None and re.fullmatch(r'"(.*)"\s*', text)
         if quoted:
             text = re.sub(r'"(")|\\(["\\])', r"\1\2", quoted[1])
+        elif re.fullmatch(r'"(?:[^"]|"")*"', text) and re.search(r'\t|""', text[1:-1]):
+            text = text[1:-1].replace('""', '"')  # Whisper's TSV, as a spreadsheet saves it again.
         like_a_recogniser += bool(quoted or (row[2] and has_header))
         cues.append(Cue(where, int(row[1]), int(row[2] or row[4]), without_labels(text)))
     starts_right = has_header or (cues and not cues[0].fault)

@@ -17,13 +17,14 @@ from input_pipeline.curation.speech.table_transcripts import (
     read_table_cues,
 )
 from surgical_jax.errors import UserError
-from surgical_jax.tables.text_files import find_encoding
+from surgical_jax.tables.text_files import NotTextError, find_encoding
 
 SUFFIXES = (".json", ".srt", ".vtt", ".csv", ".tsv", ".aud", ".lrc")  # The finest times first.
 BAD_CUE = "bad cue"
 UNUSED_FILE = "file not used"
 GUESSED_ENCODING = "guessed encoding"
 
+_SUBTITLES = (".srt", ".vtt")  # Unlike a table or JSON, they can only be meant as a transcript.
 _MOST_BYTES = 100_000_000
 _MOST_REMARKS = 50
 _LONGEST_USUAL_SEGMENT_MS = 600_000
@@ -87,6 +88,8 @@ def read_transcript(path: Path) -> list[Speech]:
 
 
 def _cues(path: Path, duration_ms: int | None) -> list[Cue]:
+    if path.is_dir():
+        raise NotATranscriptError(f"{path} is a folder.")
     if path.stat().st_size > _MOST_BYTES:
         raise NotATranscriptError(
             f"{path} is over {_MOST_BYTES // 10**6} MB, too large for a transcript."
@@ -105,7 +108,7 @@ def load_transcript(path: Path, duration_ms: int | None = None) -> Transcript:
         if not cue.fault and cue.end_ms != cue.span[1]:
             cue.fault = "the end comes before the start. Correct the times."
     faulty = [cue for cue in cues if cue.fault]
-    if faulty and 2 * len(faulty) >= len(cues):
+    if 2 * len(faulty) > len(cues):
         share = f"Bad cues: {len(faulty):,} of {len(cues):,}."
         raise UserError(f"{faulty[0].where}: {faulty[0].fault} {share}")
     timed = in_spoken_order([cue for cue in cues if cue.start_ms is not None])
@@ -140,7 +143,8 @@ def first_usable(files: Sequence[Path], duration_ms: int) -> Transcript:
             errors.append(UserError(f"Cannot read {file}: {error.strerror}."))
             continue
         except UserError as error:
-            errors.append(error)
+            is_binary = isinstance(error, NotTextError) and file.suffix.lower() not in _SUBTITLES
+            errors.append(NotATranscriptError(str(error)) if is_binary else error)
             continue
         if transcript.speech:
             found = transcript

@@ -84,7 +84,7 @@ def test_a_messy_folder_is_accounted_for(tmp_path, vidlpro):
     ]
     assert (result["written"], len(result["skipped"])) == (7, len(rejected))
     operations = read_info(out, "clips").operations
-    assert (len(operations["train"]), len(operations["validation"])) == (3, 1)
+    assert (len(operations["train"]), len(operations["validation"])) == (2, 2)
     (clip,) = [clip for clip in clips(out) if clip.operation == "más/-手術 v1.2"]
     assert clip.caption == clip.transcript == f"={SENTENCES[4]} 1 < 2"
     assert (clip.start_ms, clip.end_ms, len(clip.frames)) == (0, 45_000, 45)

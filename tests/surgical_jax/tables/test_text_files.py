@@ -13,6 +13,7 @@ SENTENCES = {
     "gbk": "我们先把胆囊底部向右上方提起，然后用电钩打开胆囊三角的腹膜",
     "big5": "我們先把膽囊底部向右上方提起然後用電鉤打開膽囊三角的腹膜",
     "cp932": "胆嚢の底部を持ち上げて、フックで腹膜を切開します",
+    "iso2022_jp": "胆嚢の底部を持ち上げて、フックで腹膜を切開します",
     "cp949": "담낭의 바닥을 들어 올리고 훅으로 복막을 엽니다",
     "cp1250": "Unosimy dno pęcherzyka żółciowego i otwieramy otrzewną haczykiem",
     "cp1252": "On soulève la vésicule, à côté du canal, avec l’optique de 30°",

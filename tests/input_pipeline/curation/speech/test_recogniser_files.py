@@ -153,6 +153,11 @@ def test_older_and_resaved_files(tmp_path, suffix, text):
     assert (spoken_text(speech), speech[-1].end_ms) == ('Say "cut", then cut.', 4000)
 
 
+def test_a_spreadsheet_s_quotes_are_not_whisper_s(tmp_path):
+    text = 'start\tend\ttext\n0\t4000\t"Say ""clip""."\n4000\t9000\t"Now," he said, "cut"\n'
+    assert spoken_text(load(tmp_path, ".tsv", text).speech) == 'Say "clip". "Now," he said, "cut"'
+
+
 def test_long_quiet_stretches_in_seconds_stay_seconds(tmp_path):
     table = 'start,end,text\n0,300,"Preparation"\n300,700,"Dissection"\n'
     assert load(tmp_path, ".csv", table, duration_ms=700_000).speech[-1].end_ms == 700_000
@@ -266,6 +271,7 @@ def test_any_damage_gives_speech_or_a_message(tmp_path_factory, sample, edits, e
         ("a.json", "[]"),
         ("a.csv", "frame,phase\n0,Preparation\n"),
         ("a.tsv", ""),
+        ("a.csv", "\0\1\2\3\4\0\0\7" * 50),
     ],
 )
 def test_an_unrelated_file_gives_way(tmp_path, name, text):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from input_pipeline.curation.speech.narration import Speech, spoken_text
-from input_pipeline.curation.speech.transcripts import read_transcript
+from input_pipeline.curation.speech.transcripts import load_transcript, read_transcript
 from input_pipeline.curation.videos import list_videos
 from surgical_jax.errors import UserError
 
@@ -126,8 +126,6 @@ def test_word_times_are_used_unless_the_text_was_corrected(tmp_path, text, spell
     ("name", "text", "message"),
     [
         ("a.srt", "Just some notes.", "has no line such as"),
-        ("a.srt", SRT.replace("00:00:03,500", "soon"), "line 2: write the times"),
-        ("a.srt", SRT.replace("01:00:02", "00:00:02"), "line 7: the end comes before"),
         ("a.csv", "start,end,text\n0,4000,a\n4000,9000,b\n", "look like milliseconds"),
         ("a.csv", "from,to,text\n0,4,a\n", "start"),
         ("a.json", '{"title": "a"}', 'no "segments"'),
@@ -138,6 +136,20 @@ def test_word_times_are_used_unless_the_text_was_corrected(tmp_path, text, spell
 def test_a_bad_transcript_is_explained(tmp_path, name, text, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, name, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (SRT.replace("00:00:03,500", "soon"), "line 2: write the times"),
+        (SRT.replace("01:00:02", "00:00:02"), "line 7: the end comes before"),
+    ],
+)
+def test_one_bad_cue_of_two_is_explained_and_costs_no_words(tmp_path, text, message):
+    clean = spoken_text(read(tmp_path, "a.srt", SRT))
+    assert spoken_text(read(tmp_path, "a.srt", text)) == clean
+    [remark] = load_transcript(tmp_path / "a.srt").remarks
+    assert message in remark.detail
 
 
 def test_each_video_finds_its_own_transcript(tmp_path):
