@@ -12,6 +12,8 @@ from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.curation import frame_cache
 from input_pipeline.curation.cache import Cache
 from input_pipeline.questions.prepare import prepare_questions
+from input_pipeline.records import writer
+from surgical_jax.errors import UserError
 from surgical_jax.media.reader_version import was_misread
 from tests.support.colour_model import COLOURS, ColourModel
 from tests.support.numbered_videos import number_of, write_truncated_video, write_video
@@ -61,6 +63,17 @@ def test_a_whole_video_that_was_cut_off_is_a_clip_until_the_cut(tmp_path):
     assert "was cut off" in info.skipped[0]["reason"]
 
 
+def test_labelled_frames_keep_their_times_around_a_gap(tmp_path, damaged):
+    labels = table(tmp_path, "video,start,end,label\nbad.mp4,4,7,a\nbad.mp4,7,10,b")
+    info = prepare_clips(labels, tmp_path / "out")
+    clips = [clip for split in info.counts for clip in ClipRecords(tmp_path / "out", split)]
+    assert [(c.label, list(c.frame_times_ms), list(map(number_of, c.frames))) for c in clips] == [
+        ("a", [4000, 5000], [20, 25]),
+        ("b", [8000, 9000], [40, 45]),
+    ]
+    assert "gap from 00:05.2 to 00:08" in info.skipped[0]["reason"]
+
+
 def test_questions_about_a_gap_are_left_out(tmp_path, damaged):
     rows = "".join(f"bad.mp4,{time},What?,That.\n" for time in (1, 6, 12))
     info = prepare_questions(table(tmp_path, f"video,time,question,answer\n{rows}"), tmp_path / "o")
@@ -107,6 +120,20 @@ def test_old_embeddings_are_kept_unless_their_video_was_misread(tmp_path, joined
     assert moment.video.endswith("part.ts") and "joined.ts was indexed by an earlier" in caplog.text
     result = search.update_index(search.read_index(folder), model, tmp_path)
     assert (result["added"], result["kept"]) == ([str(joined)], [moment.video])
+
+
+def test_old_records_are_not_up_to_date_if_a_video_was_misread(tmp_path, joined, monkeypatch):
+    def prepare(name):
+        return prepare_clips(table(tmp_path, f"video,caption\n{name}.ts,x"), tmp_path / name)
+
+    digest = writer._digest
+    with monkeypatch.context() as as_released:  # Its plan did not name the reader's version.
+        as_released.setattr(writer, "_digest", lambda *p: p[0] if p[1:] == (2,) else digest(*p))
+        old = prepare("part")
+        prepare("joined")
+    assert prepare("part") == old
+    with pytest.raises(UserError, match="misread .*joined.ts. Pass --overwrite"):
+        prepare("joined")
 
 
 def test_old_frames_of_a_misread_video_are_cut_again(tmp_path, joined, monkeypatch):

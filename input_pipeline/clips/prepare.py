@@ -17,7 +17,7 @@ from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.clips.summary import write_contact_sheet
 from input_pipeline.phases.benchmarks import holds_phase_dataset, read_phase_dataset
 from input_pipeline.phases.instrument_tables import add_instrument_rows
-from input_pipeline.phases.jobs import plan_labelled, store_labelled
+from input_pipeline.phases.jobs import plan_labelled, store_labelled, videos_of
 from input_pipeline.phases.labelled_videos import LabelledSet, read_label_table
 from input_pipeline.records.earlier_splits import earlier_splits
 from input_pipeline.records.splits import VALIDATION_SHARE, some_of
@@ -50,6 +50,7 @@ def _plan_clips(
         "jobs": plan_jobs(clips, settings),
         "produce": functools.partial(cut_clips, settings, extract),
         "job_size": lambda job: sum(len(each.clips) for each in job),
+        "videos_of": lambda job: [each.path for each in job],
         "unit": "clip",
         "skipped": [],
     }, {
@@ -116,6 +117,7 @@ def _plan_operations(labelled: LabelledSet, settings: ClipSettings, share: float
         "jobs": plan_labelled(labelled),
         "produce": functools.partial(store_labelled, settings),
         "job_size": lambda video: video.frame_count,
+        "videos_of": videos_of,
         "unit": "frame",
         "skipped": labelled.skipped,
     }, {

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.phases.instruments import Change, presence_at, presence_changes
@@ -38,6 +39,12 @@ def plan_labelled(found: LabelledSet) -> Sequence[Job]:
         if not is_picture(video.path)
     ]
     return [*videos, *plan_pictures(found, changes)]
+
+
+def videos_of(job: Job) -> list[Path]:
+    if isinstance(job, Pictures):
+        return []
+    return [job.path if isinstance(job, LabelledVideo) else job.video.path]
 
 
 def store_labelled(settings: ClipSettings, job: Job) -> Iterator[tuple[str, Record] | Skipped]:

@@ -22,7 +22,7 @@ from surgical_jax.media.crop import estimate_crop
 from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.images import Box, cut_out, encode_jpeg, read_image, resize_short_side
 from surgical_jax.media.sources import file_stamp
-from surgical_jax.media.video import is_picture, probe, read_frames
+from surgical_jax.media.video import Recording, is_picture, probe
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import Row
 
@@ -210,14 +210,12 @@ def read_label_table(
 
 
 def _frames(
-    video: LabelledVideo, settings: ClipSettings, crop: Box | None
-) -> Iterator[np.ndarray | Skipped]:
+    video: LabelledVideo, recording: Recording, settings: ClipSettings, crop: Box | None
+) -> Iterator[np.ndarray | Skipped | None]:
     numbers = (n for stretch in video.stretches for n in range(stretch.first, stretch.stop))
     if video.first_picture is None:
         times = (round(number * 1000 / settings.fps) for number in numbers)
-        yield from read_frames(
-            video.path, times, settings.short_side, crop=crop, folder_fps=settings.folder_fps
-        )
+        yield from recording.frames(times, settings.short_side, crop=crop)
         return
     pictures = numbered_frames(video.path)
     for number in numbers:
@@ -232,10 +230,10 @@ def store_video(
     settings: ClipSettings, video: LabelledVideo
 ) -> Iterator[tuple[str, Record] | Skipped]:
     """A record never spans two labels, so its label can serve as its caption."""
-    step = 1000 / settings.fps
+    step, recording = 1000 / settings.fps, Recording(video.path, settings.folder_fps)
     try:
         crop = estimate_crop(video.path, settings.folder_fps) if settings.crop else None
-        frames = _frames(video, settings, crop)
+        frames = _frames(video, recording, settings, crop)
         for first, stop, label in video.stretches:
             for start in range(first, stop, settings.max_frames):
                 jpegs = {}
@@ -243,7 +241,7 @@ def store_video(
                     frame = next(frames)
                     if isinstance(frame, Skipped):
                         yield frame
-                    else:
+                    elif frame is not None:
                         jpegs[round(number * step)] = encode_jpeg(frame)
                 if jpegs:
                     clip = Clip(
@@ -261,3 +259,5 @@ def store_video(
                     yield video.split, to_record(clip)
     except UserError as error:
         yield Skipped(str(video.path), str(error))
+    if gaps := recording.describe_gaps():
+        yield Skipped(str(video.path), f"{gaps} Its other frames are kept.")

@@ -36,6 +36,7 @@ from surgical_jax.files import (
     writing_to,
 )
 from surgical_jax.locks import exclusive
+from surgical_jax.media.reader_version import READER_VERSION, was_misread
 
 logger = logging.getLogger(__name__)
 Job = TypeVar("Job")
@@ -82,15 +83,18 @@ def _run_job(produce: Produce, fields: Fields, draft: Path, task: tuple[str, Any
             hashes[split].update(data)
             counts[split] += 1
     digests = {split: digest.hexdigest() for split, digest in hashes.items()}
-    write_json(draft / f"{name}.json", {"counts": counts, "hashes": digests, "skipped": skipped})
+    receipt = {"counts": counts, "hashes": digests, "skipped": skipped}
+    write_json(draft / f"{name}.json", receipt | {"reader_version": READER_VERSION})
 
 
-def _is_done(draft: Path, name: str) -> bool:
+def _is_done(draft: Path, name: str, videos: Iterable[PathLike]) -> bool:
     try:
-        counts = read_json(draft / f"{name}.json")["counts"]
+        receipt = read_json(draft / f"{name}.json")
     except UserError:
         return False
-    return all((draft / f"{name}.{split}").exists() for split in counts)
+    if any(was_misread(video, receipt.get("reader_version", 1)) for video in videos):
+        return False
+    return all((draft / f"{name}.{split}").exists() for split in receipt["counts"])
 
 
 def _write_tfds_metadata(folder: Path, info: RecordsInfo, sizes: Mapping[str, int]) -> None:
@@ -164,14 +168,23 @@ def only_writer(draft: Path) -> Iterator[None]:
         yield
 
 
-def _already_written(out: Path, kind: str, plan: str, overwrite: bool) -> RecordsInfo | None:
+def _already_written(
+    out: Path, kind: str, plan: str, overwrite: bool, videos: Iterable[PathLike]
+) -> RecordsInfo | None:
     if out.is_file():
         raise UserError(f"{out} is a file. Name a folder for the records.")
     if (out / store.INFO_FILE).exists():
+        info = None
         with contextlib.suppress(UserError):
             info = store.read_info(out, kind)
-            if info.plan == plan and not overwrite:
-                return info
+        if info and not overwrite and info.plan in (plan, _digest(plan, READER_VERSION)):
+            # A plan without the reader's version comes from the first reader.
+            for video in filter(was_misread, videos if info.plan == plan else ()):
+                raise UserError(
+                    f"{out} was made by an earlier release, which misread {video}. Pass "
+                    "--overwrite to make the records again."
+                )
+            return info
         refuse_existing(out, overwrite)
     elif not (out / store.UNFINISHED_FOLDER).exists() and any(
         file.name != "lost+found" for file in out.glob("[!.]*")
@@ -196,13 +209,15 @@ def write_records(
     summarize: Summarize | None = None,
     job_size: Callable[[Job], int] = lambda job: 1,
     unit: str = "file",
+    videos_of: Callable[[Job], Iterable[PathLike]] = lambda job: (),
 ) -> RecordsInfo:
     """Runs `produce(job)`, which yields (split, record) or Skipped, for every job.
 
     `produce` must be picklable, and `fields` must include the text `operation`. A job is
     recognised by its repr and `settings`, so it should hold the `file_stamp` of what it reads. It
     becomes one shard: aim at a video, or at some hundred pictures. `summarize` sees every (split,
-    record without pictures) and returns the info's `extra`. The same call again does nothing.
+    record without pictures) and returns the info's `extra`. The same call again does nothing,
+    unless the release that did the work misread one of `videos_of(job)`.
     """
     if is_bucket(out):
         raise UserError(f"Records are written to a local folder. Then copy that to {out}.")
@@ -215,12 +230,13 @@ def write_records(
         seen[digest] += 1
         tasks[f"{digest}-{seen[digest]}"] = job
     plan = _digest(list(tasks), skipped, synthetic)
-    if finished := _already_written(out, kind, plan, overwrite):
+    videos = (video for job in jobs for video in videos_of(job))
+    if finished := _already_written(out, kind, plan, overwrite, videos):
         logger.info("%s already holds these records.", out)
         return finished
 
     with only_writer(draft):
-        todo = [(name, job) for name, job in tasks.items() if not _is_done(draft, name)]
+        todo = [(n, job) for n, job in tasks.items() if not _is_done(draft, n, videos_of(job))]
         total = sum(map(job_size, jobs))
         done = total - sum(job_size(job) for _, job in todo)
         if len(todo) < len(tasks):
@@ -258,7 +274,7 @@ def write_records(
             settings=dict(settings),
             extra=dict(summarize(scan(*parts))) if summarize else {},
             skipped=reasons,
-            plan=plan,
+            plan=_digest(plan, READER_VERSION),
         )
         _publish(out, info, parts)
     shutil.rmtree(draft, ignore_errors=True)
