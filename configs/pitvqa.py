@@ -67,6 +67,7 @@ def paper() -> ConfigDict:
     train.eval_every = 2500  # 0 scores only at the end, and keeps the last weights.
     train.checkpoint_every = 2500
     train.keep_checkpoints = 2
+    train.report_to = ""  # "wandb", "mlflow" or "wandb,mlflow".
 
     config.evaluation = evaluation = ConfigDict()
     evaluation.best_by = "bleu_4"  # The validation score that picks the weights. "" keeps the last.

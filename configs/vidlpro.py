@@ -77,6 +77,7 @@ def paper() -> ConfigDict:
     train.eval_every = 250  # 0 scores only at the end.
     train.checkpoint_every = 250
     train.keep_checkpoints = 2
+    train.report_to = ""  # "wandb", "mlflow" or "wandb,mlflow".
 
     config.mesh = ConfigDict({"data": -1, "fsdp": 1, "model": 1})
     return config

@@ -46,6 +46,7 @@ class TrainSection(Section, Protocol):
     eval_every: int
     checkpoint_every: int
     keep_checkpoints: int
+    report_to: str
 
 
 class MeshSection(Section, Protocol):

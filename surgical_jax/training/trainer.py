@@ -32,6 +32,7 @@ from surgical_jax.training.storage.checkpoints import Checkpoints, NotFiniteErro
 from surgical_jax.training.storage.history import History
 from surgical_jax.training.storage.workdir import Workdir, open_workdir
 from surgical_jax.training.task import RunOutputs, Task
+from surgical_jax.training.trackers.reporter import Reporter
 from surgical_jax.weights.bundle import write_bundle
 
 log = logging.getLogger(__name__)
@@ -84,25 +85,30 @@ def train(config: RunConfig, location: files.PathLike, build_task: TaskBuilder) 
     with contextlib.ExitStack() as stack:
         distributed.on_first_host(lambda: stack.enter_context(workdir.locked()))
         distributed.on_first_host(lambda: run_record.check_recipe(workdir, config.to_dict()))
+        reporter = stack.enter_context(Reporter(config, workdir))
         task = build_task(config, workdir.local)
         steps = recipe.total_steps(config, task.steps_per_epoch)
         results = distributed.on_first_host(
             lambda: run_record.claim(workdir, config.to_dict(), task.data_fingerprint, steps)
         )
         if results is not None:
+            reporter.finish(results)
             return Finished(results, f"This run has already finished.\n{_output_paths(workdir)}")
         try:
-            outputs = _fit(config, workdir, task, placement)
+            outputs = _fit(config, workdir, task, placement, reporter)
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
                 raise
             advice = "\n".join(f"  {line}" for line in recipe.memory_advice(config, placement))
             raise UserError(f"Training ran out of device memory. Try:\n{advice}") from error
         distributed.on_first_host(lambda: _write(outputs, workdir))
+        reporter.finish(outputs.results)
     return Finished(outputs.results, f"{outputs.summary}\n{_output_paths(workdir)}")
 
 
-def _fit(config: RunConfig, workdir: Workdir, task: Task, placement: Placement) -> RunOutputs:
+def _fit(
+    config: RunConfig, workdir: Workdir, task: Task, placement: Placement, reporter: Reporter
+) -> RunOutputs:
     settings = recipe.optimizer_settings(config, task.steps_per_epoch)
     optimizer = make_optimizer(settings, task.objective.rate_scale)
     abstract = abstract_state(task.objective, optimizer, placement)
@@ -132,6 +138,7 @@ def _fit(config: RunConfig, workdir: Workdir, task: Task, placement: Placement) 
             state = with_values(state, init_from_data(state.params, placement))
         best = _Best(open_checkpoints("best-checkpoint", 2), abstract) if task.best_by else None
         history = stack.enter_context(contextlib.closing(History(workdir.local, int(state.step))))
+        reporter.follow(history.lines, resumed=restored is not None)
         task.prepare(state.params, placement, workdir.local)
 
         def evaluate(step: int, state: TrainState) -> dict[str, float]:

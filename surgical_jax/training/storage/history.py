@@ -1,6 +1,7 @@
 """metrics.jsonl and the TensorBoard curves."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,15 @@ from surgical_jax.training import distributed
 Line = dict[str, Any]
 
 
-def _lines_up_to(path: Path, step: int) -> list[Line]:
-    """Drops what a killed run logged after its last checkpoint, and a line that it cut short."""
-    lines = []
+def logged_lines(workdir: Path, up_to_step: float = math.inf) -> list[Line]:
+    """The lines of metrics.jsonl, without one that a kill cut short."""
+    path, lines = workdir / "metrics.jsonl", []
     for text in path.read_bytes().splitlines() if path.exists() else []:
         try:
             line = json.loads(text)
         except ValueError:
             continue
-        if line["step"] <= step:
+        if line["step"] <= up_to_step:
             lines.append(line)
     return lines
 
@@ -28,8 +29,9 @@ class History:
 
     def __init__(self, workdir: Path, resumed_step: int) -> None:
         self._path = workdir / "metrics.jsonl"
+        # What a killed run logged after its last checkpoint is dropped.
         self.lines: list[Line] = distributed.on_first_host(
-            lambda: _lines_up_to(self._path, resumed_step)
+            lambda: logged_lines(workdir, resumed_step)
         )
         self._board = None
         if distributed.is_first_host():

@@ -39,18 +39,19 @@ _FREE_KEYS = (
     "train.micro_batches",
     "train.remat",
     "train.attention",
+    "train.report_to",
 )
 _LENGTH_KEYS = ("train.steps", "train.epochs")
 
 
-def _dotted(config: dict[str, Any]) -> dict[str, Any]:
+def dotted(config: dict[str, Any]) -> dict[str, Any]:
     flat = trees.flatten(config).items()
     return {k.replace("/", "."): list(v) if isinstance(v, tuple) else v for k, v in flat}
 
 
 def recipe_of(config: dict[str, Any]) -> dict[str, Any]:
     """The dotted keys that decide what a run learns, with their values."""
-    return {key: value for key, value in _dotted(config).items() if not key.startswith(_FREE_KEYS)}
+    return {key: value for key, value in dotted(config).items() if not key.startswith(_FREE_KEYS)}
 
 
 def stored_run(workdir: Workdir) -> dict[str, Any] | None:
@@ -144,3 +145,16 @@ def claim(workdir: Workdir, config: dict[str, Any], fingerprint: str, steps: int
     write_json(workdir.local / "config.json", record)
     workdir.publish("config.json")
     return None
+
+
+def has_finished(workdir: Workdir, config: dict[str, Any], fingerprint: str) -> bool:
+    """Whether this very run has finished here, at this length. It needs no device and no lock."""
+    check_recipe(workdir, config)
+    stored = stored_run(workdir)
+    return bool(
+        stored
+        and stored["data_fingerprint"] == fingerprint
+        and not _changes(stored, config)
+        and workdir.has("results.json")
+        and workdir.has("model")
+    )

@@ -15,6 +15,8 @@ from surgical_jax.training.storage.bucket_checkpoints import BucketCheckpoints
 from surgical_jax.training.storage.bucket_lease import Lease
 from surgical_jax.training.storage.checkpoints import Checkpoints, FolderCheckpoints
 
+TRACKING_FILE = "tracking.json"
+
 
 class Workdir:
     """Files are written in `local`, and then published."""
@@ -70,7 +72,7 @@ class BucketWorkdir(Workdir):
         with super().locked(), self._lease.held():
             for name in ("tensorboard", "model", "staging"):
                 shutil.rmtree(self.local / name, ignore_errors=True)
-            for name in ("config.json", "metrics.jsonl", "results.json"):
+            for name in ("config.json", "metrics.jsonl", "results.json", TRACKING_FILE):
                 super().remove(name)
                 buckets.download(self._url, name, self.local)
             yield
