@@ -1,7 +1,10 @@
 """Compile the train step without running it, and print what it needs of each device.
 
-Example:
+It also says if a backbone, an extra or the records are missing.
+
+Examples:
   pitvqa plan --config=pitvqa:paper --topology v4-8 --config.train.batch_size=64
+  pitvqa plan --config=pitvqa:paper --config.data.path=RECORDS --check
 """
 
 import argparse
@@ -25,5 +28,17 @@ def objective_and_batch(config: PitVqaRunConfig) -> "tuple[Objective, Batch]":
     return blueprint(config)
 
 
+def _open_weights(config: PitVqaRunConfig) -> object:
+    from pitvqa_jax.training.build import starting_point
+
+    return starting_point(config).weights()
+
+
+def _open_records(path: str) -> object:
+    from input_pipeline.records.store import read_info
+
+    return read_info(path, "questions")
+
+
 def run(args: argparse.Namespace) -> Outcome:
-    return command.run_plan(args, "pitvqa", objective_and_batch)
+    return command.run_plan(args, "pitvqa", objective_and_batch, _open_weights, _open_records)

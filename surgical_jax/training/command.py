@@ -86,20 +86,49 @@ def add_plan_flags(parser: argparse.ArgumentParser, model: str) -> None:
     parser.add_argument(
         "--tuned", action="store_true", help="tune a TPU's kernels as training does, which is slow"
     )
+    parser.add_argument("--workdir", help="the run's workdir, to check access if it is a bucket")
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="compile nothing: download the backbones, and exit 2 if training lacks anything",
+    )
 
 
-def run_plan(args: argparse.Namespace, model: str, blueprint: Callable[[Any], Any]) -> Outcome:
-    """`blueprint(config)` gives the objective and the shapes of a global batch."""
+def _listed(heading: str, lines: list[str]) -> list[str]:
+    return [heading, *(f"  {line}" for line in lines)] if lines else []
+
+
+def run_plan(
+    args: argparse.Namespace,
+    model: str,
+    blueprint: Callable[[Any], Any],
+    open_weights: Callable[[Any], object] | None = None,
+    open_records: Callable[[str], object] | None = None,
+) -> Outcome:
+    """`blueprint(config)` gives the objective and the shapes of a global batch.
+
+    `open_weights(config)` and `open_records(path)` raise what the start of a run would.
+    """
     config = config_from(args, model)
     from surgical_jax.training import planning
+    from surgical_jax.training.cluster.readiness import check_readiness
     from surgical_jax.training.sharding import Placement, make_mesh
 
     devices = planning.tpu_devices(args.topology) if args.topology else None
+    ready = check_readiness(config, args.workdir or "", open_weights, open_records, args.check)
+    needs = {"missing": ready.missing, "notes": ready.notes}
+    lines = _listed("Training would not start:", ready.missing) + _listed("Note:", ready.notes)
+    if args.check:
+        if ready.missing:
+            raise UserError("\n".join(lines))
+        return Outcome(needs, "\n".join(["Nothing is missing.", *lines]))
     if args.topology and config.train.dtype == "auto":
         config.train.dtype = "bfloat16"
     placement = Placement(make_mesh(config.mesh, devices))
-    log.info("Compiling the train step. A full-size one takes minutes.")
     capacity = int(args.device_memory * planning.GIB) if args.device_memory else None
     objective, batch = blueprint(config)
+    for problem in ready.missing:  # Now too, as compiling takes long.
+        log.warning("%s", problem)
+    log.info("Compiling the train step. A full-size one takes minutes.")
     found = planning.plan(config, objective, batch, placement, capacity, args.tuned)
-    return Outcome(found, planning.describe(found))
+    return Outcome(found | needs, "\n".join([planning.describe(found), *lines]))

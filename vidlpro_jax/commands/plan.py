@@ -1,7 +1,10 @@
 """Compile the train step without running it, and print what it needs of each device.
 
-Example:
+It also says if a backbone, an extra or the records are missing.
+
+Examples:
   vidlpro plan --config=vidlpro:paper --topology v4-8 --config.train.remat=True
+  vidlpro plan --config=vidlpro:paper --config.data.path=RECORDS --check
 """
 
 import argparse
@@ -26,5 +29,17 @@ def objective_and_batch(config: VidLproRunConfig) -> "tuple[Objective, Batch]":
     return plan.objective, plan.batch_shapes()
 
 
+def _open_weights(config: VidLproRunConfig) -> object:
+    from vidlpro_jax.training.build import blueprint
+
+    return blueprint(config).pretrained()
+
+
+def _open_records(path: str) -> object:
+    from input_pipeline.records.store import read_info
+
+    return read_info(path, "clips")
+
+
 def run(args: argparse.Namespace) -> Outcome:
-    return command.run_plan(args, "vidlpro", objective_and_batch)
+    return command.run_plan(args, "vidlpro", objective_and_batch, _open_weights, _open_records)
