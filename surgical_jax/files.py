@@ -64,8 +64,10 @@ def refuse_existing(path: PathLike, overwrite: bool) -> None:
 def claim_folder(folder: Path, owner: str, remedy: str) -> None:
     """Marks a new or empty folder as `owner`'s to write in, and refuses one of the user's."""
     mark = folder / f".{owner}"
+    taken = folder.is_file() or (folder.exists() and holds_anything(folder))
+    # The mark is looked for last, since another task of a job array may be making it just now.
     if not mark.exists():
-        if folder.is_file() or (folder.exists() and holds_anything(folder)):
+        if taken:
             raise UserError(f"{folder} holds files, and no {owner} made it. {remedy}")
         folder.mkdir(parents=True, exist_ok=True)
         mark.touch()

@@ -6,6 +6,7 @@ Examples:
   pitvqa study forgetting --config.data.path=FIRST --second_data SECOND --out studies
 
 Studies that share --out share their runs. Each leaves a table and a plot in DIR/NAME.
+As a job array: see the tasks with --list, run each with --task N, and finish with --gather.
 """
 
 import argparse
@@ -32,6 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="DIR")
     parser.add_argument("--seeds", type=_seeds, default=[0, 1], help="default: 0,1")
     parser.add_argument("--second_data", metavar="RECORDS", help="what `forgetting` adapts to")
+    array = parser.add_argument_group("as a job array").add_mutually_exclusive_group()
+    array.add_argument("--list", action="store_true", help="number the tasks, and run none")
+    array.add_argument(
+        "--task", type=int, metavar="N", help="run one variant and seed: $SLURM_ARRAY_TASK_ID"
+    )
+    array.add_argument(
+        "--gather", action="store_true", help="write the table from finished tasks; train nothing"
+    )
 
 
 def run(args: argparse.Namespace) -> Outcome:
@@ -42,11 +51,22 @@ def run(args: argparse.Namespace) -> Outcome:
         raise UserError("A study takes its seeds from --seeds, such as --seeds 0,1,2.")
     claim_folder(out, "study", "Name another --out.")
 
+    from pitvqa_jax.studies import array
     from pitvqa_jax.studies.designs import STUDIES
     from pitvqa_jax.studies.output import write_study
     from pitvqa_jax.studies.runs import Runs
 
-    runs = Runs(args.config, args.overrides, out, args.second_data)
+    runs = Runs(args.config, args.overrides, out, args.second_data, args.gather)
+    if args.list:
+        tasks = array.array_tasks(args.name, runs, args.seeds)
+        rows = [{"task": t.number, "variant": t.variant.label, "seed": t.seed} for t in tasks]
+        return Outcome(rows, "\n".join([*map(str, tasks), f"Use --array=0-{len(tasks) - 1}"]))
+    if args.task is not None:
+        workdir = array.pick(array.array_tasks(args.name, runs, args.seeds), args.task).run()
+        done = f"Task {args.task} has finished, in {workdir}. Once all have, run with --gather."
+        return Outcome({"task": args.task, "workdir": workdir}, done)
+    if args.gather:
+        array.require_finished(array.array_tasks(args.name, runs, args.seeds))
     arms = STUDIES[args.name](runs, args.seeds)
     results, table = write_study(args.name, arms, args.seeds, out / args.name)
     return Outcome(results, f"{table}\nReport: {Path(args.out, args.name, 'report.html')}")

@@ -1,8 +1,9 @@
 """What each study compares: the paper's Tables I, II and III."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -43,14 +44,22 @@ class Arm:
     results: dict[str, list[Results]]
 
 
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """A row that is yet to be run. `run(seed)` gives its workdir and each dataset's results."""
+
+    label: str
+    run: Callable[[int], tuple[Path, dict[str, Results]]]
+
+
 def fit_ranks(first: int, last: int, layers: int) -> tuple[int, ...]:
     """The paper's twelve ranks, read at even depths for a decoder of another size."""
     twelve = np.repeat(np.linspace(first, last, 6).round().astype(int), 2)
     return tuple(twelve[np.linspace(0, 11, layers).round().astype(int)].tolist())
 
 
-def _results(workdirs: Sequence[Path]) -> list[Results]:
-    return [read_json(workdir / "results.json") for workdir in workdirs]
+def _results(workdir: Path) -> Results:
+    return read_json(workdir / "results.json")
 
 
 def _trained_in_decoder(workdir: Path) -> int:
@@ -59,24 +68,23 @@ def _trained_in_decoder(workdir: Path) -> int:
     return adapters or sum(size for name, size in sizes.items() if name.startswith("decoder/"))
 
 
-def _compare(
-    runs: Runs, seeds: Sequence[int], variants: Sequence[tuple[str, str, Settings]]
-) -> list[Arm]:
-    for *_, settings in variants:
-        runs.check(settings)
-    arms = []
-    for label, name, settings in variants:
-        workdirs = [runs.variant(name, seed, settings) for seed in seeds]
-        arms.append(Arm(label, _trained_in_decoder(workdirs[0]), {"": _results(workdirs)}))
-    return arms
+def _variant(runs: Runs, label: str, name: str, settings: Settings) -> Variant:
+    def run(seed: int) -> tuple[Path, dict[str, Results]]:
+        workdir = runs.variant(name, seed, settings)
+        return workdir, {"": _results(workdir)}
+
+    runs.check(settings)
+    return Variant(label, run)
 
 
-def adapters(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
-    variants = [(label, name, {"adapters.method": name}) for name, label in METHOD_NAMES.items()]
-    return _compare(runs, seeds, variants)
+def _adapter_variants(runs: Runs) -> list[Variant]:
+    return [
+        _variant(runs, label, name, {"adapters.method": name})
+        for name, label in METHOD_NAMES.items()
+    ]
 
 
-def ranks(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
+def _rank_variants(runs: Runs) -> list[Variant]:
     layers, configured = starting_point(runs.config).model.decoder.layers, runs.config.adapters
     variants = []
     for ends in RANK_VECTORS:
@@ -86,27 +94,60 @@ def ranks(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
         if (mora, lora) == (tuple(configured.mora_ranks), tuple(configured.lora_ranks)):
             name = "vector_molora"
         vectors = {"adapters.mora_ranks": mora, "adapters.lora_ranks": lora}
-        variants.append((label, name, {"adapters.method": "vector_molora", **vectors}))
-    return _compare(runs, seeds, variants)
+        variants.append(
+            _variant(runs, label, name, {"adapters.method": "vector_molora", **vectors})
+        )
+    return variants
 
 
-def forgetting(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
+def _forgetting_variants(runs: Runs) -> list[Variant]:
     methods = ("full", "vector_molora")
     runs.check({"adapters.method": methods[1]})
     if len(runs.datasets) < 2:
         raise UserError("The forgetting study needs a second dataset: pass --second_data RECORDS.")
     read_info(runs.datasets[1], "questions")
-    firsts = [runs.first(seed) for seed in seeds]
-    before = _results(firsts)
-    arms = [Arm("Before adapting", _trained_in_decoder(firsts[0]), {"First dataset": before})]
-    for method in methods:
-        workdirs = [runs.second(method, seed, {"adapters.method": method}) for seed in seeds]
-        results = {
-            "First dataset": [runs.on_first_dataset(w, before[0]["split"]) for w in workdirs],
-            "Second dataset": _results(workdirs),
-        }
-        arms.append(Arm(METHOD_NAMES[method], _trained_in_decoder(workdirs[0]), results))
+
+    def before(seed: int) -> tuple[Path, dict[str, Results]]:
+        workdir = runs.first(seed)
+        return workdir, {"First dataset": _results(workdir)}
+
+    def after(method: str, seed: int) -> tuple[Path, dict[str, Results]]:
+        split = _results(runs.first(seed))["split"]
+        workdir = runs.second(method, seed, {"adapters.method": method})
+        first = runs.on_first_dataset(workdir, split)
+        return workdir, {"First dataset": first, "Second dataset": _results(workdir)}
+
+    adapted = (Variant(METHOD_NAMES[name], functools.partial(after, name)) for name in methods)
+    return [Variant("Before adapting", before), *adapted]
+
+
+# Listing a study's variants checks their settings, and trains nothing.
+VARIANTS = {
+    "adapters": _adapter_variants,
+    "ranks": _rank_variants,
+    "forgetting": _forgetting_variants,
+}
+
+
+def _arms(variants: Sequence[Variant], seeds: Sequence[int]) -> list[Arm]:
+    arms = []
+    for variant in variants:
+        workdirs, scores = zip(*map(variant.run, seeds), strict=True)
+        results = {dataset: [seed[dataset] for seed in scores] for dataset in scores[0]}
+        arms.append(Arm(variant.label, _trained_in_decoder(workdirs[0]), results))
     return arms
+
+
+def adapters(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
+    return _arms(_adapter_variants(runs), seeds)
+
+
+def ranks(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
+    return _arms(_rank_variants(runs), seeds)
+
+
+def forgetting(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
+    return _arms(_forgetting_variants(runs), seeds)
 
 
 STUDIES = {"adapters": adapters, "ranks": ranks, "forgetting": forgetting}

@@ -1,5 +1,6 @@
 """The runs behind the studies. They share a folder, so a run that two need is made once."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from input_pipeline.questions.records import QuestionRecords
+from input_pipeline.records.store import read_info
 from input_pipeline.synthetic.demo_records import demo_questions
 from pitvqa_jax.evaluation.benchmark import score_records
 from pitvqa_jax.modeling.text import training_texts
@@ -16,9 +18,13 @@ from pitvqa_jax.training.build import starting_point
 from pitvqa_jax.training.task import AnsweringTask
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.config import load_config
+from surgical_jax.errors import UserError
 from surgical_jax.files import read_json, whole_directory, write_json
+from surgical_jax.locks import exclusive
 from surgical_jax.media.tokenizer import byte_tokenizer
 from surgical_jax.training import trainer
+from surgical_jax.training.storage import run_record
+from surgical_jax.training.storage.workdir import Workdir
 from surgical_jax.weights.bundle import read_bundle_config
 
 log = logging.getLogger(__name__)
@@ -32,17 +38,28 @@ _DEMO_SECOND_STEPS = 120
 _DEMO_SCORED_FRAMES = 40
 
 
+class UnfinishedError(UserError):
+    """Gathering met work that is still to be done."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Runs:
     """Trains the config `spec` with the user's `overrides`, under `folder`.
 
-    Without data.path both datasets are synthetic.
+    Without data.path both datasets are synthetic. With `gathering`, finished runs are read and
+    nothing is trained or scored. Several processes may share the folder.
     """
 
     spec: str
     overrides: Settings
     folder: Path
     second_data: str | None = None
+    gathering: bool = False
+
+    def _turn(self, name: str) -> contextlib.AbstractContextManager[bool]:
+        """The first task of an array to need something makes it, and the others wait."""
+        waiting = f"Waiting for another task to finish {name}."
+        return exclusive(self.folder / ".locks" / name, waiting, wait=True)
 
     @functools.cached_property
     def config(self) -> Any:
@@ -56,7 +73,8 @@ class Runs:
     def datasets(self) -> tuple[str, ...]:
         if self.is_demo:
             domains = ("endoscopic", "robotic")
-            return tuple(demo_questions(self.folder / "data" / name, name) for name in domains)
+            with self._turn("data"):
+                return tuple(demo_questions(self.folder / "data" / name, name) for name in domains)
         return tuple(filter(None, (self.config.data.path, self.second_data)))
 
     def _config(self, settings: Settings) -> Any:
@@ -76,8 +94,15 @@ class Runs:
 
     def _train(self, name: str, seed: int, settings: Settings) -> Path:
         workdir = self.folder / "runs" / f"{name}-seed{seed}"
+        config = self._config({**settings, "seed": seed})
+        if self.gathering:
+            fingerprint = read_info(config.data.path, "questions").fingerprint
+            if not run_record.has_finished(Workdir(workdir), config.to_dict(), fingerprint):
+                raise UnfinishedError(f"{workdir} has not finished.")
+            return workdir
         log.info("Run %s", workdir.name)
-        trainer.train(self._config({**settings, "seed": seed}), workdir, AnsweringTask)
+        with self._turn(workdir.name):
+            trainer.train(config, workdir, AnsweringTask)
         return workdir
 
     def _shared_tokenizer(self) -> Settings:
@@ -85,10 +110,11 @@ class Runs:
         model, folder = self.config.model, self.folder / "tokenizer"
         if model.decoder_init or model.tokenizer or self.config.train.init_from:
             return {}
-        if not folder.exists():
-            pairs = (QuestionRecords(path, "train").all_pairs() for path in self.datasets)
-            with whole_directory(folder) as draft:
-                byte_tokenizer(itertools.chain(*map(training_texts, pairs))).save(draft)
+        pairs = (QuestionRecords(path, "train").all_pairs() for path in self.datasets)
+        with self._turn("tokenizer"):
+            if not folder.exists():
+                with whole_directory(folder) as draft:
+                    byte_tokenizer(itertools.chain(*map(training_texts, pairs))).save(draft)
         return {"model.tokenizer": str(folder)}
 
     def first(self, seed: int) -> Path:
@@ -116,6 +142,8 @@ class Runs:
         path = workdir / "first-dataset.json"
         weights = read_bundle_config(workdir, "pitvqa")["fingerprint"]
         if not path.exists() or read_json(path)["weights"] != weights:
+            if self.gathering:
+                raise UnfinishedError(f"{workdir} has not been scored on the first dataset.")
             trained = read_trained(workdir)
             most = read_json(workdir / "config.json")["config"]["evaluation"]["final_frames"]
             scored = score_records(trained, self.datasets[0], split, most, controls=False)

@@ -1,5 +1,6 @@
 import pytest
 
+from surgical_jax import files
 from surgical_jax.errors import UserError
 from surgical_jax.files import whole_directory
 from surgical_jax.reports.page import Card, Page
@@ -32,3 +33,14 @@ def test_text_stays_text_in_every_block_of_a_page():
     page.gallery([Card([], {text: text}, text)])
     assert "<script" not in page.render()
     assert page.render().count("&lt;script&gt;") == 14
+
+
+def test_two_tasks_may_claim_a_new_folder_at_the_same_moment(tmp_path, monkeypatch):
+    def after_the_other_task_s_mark(folder):
+        (folder / ".study").touch()
+        return True
+
+    monkeypatch.setattr(files, "holds_anything", after_the_other_task_s_mark)
+    files.claim_folder(tmp_path, "study", "")
+    with pytest.raises(UserError, match="no demo made it"):
+        files.claim_folder(tmp_path, "demo", "")

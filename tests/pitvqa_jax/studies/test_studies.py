@@ -61,6 +61,10 @@ def test_the_three_studies_share_their_runs_and_resume(questions, pitvqa, tmp_pa
         adapters__mora_ranks=64,
     )
     flags += ["--out", tmp_path / "out", "--seeds", "3", "--second_data", tmp_path / "second"]
+    for task in (2, 0, 1):
+        assert "--array=" in pitvqa("study", "forgetting", *flags, "--gather", fails=True)
+        pitvqa("study", "forgetting", *flags, "--task", task)
+    gathered, _ = pitvqa("study", "forgetting", *flags, "--gather")
     found = {name: pitvqa("study", name, *flags)[0] for name in ("adapters", "ranks", "forgetting")}
     assert [len(results["rows"]) for results in found.values()] == [5, 7, 3]
     assert len(list((tmp_path / "out" / "runs").iterdir())) == 5 + 6 + 3
@@ -68,4 +72,4 @@ def test_the_three_studies_share_their_runs_and_resume(questions, pitvqa, tmp_pa
     assert (lora, mora) == (22 * (96 + 288), 44**2)
     assert {"first_rouge_l", "second_rouge_l"} <= found["forgetting"]["rows"][2].keys()
     again, messages = pitvqa("study", "forgetting", *flags)
-    assert again == found["forgetting"] and "Training" not in messages
+    assert again == found["forgetting"] == gathered and "Training" not in messages
