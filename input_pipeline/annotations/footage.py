@@ -13,10 +13,11 @@ from pathlib import Path, PurePosixPath
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
+from surgical_jax.media.decoding.frame_times import frame_start_times
 from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.images import IMAGE_SUFFIXES
 from surgical_jax.media.sources import VIDEO_SUFFIXES
-from surgical_jax.media.video import VideoInfo, probe
+from surgical_jax.media.video import VideoInfo, is_picture, probe
 from surgical_jax.tables.quantities import clock_time
 
 FrameClock = Callable[[int], int]
@@ -58,6 +59,7 @@ class Footage:
         self.skipped: list[Skipped] = []
         self.info = functools.cache(self._probe)
         self._find = functools.cache(self._locate)
+        self._frame_starts = functools.lru_cache(1)(frame_start_times)
         self._index = functools.cache(self._files_under)
         self._faults: dict[Path, str] = {}
         self._found_for: dict[Path, PurePosixPath] = {}
@@ -141,12 +143,22 @@ class Footage:
         """Frames count from 0, but in a frame folder they are the numbers of its pictures."""
         if not (fps := self.frame_rate(video)):
             return None
-        first, step = 0, 1
-        if video.is_dir() and not self.label_fps:
+        if self.label_fps or is_picture(video):
+            return lambda frame: round(frame * 1000 / fps)
+        if video.is_dir():
             numbers = list(numbered_frames(video))
-            first = numbers[0]
             step = statistics.median_low([b - a for a, b in itertools.pairwise(numbers)] or [1])
-        return lambda frame: max(round((frame - first) / step * 1000 / fps), 0)
+            return lambda frame: max(round((frame - numbers[0]) / step * 1000 / fps), 0)
+        # Phones and screen recorders vary their rate, so a frame's number does not give its time.
+        starts = self._frame_starts(video)
+
+        def clock(frame: int) -> int:
+            known = min(frame, len(starts) - 1)
+            if known < 0:
+                return round(frame * 1000 / fps)
+            return round(starts[known] + (frame - known) * 1000 / fps)
+
+        return clock
 
     def check_frame_rate(
         self, source: Path, last_ms: Mapping[Path, int], least_share: float = SECONDS_AS_FRAMES

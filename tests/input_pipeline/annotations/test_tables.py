@@ -10,7 +10,7 @@ from input_pipeline.clips.manifest import read_span
 from surgical_jax.errors import UserError
 from tests.support import annotation_exports as exports
 from tests.support.annotation_exports import PHASES, TOOLS, of, phases_in, spans, tabs, write
-from tests.support.numbered_videos import write_frames
+from tests.support.numbered_videos import write_frames, write_video
 
 VIDEO = "videos/case 1.mp4"
 HEADER = ["video", "start", "end", "label"]
@@ -88,6 +88,12 @@ def test_ntsc_timecodes(tmp_path, timecode, frame):
     path = write(tmp_path / "a.csv", f"video,start,label\na.mp4,{timecode},x")
     [(_, start, *_)] = phases_in(path, label_fps=30_000 / 1001)
     assert start == pytest.approx(frame * 1.001 / 30, abs=1e-3)
+
+
+def test_frames_of_a_variable_rate_start_when_they_are_shown(tmp_path):
+    write_video(tmp_path / "a.mp4", 20, times_ms=[*range(0, 1000, 100), *range(1000, 11_000, 1000)])
+    path = write(tmp_path / "a.csv", "video,start_frame,label\na.mp4,0,a\na.mp4,10,b\na.mp4,15,c")
+    assert [start for _, start, *_ in phases_in(path)] == [0, 1, 6]
 
 
 def test_a_folders_frames_go_by_their_own_numbers(tmp_path):
