@@ -13,6 +13,7 @@ _SAME_LABEL = {
 
 
 def _words(name: str) -> list[str]:
+    name = unicodedata.normalize("NFKC", name)
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 

@@ -15,6 +15,7 @@ from input_pipeline.annotations import documents
 from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.spans import Span
 from surgical_jax.errors import UserError
+from surgical_jax.labels import label_key
 from surgical_jax.tables.columns import plain_name
 from surgical_jax.tables.reader import Row, read_table
 from surgical_jax.tables.text_files import HEADER_WITHIN_LINES
@@ -70,7 +71,7 @@ def recognises(path: Path, head: str) -> bool:
 
 def _project(path: Path) -> Iterator[_Observation]:
     project = documents.load_json(path)
-    ethogram = {each["code"]: each for each in project["behaviors_conf"].values()}
+    ethogram = {label_key(each["code"]): each for each in project["behaviors_conf"].values()}
     for name, stored in project["observations"].items():
         files = list(stored["file"].get("1", [])) if stored.get("file") else []
         lengths = stored.get("media_info", {}).get("length", {})
@@ -84,7 +85,7 @@ def _project(path: Path) -> Iterator[_Observation]:
         )
         for number, event in enumerate(stored["events"], 1):
             time, subject, code, modifier = event[:4]
-            behaviour: dict[str, Any] = ethogram.get(code, {})
+            behaviour: dict[str, Any] = ethogram.get(label_key(str(code)), {})
             kind = "EDGE" if "state" in behaviour.get("type", "").lower() else "POINT"
             texts = str(subject), str(code), str(modifier), str(behaviour.get("category") or "")
             place = f"event {number} of {name}"
@@ -135,7 +136,7 @@ def _exported(path: Path) -> Iterator[_Observation]:
     required = ("Behavior", "Behavior type")
     for row in read_table(path, required, _COLUMNS, aliases=_ALIASES, all_sheets=True):
         name = row.text("Observation id") or above[row.sheet].get("observationid") or path.stem
-        key, kind = (row.sheet, name), row.text("Behavior type").upper()
+        key, kind = (row.sheet, name), plain_name(row.text("Behavior type")).upper()
         if key not in observations:
             header_only = {} if "Observation id" in row.cells else above[row.sheet]
             observations[key] = _new_observation(name, row, header_only)
@@ -157,7 +158,7 @@ def _paired(events: Sequence[_Event], notes: list[str]) -> Iterator[_Event]:
     """States with both their ends. One that is never stopped has the end None."""
     running: dict[tuple[str, ...], _Event] = {}
     for event in sorted(events, key=lambda event: event.start_ms):
-        key = event.subject, event.behaviour, event.modifier
+        key = tuple(map(label_key, (event.subject, event.behaviour, event.modifier)))
         if event.kind != "EDGE":
             yield event
         elif started := running.pop(key, None):

@@ -17,12 +17,12 @@ from surgical_jax.tables.quantities import NumberReader
 from surgical_jax.tables.text_files import open_text, read_lines
 
 KIND = "an ELAN file"
-_CLOCK = r"\d\d:\d\d:\d\d\.\d{3}"
-_TIME = re.compile(rf"{_CLOCK}|\d+\.\d{{1,3}}|\d+")
+_TIME = re.compile(r"(?:\d\d:\d\d:)?\d+(?:[.,]\d{1,3})?")
 _TIME_HEADER = re.compile(r"(Begin Time|End Time|Duration) - (\S+)", re.IGNORECASE)
 # A tier's name, its participant, which is often blank, and at least two times.
 _HEADERLESS_ROW = re.compile(rf"[^\t]+\t[^\t]*\t({_TIME.pattern})\t({_TIME.pattern})\t")
 _MEDIA_LINE = re.compile(r'"?#(file:.*?) -- offset: (-?\d+)')
+_OWN_COLUMN = re.compile(r'(^|[\t,;"])(video|caption)($|[\t,;"])', re.IGNORECASE)
 _NOT_TIERS = ("tier", "participant", "annotator", "file", "file path", "")
 
 
@@ -30,7 +30,8 @@ def recognises(path: Path, head: str) -> bool:
     lines = [line for line in head.splitlines()[:20] if line.strip()]
     return bool(
         (head.lstrip().startswith("<") and "<ANNOTATION_DOCUMENT" in head)
-        or any(_TIME_HEADER.search(line) or _MEDIA_LINE.match(line) for line in lines)
+        or any(_MEDIA_LINE.match(line) for line in lines)
+        or any(_TIME_HEADER.search(line) and not _OWN_COLUMN.search(line) for line in lines)
         or (lines and _HEADERLESS_ROW.match(lines[0]))
     )
 
@@ -93,7 +94,7 @@ def _by_position(cells: Sequence[str]) -> tuple[int, int, str, str]:
     """A row with no header: its start, end, value and file. Each time may be in several forms."""
     rest = cells[2:]
     texts = list(itertools.takewhile(_TIME.fullmatch, rest[:-1]))
-    forms = [(":" in text, "." in text) for text in texts]
+    forms = [(":" in text, text.isdecimal()) for text in texts]
     count = forms.index(forms[0], 1)
     start, end, *duration = (_time(text, text.isdecimal()) for text in texts[::count])
     used = count * (3 if duration and abs(end - start - duration[0]) <= 1 else 2)
@@ -106,7 +107,7 @@ def _by_header(header: Sequence[str], cells: Sequence[str]) -> Iterator[tuple[in
     for name, cell in itertools.zip_longest(header, cells, fillvalue=""):
         if found := _TIME_HEADER.fullmatch(name):
             if cell.count(":") < 3:  # Other columns hold timecodes at a rate of their own.
-                times[found[1].lower()] = _time(cell, found[2] == "msec")
+                times[found[1].lower()] = _time(cell, found[2].lower() == "msec")
         elif name.casefold() not in _NOT_TIERS:
             values.append((cell, cells[0] if header[0].casefold() in ("tier", "") else name))
     start = times["begin time"]
@@ -126,8 +127,9 @@ def _read_text(path: Path, footage: Footage) -> Iterator[Span]:
                     f"{linked[2]} ms. Name the .eaf file instead."
                 )
             continue
-        if is_header := bool(_TIME_HEADER.search(line)):
-            separator = max("\t,;", key=line.count)
+        is_header = bool(_TIME_HEADER.search(line))
+        if is_header or not header:  # A spreadsheet may have saved it with another separator.
+            separator = next((each for each in "\t;" if each in line), ",")
         cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
         if is_header:
             header = cells
@@ -141,8 +143,8 @@ def _read_text(path: Path, footage: Footage) -> Iterator[Span]:
                     found = [(start, end, value, cells[0])]
             except (ValueError, LookupError) as error:
                 raise UserError(
-                    f"{path}, line {number} has no begin and end time. Export both as hh:mm:ss.ms, "
-                    "ss.msec or msec, or name the .eaf file instead."
+                    f"{path}, line {number} has no clear begin and end time. Export both as "
+                    "hh:mm:ss.ms, ss.msec or msec, or name the .eaf file instead."
                 ) from error
             video = footage.find([file.removesuffix(".eaf")] if file else names, path)
             yield from (Span(video, *each, path, f"line {number}") for each in found)

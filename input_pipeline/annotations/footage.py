@@ -31,7 +31,7 @@ def _name_key(name: str) -> str:
     """Without the extension. Uploads and other systems change case, spaces and accents."""
     stem, suffix = os.path.splitext(unicodedata.normalize("NFC", name).casefold())  # noqa: PTH122
     known = suffix in (*VIDEO_SUFFIXES, *IMAGE_SUFFIXES)
-    return re.sub(r"[^\w.-]", "", (stem if known else stem + suffix).replace(" ", "_"))
+    return re.sub(r"[^\w.-]", "", re.sub(r"\s", "_", stem if known else stem + suffix))
 
 
 def _shared_folders(recorded: PurePosixPath, path: Path) -> int:

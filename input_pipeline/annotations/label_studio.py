@@ -22,7 +22,8 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.images import IMAGE_SUFFIXES
 from surgical_jax.media.sources import VIDEO_SUFFIXES
 from surgical_jax.media.video import is_picture
-from surgical_jax.tables.text_files import open_text
+from surgical_jax.tables.columns import plain_name
+from surgical_jax.tables.text_files import HEADER_WITHIN_LINES, bounded_lines, open_text
 
 KIND = "a Label Studio export"
 # Label Studio numbers frames at the Video tag's frameRate, whatever the video's own rate is.
@@ -46,22 +47,33 @@ def recognises(path: Path, head: str) -> bool:
         full = has("from_name", "value") or has("data", "annotations")
         minimal = has("annotation_id", "lead_time") or has("timelinelabels")
         return (full or minimal) and not has("caption")
-    return {"annotation_id", "lead_time"} <= set(re.findall(r"\w+", head.partition("\n")[0]))
+    return any(map(_is_header, head.splitlines()[:HEADER_WITHIN_LINES]))
+
+
+def _is_header(line: str) -> bool:
+    names = set(map(plain_name, re.split(r"[,;\t]", line)))
+    return {"annotationid", "leadtime"} <= names and "caption" not in names
+
+
+def _csv_entries(lines: Iterator[str], path: Path) -> Iterator[dict[str, Any]]:
+    """The CSV export is JSON-MIN, with each control's regions as JSON in one cell."""
+    header = next(filter(_is_header, lines))
+    rows = csv.DictReader(itertools.chain([header], lines), delimiter=max(",;\t", key=header.count))
+    try:
+        for row in rows:
+            cells = {
+                key.strip().lower(): str(cell or "").strip() for key, cell in row.items() if key
+            }
+            yield {k: json.loads(v) if re.match(r"\[\s*\{", v) else v for k, v in cells.items()}
+    except csv.Error as error:
+        raise UserError(f"{path} cannot be read ({error}). Export it as JSON.") from error
 
 
 def _entries(path: Path) -> list[dict[str, Any]]:
     with open_text(path) as file:
-        start = file.readline(4096)
-        if start.strip()[:1] not in "[{":
+        if not file.read(4096).lstrip().startswith(("[", "{")):
             file.seek(0)
-            rows = csv.DictReader(file, delimiter=max(",;\t", key=start.count))
-            try:
-                return [
-                    {key: json.loads(v) if v and v[:2] in ("[{", '{"') else v for key, v in items}
-                    for items in (row.items() for row in rows)
-                ]
-            except csv.Error as error:
-                raise UserError(f"{path} cannot be read ({error}). Export it as JSON.") from error
+            return list(_csv_entries(bounded_lines(file, path), path))
     content = documents.load_json(path)
     return content if isinstance(content, list) else [content]
 
@@ -103,8 +115,8 @@ def _stated_fps(values: Sequence[Mapping[str, Any]]) -> float | None:
         if value.get("framesCount") and value.get("duration"):
             timed = [key for key in value.get("sequence", []) if key.get("time")]
             if timed:
-                return round(float(timed[-1]["frame"] / timed[-1]["time"]), 3)
-            return float(value["framesCount"] / value["duration"])
+                return round(float(timed[-1]["frame"]) / float(timed[-1]["time"]), 3)
+            return float(value["framesCount"]) / float(value["duration"])
     return None
 
 

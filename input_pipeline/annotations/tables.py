@@ -22,7 +22,7 @@ _ALIASES = {
         *("video file", "video path", "video name", "video id", "file", "file name", "path"),
         *("recording", "image"),
     ),
-    "phase": ("phase name", "surgical phase", "step", "stage", "class", "annotation"),
+    "phase": ("phases", "phase name", "surgical phase", "step", "stage", "class", "annotation"),
     "instrument": ("instrument name", "tool", "tool name", "tools"),
     "instruments": (),
     "duration": (),
@@ -52,8 +52,10 @@ def _sheets(path: Path) -> dict[str, list[Row]]:
         or (_label_column(its[0]) and its[0].cells.keys() & {"video", "start", "time"})
     }
     if not usable:
-        lacking = "video" if "caption" in next(iter(sheets.values()))[0].cells else "caption"
-        raise UserError(f"{path} has no {lacking!r} column. It needs {NEEDED}.")
+        first = next(iter(sheets.values()))[0]
+        has_text = "caption" in first.cells or _label_column(first)
+        lacking = "'video' column" if has_text else "'caption' column and no 'label' column"
+        raise UserError(f"{path} has no {lacking}. It needs {NEEDED}.")
     return usable
 
 

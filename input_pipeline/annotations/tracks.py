@@ -1,6 +1,7 @@
 """Chooses which of an export's tracks hold the phases and which the instruments."""
 
 import collections
+import functools
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 from input_pipeline.annotations.spans import Span
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError, unknown
-from surgical_jax.labels import label_key
+from surgical_jax.labels import FirstSpelling, label_key
 from surgical_jax.tables.quantities import MAX_SECONDS, clock_time, counted
 
 INSTRUMENT_NAME = re.compile(r"instrument|tool", re.IGNORECASE)
@@ -96,9 +97,10 @@ class Tracks:
         self._source = source
         self.spans: dict[str, list[Span]] = collections.defaultdict(list)
         spelling: dict[str, str] = {}
+        label = functools.cache(FirstSpelling())
         for span in usable(spans):
             track = spelling.setdefault(label_key(span.track), span.track)
-            self.spans[track].append(span._replace(track=track))
+            self.spans[track].append(span._replace(track=track, label=label(span.label)))
 
     def _describe(self) -> str:
         def line(name: str, spans: Sequence[Span]) -> str:

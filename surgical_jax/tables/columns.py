@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import logging
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,8 @@ logger = logging.getLogger(__name__)
 
 def plain_name(name: str) -> str:
     """Makes one name of `Start time`, `start_time` and `START-TIME (s)`."""
-    return re.sub(r"[\W_]+", "", re.sub(r"[(\[](s|sec|seconds)[)\]]", "", name.casefold()))
+    name = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\W_]+", "", re.sub(r"[(\[](s|sec|seconds)[)\]]", "", name))
 
 
 class Header(NamedTuple):

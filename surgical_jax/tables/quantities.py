@@ -45,6 +45,12 @@ class NumberReader:
                 raise ValueError(_ambiguous(example))
         return float(plain)
 
+    def count(self, text: str) -> float:
+        """Of milliseconds or frames, where 4.500 is more likely thousands than a decimal."""
+        if _ONE_GROUP.fullmatch(text) and text[-4] not in self._proven:
+            raise ValueError(_ambiguous(text))
+        return self.number(text)
+
     def _assume_decimal_mark(self, text: str) -> None:
         mark = text[-4]
         if mark == "," and not self._decimal_comma_expected and mark not in self._proven:
@@ -59,7 +65,10 @@ class NumberReader:
             hours, minutes, whole, fraction = (part or "0" for part in clock.groups())
             seconds = 3600 * int(hours) + 60 * int(minutes) + float(f"{whole}.{fraction}")
         elif re.fullmatch(r"[\d\s.,'\u2019eE+\-\u2212]+", text):
-            seconds = self.number(text) * MILLISECONDS_PER[unit] / 1000
+            number = self.count(text) if unit == "milliseconds" else self.number(text)
+            seconds = number * MILLISECONDS_PER[unit] / 1000
+        elif in_ms := re.fullmatch(r"([\d.,]+) ?ms", text, re.IGNORECASE):
+            seconds = self.count(in_ms[1]) / 1000
         elif text and (spelt := _WITH_UNITS.fullmatch(text)):
             hours, minutes, rest = (part or "0" for part in spelt.groups())
             seconds = 3600 * int(hours) + 60 * int(minutes) + self.number(rest)

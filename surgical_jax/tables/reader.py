@@ -29,6 +29,7 @@ __all__ = ["Row", "read_lines", "read_table", "write_csv"]
 logger = logging.getLogger(__name__)
 
 _SEPARATORS = ",;\t|"
+_TOTAL_ROW = re.compile(r"(totals?|sum)\b[\d\s.,:]*", re.IGNORECASE)
 _SPACE_AFTER_QUOTE = re.compile(r'" +$')
 OutputRow = Sequence[object] | Mapping[str, object]
 
@@ -73,6 +74,12 @@ def _is_numbered(cells: Sequence[str], count: int) -> bool:
     return len(cells) >= count and cells[0].strip().isdecimal() and not "".join(cells[count:])
 
 
+def _is_data(cells: Sequence[str], columns: Columns) -> bool:
+    """Not a blank row, the fence of a pasted code block, or the sum under a table of times."""
+    text = " ".join(cells).strip()
+    return text not in ("", "```") and not (columns.timed and _TOTAL_ROW.fullmatch(text))
+
+
 def _row(
     path: Path,
     line: int,
@@ -111,7 +118,7 @@ def _delimited_rows(file: TextIO, path: Path, columns: Columns, numbered: bool) 
                     f"{path}, line {line} has {len(cells)} cells under {width} column names. "
                     f"Put double quotes around any cell that contains {separator!r}."
                 )
-            if "".join(cells).strip() and cells[: len(names)] != names:
+            if _is_data(cells, columns) and cells[: len(names)] != names:
                 cells += [""] * (width - len(cells))
                 yield _row(path, line, list(map(_unguard, cells)), columns, header, numbers)
             line = skipped + reader.line_num + 1
@@ -155,7 +162,7 @@ def _sheet_rows(
         )
         for line, row in enumerate(values[skipped:], skipped + 1):
             cells = [_unguard(cell_text(value)) for value in row]
-            if "".join(cells).strip() and cells != names:
+            if _is_data(cells, columns) and cells != names:
                 yield _row(path, line, cells, columns, header, numbers, sheet)
 
     return rows()
@@ -210,7 +217,8 @@ def read_table(
     with open_text(path) as file:
         start = file.read(4096).lstrip()
         if not start and not file.read(1):
-            raise UserError(f"{path} is empty. It needs the columns {', '.join(required)}.")
+            needed = f" It needs the columns {', '.join(required)}." if required else ""
+            raise UserError(f"{path} is empty.{needed}")
         file.seek(0)
         if re.match(r'\{\s*["\'}]|\[\s*[{\]]', start) or path.suffix.lower() in (".json", ".jsonl"):
             yield from _object_rows(file, path, columns)

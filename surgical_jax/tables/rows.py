@@ -66,7 +66,8 @@ class Row:
         cell = self.cells.get(column)
         if isinstance(cell, str) and cell.isdecimal() and len(cell) < 16:
             return int(cell)
-        value = self.number(column)
+        counts_frames = self.units.get(column) == "frames"
+        value = self._parse(column, self.numbers.count) if counts_frames else self.number(column)
         if not value.is_integer():
             raise UserError(f"{self.where}: {column} must be a whole number, not {value}.")
         return int(value)

@@ -117,7 +117,9 @@ def _seconds(name: str, truth: _Video, predicted: _Video, partial: bool) -> np.n
 
 def _instrument_columns(path: Path, names: Sequence[str], times_ms: np.ndarray) -> np.ndarray:
     """[times, names]. A row holds until the next. What the file does not score gets 0."""
-    header = next(csv.reader(read_lines(path)), [])
+    lines = (line for line in read_lines(path) if re.search(r"\btime\b", line, re.IGNORECASE))
+    line = next(lines, "")
+    header = next(csv.reader([line], delimiter=max(",;\t", key=line.count)), [])
     columns = [find_label(name, header) for name in names]
     rows = list(read_table(path, ["time"], [column for column in columns if column]))
     if not rows or not any(columns):

@@ -50,13 +50,20 @@ def test_times_are_read_under_any_usual_name_and_unit(folder, times, text):
         ("alku,loppu", lambda a, b: (a, b), "'alku' and 'loppu' may hold times"),
         ("start,loppu", lambda a, b: (a, b), "'loppu' may hold times"),
         ("when", lambda a, b: (f"0:{a:02}",), "'when' may hold times"),
+        ("start_ms,end_ms", lambda a, b: (a and f"{a}.000", f"{b}.000"), "'4.000' is ambiguous"),
         ("time", lambda a, b: (a,), "needs both a start and an end"),
         ("begin,from,end", lambda a, b: (a, a, b), "start is named twice"),
     ],
 )
 def test_times_that_cannot_be_read_are_refused(folder, times, form, message):
     with pytest.raises(UserError, match=message):
-        read_labels(table(folder, times, form, "caption"), Footage())
+        spans(read_labels(table(folder, times, form, "caption"), Footage()).rows)
+
+
+def test_a_pasted_table_with_a_total_under_it(folder):
+    rows = "".join(f"{VIDEO};{a} s;{1000 * b} ms;{label}\n" for a, b, label in PHASES)
+    text = f"```csv\nVideo;Start（s）;End;Phase\n{rows}Total;16;36;\n```\n"
+    assert phases_in(write(folder / "a.csv", text)) == of(PHASES)
 
 
 def test_other_numbers_and_dates_are_no_times(folder):

@@ -70,6 +70,9 @@ EXPORTS = {
         lambda a, b: [form for t in (a, b, b - a) for form in (clock(t), f"{t}.0", 1000 * t)]
     ),
     "elan columns.txt": elan_columns(),
+    "elan resaved.csv": elan_columns().replace("\t", ";").replace("msec", "MSEC"),
+    "studio resaved.csv": "Export of project 3\n\n"
+    + studio_csv().replace("lead_time", "Lead Time"),
     "studio.json": exports.studio(exports.studio_annotation(STUDIO)),
     "studio at its own rate.json": exports.studio(
         exports.studio_annotation(
