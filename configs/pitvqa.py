@@ -13,6 +13,7 @@ def paper() -> ConfigDict:
     config = ConfigDict()
     config.name = "pitvqa"
     config.preset = "paper"
+    config.recipe_version = 1  # Rises when a preset changes. Earlier runs keep their own settings.
     config.seed = 0
 
     config.data = data = ConfigDict()
@@ -31,9 +32,20 @@ def paper() -> ConfigDict:
     model.decoder_dropout = 0.1
     model.freeze_vision = False
     model.standardise_features = False  # Starts the image encoder's last norm from the frames.
+    model.grounded_layers = placeholder(int)  # Only the lowest so many are built. Unset: all.
     model.frozen_grounded_layers = 0  # From the bottom, with the embeddings below them.
     # The size of each part that starts at random.
     model.random = ConfigDict({"width": 96, "heads": 2, "layers": 2, "patch_size": 12})
+
+    # A small model on frozen features that starts the first cross-attention. See docs/pitvqa.md.
+    config.probe = probe = ConfigDict()
+    probe.steps = 0  # 0 fits none.
+    probe.frames = 2000  # Evenly spaced, and held in memory. 0 takes all.
+    # Where the probe does no better than a question's commonest answer, its others weigh this.
+    probe.rarer_answer_weight = 0.33
+    # The words by which answers name parts of the frame.
+    probe.place_words = ConfigDict({"top": "top upper", "bottom": "bottom lower"})
+    probe.place_words.update(left="left", right="right", centre="centre center")
 
     config.adapters = adapters = ConfigDict()
     adapters.method = "vector_molora"  # Or lora, mora, molora, or full to train GPT-2 itself.
@@ -84,21 +96,24 @@ def paper() -> ConfigDict:
 
 
 def laptop() -> ConfigDict:
-    """The full-size backbones with the image encoder frozen, for a few thousand pairs on a CPU."""
+    """For a few thousand pairs on a CPU. A probe learns to look, and GPT-2 to say what it saw."""
     config = paper()
     config.preset = "laptop"
-    config.data.row_tokens = 96
+    config.recipe_version = 2
+    config.data.row_tokens = 48
+    config.probe.steps = 450
+    config.model.update(vision_init="facebook/dinov2-small", grounded_layers=2)
     config.model.update(decoder_input="residual", decoder_dropout=0.0)
     config.model.update(freeze_vision=True, standardise_features=True, frozen_grounded_layers=1)
     config.optimizer.update(
         learning_rate=1e-4,
         adapter_rate_scale=5.0,
         schedule="linear",
-        warmup_epochs=0.06,
+        warmup_epochs=0.02,
         beta2=0.95,
         clip_norm=1.0,
     )
-    config.train.update(steps=640, batch_size=4, log_every=10, eval_every=0, checkpoint_every=320)
+    config.train.update(steps=300, batch_size=6, log_every=10, eval_every=0, checkpoint_every=100)
     config.evaluation.update(best_by="exact_match", interim_frames=60, final_frames=250)
     return config
 

@@ -2,11 +2,13 @@
 
 import array
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
 from input_pipeline.loader import Batch, epoch_order, stack
 from input_pipeline.questions.pairs import Pair
+from pitvqa_jax.evaluation.text_metrics import normalise
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt
 from pitvqa_jax.training.frames import Frames
 from pitvqa_jax.training.packing import Encoded, Rows, choose_buckets, pack, split_frame
@@ -36,7 +38,10 @@ def plan_rows(frames: Frames, tokenizer: Tokenizer, row_tokens: int) -> tuple[Ro
 
 @dataclasses.dataclass
 class BatchMaker:
-    """Called with a step, it gives this host's `local` rows of that step's global batch."""
+    """Called with a step, it gives this host's `local` rows of that step's global batch.
+
+    `factors` scale the loss of some (question, answer) pairs, both normalised.
+    """
 
     frames: Frames
     tokenizer: Tokenizer
@@ -44,6 +49,7 @@ class BatchMaker:
     batch_size: int
     seed: int
     local: np.ndarray
+    factors: Mapping[tuple[str, str], float] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._order = epoch_order(len(self.rows), self.seed)
@@ -63,4 +69,6 @@ class BatchMaker:
         record, first = self.rows.frames[row], self.rows.firsts[row]
         stored = self.frames.records.pairs(record)[first:][: self.rows.counts[row]]
         pairs = encoded_pairs(self.frames, record, stored, self.tokenizer)
-        return pack(pairs, length, answer_length, self._pair_weight) | self.frames.picture(record)
+        texts = ((normalise(pair.question), normalise(pair.answer)) for pair in stored)
+        weights = [self._pair_weight * self.factors.get(text, 1) for text in texts]
+        return pack(pairs, length, answer_length, weights) | self.frames.picture(record)

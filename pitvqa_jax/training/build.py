@@ -22,7 +22,7 @@ from surgical_jax.media.tokenizer import END_OF_TEXT, Tokenizer, byte_tokenizer,
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.training import recipe
-from surgical_jax.training.objective import Batch, Objective
+from surgical_jax.training.objective import Batch, Objective, lowest_layers
 from surgical_jax.weights import bundle
 from surgical_jax.weights.mapping import LazyParams
 from surgical_jax.weights.provenance import Provenance, backbone_provenance, combined
@@ -80,7 +80,10 @@ def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str]) -> Start:
     else:
         plain: dict[str, Any] = {"token_types": 0, "dropout": 0.0, "attention_dropout": 0.0}
         grounded = BertConfig(max_positions=_POSITIONS, **plain, **sizes)
-    grounded = dataclasses.replace(grounded, vocabulary=decoder.vocabulary)
+    if chosen.grounded_layers is not None:
+        recipe.check_range(config, "model.grounded_layers", 1, grounded.layers)
+    layers = chosen.grounded_layers or grounded.layers
+    grounded = dataclasses.replace(grounded, vocabulary=decoder.vocabulary, layers=layers)
     if chosen.vision_init:
         vision = read_vit_config(chosen.vision_init, config.data.image_size)
     else:
@@ -93,7 +96,10 @@ def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str]) -> Start:
         if chosen.vision_init:
             loaded |= load_vit(chosen.vision_init, vision, shapes, "vision/")
         if chosen.grounded_init:
-            loaded |= convert.load_grounded(chosen.grounded_init, grounded, shapes, tokenizer)
+            shortened = chosen.grounded_layers is not None
+            loaded |= convert.load_grounded(
+                chosen.grounded_init, grounded, shapes, tokenizer, shortened
+            )
         if chosen.decoder_init:
             loaded |= convert.load_gpt2(chosen.decoder_init, decoder, shapes)
         return loaded
@@ -138,7 +144,7 @@ def _merged(lazy: LazyParams, attention: str) -> np.ndarray:
 
 
 def frozen_parts(config: PitVqaRunConfig) -> tuple[str, ...]:
-    frozen = [f"grounded/layer_{n}/" for n in range(config.model.frozen_grounded_layers)]
+    frozen = list(lowest_layers("grounded/layer", config.model.frozen_grounded_layers))
     frozen += ["grounded/embeddings/"] if frozen else []
     return (*frozen, "vision/") if config.model.freeze_vision else tuple(frozen)
 
@@ -149,11 +155,21 @@ def standardises(config: PitVqaRunConfig) -> bool:
 
 
 def unchanged_parts(config: PitVqaRunConfig) -> tuple[str, ...]:
-    frozen = frozen_parts(config)
-    if "vision/" not in frozen or not standardises(config):
-        return frozen
-    but_the_norm = ("patches", "cls", "position", "layer_", "pool_norm", "registers", "pool/")
-    return (*(x for x in frozen if x != "vision/"), *(f"vision/{x}" for x in but_the_norm))
+    """The frozen parts, less what starts from the data."""
+    narrowed: dict[str, tuple[str, ...]] = {}
+    if standardises(config):
+        narrowed["vision/"] = (
+            "patches",
+            "cls",
+            "position",
+            "layer_",
+            "pool_norm",
+            "registers",
+            "pool/",
+        )
+    if config.probe.steps:
+        narrowed["grounded/layer_0/"] = "attention", "cross_attention_norm", "mlp"
+    return tuple(part + rest for part in frozen_parts(config) for rest in narrowed.get(part, [""]))
 
 
 def build_objective(config: PitVqaRunConfig, model: PitVqaConfig) -> Objective:

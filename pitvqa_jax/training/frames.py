@@ -89,6 +89,18 @@ def _encoded(
     return placement.map_examples(encode, read, len(frames.chosen), batch_size)
 
 
+def features_in_memory(
+    frames: Frames, records: np.ndarray, model: PitVqa, vision: trees.Params, placement: Placement
+) -> np.ndarray:
+    """The features of some of the frames, read from their file if they have one."""
+    if frames.features:
+        found = (frames.picture(record)["features"] for record in records)
+    else:
+        parts = _encoded(dataclasses.replace(frames, chosen=records), model, vision, placement)
+        found = (features for part in parts for features in part)
+    return np.fromiter(found, np.dtype((_STORED, frames.feature_shape)), len(records))
+
+
 def standardising_norm(
     frames: Frames, model: PitVqa, vision: trees.Params, placement: Placement
 ) -> trees.Params:
@@ -98,8 +110,7 @@ def standardising_norm(
     is slow to learn from them.
     """
     some = frames.chosen[spread(len(frames.chosen), _SURVEYED_FRAMES)]
-    parts = _encoded(dataclasses.replace(frames, chosen=some), model, vision, placement)
-    features = np.concatenate(list(parts)).astype(np.float64)
+    features = features_in_memory(frames, some, model, vision, placement).astype(np.float64)
     mean, deviation = features.mean((0, 1)), np.maximum(features.std((0, 1)), 1e-3)
     norm = placement.to_host(vision["norm"])
     return {

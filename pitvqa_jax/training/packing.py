@@ -52,17 +52,17 @@ def round_up(length: int | np.number) -> int:
 
 
 def pack(
-    pairs: Sequence[Encoded], length: int, answer_length: int, pair_weight: float
+    pairs: Sequence[Encoded], length: int, answer_length: int, pair_weight: float | Sequence[float]
 ) -> dict[str, np.ndarray]:
     """One row as the loss reads it: a frame's pairs end to end, padded to `length`.
 
-    Each pair has the same total weight in the loss, divided among its answer's tokens. The end
-    token is predicted and never read, so it takes no place in the row.
+    `pair_weight` is a pair's total weight in the loss, for all or for each, and is divided among
+    its answer's tokens. The end token is predicted and never read, so it takes no place in the row.
     """
     tokens, positions, segments = np.zeros((3, length), np.int32)
     picks, targets = np.zeros((2, answer_length), np.int32)
     in_question, weights = np.zeros(length, bool), np.zeros(answer_length, np.float32)
-    start = answered = 0
+    pair_weights, start, answered = np.broadcast_to(pair_weight, len(pairs)), 0, 0
     for segment, (prompt, answer) in enumerate(pairs, 1):
         stop = start + len(prompt) + len(answer) - 1
         tokens[start:stop] = [*prompt, *answer[:-1]]
@@ -70,7 +70,7 @@ def pack(
         in_question[start : start + len(prompt)] = True
         places = slice(answered, answered + len(answer))
         picks[places], targets[places] = np.arange(stop - len(answer), stop), answer
-        weights[places] = pair_weight / len(answer)
+        weights[places] = pair_weights[segment - 1] / len(answer)
         start, answered = stop, places.stop
     return {
         "tokens": tokens,

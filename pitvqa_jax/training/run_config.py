@@ -26,8 +26,24 @@ class ModelSection(shared.Section, Protocol):
     decoder_dropout: float
     freeze_vision: bool
     standardise_features: bool
+    grounded_layers: int | None
     frozen_grounded_layers: int
     random: RandomSection
+
+
+class PlaceWordsSection(shared.Section, Protocol):
+    top: str
+    bottom: str
+    left: str
+    right: str
+    centre: str
+
+
+class ProbeSection(shared.Section, Protocol):
+    steps: int
+    frames: int
+    rarer_answer_weight: float
+    place_words: PlaceWordsSection
 
 
 class AdaptersSection(shared.Section, Protocol):
@@ -57,8 +73,10 @@ class ReferralSection(shared.Section, Protocol):
 
 
 class PitVqaRunConfig(shared.RunConfig, Protocol):
+    recipe_version: int
     data: DataSection
     model: ModelSection
+    probe: ProbeSection
     adapters: AdaptersSection
     optimizer: OptimizerSection
     evaluation: EvaluationSection

@@ -26,6 +26,7 @@ from pitvqa_jax.training.batches import BatchMaker
 from pitvqa_jax.training.build import build_objective, standardises, starting_point, unchanged_parts
 from pitvqa_jax.training.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.training.packing import round_up
+from pitvqa_jax.training.probe.start import ProbeStart, check_probe, probe_start
 from pitvqa_jax.training.row_cache import kept_rows
 from pitvqa_jax.training.run_config import PitVqaRunConfig, ReferralSection
 from pitvqa_jax.weights.bundle import Description, Preprocessing, Trained
@@ -33,8 +34,9 @@ from surgical_jax.errors import unknown
 from surgical_jax.reports.training import add_curves, add_settings
 from surgical_jax.training import distributed, recipe
 from surgical_jax.training.objective import Batch
-from surgical_jax.training.sharding import Placement
+from surgical_jax.training.sharding import Placement, put
 from surgical_jax.training.task import RunOutputs
+from surgical_jax.weights import trees
 from surgical_jax.weights.mapping import LazyParams
 from surgical_jax.weights.trees import Params
 
@@ -83,6 +85,11 @@ class AnsweringTask:
         records = QuestionRecords(path, "train")
         self._start = start = starting_point(config, training_texts(records.all_pairs()))
         self.objective = build_objective(config, start.model)
+        check_probe(config, start.model.grounded)
+        # A trained bundle's decoder has learnt to read the cross-attention that it has.
+        trained_before = config.train.init_from and start.provenance.data_fingerprint
+        self._probes = config.probe.steps > 0 and not trained_before
+        self._probe, self._prepared = ProbeStart(), False
         self._frames = Frames(records, np.arange(len(records)), start.model.vision)
         self._rows, longest = kept_rows(self._frames, start.tokenizer, config.data.row_tokens)
         self._description = self._describe(records, longest)
@@ -134,33 +141,47 @@ class AnsweringTask:
         return self._start.weights()
 
     def init_from_data(self, params: Params, placement: Placement) -> Params:
-        if not standardises(self._config):
-            return {}
-        model = PitVqa(self._start.model, self._compute)
-        return standardising_norm(self._frames, model, params["vision"], placement)
+        model, norm = PitVqa(self._start.model, self._compute), {}
+        if standardises(self._config):
+            norm = standardising_norm(self._frames, model, params["vision"], placement)
+        if not self._probes:
+            return norm
+        flat = trees.flatten(params)
+        flat |= {name: put(np.float32(x), flat[name].sharding) for name, x in norm.items()}
+        self._prepare_training_frames(trees.nest(flat), placement)
+        return norm | self._probe.weights
 
     def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
-        config = self._config
-        if not (config.model.freeze_vision and config.data.keep_features):
-            return
-        model = PitVqa(self._start.model, self._compute)
-
-        def encoded(frames: Frames) -> Frames:
-            return with_features(frames, model, params["vision"], placement, self._features)
-
-        # A run that draws fewer rows than there are frames is quicker encoding as it goes.
-        drawn = recipe.total_steps(config, self.steps_per_epoch) * config.train.batch_size
-        if drawn > len(self._frames.chosen):
-            self._frames = encoded(self._frames)
+        if not self._prepared:  # A resumed run fits the probe again, for the weights of its pairs.
+            self._prepare_training_frames(params, placement)
         for split, evaluation_set in self._evaluation_sets.items():
-            self._evaluation_sets[split] = dataclasses.replace(
-                evaluation_set, frames=encoded(evaluation_set.frames)
-            )
+            frames = self._encoded(evaluation_set.frames, params, placement)
+            self._evaluation_sets[split] = dataclasses.replace(evaluation_set, frames=frames)
+
+    def _encoded(self, frames: Frames, params: Params, placement: Placement) -> Frames:
+        if not (self._config.model.freeze_vision and self._config.data.keep_features):
+            return frames
+        model = PitVqa(self._start.model, self._compute)
+        return with_features(frames, model, params["vision"], placement, self._features)
+
+    def _prepare_training_frames(self, params: Params, placement: Placement) -> None:
+        config, count = self._config, len(self._frames.chosen)
+        # A run that reads fewer frames than there are is quicker encoding as it goes.
+        read = recipe.total_steps(config, self.steps_per_epoch) * config.train.batch_size
+        read += len(spread(count, config.probe.frames)) if self._probes else 0
+        if read > count:
+            self._frames = self._encoded(self._frames, params, placement)
+        if self._probes:
+            model, tokenizer = PitVqa(self._start.model, self._compute), self._start.tokenizer
+            self._probe = probe_start(config, self._frames, model, tokenizer, params, placement)
+        self._prepared = True
 
     def batches(self, first_step: int, rows: np.ndarray) -> Generator[Batch, None, None]:
         config, tokenizer = self._config, self._start.tokenizer
         size, seed = config.train.batch_size, config.seed
-        make = BatchMaker(self._frames, tokenizer, self._rows, size, seed, rows)
+        make = BatchMaker(
+            self._frames, tokenizer, self._rows, size, seed, rows, self._probe.pair_weights
+        )
         return prefetched(make, first_step, config.data.workers)
 
     def evaluate(self, params: Params, placement: Placement) -> dict[str, float]:
@@ -223,4 +244,5 @@ class AnsweringTask:
         distributed.on_every_host(True)
         distributed.on_first_host(lambda: shutil.rmtree(self._features, ignore_errors=True))
         results = main.results | {split: other.results for split, other in scored.items()}
+        results |= {"probe": self._probe.questions} if self._probe.questions else {}
         return RunOutputs(bundle, results, page.render(), summary)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,7 +21,7 @@ from surgical_jax.weights.bert import (
     layer_links,
 )
 from surgical_jax.weights.mapping import LazyParams, Link, from_pytorch, norm, within
-from surgical_jax.weights.sources import read_config
+from surgical_jax.weights.sources import open_tensors, read_config
 
 # Our config fields, with their names in transformers' config.json.
 GPT2_KEYS = {
@@ -45,6 +46,7 @@ _BLIP_UNUSED = (
     r"embeddings\.position_ids",
 )
 _BLIP_DEFAULTS = BertConfig(vocabulary=30524, heads=8, dropout=0.0, attention_dropout=0.0)
+_READS_PICTURES = r"crossattention\.self\.(key|value)\.weight"
 _WORDS = "grounded/embeddings/words"
 
 
@@ -110,17 +112,35 @@ def load_gpt2(source: PathLike, config: Gpt2Config, shapes: Mapping[str, Any]) -
 
 
 def load_grounded(
-    source: PathLike, config: BertConfig, shapes: Mapping[str, Any], tokenizer: Tokenizer
+    source: PathLike,
+    config: BertConfig,
+    shapes: Mapping[str, Any],
+    tokenizer: Tokenizer,
+    shortened: bool = False,
 ) -> LazyParams:
-    """BLIP's text encoder, with its word table rebuilt for the decoder's `tokenizer`."""
-    stored_words = np.broadcast_to(0, (read_grounded_config(source).vocabulary, config.width))
+    """BLIP's text encoder, with its word table rebuilt for the decoder's `tokenizer`.
+
+    A `shortened` encoder takes only the lowest layers. If the image encoder is not as wide as
+    BLIP's own, cross-attention's keys are left to start at random, and its values start at zero.
+    """
+    stored, tensors = read_grounded_config(source), open_tensors(source)
+    links = within("grounded/", "", grounded_links(config))
+    higher = (rf"encoder\.layer\.{index}\..*" for index in range(config.layers, stored.layers))
+    unused, new = [*_BLIP_UNUSED, *(higher if shortened else ())], []
+    widths = {x.shape[-1] for name, x in tensors.items() if re.search(_READS_PICTURES, name)}
+    if shapes["grounded/layer_0/cross_attention/key/kernel"].shape[0] not in widths and widths:
+        new = [link for link in links if re.search(_READS_PICTURES, link.theirs)]
+        unused.append(f".*{_READS_PICTURES}")
     params = from_pytorch(
         source,
-        within("grounded/", "", grounded_links(config)),
-        {**shapes, _WORDS: stored_words},
+        [link for link in links if link not in new],
+        {**shapes, _WORDS: np.broadcast_to(0, (stored.vocabulary, config.width))},
         prefixes=("text_encoder.",),
-        unused=_BLIP_UNUSED,
+        unused=unused,
+        tensors=tensors,
     )
+    for name in (link.ours for link in new if "/value/" in link.ours):
+        params[name] = functools.partial(np.zeros, shapes[name].shape, np.float32)
     params[_WORDS] = functools.partial(
         _translated_words, params[_WORDS], load_tokenizer(source), tokenizer, config.vocabulary
     )

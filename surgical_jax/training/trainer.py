@@ -29,6 +29,7 @@ from surgical_jax.training.state import (
 from surgical_jax.training.step import make_step
 from surgical_jax.training.storage import run_record
 from surgical_jax.training.storage.checkpoints import Checkpoints, NotFiniteError
+from surgical_jax.training.storage.earlier_presets import earlier_settings, with_settings
 from surgical_jax.training.storage.history import History
 from surgical_jax.training.storage.workdir import Workdir, open_workdir
 from surgical_jax.training.task import RunOutputs, Task
@@ -84,6 +85,8 @@ def train(config: RunConfig, location: files.PathLike, build_task: TaskBuilder) 
     use_compilation_cache()
     with contextlib.ExitStack() as stack:
         distributed.on_first_host(lambda: stack.enter_context(workdir.locked()))
+        earlier = distributed.on_first_host(lambda: earlier_settings(workdir, config.to_dict()))
+        config = with_settings(config, earlier)
         distributed.on_first_host(lambda: run_record.check_recipe(workdir, config.to_dict()))
         reporter = stack.enter_context(Reporter(config, workdir))
         task = build_task(config, workdir.local)

@@ -116,3 +116,16 @@ def test_the_wrong_checkpoint_is_refused(converted):
     shallow = dataclasses.replace(config.grounded, layers=1)
     with pytest.raises(UserError, match="unexplained: encoder.layer.1"):
         convert.load_grounded(blip, shallow, param_shapes(config), byte_tokenizer([]))
+
+
+def test_the_lowest_layers_load_beside_an_image_encoder_of_another_width(converted):
+    (_, blip, gpt2), config, whole = converted
+    vision = dataclasses.replace(config.vision, width=config.vision.width // 2)
+    grounded = dataclasses.replace(config.grounded, layers=1)
+    shapes = param_shapes(dataclasses.replace(config, vision=vision, grounded=grounded))
+    lazy = convert.load_grounded(blip, grounded, shapes, load_tokenizer(gpt2), shortened=True)
+    key, value = (f"grounded/layer_0/cross_attention/{x}/kernel" for x in ("key", "value"))
+    assert {name for name in shapes if name.startswith("grounded/")} - lazy.keys() == {key}
+    np.testing.assert_array_equal(lazy.pop(value)(), np.zeros((vision.width, grounded.width)))
+    for name, read in lazy.items():
+        np.testing.assert_array_equal(read(), whole[name])
