@@ -24,7 +24,8 @@ def paper() -> ConfigDict:
     data.keep_features = True  # Whether a frozen image encoder's output is kept on disk.
 
     config.model = model = ConfigDict()
-    model.vision_init = "google/vit-base-patch16-224-in21k"  # A hub name or folder; "" is random.
+    # A name from `vidlpro models`, a hub name, a folder or a file. "" is random.
+    model.vision_init = "google/vit-base-patch16-224-in21k"
     model.grounded_init = "Salesforce/blip-vqa-base"
     model.decoder_init = "openai-community/gpt2"
     model.tokenizer = ""  # A folder, for a random decoder. Unset: made from the training text.

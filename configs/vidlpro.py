@@ -30,7 +30,8 @@ def paper() -> ConfigDict:
     data.window_seconds = 45.0  # Labelled operations are cut into clips of at most this length.
 
     config.model = model = ConfigDict()
-    model.vision_init = "microsoft/beit-base-patch16-224-pt22k-ft22k"  # BEiT or ViT; "" is random.
+    # A name from `vidlpro models`, a hub name, a folder or a file. "" is random.
+    model.vision_init = "microsoft/beit-base-patch16-224-pt22k-ft22k"
     model.text_init = "google-bert/bert-base-uncased"
     model.fusion_layers = 3
     model.embedding_size = 256

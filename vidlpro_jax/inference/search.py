@@ -28,6 +28,7 @@ from surgical_jax.files import (
 from surgical_jax.locks import exclusive
 from surgical_jax.media.reader_version import was_misread
 from surgical_jax.media.sources import check_name, file_stamp, find_videos
+from surgical_jax.weights.named_models import is_a_place
 from vidlpro_jax.inference import sliding_windows
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.sliding_windows import VideoEmbeddings, Windows
@@ -117,7 +118,7 @@ def open_index(
     """The index in `folder`, or a new one. `options` are those of `plan_windows`."""
     if folder.is_file():
         raise UserError(f"{folder} is a file. Name a folder for the index.")
-    name = str(Path(name).resolve()) if Path(name).exists() else name
+    name = str(Path(name).resolve()) if Path(name).exists() and is_a_place(name) else name
     if overwrite or not (folder / INDEX_FILE).exists():
         refuse_existing(folder, overwrite)
         return Index(
