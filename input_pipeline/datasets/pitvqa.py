@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from input_pipeline.datasets.question_files import add_operation, choose_set
+from input_pipeline.questions.procedure import load_procedure
 from input_pipeline.questions.source import QuestionSource
 
 VALIDATION = (2, 6, 12, 13, 24)
@@ -24,7 +25,7 @@ def read_pitvqa(folder: Path, question_set: str | None = None) -> QuestionSource
                 sets[name][f"video_{numbers[0]:02d}"] = texts
     if not sets:
         return None
-    source = QuestionSource("PitVQA")
+    source = QuestionSource("PitVQA", crop=load_procedure("pituitary").crop)
     pictures = {_number(path.name): path for path in sorted(folder.glob("[Ii]mages/*/"))}
     for operation, files in sorted(choose_set(sets, question_set).items()):
         number = _number(operation)

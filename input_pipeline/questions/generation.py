@@ -5,16 +5,22 @@ import dataclasses
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from input_pipeline.questions import wordings
 from input_pipeline.questions.frame_quality import MIN_SHARPNESS
 from input_pipeline.questions.frames import FrameJob, extract_frames, frame_name, match_videos
-from input_pipeline.questions.pairs import Pair, group_references
-from input_pipeline.questions.procedure import Procedure, frame_pairs, load_procedure
+from input_pipeline.questions.pairs import Pair, Wordings, group_references
+from input_pipeline.questions.procedure import (
+    Procedure,
+    frame_pairs,
+    frame_wordings,
+    load_procedure,
+)
 from input_pipeline.questions.tables import Second, find_tables, operation_name, read_seconds
 from input_pipeline.records.splits import SPLITS, draw_splits, read_split
 from input_pipeline.records.writer import Skipped, describe_skipped
@@ -70,15 +76,22 @@ def generate_questions(
     prefix = Path(os.path.relpath(folder.resolve(), out.parent.resolve())).as_posix()
     totals: dict[str, Any] = {"types": collections.Counter(), "several_answers": 0}
 
-    def rows() -> Iterator[tuple[str, ...]]:
+    crop = {"cropped_to": " ".join(map(str, rules.crop))} if rules.crop else {}
+
+    def rows() -> Iterator[dict[str, Any]]:
         for operation in tqdm(operations, desc="Writing", unit="operation", disable=None):
-            for second, pairs, several in _asked(operations[operation], rules):
+            about = {"operation": operation, "split": splits[operation], **crop}
+            for second, pairs, several, others in _asked(operations[operation], rules):
                 totals["types"].update(pair.type for pair in pairs)
                 totals["several_answers"] += several
                 image = f"{prefix}/{operation}/{frame_name(second, suffix)}"
-                yield from ((image, *pair, operation, splits[operation]) for pair in pairs)
+                for pair in pairs:
+                    reworded = zip(wordings.COLUMNS, others.get(pair.question, ()), strict=False)
+                    yield {"image": image, **pair._asdict(), **about, **dict(reworded)}
 
-    _write_manifest(out, rows())
+    _write_manifest(
+        out, (*_COLUMNS, *crop, *(wordings.COLUMNS if rules.other_wordings else ())), rows()
+    )
     by_split = {s: [name for name in operations if splits[name] == s] for s in SPLITS}
     by_split = {split: names for split, names in by_split.items() if names}
     return {
@@ -186,21 +199,29 @@ def _splits(
 
 def _asked(
     seconds: Iterable[Second], procedure: Procedure
-) -> Iterator[tuple[Second, list[Pair], bool]]:
-    """Each second with its pairs, and whether one of its questions has several right answers."""
+) -> Iterator[tuple[Second, list[Pair], bool, dict[str, Wordings]]]:
+    """Each second, its pairs, whether a question has several right answers, and other wordings.
+
+    Those hold for the whole manifest, so they come only with the first second of each scene.
+    """
     known: dict[object, tuple[list[Pair], bool]] = {}
     for second in seconds:
-        scene = second.step, second.instruments
+        scene, others = (second.step, second.instruments), {}
         if scene not in known:
-            pairs = frame_pairs(procedure, *scene)
+            pairs, others = frame_pairs(procedure, *scene), frame_wordings(procedure, *scene)
             known[scene] = pairs, len(group_references(pairs)) < len(pairs)
-        yield second, *known[scene]
+        yield second, *known[scene], others
 
 
-def _write_manifest(out: Path, rows: Iterable[tuple[str, ...]]) -> None:
+def _write_manifest(out: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
     if out.suffix.lower() == ".csv":
-        write_csv(out, _COLUMNS, rows)
+        join = f" {wordings.SEPARATOR} ".join
+        write_csv(
+            out,
+            columns,
+            (row | {c: join(row.get(c, ())) for c in wordings.COLUMNS} for row in rows),
+        )
         return
     encode = json.JSONEncoder(ensure_ascii=False).encode
     with whole_file(out) as draft, draft.open("w", encoding="utf-8") as file:
-        file.writelines(encode(dict(zip(_COLUMNS, row, strict=True))) + "\n" for row in rows)
+        file.writelines(encode(row) + "\n" for row in rows)

@@ -2,22 +2,40 @@
 
 import collections
 import dataclasses
+import functools
+import logging
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from input_pipeline.questions.pairs import Pair, check_length
+from input_pipeline.questions import wordings
+from input_pipeline.questions.pairs import Pair, Wordings, check_length, same_question
+from input_pipeline.questions.procedure import is_box
 from input_pipeline.questions.source import AskedFrame, QuestionSource
 from input_pipeline.records.splits import assign_splits, read_split
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.labels import FirstSpelling
+from surgical_jax.media.images import Box
 from surgical_jax.media.video import is_picture
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import Row, read_table
 
+logger = logging.getLogger(__name__)
+
 MAX_PAIRS = 10_000_000
-_OPTIONAL = ("image", "video", "time", "type", "key", "operation", "split")
+_OPTIONAL = (
+    "image",
+    "video",
+    "time",
+    "type",
+    "key",
+    "operation",
+    "split",
+    "cropped_to",
+    *wordings.COLUMNS,
+)
 
 
 @dataclasses.dataclass(slots=True)
@@ -31,7 +49,8 @@ class _Rows:
 def read_manifest(
     path: PathLike, earlier_splits: Mapping[str, str] | None = None
 ) -> QuestionSource:
-    found = _gather(path)
+    source = QuestionSource("manifest")
+    found = _gather(path, source)
     if not found:
         raise UserError(f"{path} has no rows. Add one for each question.")
     # A blank cell follows the rest of its video or folder, which would otherwise be split in two.
@@ -43,7 +62,7 @@ def read_manifest(
         ((rows.operation, split) for rows in found.values() for split in rows.pairs),
         earlier=earlier_splits,
     )
-    folder, source = os.path.normpath(Path(path).absolute().parent), QuestionSource("manifest")
+    folder = os.path.normpath(Path(path).absolute().parent)
     for (file, time_ms), rows in found.items():
         name = file.removeprefix(folder + os.sep)
         if time_ms is not None:
@@ -58,14 +77,16 @@ def read_manifest(
     return source
 
 
-def _gather(path: PathLike) -> dict[tuple[str, int | None], _Rows]:
+def _gather(path: PathLike, source: QuestionSource) -> dict[tuple[str, int | None], _Rows]:
+    """Each frame's rows. What holds for all frames, the crop and the wordings, goes to `source`."""
+    crops: set[Box] = set()
     frames: dict[tuple[str, int | None], _Rows] = collections.defaultdict(_Rows)
     files: dict[str, str] = {}
     # Templated pairs recur thousands of times, and are held once.
     distinct: dict[Pair, Pair] = {}
     count, spelling = 0, FirstSpelling()
     for row in read_table(path, ("question", "answer"), _OPTIONAL):
-        column, time_ms = _locate(row)
+        column, time_ms = locate_frame(row)
         if (cell := row.text(column)) not in files:
             files[cell] = _tidy(row.path(column))
         rows, operation = frames[files[cell], time_ms], spelling(row.text("operation"))
@@ -75,12 +96,61 @@ def _gather(path: PathLike) -> dict[tuple[str, int | None], _Rows]:
                 f"{rows.operation!r}. A frame belongs to one operation."
             )
         rows.operation = rows.operation or operation
-        for pair in _pairs(row):
+        if row.has("cropped_to"):
+            crops.add(_crop(row))
+        question, others = _wordings(row)
+        if any(others):
+            key = same_question(question)
+            source.wordings[key] = source.wordings.get(key, Wordings()).joined(others)
+        for pair in _pairs(row, question):
             rows.pairs.setdefault(read_split(row), []).append(distinct.setdefault(pair, pair))
             count += 1
         if count > MAX_PAIRS:
             raise UserError(f"{path} is over the limit of {MAX_PAIRS:,} pairs. Split it up.")
+    if len(crops) > 1:
+        logger.warning("%s has several values of cropped_to, so `ask` will crop no frame.", path)
+    source.crop = crops.pop() if len(crops) == 1 else None
     return frames
+
+
+def _crop(row: Row) -> Box:
+    box = _box(" ".join(row.texts("cropped_to")))
+    if box is None:
+        raise UserError(
+            f"{row.where}: cropped_to must be left, top, right and bottom as fractions of the "
+            "video frame, such as 0.2 0 0.8 1."
+        )
+    return box
+
+
+@functools.lru_cache(maxsize=16)
+def _box(text: str) -> Box | None:
+    # Commas are decimal unless the text has points, or a space follows them.
+    text = text.replace(",", " ") if "." in text else re.sub(r",\s", " ", text).replace(",", ".")
+    try:
+        left, top, right, bottom = map(float, text.strip("[]()").replace(";", " ").split())
+    except ValueError:
+        return None
+    return (left, top, right, bottom) if is_box([left, top, right, bottom]) else None
+
+
+def _wordings(row: Row) -> tuple[str, Wordings]:
+    """The question, and the other ways to put it. In JSON it may be a list of those to train on."""
+
+    def listed(column: str) -> tuple[str, ...]:
+        texts = row.texts(column)
+        if not isinstance(row.cells.get(column), list):
+            texts = [part.strip() for text in texts for part in text.split(wordings.SEPARATOR)]
+        return tuple(filter(None, texts))
+
+    question, *others = row.texts("question")
+    if not question:
+        raise UserError(f"{row.where}: the first question is empty. Fill it in or remove it.")
+    if not others and not any(map(row.has, wordings.COLUMNS)):
+        return question, Wordings()
+    trained, held_out = map(listed, wordings.COLUMNS)
+    check_length((*others, *trained, *held_out), row.where)
+    return question, Wordings((*filter(None, others), *trained), held_out)
 
 
 def _tidy(path: Path) -> str:
@@ -88,7 +158,7 @@ def _tidy(path: Path) -> str:
     return str(path.parent.resolve() / path.name if ".." in path.parts else path)
 
 
-def _locate(row: Row) -> tuple[str, int | None]:
+def locate_frame(row: Row) -> tuple[str, int | None]:
     """The column that names the row's file, and the time in that file if it is a video."""
     if row.has("image"):
         return "image", None
@@ -101,14 +171,14 @@ def _locate(row: Row) -> tuple[str, int | None]:
     return "video", row.milliseconds("time")
 
 
-def _pairs(row: Row) -> list[Pair]:
+def _pairs(row: Row, question: str) -> list[Pair]:
     """A JSON row may list several right answers, with one key for all or one for each."""
     answers, keys = row.texts("answer"), row.texts("key") or [""]
     if not all(answers):
         raise UserError(f"{row.where}: one of the answers is empty. Fill it in or remove it.")
     if len(keys) not in (1, len(answers)):
         raise UserError(f"{row.where}: give one key, or one for each answer.")
-    question, category = row.text("question"), row.text("type").casefold()
+    category = row.text("type").casefold()
     check_length((question, category, *answers, *keys), row.where)
     return [
         Pair(question, answer, category, keys[index % len(keys)])

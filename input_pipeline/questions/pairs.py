@@ -26,11 +26,25 @@ class Question(NamedTuple):
     keys: tuple[str, ...]
 
 
+def same_question(question: str) -> str:
+    return " ".join(question.casefold().split())
+
+
+class Wordings(NamedTuple):
+    """Other ways to put a question: those to train on, and those that only test the model."""
+
+    trained: tuple[str, ...] = ()
+    held_out: tuple[str, ...] = ()
+
+    def joined(self, other: "Wordings") -> "Wordings":
+        return Wordings(*(tuple(dict.fromkeys(a + b)) for a, b in zip(self, other, strict=True)))
+
+
 def group_references(pairs: Iterable[Pair]) -> list[Question]:
     """One frame's questions, each once: "what is in the centre?" may have two right answers."""
     groups: dict[str, list[Pair]] = {}
     for pair in pairs:
-        groups.setdefault(" ".join(pair.question.casefold().split()), []).append(pair)
+        groups.setdefault(same_question(pair.question), []).append(pair)
     return [
         Question(
             question=group[0].question,

@@ -1,12 +1,14 @@
 """A question manifest or a benchmark's folder -> question records."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from input_pipeline.questions.manifest import read_manifest
 from input_pipeline.questions.records import FIELDS, KIND, PAIR_FIELDS
 from input_pipeline.questions.source import AskedFrame, QuestionSource
 from input_pipeline.questions.summary import count_pairs, write_contact_sheet
+from input_pipeline.questions.wordings import vary_wordings
 from input_pipeline.records.earlier_splits import earlier_splits
 from input_pipeline.records.splits import VALIDATION_SHARE, some_of
 from input_pipeline.records.store import Record, RecordsInfo
@@ -30,6 +33,7 @@ from surgical_jax.media.video import Recording
 logger = logging.getLogger(__name__)
 
 _JPEG_QUALITY = 95
+_MEASURED_PICTURES = 100
 _LEAST_PICTURES_A_JOB = 256
 # A job becomes a shard, and a shuffled reader keeps only so many shards open.
 _MOST_PICTURE_JOBS = 96
@@ -58,19 +62,24 @@ def prepare_questions(
     """Writes the records, or finishes those that a killed call began.
 
     `validation` names the operations to hold out in place of the source's own. The info's `extra`
-    has `pairs` by split, `types`, `several_answers`, `dataset` and `orphans`.
+    has `pairs` by split, `types`, `several_answers`, `dataset` and `orphans`, and for pictures that
+    were cut from video frames, `crop` and `cropped_sizes`.
     """
     if short_side < 1:
         raise UserError(f"The short side is {short_side}. Give a number of pixels, such as 256.")
     found = read_source(source, question_set, earlier_splits(out, VALIDATION_SHARE))
-    origin = {"dataset": found.dataset, "orphans": found.orphans}
+    origin = {"dataset": found.dataset, "orphans": found.orphans, **_crop_of(found)}
+    frames = _hold_out(found.frames, validation) if validation else found.frames
+    settings: dict[str, Any] = {"short_side": short_side, "jpeg_quality": _JPEG_QUALITY}
+    if held_out := {key: list(w.held_out) for key, w in found.wordings.items() if w.held_out}:
+        settings["held_out_wordings"] = held_out
     info = write_records(
         out,
         kind=KIND,
         fields=FIELDS,
-        jobs=_jobs(_hold_out(found.frames, validation) if validation else found.frames),
+        jobs=_jobs(vary_wordings(frames, found.wordings) if found.wordings else frames),
         produce=functools.partial(_produce, short_side),
-        settings={"short_side": short_side, "jpeg_quality": _JPEG_QUALITY},
+        settings=settings,
         workers=workers,
         scheduler=scheduler,
         synthetic=synthetic,
@@ -107,6 +116,17 @@ def read_source(
             )
         source = manifests[0]
     return read_manifest(source, earlier)
+
+
+def _crop_of(source: QuestionSource) -> dict[str, Any]:
+    """With the sizes of some pictures, by which `ask` tells a cropped frame from a whole one."""
+    if source.crop is None:
+        return {}
+    sizes = set()
+    for frame in source.frames[:: max(len(source.frames) // _MEASURED_PICTURES, 1)]:
+        with contextlib.suppress(UserError):  # It is listed as skipped when its turn comes.
+            sizes.add(Recording(frame.path).frame_at(frame.time_ms or 0).shape[1::-1])
+    return {"crop": list(source.crop), "cropped_sizes": sorted(map(list, sizes))} if sizes else {}
 
 
 def _hold_out(frames: Sequence[AskedFrame], validation: Sequence[str]) -> list[AskedFrame]:

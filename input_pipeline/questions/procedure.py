@@ -1,15 +1,17 @@
 """A procedure file: an operation's phases and steps, and the sentences that ask about them."""
 
 import dataclasses
+import difflib
 import re
 import string
 import tomllib
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from input_pipeline.questions.pairs import Pair
+from input_pipeline.questions import wordings
+from input_pipeline.questions.pairs import Pair, Wordings
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.files import PathLike, check_format_version
 from surgical_jax.tables.reader import read_lines
@@ -30,7 +32,10 @@ class Step:
 
 @dataclasses.dataclass(frozen=True)
 class Procedure:
-    """Steps are in their usual order. Templates are pairs whose texts hold {facts}."""
+    """Steps are in their usual order. Templates are pairs whose texts hold {facts}.
+
+    `other_wordings` has those of the templates' questions that can be put in other ways.
+    """
 
     steps: tuple[Step, ...]
     templates: tuple[Pair, ...]
@@ -42,6 +47,7 @@ class Procedure:
     validation: frozenset[str]
     test: frozenset[str]
     crop: tuple[float, float, float, float] | None
+    other_wordings: Mapping[str, Wordings] = dataclasses.field(default_factory=dict)
 
     @property
     def phases(self) -> list[str]:
@@ -57,7 +63,27 @@ def frame_pairs(
     procedure: Procedure, step: Step, instruments: Sequence[tuple[str, str]]
 ) -> list[Pair]:
     """Every pair for a frame in `step` that shows these (instrument, position) entries."""
+    filled = _templates_with_facts(procedure, step, instruments)
+    pairs = (Pair(*(text.format_map(facts) for text in template)) for template, facts in filled)
+    return list(dict.fromkeys(pairs))
 
+
+def frame_wordings(
+    procedure: Procedure, step: Step, instruments: Sequence[tuple[str, str]]
+) -> dict[str, Wordings]:
+    """The other wordings of those of `frame_pairs`' questions that have some."""
+    return {
+        template.question.format_map(facts): Wordings(
+            *(tuple(text.format_map(facts) for text in texts) for texts in others)
+        )
+        for template, facts in _templates_with_facts(procedure, step, instruments)
+        if (others := procedure.other_wordings.get(template.question))
+    }
+
+
+def _templates_with_facts(
+    procedure: Procedure, step: Step, instruments: Sequence[tuple[str, str]]
+) -> Iterator[tuple[Pair, dict[str, str]]]:
     def following(names: list[str], current: str) -> str:
         return [*names, procedure.end][names.index(current) + 1]
 
@@ -71,12 +97,11 @@ def frame_pairs(
         "count": _NUMBERS[count] if count < len(_NUMBERS) else str(count),
     }
     each = [{**facts, "instrument": name, "position": where} for name, where in instruments]
-    pairs = (
-        Pair(*(text.format_map(values) for text in template))
+    return (
+        (template, values)
         for template in procedure.templates
         for values in (each if set(_facts_in(template)) & set(INSTRUMENT_FACTS) else [facts])
     )
-    return list(dict.fromkeys(pairs))
 
 
 def load_procedure(name_or_file: PathLike) -> Procedure:
@@ -100,6 +125,7 @@ def load_procedure(name_or_file: PathLike) -> Procedure:
 
 def _procedure(stored: dict[str, Any]) -> Procedure:
     known = ["format_version", *(field.name for field in dataclasses.fields(Procedure))]
+    known.remove("other_wordings")  # They are written in the templates.
     for key in stored.keys() - known:
         raise unknown("key", key, known)
     steps = [
@@ -109,13 +135,14 @@ def _procedure(stored: dict[str, Any]) -> Procedure:
     names = [step.name for step in steps]
     for name in (name for name in names if names.count(name) > 1):
         raise UserError(f"The step {name!r} is listed twice. Keep one entry.")
+    other_wordings = _take_wordings(stored.get("templates"))
     templates = [Pair(*texts) for texts in _entries(stored, "templates", Pair._fields)]
     for template in templates:
         _check_template(template)
     positions, crop = stored.get("positions", {}), stored.get("crop")
     if not isinstance(positions, dict):
         raise UserError('positions must be a table, such as [positions] with 1 = "top left".')
-    if crop is not None and not _is_box(crop):
+    if crop is not None and not is_box(crop):
         raise UserError("crop must be [left, top, right, bottom], as fractions from 0 to 1.")
     return Procedure(
         steps=tuple(steps),
@@ -128,10 +155,36 @@ def _procedure(stored: dict[str, Any]) -> Procedure:
         validation=frozenset(_names(stored, "validation")),
         test=frozenset(_names(stored, "test")),
         crop=tuple(crop) if crop else None,
+        other_wordings=other_wordings,
     )
 
 
-def _is_box(box: Any) -> bool:
+def _take_wordings(entries: Any) -> dict[str, Wordings]:
+    """Each template's other wordings. A list of questions is cut down to its first."""
+    found: dict[str, Wordings] = {}
+    for entry in entries if isinstance(entries, list) else ():
+        if not isinstance(entry, dict):
+            continue
+        for key in entry.keys() - {*Pair._fields, *wordings.COLUMNS}:
+            if near := difflib.get_close_matches(key, wordings.COLUMNS, n=1, cutoff=0.5):
+                raise UserError(f"A template has the unknown key {key}. Did you mean {near[0]}?")
+        trained, held_out = (_names(entry, key) for key in wordings.COLUMNS)
+        if isinstance(entry.get("question"), list) and entry["question"]:
+            entry["question"], *trained = *_names(entry, "question"), *trained
+        question = str(entry.get("question", "")).strip()
+        for text in (*trained, *held_out):
+            _check_text(text)
+            if not text.strip() or wordings.SEPARATOR in text:
+                raise UserError(f"The wording {text!r} is empty or holds a |. Reword it.")
+            if set(_facts_in([text])) != set(_facts_in([question])):
+                raise UserError(f"The wording {text!r} must use the same facts as {question!r}.")
+        if trained or held_out:
+            others = Wordings(tuple(trained), tuple(held_out))
+            found[question] = found.get(question, Wordings()).joined(others)
+    return found
+
+
+def is_box(box: Any) -> bool:
     if not isinstance(box, list) or len(box) != 4 or not all(type(n) in (int, float) for n in box):
         return False
     return 0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1
@@ -160,16 +213,20 @@ def _facts_in(texts: Iterable[str]) -> list[str]:
     return [fact for text in texts for fact in re.findall(r"\{(\w+)\}", text)]
 
 
+def _check_text(text: str) -> None:
+    try:
+        parts = list(string.Formatter().parse(text))
+    except ValueError as error:
+        raise UserError(f"The braces in {text!r} do not pair up.") from error
+    for _, fact, style, conversion in parts:
+        if fact is not None and fact not in FRAME_FACTS + INSTRUMENT_FACTS:
+            raise unknown(f"fact in {text!r}:", fact, FRAME_FACTS + INSTRUMENT_FACTS)
+        if style or conversion:
+            raise UserError(f"In {text!r}, write the fact's name alone: {{{fact}}}.")
+
+
 def _check_template(template: Pair) -> None:
     for text in template:
-        try:
-            parts = list(string.Formatter().parse(text))
-        except ValueError as error:
-            raise UserError(f"The braces in {text!r} do not pair up.") from error
-        for _, fact, style, conversion in parts:
-            if fact is not None and fact not in FRAME_FACTS + INSTRUMENT_FACTS:
-                raise unknown(f"fact in {text!r}:", fact, FRAME_FACTS + INSTRUMENT_FACTS)
-            if style or conversion:
-                raise UserError(f"In {text!r}, write the fact's name alone: {{{fact}}}.")
+        _check_text(text)
     if template.key not in template.answer:
         raise UserError(f"The answer {template.answer!r} must state its key, {template.key}.")

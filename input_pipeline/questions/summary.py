@@ -9,6 +9,7 @@ import numpy as np
 
 from input_pipeline.questions.pairs import group_references
 from input_pipeline.questions.records import KIND, Frame, QuestionRecords, pairs_of
+from input_pipeline.questions.wordings import held_out_wordings
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.store import Record, RecordsInfo, read_info
 from input_pipeline.records.writer import describe_skipped
@@ -47,6 +48,8 @@ def describe_counts(info: RecordsInfo) -> list[str]:
         lines.append("Types: " + some_of((f"{name} {n:,}" for name, n in types.items()), 12))
     if several := info.extra["several_answers"]:
         lines.append(f"Frames where a question has several right answers, all kept: {several:,}")
+    if held_out := sum(map(len, held_out_wordings(info).values())):
+        lines.append(f"Wordings held out of training, which `evaluate` scores: {held_out:,}")
     if orphans := info.extra["orphans"]:
         lines.append(f"Pictures without questions, left out: {orphans:,}")
     return [*lines, describe_skipped(info.skipped)] if info.skipped else lines

@@ -4,8 +4,8 @@
     pitvqa prepare ~/datasets/PitVQA --out records/pitvqa
 
 A manifest has the columns image (or video and time), question and answer, and optionally type, key,
-operation and split. PitVQA, EndoVis18-VQA and CholecT50 are recognised as downloaded. If the
-command is stopped, running it again resumes.
+operation, split, wordings, held_out_wordings and cropped_to. PitVQA, EndoVis18-VQA and CholecT50
+are recognised as downloaded. If the command is stopped, running it again resumes.
 """
 
 import argparse

@@ -16,6 +16,7 @@ from surgical_jax.tables.formatting import as_text, score_cell
 _HEADINGS = {
     "exact_match": "Exact",
     "key_accuracy": "Key fact",
+    "strict_key_accuracy": "Key alone",
     **{f"bleu_{n}": f"BLEU-{n}" for n in range(1, 5)},
     "rouge_1": "ROUGE-1",
     "rouge_l": "ROUGE-L",

@@ -9,11 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from input_pipeline.questions.pairs import group_references
+from input_pipeline.questions.pairs import group_references, same_question
 from input_pipeline.questions.records import QuestionRecords
+from input_pipeline.questions.wordings import held_out_wordings
 from input_pipeline.records.store import RecordsInfo
 from pitvqa_jax.evaluation.predict import EvaluationSet, Prediction, plan_evaluation_set, predict
-from pitvqa_jax.evaluation.text_metrics import Answered, answer_scores, blind_answer, rouge_l
+from pitvqa_jax.evaluation.text_metrics import (
+    Answered,
+    answer_scores,
+    blind_answer,
+    is_exact,
+    normalise,
+    rouge_l,
+)
 from pitvqa_jax.referral.calibration import Calibration, Outcomes, referral_results
 from pitvqa_jax.referral.threshold import UNCERTAINTIES
 from pitvqa_jax.training.frames import Frames, spread
@@ -122,6 +130,42 @@ def _blind_answers(exam: EvaluationSet, table: dict[str, str]) -> Iterator[Answe
             yield Answered(asked.references, guess, asked.type, asked.keys, frame.operation)
 
 
+def _unlearnt_wordings(description: Description, info: RecordsInfo) -> dict[str, list[str]]:
+    """The records' held-out wordings, less those that this model learnt from other records."""
+
+    def learnt(text: str) -> bool:
+        return (
+            description.familiar.questions.has_learnt(text) or normalise(text) in description.blind
+        )
+
+    return {
+        question: unlearnt
+        for question, wordings in held_out_wordings(info).items()
+        if (unlearnt := [text for text in wordings if not learnt(text)])
+    }
+
+
+def _wording_results(
+    trained: Trained, predictions: Iterable[Prediction], as_written: collections.Counter[str]
+) -> dict[str, Any]:
+    """Scores in the held-out wordings, beside those of the same questions as they were written."""
+    unfamiliar = 0
+
+    def answers() -> Iterator[Answered]:
+        nonlocal unfamiliar
+        for prediction in predictions:
+            unfamiliar += trained.description.familiar.questions.is_unfamiliar(
+                prediction.asked.question
+            )
+            yield prediction.answered
+
+    scores = answer_scores(answers())
+    baselines = {
+        name: {"exact_match": right / scores["count"]} for name, right in as_written.items()
+    }
+    return scores | {"baselines": baselines, "unfamiliar": unfamiliar / scores["count"]}
+
+
 def score(
     trained: Trained,
     exam: EvaluationSet,
@@ -137,7 +181,9 @@ def score(
     drawn = set(np.random.default_rng(0).choice(total, min(_SAMPLES, total), replace=False))
     outcomes: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
     operations: dict[str, array.array] = collections.defaultdict(lambda: array.array("q"))
-    samples = []
+    samples, table = [], trained.description.blind
+    wordings = _unlearnt_wordings(trained.description, records.info) if controls else {}
+    as_written: collections.Counter[str] = collections.Counter()
 
     def answers() -> Iterator[Answered]:
         for index, prediction in enumerate(predict(merged, exam, placement, compute)):
@@ -149,16 +195,23 @@ def score(
             outcomes["exact_match"].append(prediction.exact)
             outcomes["rouge_l"].append(rouge_l(prediction.asked.references, prediction.text))
             operations[prediction.operation].append(index)
+            if same_question(question := prediction.asked.question) in wordings:
+                as_written["as_written"] += prediction.exact
+                guess = blind_answer(table, question)
+                as_written["blind"] += is_exact(prediction.asked.references, guess)
             if index in drawn:
                 samples.append((prediction, records[prediction.record].image))
             yield prediction.answered
 
     scores, baselines, notes = answer_scores(answers()), {}, []
-    if controls and (table := trained.description.blind):
+    if controls and table:
         baselines["blind"] = answer_scores(_blind_answers(exam, table))
     if controls and len(exam.records) > 1:
         misled = predict(merged, exam, placement, compute, wrong_images=True)
         baselines["wrong_images"] = answer_scores(prediction.answered for prediction in misled)
+    if as_written:
+        reworded = predict(merged, exam.reworded(wordings), placement, compute)
+        scores["held_out_wordings"] = _wording_results(merged, reworded, as_written)
     leaks = leaks_into(trained.description, records.info, operations)
     for warning in leaks.warnings:
         notes.append(warning)

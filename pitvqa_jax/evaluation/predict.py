@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from input_pipeline.loader import stack
-from input_pipeline.questions.pairs import Question, group_references
+from input_pipeline.questions.pairs import Question, group_references, same_question
+from input_pipeline.questions.wordings import held_out_wordings
 from pitvqa_jax.evaluation.text_metrics import Answered, is_exact
 from pitvqa_jax.modeling.generate import Generated, generate
 from pitvqa_jax.modeling.model import PitVqa
@@ -55,15 +57,32 @@ class Prediction(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationSet:
-    """The frames to ask about, each with its number of distinct questions."""
+    """The frames to ask about, each with its number of distinct questions.
+
+    With `wordings`, only their questions are asked, each in one of its other wordings.
+    """
 
     frames: Frames
     records: np.ndarray
     counts: np.ndarray
     prompt_length: int
+    wordings: Mapping[str, Sequence[str]] | None = None
 
     def questions(self, record: int) -> list[Question]:
-        return group_references(self.frames.records.pairs(record))
+        questions = group_references(self.frames.records.pairs(record))
+        if self.wordings is None:
+            return questions
+        draw = zlib.crc32(str(record).encode())  # Evenly spaced records could all draw alike.
+        return [
+            asked._replace(question=others[draw % len(others)])
+            for asked in questions
+            if (others := self.wordings.get(same_question(asked.question)))
+        ]
+
+    def reworded(self, wordings: Mapping[str, Sequence[str]]) -> "EvaluationSet":
+        whole = dataclasses.replace(self, wordings=wordings)
+        counts = np.array([len(whole.questions(record)) for record in self.records.tolist()])
+        return dataclasses.replace(whole, counts=counts).part(np.flatnonzero(counts))
 
     def part(self, indices: np.ndarray) -> "EvaluationSet":
         return dataclasses.replace(self, records=self.records[indices], counts=self.counts[indices])
@@ -78,7 +97,8 @@ class EvaluationSet:
 
 def plan_evaluation_set(frames: Frames, tokenizer: Tokenizer) -> EvaluationSet:
     """Checks and counts the questions. No picture is read."""
-    counts, longest = [], 0
+    held_out = itertools.chain(*held_out_wordings(frames.records.info).values())
+    counts, longest = [], max((len(encode_prompt(tokenizer, text)) for text in held_out), default=0)
     for record in frames.chosen.tolist():
         questions = group_references(frames.records.pairs(record))
         with frames.naming(record):

@@ -7,6 +7,7 @@ import numpy as np
 from input_pipeline.records.splits import some_of
 from pitvqa_jax.evaluation.benchmark import Scored
 from pitvqa_jax.referral.calibration import Calibration
+from pitvqa_jax.referral.reasons import EXPLANATIONS
 from surgical_jax.media.images import decode_jpeg, encode_jpeg, resize_short_side
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Card, Page, percent
@@ -16,6 +17,7 @@ from surgical_jax.tables.formatting import as_text
 METRIC_NAMES = {
     "exact_match": "Exact match",
     "key_accuracy": "Key fact",
+    "strict_key_accuracy": "Key fact alone",
     **{f"bleu_{n}": f"BLEU-{n}" for n in range(1, 5)},
     "rouge_1": "ROUGE-1",
     "rouge_l": "ROUGE-L",
@@ -58,7 +60,27 @@ def threshold_lines(results: Results, calibration: Calibration) -> list[str]:
             f"On the {results['split']} operations it leaves {percent(applied['coverage'])} of "
             f"questions answered, with {percent(applied['error_rate'])} of those wrong."
         )
+    reasons = results["referral"].get("reasons", {})
+    if any(share for reason, share in reasons.items() if reason != "uncertain"):
+        shares = (
+            f"{reason.replace('_', ' ')} {percent(reasons[reason])}" for reason in EXPLANATIONS
+        )
+        lines.append(f"Referred on the {results['split']} operations: {', '.join(shares)}.")
     return lines
+
+
+def _wording_lines(results: Results) -> list[str]:
+    if not (reworded := results.get("held_out_wordings")):
+        return []
+    written, blind = (
+        reworded["baselines"][name]["exact_match"] for name in ("as_written", "blind")
+    )
+    return [
+        f"In held-out wordings, {reworded['count']:,} of the questions get an exact match of "
+        f"{percent(reworded['exact_match'])}, against {percent(written)} as written and "
+        f"{percent(blind)} for the blind lookup. {percent(reworded['unfamiliar'])} of them are "
+        "referred as unfamiliar."
+    ]
 
 
 def scores_text(results: Results) -> str:
@@ -68,7 +90,7 @@ def scores_text(results: Results) -> str:
         for key in ("bleu_4", "rouge_l", "meteor")
     ]
     table = as_text(rows, align_right=True, indent="  ")
-    return "\n".join([f"{_scope(results)}:", table, *results["notes"]])
+    return "\n".join([f"{_scope(results)}:", table, *_wording_lines(results), *results["notes"]])
 
 
 def summary(results: Results, calibration: Calibration) -> str:
@@ -99,9 +121,16 @@ def _add_scores(page: Page, results: Results) -> None:
     page.table(["", *columns], rows)
     if results["by_type"]:
         page.heading("Exact match by question type")
-        keyed = (percent(s["key_accuracy"]) for s in (results, *results["by_type"].values()))
-        rows = [[*row, key] for row, key in zip(_by_type(results), keyed, strict=True)]
-        page.table(["Type", "Questions", *columns, "Model's key fact"], rows)
+        rows = [
+            [*row, percent(scores["key_accuracy"]), percent(scores["strict_key_accuracy"])]
+            for row, scores in zip(
+                _by_type(results), (results, *results["by_type"].values()), strict=True
+            )
+        ]
+        page.table(["Type", "Questions", *columns, "Model's key fact", "Key fact alone"], rows)
+    for line in _wording_lines(results):
+        page.heading("Other wordings")
+        page.paragraph(line)
 
 
 def _risk_coverage_plot(referral: Results) -> bytes:
@@ -137,13 +166,18 @@ def _add_referral(page: Page, results: Results, calibration: Calibration) -> Non
 def _add_gallery(page: Page, scored: Scored, calibration: Calibration) -> None:
     cards = []
     for prediction, picture in scored.samples:
-        verdict = {True: "referred", False: "answered", None: "uncalibrated"}
+        referred, reason = calibration.verdict(prediction, prediction.objection)
+        verdict = {
+            True: f"referred: {reason}".replace("_", " "),
+            False: "answered",
+            None: "uncalibrated",
+        }
         uncertainty = getattr(prediction, calibration.target.uncertainty)
         fields = {
             "Question": prediction.asked.question,
             "Answer": " / ".join(prediction.asked.references),
             "Prediction": f"{prediction.text} ({'right' if prediction.exact else 'wrong'})",
-            "Referral": f"{verdict[calibration.refers(prediction)]}, at {uncertainty:.3f} nats",
+            "Referral": f"{verdict[referred]}, at {uncertainty:.3f} nats",
         }
         small = encode_jpeg(resize_short_side(decode_jpeg(picture), 200))
         cards.append(Card([small], fields, "good" if prediction.exact else "bad"))

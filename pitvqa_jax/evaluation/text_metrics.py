@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pitvqa_jax.evaluation.rival_facts import RivalFacts
 from surgical_jax.confidence_intervals import score_intervals
 from surgical_jax.errors import UserError
 
@@ -23,14 +24,14 @@ logger = logging.getLogger(__name__)
 
 METRICS = (
     *("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_1", "rouge_l", "meteor"),
-    *("exact_match", "key_accuracy"),
+    *("exact_match", "key_accuracy", "strict_key_accuracy"),
 )
 MAX_TYPES = 500
 
 # Where each statistic stands in an answer's vector.
 _COUNT, _EXACT, _KEYED, _KEY_STATED, _ROUGE_1, _ROUGE_L, _METEOR = range(7)
 _LENGTH, _REFERENCE_LENGTH, _MATCHED_NGRAMS, _NGRAMS = 7, 8, slice(9, 13), slice(13, 17)
-_WIDTH = 17
+_KEY_ALONE, _WIDTH = 17, 18
 # Templated answers repeat, so each distinct case is scored once.
 _REMEMBERED = 1 << 16
 
@@ -75,8 +76,13 @@ def answer_scores(rows: Iterable[Sequence[Any]], *, meteor: bool = True) -> dict
     meteor_of, notes = _meteor_scorer() if meteor else (None, [])
     measure = functools.lru_cache(_REMEMBERED)(functools.partial(_measure, meteor_of))
     sums: dict[str, dict[str, np.ndarray]] = collections.defaultdict(_sums_by_operation)
+    rivals = RivalFacts()
     for references, prediction, category, key, operation in itertools.starmap(Answered, rows):
-        sums[category][operation] += measure(_several(references), prediction, _several(key))
+        references, key = _several(references), _several(key)
+        sums[category][operation] += (vector := measure(references, prediction, key))
+        rivals.add_keys(category, key)
+        if vector[_KEY_STATED] and not vector[_EXACT]:
+            rivals.add_answer(category, operation, prediction, (*references, *key))
         if len(sums) > MAX_TYPES:
             raise UserError(
                 f"There are over {MAX_TYPES} question types, the limit. A type is a category, "
@@ -84,6 +90,8 @@ def answer_scores(rows: Iterable[Sequence[Any]], *, meteor: bool = True) -> dict
             )
     if not sums:
         raise UserError("There are no answers to score.")
+    for category, operation, count in rivals.hedged():
+        sums[category][operation][_KEY_ALONE] -= count
     overall = _sums_by_operation()
     for by_operation in sums.values():
         for operation, total in by_operation.items():
@@ -164,6 +172,7 @@ def _measure(
     vector = np.zeros(_WIDTH)
     vector[_COUNT], vector[_EXACT] = 1, is_exact(references, prediction)
     vector[_KEYED], vector[_KEY_STATED] = any(keys), states_key(keys, prediction)
+    vector[_KEY_ALONE] = vector[_KEY_STATED]  # Until every rival fact is known.
     vector[_ROUGE_1], vector[_ROUGE_L] = _rouge(references, prediction)
     vector[_METEOR] = meteor_of(reference_words, words) if meteor_of else np.nan
     vector[_LENGTH] = len(words)
@@ -179,7 +188,7 @@ def _metrics(sums: np.ndarray) -> dict[str, float | None]:
         precisions = np.cumprod(sums[_MATCHED_NGRAMS] / sums[_NGRAMS])
         bleu = brevity * precisions ** (1 / np.arange(1, 5))
         means = sums[[_ROUGE_1, _ROUGE_L, _METEOR, _EXACT]] / sums[_COUNT]
-        values = np.hstack([bleu, means, sums[_KEY_STATED] / sums[_KEYED]]).tolist()
+        values = np.hstack([bleu, means, sums[[_KEY_STATED, _KEY_ALONE]] / sums[_KEYED]]).tolist()
     return {name: None if math.isnan(v) else v for name, v in zip(METRICS, values, strict=True)}
 
 
