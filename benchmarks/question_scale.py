@@ -2,9 +2,11 @@
 
     python -m benchmarks.question_scale 75000 750000
     python -m benchmarks.question_scale 75000 750000 --distinct
+    python -m benchmarks.question_scale 1000 10000 --model runs/pitvqa-demo
 
 The data is generated: 16-pixel PNG frames of 25 operations, asked about with the pituitary
-procedure's sentences, and predictions of which a third answer for another frame.
+procedure's sentences, and predictions of which a third answer for another frame. With --model it
+measures `pitvqa ask --table` instead.
 """
 
 import argparse
@@ -56,6 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", type=int, nargs="+")
     parser.add_argument("--distinct", action="store_true", help="no two answers are the same")
+    parser.add_argument("--model", help="answer the questions with this model")
     args = parser.parse_args()
     for count in args.pairs:
         with tempfile.TemporaryDirectory() as name:
@@ -64,6 +67,13 @@ def main() -> None:
             with manifest.open("w") as file:
                 for row in itertools.islice(rows(folder, args.distinct), count):
                     print(json.dumps(row), file=file)
+            if args.model:
+                where = "--table", manifest, "--out", folder / "answers.jsonl"
+                print(
+                    f"{count:,} questions: {measure('ask', *where, '--model', args.model)}",
+                    flush=True,
+                )
+                continue
             prepare = measure("prepare", manifest, "--out", folder / "records", "--workers", 1)
             print(f"{count:,} pairs: {prepare}; {measure('score', manifest)}", flush=True)
 

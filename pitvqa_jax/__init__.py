@@ -2,7 +2,7 @@
 
 model = pitvqa_jax.load("runs/pitvqa-demo")
 for reply in model.ask("frame.png", ["Which phase is this?"]):
-    print(reply.answer, reply.entropy, reply.referred)
+    print(reply.answer, reply.entropy, reply.referred, reply.reason)
 """
 
 import importlib

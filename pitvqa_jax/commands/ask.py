@@ -1,79 +1,189 @@
-"""Ask about a picture, or about a moment of a video.
+"""Ask about a picture, a folder of pictures, moments of a video, or the rows of a table.
 
 Examples:
   pitvqa ask frame.png "Which phase is this?" "Where is the grasper?" --model runs/pitvqa-demo
   pitvqa ask operation.mp4 "Which phase is this?" --time 12:30 --model runs/pitvqa-demo
+  pitvqa ask operation.mp4 "Which phase is this?" --every 10 --model MODEL --out phases.csv
+  pitvqa ask frames/ "Which phase is this?" --model MODEL --out phases.csv
+  pitvqa ask --table questions.csv --model MODEL --out answers.jsonl
+
+A table has the columns image (or video and time) and question. If a job with --out is stopped,
+running it again resumes.
 """
 
 import argparse
 import dataclasses
+import functools
+import hashlib
 import logging
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pitvqa_jax.commands import _flags
 from surgical_jax.cli import Outcome, add_model_flag
 from surgical_jax.errors import UserError
+from surgical_jax.files import refuse_existing, to_json
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from pitvqa_jax.inference.model import Answer
+    from pitvqa_jax.inference.bulk import Tally
+    from pitvqa_jax.inference.frame_lists import Asked
+    from pitvqa_jax.inference.model import Model
+    from surgical_jax.media.images import Box
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("image", metavar="IMAGE", help="a picture, or a video with --time")
-    parser.add_argument("questions", metavar="QUESTION", nargs="+")
-    add_model_flag(parser)
-    parser.add_argument("--time", help="the moment in a video: seconds or [h:]mm:ss[.f]")
+    # Not nargs="?" and "*", which would refuse questions that come after a flag.
     parser.add_argument(
+        "image", metavar="IMAGE", help="a picture, a folder of them, or a video"
+    ).required = False
+    parser.add_argument("questions", metavar="QUESTION", nargs="+").required = False
+    add_model_flag(parser)
+    frames = parser.add_mutually_exclusive_group()
+    frames.add_argument("--time", help="the moment in a video: seconds or [h:]mm:ss[.f]")
+    frames.add_argument("--every", metavar="SECONDS", help="ask about a video at this interval")
+    frames.add_argument("--table", metavar="FILE", help="in place of IMAGE and QUESTION")
+    parser.add_argument("--out", metavar="FILE", help="a .jsonl or .csv file (default: print)")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file")
+    crop = parser.add_mutually_exclusive_group()
+    crop.add_argument(
         "--procedure",
         metavar="NAME_OR_FILE",
-        help="crop the frame as `pitvqa questions --videos` does for it, such as pituitary",
+        help="crop as this procedure says, such as pituitary (default: as the model's frames were)",
     )
+    crop.add_argument("--no_crop", action="store_true", help="take every picture as it is")
     _flags.add_adapter_flag(parser)
 
 
-def _read_frame(source: str, time: str | None) -> "np.ndarray":
-    from surgical_jax.media.images import read_image
-    from surgical_jax.media.sources import VIDEO_SUFFIXES
-
-    if time is None:
-        if Path(source).suffix.lower() in VIDEO_SUFFIXES:
-            raise UserError(f"{source} is a video. Say which moment, as in --time 12:30.")
-        return read_image(source)
-    from surgical_jax.media.video import Recording
+def _milliseconds(flag: str, text: str) -> int:
     from surgical_jax.tables.quantities import NumberReader
 
     try:
-        milliseconds = NumberReader().milliseconds(time)
+        return NumberReader().milliseconds(text)
     except ValueError as error:
-        raise UserError(f"--time: {error}.") from error
-    return Recording(source).frame_at(milliseconds)
+        raise UserError(f"{flag}: {error}.") from error
 
 
-def _describe(answer: "Answer") -> str:
-    verdict = "REFERRED to a clinician. The model's guess: " if answer.referred else ""
-    cut = "" if answer.complete else " [cut off]"
-    uncertainty = f"entropy {answer.entropy:.3f}, largest {answer.max_entropy:.3f}"
-    return f"{answer.question}\n  {verdict}{answer.answer}{cut}  ({uncertainty})"
+def _check_arguments(args: argparse.Namespace) -> None:
+    from surgical_jax.media.sources import VIDEO_SUFFIXES
+
+    if args.table and args.image:
+        raise UserError("A table has its own frames and questions. Give no others beside --table.")
+    if not args.table and not args.questions:
+        raise UserError(
+            'Give a picture and a question, as in frame.png "Which phase is this?", or a --table.'
+        )
+    timed = args.time is not None or args.every is not None
+    if args.image and not timed and Path(args.image).suffix.lower() in VIDEO_SUFFIXES:
+        raise UserError(
+            f"{args.image} is a video. Say which moments, as in --time 12:30 or --every 10."
+        )
+    if args.out:
+        out = Path(args.out)
+        if out.suffix.lower() not in (".jsonl", ".csv") or out.is_dir():
+            raise UserError(f"Cannot write answers to {out}. Name a .jsonl or .csv file.")
+        if args.table and out.resolve() == Path(args.table).resolve():
+            raise UserError(f"{out} is the table of questions. Name another output.")
+        refuse_existing(args.out, args.overwrite)
 
 
-def run(args: argparse.Namespace) -> Outcome:
-    frame = _read_frame(args.image, args.time)
-    if args.procedure:
-        from input_pipeline.questions.procedure import load_procedure
-        from surgical_jax.media.images import cut_out
+def _frames(args: argparse.Namespace) -> Callable[[], Iterable["Asked"]]:
+    from pitvqa_jax.inference import frame_lists
+    from surgical_jax.media.video import Recording
 
-        frame = cut_out(frame, load_procedure(args.procedure).crop)
+    if args.table:
+        return functools.partial(frame_lists.table_frames, args.table)
+    if args.time is not None:
+        times: Iterable[int] = [_milliseconds("--time", args.time)]
+    elif args.every is not None:
+        if (step := _milliseconds("--every", args.every)) <= 0:
+            raise UserError(f"--every is {args.every}. Give a number of seconds, such as 10.")
+        times = range(0, Recording(args.image).info.duration_ms, step)
+    elif Path(args.image).is_dir():
+        return functools.partial(frame_lists.folder_frames, args.image, args.questions)
+    else:
+        return lambda: [frame_lists.picture_frame(args.image, args.questions)]
+    return functools.partial(frame_lists.video_frames, args.image, times, args.questions)
+
+
+def _cropping(args: argparse.Namespace) -> tuple[bool | None, "Box | None"]:
+    """`Model.ask`'s `crop`, and the box to cut out before it."""
+    if not args.procedure:
+        return False if args.no_crop else None, None
+    from input_pipeline.questions.procedure import load_procedure
+
+    return False, load_procedure(args.procedure).crop
+
+
+def _load(args: argparse.Namespace) -> "Model":
     from pitvqa_jax.inference.model import load
 
     model = load(args.model, adapters=not args.no_adapters)
-    answers = model.ask(frame, args.questions)
     if not model.calibrated:
         log.warning(model.referral)
     if model.synthetic:
         log.warning("This model learnt from synthetic frames, and knows nothing of real ones.")
-    return Outcome(list(map(dataclasses.asdict, answers)), "\n".join(map(_describe, answers)))
+    return model
+
+
+def _describe(row: dict[str, Any]) -> str:
+    from pitvqa_jax.referral.reasons import EXPLANATIONS
+
+    reason = row["reason"]
+    verdict = f"REFERRED to a clinician. {EXPLANATIONS[reason]} Its guess: " if reason else ""
+    cut = "" if row["complete"] else " [cut off]"
+    uncertainty = f"entropy {row['entropy']:.3f}, largest {row['max_entropy']:.3f}"
+    frame = row.get("image") or row.get("video")
+    moment = f" at {row['time']:g} s" if "time" in row else ""
+    heading = f"{frame}{moment}: " if frame else ""
+    return f"{heading}{row['question']}\n  {verdict}{row['answer']}{cut}  ({uncertainty})"
+
+
+def _ask_once(args: argparse.Namespace) -> Outcome:
+    from surgical_jax.media.images import cut_out, read_image
+
+    if args.time is None:
+        frame = read_image(args.image)
+    else:
+        from surgical_jax.media.video import Recording
+
+        frame = Recording(args.image).frame_at(_milliseconds("--time", args.time))
+    crop, box = _cropping(args)
+    answers = _load(args).ask(cut_out(frame, box), args.questions, crop=crop)
+    rows = list(map(dataclasses.asdict, answers))
+    return Outcome(rows, "\n".join(map(_describe, rows)))
+
+
+def _summary(tally: "Tally", out: str) -> str:
+    reasons = ", ".join(f"{n:,} {reason.replace('_', ' ')}" for reason, n in tally.referred.items())
+    return f"{tally.written:,} answers in {out}. Referred: {reasons or 'none'}."
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    _check_arguments(args)
+    several = (
+        args.table or args.every is not None or (args.time is None and Path(args.image).is_dir())
+    )
+    if not (several or args.out):
+        return _ask_once(args)
+    frames, cropping = _frames(args), _cropping(args)
+    next(iter(frames()), None)  # A wrong path or header is reported before the model is loaded.
+    from input_pipeline.records.writer import describe_skipped
+    from pitvqa_jax.inference import bulk
+    from pitvqa_jax.weights.bundle import KIND
+    from surgical_jax.weights.bundle import read_bundle_config
+
+    stored = read_bundle_config(args.model, KIND)
+    identity = hashlib.sha256(to_json([stored, args.no_adapters]).encode()).hexdigest()
+    job = bulk.Job(_load(args), frames, identity, *cropping)
+    if args.out:
+        tally = bulk.write_answers(job, Path(args.out), args.overwrite)
+        outcome = Outcome(dataclasses.asdict(tally), _summary(tally, args.out))
+    else:
+        rows, tally = bulk.answer_rows(job)
+        outcome = Outcome(rows, "\n".join(map(_describe, rows)))
+    if tally.skipped:
+        log.warning("%s", describe_skipped(tally.skipped))
+    return outcome

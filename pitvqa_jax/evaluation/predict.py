@@ -21,6 +21,7 @@ from pitvqa_jax.referral.pictures import summarise
 from pitvqa_jax.referral.reasons import Reason
 from pitvqa_jax.training.frames import Frames
 from pitvqa_jax.weights.bundle import Trained
+from surgical_jax.media.images import decode_jpeg, resize_square
 from surgical_jax.media.tokenizer import END_OF_TEXT, Tokenizer
 from surgical_jax.nn.layers import Compute
 from surgical_jax.training.objective import Batch
@@ -185,8 +186,11 @@ def predict(
         for record, rows in zip(exam.records.tolist(), rows_a_frame, strict=True):
             frame, filled = frames.records[record], list(itertools.islice(generated, rows * slots))
             questions = exam.questions(record)
+            pixels = resize_square(decode_jpeg(frame.image), frames.vision.image_size)
+            blank = not wrong_images and familiar.pictures.refuses_as_blank(pixels)
             for asked, (tokens, mean, largest, unfamiliar) in zip(questions, filled, strict=False):
                 text, _ = decode_answer(tokenizer, tokens)
-                doubts = float(mean), float(largest), familiar.objection(unfamiliar, asked.question)
+                objection = familiar.objection(blank or unfamiliar, asked.question)
+                doubts = float(mean), float(largest), objection
                 yield Prediction(record, frame.name, frame.operation, asked, text, *doubts)
             bar.update(len(questions))

@@ -146,6 +146,7 @@ class Model:
         features = encode(self._network, self._params, pixels)
         summaries = summarise(features, self._description.model.vision.grid**2)
         unfamiliar = self._familiar.pictures.are_unfamiliar(summaries)
+        unfamiliar |= [self._familiar.pictures.refuses_as_blank(each) for each in pixels]
         steps = self._description.preprocessing.answer_tokens
         end = self._tokenizer.token_id(END_OF_TEXT)
         slots = answer_frames(self._network, self._params, features, prompts, steps, end)

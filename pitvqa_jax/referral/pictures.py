@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Float
 
 from surgical_jax.errors import UserError
+from surgical_jax.media.crop import is_blank
 
 FEWEST_FRAMES = 20
 _AXES = 32
@@ -105,6 +106,10 @@ class PictureCheck:
         if self.limit is None:
             return np.zeros(len(summaries), bool)
         return ~(self.distances(summaries) <= self.limit)  # So that NaN is unfamiliar.
+
+    def refuses_as_blank(self, pixels: np.ndarray) -> bool:
+        """A small image encoder may see nothing odd in a black frame, so it is not relied on."""
+        return self.limit is not None and is_blank(pixels)
 
     def admitting(self, validation: Summaries) -> "PictureCheck":
         """With the limit raised, if need be, so that frames like these are familiar too."""

@@ -9,7 +9,7 @@ from pitvqa_jax.referral.questions import QuestionCheck
 Reason = Literal["unfamiliar_picture", "unfamiliar_question", "uncertain"]
 # Where several apply, the first is given.
 EXPLANATIONS: dict[Reason, str] = {
-    "unfamiliar_picture": "The picture is unlike those that the model learnt from.",
+    "unfamiliar_picture": "The model learnt from no picture like this.",
     "unfamiliar_question": "The model has not learnt this question.",
     "uncertain": "The model is unsure.",
 }

@@ -31,18 +31,20 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PAT
 expect.set_options(timeout=60_000)
 MARKUP = "<img src=x onerror=document.title=1><script>document.title=2</script>${7*6}{{x}}"
 QUESTION = "Which phase is this?"
+LEARNT = [QUESTION, "How many instruments are there?"]
 
 
 @pytest.fixture(scope="module")
 def folder(tiny_run, tmp_path_factory):
-    """A video, and two models. PitVQA++ refers the more uncertain of two questions."""
+    """A video, and two models. PitVQA++ refers the more uncertain of two learnt questions."""
     folder = tmp_path_factory.mktemp("viewer")
     video = synthetic.write_operation(folder, fps=1)
     for model in ("vidlpro", "pitvqa"):
         shutil.copytree(tiny_run(model)[1] / "model", folder / model)
-    replies = pitvqa_jax.load(folder / "pitvqa").ask(frame_at(video, 10), [QUESTION, MARKUP])
+    replies = pitvqa_jax.load(folder / "pitvqa").ask(frame_at(video, 10), LEARNT)
     config = read_json(folder / "pitvqa" / "config.json")
     config["referral"]["threshold"] = sum(reply.entropy for reply in replies) / 2
+    config["familiar"]["pictures"] = {}  # A few steps of training tell no pictures apart.
     write_json(folder / "pitvqa" / "config.json", config)
     (folder / "uploads").mkdir()
     return folder
@@ -150,8 +152,9 @@ def test_opening_editing_searching_and_asking(folder):
         page.locator("#time input[type=number]").fill("10")
         expect(page.locator("#clock")).to_have_text("00:10")
         page.get_by_role("tab", name="Ask").click()
-        replies = pitvqa_jax.load(folder / "pitvqa").ask(frame_at(video, 10), [QUESTION, MARKUP])
+        replies = pitvqa_jax.load(folder / "pitvqa").ask(frame_at(video, 10), [*LEARNT, MARKUP])
         assert {reply.referred for reply in replies} == {True, False}
+        assert {reply.reason for reply in replies} == {None, "uncertain", "unfamiliar_question"}
         for reply in replies:
             page.get_by_label("Your question about this frame").fill(reply.question)
             page.get_by_role("button", name="Ask about this frame").click()
@@ -159,9 +162,11 @@ def test_opening_editing_searching_and_asking(folder):
             expect(page.locator("#reply")).to_have_text(reply.answer)
             card = page.locator(".answer").inner_text()
             assert ("Refer to a clinician" in card) == reply.referred
+            assert ("is unsure" in card) == (reply.reason == "uncertain")
+            assert ("has not learnt" in card) == (reply.reason == "unfamiliar_question")
             shown = float(re.search(r"Uncertainty ([\d.]+)", card)[1])
             assert shown == pytest.approx(reply.entropy, abs=0.001)
-            picture(page, f"referred-{reply.referred}")
+            picture(page, f"referred-{reply.reason}")
         page.get_by_label("Your question about this frame").fill("why " * 500)
         page.get_by_role("button", name="Ask about this frame").click()
         expect(page.locator("#answer")).to_contain_text("too long")

@@ -50,6 +50,7 @@ def test_each_question_is_answered_once_as_ask_answers_it(evaluated, workdir, qu
     for row, (name, answer) in zip(rows, asked, strict=True):
         expected = name, answer.question, answer.answer, answer.referred
         assert (row["image"], row["question"], row["prediction"], row["referred"]) == expected
+        assert row["reason"] == answer.reason
         assert row["entropy"] == pytest.approx(answer.entropy, rel=1e-3)
     answered = [
         is_exact(row["references"], row["prediction"]) for row in rows if not row["referred"]

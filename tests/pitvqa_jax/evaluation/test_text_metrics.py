@@ -113,14 +113,33 @@ def test_exact_match_and_key_facts_ignore_case_spacing_and_a_final_stop():
     assert scores["by_type"]["y"]["key_accuracy"] is None
 
 
+def test_listing_every_instrument_wins_the_key_fact_but_not_the_strict_one():
+    keys = ["hook", "grasper and clipper", "bipolar forceps", "grasper"]
+
+    def scores(predict):
+        rows = [(f"It is the {key}.", predict(key), "instrument", key) for key in keys]
+        rows.append(("It is at the top.", "The hook is at the top.", "position", "top"))
+        found = answer_scores(rows, meteor=False)["by_type"]
+        assert found["position"]["strict_key_accuracy"] == 1  # A hook is no rival of a place.
+        return found["instrument"]["key_accuracy"], found["instrument"]["strict_key_accuracy"]
+
+    assert scores(lambda key: "Hook, grasper and clipper, bipolar forceps.") == (1, 0)
+    assert scores(lambda key: f"I see a {key.upper()} here, unhooked") == (1, 1)
+    # The clipper is a rival although it is never a key alone, and comes after the hook's answer.
+    assert scores(lambda key: f"The {key}, or a clipper.") == (1, 1 / 4)
+    assert scores(lambda key: "The grasper.") == (1 / 4, 1 / 4)
+    either = [(["The hook.", "The drill."], "A hook and a drill.", "", ["hook", "drill"])]
+    assert answer_scores(either, meteor=False)["strict_key_accuracy"] == 1
+
+
 def test_intervals_resample_operations_not_answers():
     def rows(operations):
         return [("yes", "yes" if n % 2 else "no", "", "", f"op{n}") for n in range(operations)] * 50
 
     assert answer_scores(rows(4), meteor=False)["intervals"] is None
-    # The 2.5% and 97.5% points of a binomial of 20 halves are 6 and 14.
+    # Student's interval for ten ones and ten zeros is 0.5 +- 2.093 * 0.513 / sqrt(20).
     assert answer_scores(rows(20), meteor=False)["intervals"]["exact_match"] == pytest.approx(
-        [0.3, 0.7], abs=0.051
+        [0.26, 0.74], abs=0.02
     )
 
 
