@@ -65,12 +65,14 @@ def _commonest(items: Iterable[str], most: int) -> list[str]:
     return [item for item, _ in collections.Counter(items).most_common(most)]
 
 
-def _rival_answers(pairs: Iterable[Pair]) -> dict[str, list[str]]:
-    """Each question that is worth probing with its answers, all in their first spelling."""
+def _rival_answers(pairs: Sequence[Pair]) -> dict[str, list[str]]:
+    """Each question that is worth probing with its answers, all in their commonest spelling."""
     spellings: dict[str, str] = {}
+    for text, _ in collections.Counter(text for pair in pairs for text in pair[:2]).most_common():
+        spellings.setdefault(normalise(text), text)
     given = collections.defaultdict(list)
     for pair in pairs:
-        question, answer = (spellings.setdefault(normalise(text), text) for text in pair[:2])
+        question, answer = (spellings[normalise(text)] for text in pair[:2])
         given[question].append(answer)
     worthwhile = [
         q for q, found in given.items() if len(found) >= _FEWEST_PAIRS and len({*found}) > 1
@@ -100,7 +102,7 @@ def list_choices(
     pairs_by_frame: Sequence[Sequence[Pair]], place_words: Mapping[str, str], vision: VitConfig
 ) -> Choices | None:
     """None if no question recurs with different answers. `place_words` spells each of PLACES."""
-    rivals = _rival_answers(pair for pairs in pairs_by_frame for pair in pairs)
+    rivals = _rival_answers([pair for pairs in pairs_by_frame for pair in pairs])
     if not rivals:
         return None
     telling = []

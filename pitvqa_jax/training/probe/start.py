@@ -125,15 +125,17 @@ def probe_start(
     scores = _question_scores(choices, right)
     _log_scores(scores)
     used = np.array([row["used"] for row in scores])
-    probe = fitter.fit(used[choices.asked])
-
-    grounded = placement.to_host({n: params["grounded"][n] for n in ("embeddings", "layer_0")})
-    weights = cross_attention_weights(
-        probe, choices, whitening, sample, model.config, grounded, tokenizer, config.seed
-    )
     pair_weights = {
         (normalise(choices.questions[question]), normalise(answer)): settings.rarer_answer_weight
         for question in np.flatnonzero(~used)
         for answer in choices.answers[question][1:]
     }
+    if not used.any():
+        log.warning("The probe helps with no question. The model may need many more train.steps.")
+        return ProbeStart({}, pair_weights, scores)
+    probe = fitter.fit(used[choices.asked])
+    grounded = placement.to_host({n: params["grounded"][n] for n in ("embeddings", "layer_0")})
+    weights = cross_attention_weights(
+        probe, choices, whitening, sample, model.config, grounded, tokenizer, config.seed
+    )
     return ProbeStart(multihost_utils.broadcast_one_to_all(weights), pair_weights, scores)

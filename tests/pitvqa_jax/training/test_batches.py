@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from input_pipeline.questions.records import QuestionRecords
+from pitvqa_jax.evaluation.text_metrics import normalise
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt, training_texts
 from pitvqa_jax.training import row_cache
 from pitvqa_jax.training.batches import BatchMaker, plan_rows
@@ -102,3 +103,17 @@ def test_a_large_plan_is_kept_for_its_own_settings(planned, tmp_path, monkeypatc
     np.testing.assert_equal(vars(row_cache.kept_rows(frames, tokenizer, 100)[0]), vars(rows))
     assert len(row_cache.kept_rows(frames, tokenizer, 30)[0]) > len(rows)
     assert row_cache.kept_rows(frames, byte_tokenizer([]), 100)[1] > first[1]
+
+
+def test_factors_scale_the_weights_of_their_pairs_alone(planned):
+    frames, tokenizer, rows = planned
+    pair, everything = frames.records.pairs(0)[0], np.arange(len(rows))
+    factors = {(normalise(pair.question), normalise(pair.answer)): 0.25}
+    plain, scaled = (BatchMaker(*planned, len(rows), 0, everything, x)(0) for x in ({}, factors))
+    chosen = encode_prompt(tokenizer, pair.question), encode_answer(tokenizer, pair.answer)
+    ratios = collections.defaultdict(set)
+    for row in everything:
+        both = (unpack({name: x[row] for name, x in batch.items()}) for batch in (plain, scaled))
+        for before, after in zip(*both, strict=True):
+            ratios[before[:2] == chosen].add(round(float(after[2] / before[2]), 3))
+    assert ratios == {True: {0.25}, False: {1}}

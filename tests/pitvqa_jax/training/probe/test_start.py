@@ -25,6 +25,7 @@ from tests.support.tiny_pitvqa import WIDTH, text_of, tiny_config
 
 TOOLS, ORGANS, DEEDS = ("hook", "grasper"), ("liver", "fat"), ("idle", "cutting", "pulling")
 FRAMES, GRID = 240, 4
+initial_params = jax.jit(init_params, static_argnums=0)
 PROBING = {"model.freeze_vision": True, "model.frozen_grounded_layers": 1, "probe.steps": 5}
 
 
@@ -62,19 +63,40 @@ def first_layer(config, params, features, text):
     return PitVqa(config).apply({"params": params}, method=run)
 
 
-@pytest.fixture(scope="module")
-def started(tmp_path_factory):
-    (features, frames), path = planted(0), tmp_path_factory.mktemp("probe") / "features"
+def probed(features, frames, path, **changes):
     features.tofile(path)
     tokenizer = byte_tokenizer(training_texts(pair for frame in frames for pair in frame.pairs))
     config = tiny_config(len(tokenizer))
     config = dataclasses.replace(config, vision=dataclasses.replace(config.vision, patch_size=4))
-    params = jax.jit(init_params, static_argnums=0)(config, jax.random.key(0))
-    settings = load_config("pitvqa:laptop")
+    params = initial_params(config, jax.random.key(0))
+    settings = load_config("pitvqa:laptop", changes)
     stored = Frames(frames, np.arange(FRAMES), config.vision, path)
     placement = Placement(make_mesh(settings.mesh.to_dict()))
     start = probe_start(settings, stored, PitVqa(config), tokenizer, params, placement)
     return start, config, trees.nest(trees.flatten(params) | start.weights), tokenizer
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    return probed(*planted(0), tmp_path_factory.mktemp("probe") / "features")
+
+
+@pytest.mark.integration
+def test_one_operation_with_only_places_to_learn_is_probed_untested(tmp_path):
+    features, frames = planted(0)
+    frames = [types.SimpleNamespace(pairs=frame.pairs[2:], operation="only") for frame in frames]
+    start, *_ = probed(features, frames, tmp_path / "features", **{"probe.steps": 5})
+    assert [(row["held_out"], row["used"]) for row in start.questions] == [(None, True)] * 2
+    assert len(start.weights) == 8 and all(np.isfinite(x).all() for x in start.weights.values())
+
+
+@pytest.mark.integration
+def test_a_probe_that_helps_with_nothing_sets_no_weights(tmp_path):
+    features, frames = planted(0)
+    for frame in frames:
+        frame.pairs = frame.pairs[1:2]
+    start, *_ = probed(features, frames, tmp_path / "features", **{"probe.steps": 5})
+    assert not start.weights and len(start.pair_weights) == 2
 
 
 @pytest.mark.integration
