@@ -8,15 +8,21 @@ from surgical_jax.files import PathLike
 
 if TYPE_CHECKING:
     from vidlpro_jax.inference.embedding_model import EmbeddingModel
+    from vidlpro_jax.phases.model import PhaseModel
 
 __all__ = ["UserError", "load"]
 
 follow_moves(__file__)
 
 
-def load(model: PathLike) -> "EmbeddingModel":
-    """Loads a bundle's folder, a finished run's workdir, a hub name, "siglip" or "surgclip"."""
-    # This imports JAX, which the command line's help must not.
+def load(model: PathLike) -> "EmbeddingModel | PhaseModel":
+    """Loads a trained model from a bundle's folder, a finished run's workdir or a hub name."""
+    # These import JAX, which the command line's help must not.
     from vidlpro_jax.inference.loading import load_embedder
+    from vidlpro_jax.weights.kinds import is_phase_model
 
+    if is_phase_model(model):
+        from vidlpro_jax.phases.model import load as load_phase_model
+
+        return load_phase_model(model)
     return load_embedder(model)

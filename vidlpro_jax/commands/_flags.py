@@ -1,7 +1,10 @@
 """Flags that several commands share."""
 
 import argparse
+from collections.abc import Mapping
 from pathlib import Path
+
+from surgical_jax.errors import UserError
 
 PROMPTS_HELP = "cholec80, autolaparo, or a table with the columns label and prompt"
 _MOST_FRAMES = 256
@@ -49,6 +52,26 @@ def add_footage(parser: argparse.ArgumentParser) -> None:
 def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the output folder")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier output in DIR")
+
+
+def add_cache(parser: argparse.ArgumentParser) -> None:
+    cache = parser.add_mutually_exclusive_group()
+    cache.add_argument(
+        "--cache",
+        default=True,
+        metavar="DIR",
+        help="keeps the videos' features or embeddings (default: under ~/.cache/surgical-jax)",
+    )
+    cache.add_argument("--no_cache", dest="cache", action="store_false", help="keep none")
+
+
+def refuse_for_phase_model(model: str, given: Mapping[str, object]) -> None:
+    """`given` has the values of flags that only embedding models take."""
+    if flags := [f"--{name}" for name, value in given.items() if value]:
+        raise UserError(
+            f"{model} is a phase model, which knows its phases and how they follow each other. "
+            f"Leave out {' and '.join(flags)}."
+        )
 
 
 def add_windows(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,10 @@
 Writes results.json, report.html, the table as Markdown and LaTeX, and the folders truth and
 predictions, which `vidlpro score` reads. Repeat --model to put several models in one table.
 
+A model from `vidlpro fit` is scored on every labelled frame of whole operations.
+
 Example:
+  vidlpro evaluate --model models/mine --data records/new --out eval --causal
   vidlpro evaluate --model runs/vidlpro-paper --data records/cholec80 --out eval --frames 1,4,45
   vidlpro evaluate --model runs/vidlpro-paper --model siglip --data records/cholec80 --out table
 """
@@ -160,12 +163,31 @@ def _compare(
     return {"models": compared}, comparison_summary(compared)
 
 
+def _score_phase_model(args: argparse.Namespace, name: str) -> Outcome:
+    from surgical_jax.files import whole_directory
+    from vidlpro_jax.phases.fitting.evaluate import evaluate
+    from vidlpro_jax.phases.fitting.report import summary
+
+    if len(set(args.model)) > 1:
+        raise UserError(f"{name} is a phase model, and has a table of its own. Evaluate it alone.")
+    flags = ("frames", "prompts", "smooth", "clip_seconds", "rerank", "shots")
+    given = {flag: getattr(args, flag) for flag in flags}
+    given |= {"protocol": args.protocol not in (None, "frames"), "stride": args.stride != 1}
+    _flags.refuse_for_phase_model(name, given)
+    with whole_directory(args.out, args.overwrite) as folder:
+        results = evaluate(name, args.data, folder, args.split, args.causal, args.relaxed)
+    return Outcome(results, f"{summary(results)}\nReport: {args.out / 'report.html'}")
+
+
 def run(args: argparse.Namespace) -> Outcome:
     from surgical_jax.files import refuse_existing, whole_directory
+    from vidlpro_jax.weights.kinds import is_phase_model
 
     if min(args.rerank, args.shots, args.seed) < 0:
         raise UserError("--rerank, --shots and --seed cannot be negative.")
     refuse_existing(args.out, args.overwrite)
+    if fitted := [name for name in args.model if is_phase_model(name)]:
+        return _score_phase_model(args, fitted[0])
     by_frame = args.causal or args.smooth or args.relaxed
     args.protocol = args.protocol or ("frames" if by_frame else "clips")
     benchmark, names = _open_benchmark(args, _PAPER_SECONDS), list(dict.fromkeys(args.model))

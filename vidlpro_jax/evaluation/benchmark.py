@@ -4,9 +4,9 @@ import collections
 import dataclasses
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class Evaluation:
     predictions: dict[int, dict[str, Predictions]]
 
 
-def _choose_splits(info: RecordsInfo, wanted: str | None) -> list[str]:
+def choose_splits(info: RecordsInfo, wanted: str | None) -> list[str]:
     if not wanted:
         return [max(info.counts, key=SPLITS.index)]
     names = [name.strip().lower() for name in wanted.split(",")]
@@ -85,7 +85,7 @@ def open_benchmark(
 ) -> Benchmark:
     """Finds every mistake that can be found before the model is loaded."""
     info = read_info(data, KIND)
-    splits = _choose_splits(info, split)
+    splits = choose_splits(info, split)
     examples = Examples([ClipRecords(data, name) for name in splits], protocol)
     if not examples.items:
         if examples.already_cut and not (prompts or shots):  # Their captions can still be scored.
@@ -213,36 +213,61 @@ def file_name(name: str) -> str:
     return re.sub(r"[^\w .-]", "_", name).lstrip(".")[:60] or "_"
 
 
+class PhaseRows(NamedTuple):
+    """One video's examples: their times, their truth, and by folder a label and its confidence."""
+
+    video: str
+    spans_ms: Sequence[tuple[int, int]]
+    truth: Sequence[str]
+    guesses: Mapping[str, Sequence[tuple[str, float]]]
+
+
+def write_phase_files(folder: Path, dataset: str | None, videos: Iterable[PhaseRows]) -> None:
+    """A file for each video in truth/ and in each folder of guesses, as `vidlpro score` reads."""
+    # A benchmark keeps its own frame numbers, so that its own label files can serve as the truth.
+    frame_at = phase_dataset(dataset).frame_at if dataset else None
+    taken: set[str] = set()
+    for video in videos:
+        name = file_name(video.video)
+        while operation_key(name) in taken:
+            name += "_"
+        taken.add(operation_key(name))
+        places = [
+            (frame_at(start) if frame_at else number, start / 1000, end / 1000)
+            for number, (start, end) in enumerate(video.spans_ms)
+        ]
+        columns, file = ("frame", "start", "end", "phase"), f"{name}-phase.csv"
+        truth = ((*place, label) for place, label in zip(places, video.truth, strict=True))
+        write_csv(folder / "truth" / file, columns, truth)
+        for subfolder, found in video.guesses.items():
+            guesses = (
+                (*place, label, round(float(confidence), 4))
+                for place, (label, confidence) in zip(places, found, strict=True)
+            )
+            write_csv(folder / subfolder / file, (*columns, "confidence"), guesses)
+
+
 def write_predictions(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> None:
     """Writes truth/, predictions/ (the headline) and all-predictions/, with each setting."""
     items, labels = benchmark.examples.items, list(benchmark.prompts)
     if not items:
         return
-    dataset = evaluation.results["dataset"]
     folders = {
         f"all-predictions/{count}-frames{'' if method == COSINE else f'-{method}'}": found
         for count, methods in evaluation.predictions.items()
         for method, found in methods.items()
     }
     folders["predictions"] = evaluation.predictions[evaluation.results["frames"]][COSINE]
-    # A benchmark keeps its own frame numbers, so that its own label files can serve as the truth.
-    frame_at = phase_dataset(dataset).frame_at if dataset else None
-    taken: set[str] = set()
-    for video, rows in rows_by_video(items).items():
-        name = file_name(video)
-        while operation_key(name) in taken:
-            name += "_"
-        taken.add(operation_key(name))
-        places = [
-            (frame_at(item.start_ms) if frame_at else n, item.start_ms / 1000, item.end_ms / 1000)
-            for n, item in enumerate(items[row] for row in rows)
-        ]
-        columns, file = ("frame", "start", "end", "phase"), f"{name}-phase.csv"
-        truth = ((*place, items[row].label) for place, row in zip(places, rows, strict=True))
-        write_csv(folder / "truth" / file, columns, truth)
-        for subfolder, found in folders.items():
-            guesses = (
-                (*place, labels[found.classes[row]], round(float(found.confidence[row]), 4))
-                for place, row in zip(places, rows, strict=True)
-            )
-            write_csv(folder / subfolder / file, (*columns, "confidence"), guesses)
+    videos = (
+        PhaseRows(
+            video,
+            [(items[row].start_ms, items[row].end_ms) for row in rows],
+            [items[row].label for row in rows],
+            {
+                name: [(labels[found.classes[row]], found.confidence[row]) for row in rows]
+                for name, found in folders.items()
+            },
+        )
+        for video, rows in rows_by_video(items).items()
+    )
+    write_phase_files(folder, evaluation.results["dataset"], videos)

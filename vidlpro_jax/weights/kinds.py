@@ -9,6 +9,7 @@ from surgical_jax.weights.named_models import EMBEDDER, find_named
 from surgical_jax.weights.sources import open_tensors, read_config
 
 SURGCLIP, SIGLIP = "surgclip", "siglip"
+PHASES = "phases"  # The kind of bundle that `vidlpro fit` writes.
 OTHER_CHECKPOINT = "other checkpoint"  # Such as an image tower alone.
 _CHECKPOINT_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".safetensors")
 
@@ -32,6 +33,12 @@ def model_kind(model: PathLike) -> str:
     if "model_type" in config:
         return SIGLIP if config["model_type"] == SIGLIP else OTHER_CHECKPOINT
     return str(config.get("kind", ""))
+
+
+def is_phase_model(model: PathLike) -> bool:
+    """The hub is asked only about a name with an owner, as anyone's uploaded bundle has."""
+    could_be = "/" in str(model) or Path(model).expanduser().is_dir()
+    return could_be and model_kind(model) == PHASES
 
 
 def refuse_other_labs_model(model: PathLike) -> None:

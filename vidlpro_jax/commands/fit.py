@@ -1,0 +1,63 @@
+"""Fit a model of phases and instruments to a few labelled operations.
+
+It learns from every labelled operation, or from the train split if you gave splits. MODEL becomes
+a bundle for `phases`, `evaluate` and the viewer, and holds report.html and results.json, the scores
+of a cross-validation by operation. Features are cached, so a second fit is quick.
+
+Example:
+  vidlpro fit --data records/mine --out models/mine
+  vidlpro fit --data records/mine records/frames --out models/mine --backbone dinov2-base
+"""
+
+import argparse
+from pathlib import Path
+
+from surgical_jax.cli import Outcome
+from vidlpro_jax.commands import _flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        required=True,
+        nargs="+",
+        action="extend",
+        metavar="RECORDS",
+        help="from `vidlpro prepare`: whole operations, and any scattered labelled frames",
+    )
+    parser.add_argument("--out", required=True, type=Path, metavar="MODEL", help="its folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace the model in MODEL")
+    parser.add_argument(
+        "--backbone",
+        metavar="NAME",
+        help="an image tower, a VidLPRO model, or one of `vidlpro models` (default: dinov2-small)",
+    )
+    parser.add_argument(
+        "--folds",
+        type=int,
+        metavar="N",
+        help="of the cross-validation (default: one an operation for up to 8, and otherwise 5)",
+    )
+    _flags.add_relaxed_flag(parser)
+    _flags.add_cache(parser)
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    from input_pipeline.records.splits import some_of
+    from vidlpro_jax.phases.fitting.fit import DEFAULT_BACKBONE, fit
+    from vidlpro_jax.phases.fitting.report import summary
+
+    results = fit(
+        args.data,
+        args.out,
+        args.backbone or DEFAULT_BACKBONE,
+        args.folds,
+        relaxed_seconds=args.relaxed,
+        cache=args.cache,
+        overwrite=args.overwrite,
+    )
+    lines = [summary(results)]
+    if aside := results["set_aside"]:
+        lines.append(f"The splits set aside {some_of(aside)}. `vidlpro evaluate` scores them.")
+    lines += [f"Model: {args.out}", f"Report: {args.out / 'report.html'}"]
+    return Outcome(results, "\n".join(lines))

@@ -1,0 +1,1 @@
+"""Models of whole operations: phases and instruments from a few labelled videos."""

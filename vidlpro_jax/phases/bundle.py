@@ -1,0 +1,98 @@
+"""A phase model's bundle: its backbone, its own weights, and what they were fitted on."""
+
+import dataclasses
+import typing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike, write_json, write_text
+from surgical_jax.weights import trees
+from surgical_jax.weights.bundle import (
+    FORMAT_VERSION,
+    open_bundle_tensors,
+    read_bundle_config,
+    save_tensors,
+)
+from surgical_jax.weights.provenance import Provenance, read_provenance
+from vidlpro_jax.phases.backbone import Backbone, restore_backbone
+from vidlpro_jax.phases.clock import Clock
+from vidlpro_jax.phases.recogniser import Recogniser
+from vidlpro_jax.weights.kinds import PHASES
+
+
+@dataclasses.dataclass(frozen=True)
+class PhaseBundle:
+    """`preprocessing` says how the training frames were stored, and `clock` is the baseline."""
+
+    labels: list[str]
+    instruments: list[str]
+    preprocessing: dict[str, Any]
+    provenance: Provenance
+    backbone: Backbone
+    recogniser: Recogniser
+    clock: Clock
+
+    @property
+    def fingerprint(self) -> str:
+        own = _as_tree(self.recogniser)
+        return trees.fingerprint({self.backbone.fingerprint: own})
+
+
+def _as_tree(value: Any) -> Any:
+    """Nested named tuples as nested dictionaries."""
+    if not isinstance(value, tuple):
+        return np.asarray(value)
+    return {name: _as_tree(part) for name, part in value._asdict().items()}  # type: ignore[attr-defined]
+
+
+def _from_tree(kind: Any, tree: Any) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    fields = typing.get_type_hints(kind)
+    return kind(**{name: _from_tree(part, tree[name]) for name, part in fields.items()})
+
+
+def write_phase_bundle(folder: Path, bundle: PhaseBundle, card: str) -> None:
+    """Fills `folder`, which should come from `files.whole_directory`."""
+    own = {"recogniser": _as_tree(bundle.recogniser), "clock": _as_tree(bundle.clock)}
+    tensors = trees.flatten(own | {"backbone": bundle.backbone.params})
+    save_tensors(folder / "model.safetensors", tensors)
+    config = {
+        "format_version": FORMAT_VERSION,
+        "kind": PHASES,
+        "labels": bundle.labels,
+        "instruments": bundle.instruments,
+        "preprocessing": bundle.preprocessing,
+        "backbone": bundle.backbone.description,
+        "training": dataclasses.asdict(bundle.provenance),
+        "fingerprint": bundle.fingerprint,
+    }
+    write_json(folder / "config.json", config)
+    write_text(folder / "README.md", card)
+
+
+def read_phase_bundle(model: PathLike) -> PhaseBundle:
+    config = read_bundle_config(model, PHASES)
+    tensors = trees.nest({name: t.read() for name, t in open_bundle_tensors(model).items()})
+    try:
+        bundle = PhaseBundle(
+            labels=config["labels"],
+            instruments=config["instruments"],
+            preprocessing=config["preprocessing"],
+            provenance=read_provenance(config["training"]),
+            backbone=restore_backbone(config["backbone"], tensors.get("backbone", {})),
+            recogniser=_from_tree(Recogniser, tensors["recogniser"]),
+            clock=_from_tree(Clock, tensors["clock"]),
+        )
+        whole = bundle.fingerprint == config["fingerprint"]
+    except KeyError as error:
+        raise UserError(f"{model} lacks {error}. Copy it again, or run `vidlpro fit`.") from error
+    named = len(bundle.labels) + len(bundle.instruments)
+    if not whole or named != len(bundle.recogniser.usual_scores):
+        raise UserError(
+            f"config.json and model.safetensors in {model} do not belong together. Copy it again."
+        )
+    return bundle

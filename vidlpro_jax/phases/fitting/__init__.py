@@ -1,0 +1,1 @@
+"""Fitting a phase model, and scoring it on held-out operations beside its controls."""

@@ -1,0 +1,105 @@
+"""A fitted phase model's scores on other labelled records."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from input_pipeline.phases.sequences import LabelledRecords, read_labelled_records
+from input_pipeline.records.splits import some_of
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+from surgical_jax.labels import find_label
+from surgical_jax.tables.quantities import counted
+from surgical_jax.weights.provenance import find_leaks
+from vidlpro_jax.evaluation.benchmark import PhaseRows, choose_splits, write_phase_files
+from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
+from vidlpro_jax.phases.features import features_folder
+from vidlpro_jax.phases.fitting.records import Chosen, joined_names, labelled_features
+from vidlpro_jax.phases.fitting.report import write_report
+from vidlpro_jax.phases.fitting.scores import Prediction, predict, score_predictions
+
+logger = logging.getLogger(__name__)
+
+
+def _whole_videos(
+    records: LabelledRecords, data: PathLike, splits: list[str]
+) -> tuple[list[Chosen], list[str]]:
+    if absent := [name for name in splits if name not in records.info.counts]:
+        raise UserError(
+            f"{data} has no {absent[0]} split. It has: {', '.join(records.info.counts)}."
+        )
+    sequences = [each for each in records.sequences if each.split in splits]
+    chosen = [Chosen(records, each) for each in sequences if each.continuous]
+    if not chosen:
+        raise UserError(
+            f"A phase model is scored on whole operations, and {data} has only clips or scattered "
+            "frames. Prepare a table of video, start, end and label that covers most of each video."
+        )
+    others = [each.name for each in sequences if not each.continuous]
+    return chosen, [f"Left out, as clips or scattered frames: {some_of(others)}."] * bool(others)
+
+
+def _labels(bundle: PhaseBundle, chosen: list[Chosen]) -> tuple[list[str], list[str]]:
+    """The model's phases, and then those of the records that it never learnt."""
+    shown = joined_names(each.phases for each in chosen)
+    unknown = [name for name in shown if find_label(name, bundle.labels) is None]
+    if len(unknown) == len(shown):
+        raise UserError(
+            f"The model names {some_of(bundle.labels)}, and the records have {some_of(shown)}. "
+            "Give the labels the model's names, or evaluate another model."
+        )
+    warning = f"The model never learnt {some_of(map(repr, unknown))}: those frames count as wrong."
+    return bundle.labels + unknown, [warning] * bool(unknown)
+
+
+def _rows(prediction: Prediction, labels: list[str], causal: bool) -> PhaseRows:
+    video, found = prediction.video, prediction.methods["causal" if causal else "offline"].phases
+    starts, step = (1000 * video.seconds).round().astype(int), round(1000 * video.step_seconds)
+    return PhaseRows(
+        video.name,
+        [(start, start + step) for start in starts.tolist()],
+        [labels[phase] for phase in video.phases],
+        {"predictions": [(labels[row.argmax()], row.max()) for row in found]},
+    )
+
+
+def evaluate(
+    model: PathLike,
+    data: PathLike,
+    folder: Path,
+    split: str | None = None,
+    causal: bool = False,
+    relaxed_seconds: float = 0,
+) -> dict[str, Any]:
+    """Writes the report, truth/ and predictions/ into `folder`, and returns the scores."""
+    records = read_labelled_records(data)
+    splits = choose_splits(records.info, split)
+    chosen, warnings = _whole_videos(records, data, splits)
+    bundle, dataset = read_phase_bundle(model), records.info.extra.get("dataset") or ""
+    labels, unknown = _labels(bundle, chosen)
+    leaks = find_leaks(bundle.provenance, [each.sequence.operation for each in chosen], dataset)
+    warnings += [*unknown, *leaks.warnings]
+    if causal and records.info.settings["crop"]:
+        warnings.append(
+            "These records were cut by --crop, which looks at the whole video. For a strictly "
+            "causal score, prepare them without it: the model finds each frame's border itself."
+        )
+    for warning in warnings:
+        logger.warning(warning)
+    with features_folder(True) as cache:
+        videos = labelled_features(chosen, labels, bundle.instruments, bundle.backbone, cache)
+        predictions = [predict(bundle.recogniser, bundle.clock, video) for video in videos]
+    results = score_predictions(predictions, labels, bundle.instruments, causal, relaxed_seconds)
+    results |= leaks.results() | {
+        "tested": f"{counted(len(videos), 'video')} of the {' and '.join(splits)} split",
+        "split": ",".join(splits),
+        "dataset": dataset or None,
+        "backbone": bundle.backbone.description["name"],
+        "weights": bundle.fingerprint,
+        "records": records.info.fingerprint,
+        "synthetic": records.info.synthetic or bundle.provenance.synthetic,
+        "warnings": warnings,
+    }
+    write_report(folder, results, predictions)
+    write_phase_files(folder, dataset, (_rows(each, labels, causal) for each in predictions))
+    return results

@@ -1,0 +1,191 @@
+"""What a phase model's scores say: in the terminal, as a table for a paper, and as a page."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from surgical_jax.files import write_json, write_text
+from surgical_jax.reports import plots
+from surgical_jax.reports.page import Page, percent
+from surgical_jax.reports.training import SYNTHETIC
+from surgical_jax.tables.formatting import Table, as_latex, as_markdown, as_text, score_cell
+from vidlpro_jax.evaluation import score_tables
+from vidlpro_jax.evaluation.sequence_metrics import segments_of
+from vidlpro_jax.inference.ribbons import Presence, Span, ribbons
+from vidlpro_jax.phases.fitting.scores import CONTROLS, MODES, Prediction
+from vidlpro_jax.phases.labelled_features import LabelledFeatures
+
+_TITLES = {
+    "offline": "Offline",
+    "causal": "Causal",
+    "each_frame": "Each frame alone",
+    "elapsed_share": "Elapsed share alone",
+    "elapsed_time": "Elapsed time alone",
+}
+_RIBBONS = {"offline": "offline", "causal": "causal", "each_frame": "each frame"}
+_MOST_RIBBONS = 40
+_MEANINGS = (
+    "Offline reads the whole operation, and causal only what came before each moment. Each frame "
+    "alone is the same classifier with no model of time. The last three rows see no picture: the "
+    "elapsed share needs to know when the operation ends, and the elapsed time does not."
+)
+
+Results = Mapping[str, Any]
+
+
+def _methods(results: Results) -> dict[str, Results]:
+    found = results["by_mode"] | results["baselines"]
+    return {_TITLES[name]: found[name] for name in (*MODES, *CONTROLS)}
+
+
+def headline_table(results: Results) -> Table:
+    methods, constant = _methods(results), results["baselines"]["majority"]
+    methods[f"Always {constant['label']}"] = constant
+    table = [["Mean over videos, in %", "Accuracy", "F1", "Edit", "Segments"]]
+    for name, scores in methods.items():
+        keys = ("video_accuracy", "video_f1", "edit")
+        cells = [score_cell(scores[key], scores["deviations"].get(key)) for key in keys]
+        table.append([name, *cells, f"{scores['segments']:,.1f}"])
+    if "instruments" in results:
+        maps = [scores["instruments"]["map"] for scores in _methods(results).values()]
+        maps.append(results["instruments"]["baselines"]["chance"]["map"])
+        for row, cell in zip(table, ["Instrument mAP", *map(score_cell, maps)], strict=True):
+            row.append(cell)
+    return table
+
+
+def _calibration_note(results: Results) -> str:
+    return " ".join(
+        f"{_TITLES[mode]} confidence averages {percent(scores['calibration']['confidence'])}, "
+        f"where {percent(scores['accuracy'])} of frames are right."
+        for mode, scores in results["by_mode"].items()
+    )
+
+
+def _notices(results: Results) -> list[str]:
+    return [*([SYNTHETIC] if results["synthetic"] else []), *results["warnings"]]
+
+
+def summary(results: Results) -> str:
+    lines = [*_notices(results), f"{results['tested']}.", as_text(headline_table(results))]
+    lines.append(f"The truth has {results['true_segments']:,.1f} segments a video.")
+    if "relaxed" in results:
+        table = score_tables.timeline_table(_methods(results))
+        lines += [as_text(table), score_tables.timeline_note(results)]
+    return "\n".join([*lines, _calibration_note(results)])
+
+
+def _spans(video: LabelledFeatures, phases: np.ndarray, labels: Sequence[str]) -> list[Span]:
+    step_ms = 1000 * video.step_seconds
+    return [
+        (start * step_ms, stop * step_ms, labels[phase])
+        for phase, start, stop in zip(*segments_of(video.on_every_tick(phases, -1)), strict=True)
+        if phase >= 0
+    ]
+
+
+def _presence(
+    results: Results, video: LabelledFeatures, chances: np.ndarray, edges: np.ndarray
+) -> Presence | None:
+    if "instruments" not in results:
+        return None
+    names = results["instruments"]["by_instrument"]
+    return Presence(
+        edges,
+        dict(zip(names, video.on_every_tick(chances, np.nan).T, strict=True)),
+        dict(zip(names, video.on_every_tick(video.instruments, 0).T, strict=True)),
+    )
+
+
+def _add_ribbons(page: Page, results: Results, predictions: Sequence[Prediction]) -> None:
+    labels, mode = results["labels"], "causal" if results["causal"] else "offline"
+    page.heading("Truth and prediction in each video")
+    page.paragraph(
+        f"The confidence is that of the {mode} result."
+        + " An instrument's row is darker where it is likelier, and the red line is the truth."
+        * ("instruments" in results)
+    )
+    if len(predictions) > _MOST_RIBBONS:
+        page.paragraph(f"The {_MOST_RIBBONS} worst of {len(predictions)}: results.json has all.")
+        ranked = sorted(predictions, key=lambda p: results["by_video"][p.video.name]["accuracy"])
+        predictions = ranked[:_MOST_RIBBONS]
+    for video, methods in predictions:
+        rows = {"truth": video.phases}
+        rows |= {title: methods[name].phases.argmax(axis=1) for name, title in _RIBBONS.items()}
+        accuracies = (
+            f"{title.lower()} {percent(scores['by_video'][video.name]['accuracy'])}"
+            for title, scores in list(_methods(results).items())[:4]
+        )
+        confidence = video.on_every_tick(methods[mode].phases.max(axis=1), np.nan)
+        edges = np.arange(len(confidence) + 1) * 1000 * video.step_seconds
+        page.figure(
+            ribbons(
+                {name: _spans(video, phases, labels) for name, phases in rows.items()},
+                labels,
+                title=f"{video.name}: {', '.join(accuracies)}",
+                confidence=(edges, confidence),
+                presence=_presence(results, video, methods[mode].instruments, edges),
+            )
+        )
+
+
+def _instrument_table(results: Results) -> Table:
+    """Each instrument's average precision by each method."""
+    methods = {title: scores["instruments"] for title, scores in _methods(results).items()}
+    tables = [score_tables.instrument_table(scores) for scores in methods.values()]
+    rows = [[*its[0][:2], *(row[2] for row in its), its[0][3]] for its in zip(*tables, strict=True)]
+    return [["Average precision, %", "Frames", *methods, "Chance"], *rows[1:]]
+
+
+def _reliability(results: Results) -> bytes:
+    with plots.figure(4.6, 4.2) as drawing:
+        axes = drawing.add_subplot(xlabel="confidence", ylabel="share of frames that are right")
+        axes.plot([0, 1], [0, 1], color="#c3ccd4")
+        for mode, scores in results["by_mode"].items():
+            bins, error = scores["calibration"]["bins"], scores["calibration"]["error"]
+            x, y, counts = (
+                np.array([row[key] for row in bins]) for key in ("confidence", "accuracy", "count")
+            )
+            label = f"{mode}: off by {100 * error:.1f} points"
+            axes.scatter(x, y, 10 + 500 * counts / counts.sum(), alpha=0.7, label=label)
+        axes.legend(frameon=False, markerscale=0.5, loc="upper left")
+        return plots.to_png(drawing)
+
+
+def write_report(folder: Path, results: Results, predictions: Sequence[Prediction]) -> None:
+    """Writes results.json, report.html, table.md and table.tex."""
+    write_json(folder / "results.json", results)
+    papers = score_tables.timeline_table(_methods(results))
+    write_text(folder / "table.md", as_markdown(papers))
+    write_text(folder / "table.tex", as_latex(papers))
+    page = Page("Phases over whole operations", results["tested"])
+
+    def add(table: Table) -> None:
+        page.table(table[0], table[1:])
+
+    for notice in _notices(results):
+        page.notice(notice)
+    add(headline_table(results))
+    page.paragraph(f"± is the standard deviation over videos. {_MEANINGS}")
+    _add_ribbons(page, results, predictions)
+    if "instruments" in results:
+        page.heading("Instruments, pooled over all videos")
+        add(_instrument_table(results))
+    page.heading("Can the confidence be believed?")
+    page.paragraph(_calibration_note(results))
+    page.figure(_reliability(results), "A larger dot holds more frames.")
+    page.heading("As papers report it")
+    add(papers)
+    page.paragraph(f"{score_tables.timeline_note(results)} table.md and table.tex hold this table.")
+    page.heading("Pooled over frames, and by video")
+    add(score_tables.headline_table(_methods(results)))
+    page.paragraph(score_tables.interval_note(results))
+    page.heading(f"By phase, {'causal' if results['causal'] else 'offline'}")
+    add(score_tables.class_table(results))
+    page.figure(plots.confusion_matrix(np.array(results["confusion"]), results["labels"]))
+    page.heading("Settings")
+    keys = ("backbone", "weights", "records")
+    page.table(("Setting", "Value"), [(key, results[key]) for key in keys])
+    page.write(folder / "report.html")

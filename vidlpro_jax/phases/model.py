@@ -1,0 +1,183 @@
+"""A fitted phase model, ready to use on a recording or on live frames."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike, read_json, write_json
+from surgical_jax.media.gaps import Gap, describe_gaps, merged
+from surgical_jax.media.images import ImageLike, read_image
+from surgical_jax.media.sources import sampled_hash
+from surgical_jax.media.video import Recording
+from vidlpro_jax.evaluation.sequence_metrics import segments_of
+from vidlpro_jax.inference.sliding_windows import Progress
+from vidlpro_jax.inference.timeline import Timeline
+from vidlpro_jax.phases import features
+from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
+from vidlpro_jax.phases.recogniser import at_step, causal_step, decode, first_state, frame_scores
+
+logger = logging.getLogger(__name__)
+
+# The phase goes on through a shorter blackout, as when the lens touches tissue.
+LONGEST_BLANK_SECONDS = 10
+_STEP_SECONDS = (0.01, 600)
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    """What is happening `time` seconds after a stream's first frame.
+
+    Without a signal, `label` and `confidence` are None and the dictionaries are empty.
+    """
+
+    time: float
+    label: str | None
+    confidence: float | None
+    probabilities: dict[str, float]
+    instruments: dict[str, float]
+
+
+class Stream:
+    """One operation, live. Each frame costs the same time, and nothing grows."""
+
+    def __init__(self, bundle: PhaseBundle, step_seconds: float) -> None:
+        self.step_seconds, self._bundle = step_seconds, bundle
+        self._model = at_step(bundle.recogniser, step_seconds)
+        self._state = first_state(bundle.recogniser)
+        self._frames = self._blank_frames = 0
+
+    def push(self, frame: ImageLike | None) -> Estimate:
+        """Takes the next RGB frame, `step_seconds` after the last, or None for a lost one."""
+        bundle, picture = self._bundle, None if frame is None else read_image(frame)
+        stored = features.as_stored(picture, bundle.preprocessing)
+        vector = features.live_features(bundle.backbone, stored)
+        self._state, (phases, instruments) = causal_step(self._model, self._state, vector)
+        time = round(self._frames * self.step_seconds, 3)
+        self._frames += 1
+        self._blank_frames = self._blank_frames + 1 if np.isnan(vector[0]) else 0
+        if self._blank_frames * self.step_seconds > LONGEST_BLANK_SECONDS:
+            return Estimate(time, None, None, {}, {})
+        return Estimate(
+            time,
+            bundle.labels[phases.argmax()],
+            float(phases.max()),
+            dict(zip(bundle.labels, phases.tolist(), strict=True)),
+            dict(zip(bundle.instruments, instruments.tolist(), strict=True)),
+        )
+
+
+def _without_signal(blank: np.ndarray, step_seconds: float, causal: bool) -> np.ndarray:
+    """The ticks of long blackouts. Live, one is known to be long only after a while."""
+    _, starts, stops = segments_of(blank)
+    run = np.repeat(np.arange(len(starts)), stops - starts)
+    lasted = (np.arange(len(blank)) + 1 if causal else stops[run]) - starts[run]
+    return blank & (lasted * step_seconds > LONGEST_BLANK_SECONDS)
+
+
+class PhaseModel:
+    """Made by `vidlpro_jax.load` from the output of `vidlpro fit`.
+
+    Attributes:
+        labels, instruments: What it names.
+        preprocessing: How frames were stored for training, and so how they are read here.
+        fingerprint: A hash of the weights.
+        provenance: The operations that it and its backbone trained on, which cannot test it.
+        synthetic: Whether it trained on synthetic data.
+    """
+
+    def __init__(self, bundle: PhaseBundle) -> None:
+        self.bundle, self.labels, self.instruments = bundle, bundle.labels, bundle.instruments
+        self.preprocessing, self.fingerprint = bundle.preprocessing, bundle.fingerprint
+        self.provenance, self.synthetic = bundle.provenance, bundle.provenance.synthetic
+
+    def _step_seconds(self, step: float | None) -> float:
+        low, high = _STEP_SECONDS
+        if step is not None and not low <= step <= high:
+            raise UserError(f"The step is {step}. Give {low} to {high} seconds.")
+        return step or 1 / self.preprocessing["fps"]
+
+    def stream(self, step: float | None = None) -> Stream:
+        """Starts a live operation, with a frame every `step` seconds: by default as in training."""
+        return Stream(self.bundle, self._step_seconds(step))
+
+    def _frames(
+        self, recording: Recording, times_ms: np.ndarray, progress: Progress | None
+    ) -> Iterator[features.Frame]:
+        """They are read at full size, and so are prepared exactly as a stream's frames are."""
+        frames, name = recording.frames(times_ms), Path(recording.source).name
+        bar = tqdm(frames, name, len(times_ms), leave=False, unit="frame", disable=None)
+        for tick, frame in enumerate(bar):
+            if progress:
+                progress(tick / len(times_ms))
+            yield features.as_stored(frame, self.preprocessing)
+
+    def _scores(
+        self, recording: Recording, times_ms: np.ndarray, folder: Path, progress: Progress | None
+    ) -> tuple[np.ndarray, list[Gap]]:
+        backbone = self.bundle.backbone
+        read_as = repr((sampled_hash(recording.source), sorted(self.preprocessing.items())))
+        path = features.features_path(folder, backbone, [read_as.encode(), times_ms.tobytes()])
+        shape, gaps_file = (len(times_ms), backbone.width), path.with_suffix(".json")
+        if not (features.is_kept(path, shape) and gaps_file.is_file()):
+            frames = self._frames(recording, times_ms, progress)
+            features.write_features(path, shape, features.frame_features(backbone, frames))
+            write_json(gaps_file, recording.gaps)
+        if gaps := merged(read_json(gaps_file)):
+            logger.warning("%s", describe_gaps(recording.source, gaps))
+        return frame_scores(self.bundle.recogniser.readout, features.read_features(path)), gaps
+
+    def phases(
+        self,
+        video: PathLike,
+        *,
+        causal: bool = False,
+        step: float | None = None,
+        cache: bool | PathLike = True,
+        progress: Progress | None = None,
+    ) -> Timeline:
+        """The phases and instruments of a whole video, or of a folder of frames.
+
+        Args:
+            causal: Each moment is judged from the video up to then, exactly as a `stream` would.
+            step: Seconds from one frame to the next. By default, as in training.
+            cache: A folder for the features, True for the user's cache folder, or False.
+            progress: Called with the share of the video that has been read.
+        """
+        path, seconds = Path(video).absolute(), self._step_seconds(step)
+        recording = Recording(path, self.preprocessing["folder_fps"])
+        duration = recording.info.duration_ms / 1000
+        times = np.arange(max(math.ceil(duration / seconds - 1e-6), 1) + 1) * seconds
+        with features.features_folder(cache) as folder:
+            scores, gaps = self._scores(recording, np.rint(1000 * times[:-1]), folder, progress)
+        decoded = decode(self.bundle.recogniser, scores, seconds)
+        phases, instruments = decoded.causal if causal else decoded.offline
+        lost = _without_signal(np.isnan(scores[:, 0]), seconds, causal)
+        phases[lost] = instruments[lost] = np.nan
+        return Timeline(
+            video=path,
+            prompts={label: [label] for label in self.labels},
+            edges=np.minimum(times, duration).round(3),
+            probabilities=phases,
+            look_ahead=0.0 if causal else duration,
+            crop=None,
+            settings={
+                "step": seconds,
+                "causal": causal,
+                "calibrated": True,
+                "instruments": self.instruments,
+                "weights": self.fingerprint,
+                "synthetic": self.synthetic,
+            },
+            instruments=dict(zip(self.instruments, instruments.T, strict=True)),
+            gaps=gaps,
+        )
+
+
+def load(model: PathLike) -> PhaseModel:
+    return PhaseModel(read_phase_bundle(model))
