@@ -64,6 +64,8 @@ def test_the_step_lowers_for_cuda(model, preset):
     )
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "xbf16>" in text
+    if preset == "paper":  # As far as a plan for a TPU gets without libtpu.
+        assert "xbf16>" in traced.lower(lowering_platforms=("tpu",)).as_text()
     assert text.count("tf.aliasing_output") == len(jax.tree.leaves(state))  # All of it is donated.
     assert {str(x.dtype) for x in trees.flatten(state.params).values()} == {"float32"}
 
