@@ -82,7 +82,8 @@ class Footage:
             if (path.suffix.lower() in IMAGE_SUFFIXES) == picture
             and not (whole_path and _shared_folders(recorded, path) < len(recorded.parent.parts))
         }
-        best = [path for path in ranks if ranks[path] == max(ranks.values())]
+        top = max(ranks.values(), default=None)
+        best = [path for path in ranks if ranks[path] == top]
         if len(best) > 1:
             raise UserError(
                 f"The labels of {recorded.name} can be for {some_of(best, 3)}. Name the right "

@@ -20,6 +20,7 @@ from input_pipeline.records.store import INFO_FILE
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
 from surgical_jax.tables.columns import Columns
+from surgical_jax.tables.quantities import counted
 from surgical_jax.tables.rows import Row
 from surgical_jax.tables.workbooks import WORKBOOK_SUFFIXES, first_lines, split_sheet
 
@@ -95,6 +96,8 @@ def _read(source: Path, footage: Footage) -> tuple[Tracks | None, list[Labels]]:
                 f"{source} holds no benchmark, and no labels from CVAT, Label Studio, ELAN or "
                 f"BORIS. Name the folder that has them, or a table with {NEEDED}."
             )
+        listed = some_of(path.relative_to(source) for path, _ in files)
+        footage.notes.append(f"Labels are from {counted(len(files), 'file')}: {listed}.")
     else:
         head = _head(source)
         files = [(source, _tool(source, head))]

@@ -93,11 +93,15 @@ def _fault(name: str, spans: Sequence[Span]) -> str:
 class Tracks:
     """`names`, where the user gave some, are of tracks or of labels."""
 
-    def __init__(self, spans: Iterable[Span], source: Path) -> None:
+    def __init__(self, spans: Sequence[Span], source: Path) -> None:
         self._source = source
         self.spans: dict[str, list[Span]] = collections.defaultdict(list)
         spelling: dict[str, str] = {}
         label = functools.cache(FirstSpelling())
+        # A tier for each phase or instrument may have annotations without any text.
+        self._unlabelled = collections.defaultdict(list)
+        for span in usable(span._replace(label=span.track) for span in spans if not span.label):
+            self._unlabelled[label_key(span.track)].append(span)
         for span in usable(spans):
             track = spelling.setdefault(label_key(span.track), span.track)
             self.spans[track].append(span._replace(track=track, label=label(span.label)))
@@ -112,7 +116,7 @@ class Tracks:
     def _named(self, names: str) -> list[Span]:
         every = [span for spans in self.spans.values() for span in spans]
         keys = {label: label_key(label) for label in {span.label for span in every}}
-        tracks = {label_key(track): spans for track, spans in self.spans.items()}
+        tracks = self._unlabelled | {label_key(track): spans for track, spans in self.spans.items()}
         chosen = []
         for name in [names] if label_key(names) in tracks else names.split(","):
             key = label_key(name)
@@ -127,7 +131,8 @@ class Tracks:
         if not self.spans:
             return UserError(
                 f"{self._source} has no usable track: nothing in it gives a label to a time. Save "
-                "or submit the annotations, and export them again."
+                "or submit the annotations and export them again, or if each track is one label, "
+                "name those after a #, with commas."
             )
         return UserError(
             f"{self._source} {problem}. Its tracks and their labels are:{self._describe()}\n"
@@ -136,7 +141,7 @@ class Tracks:
         )
 
     def phases(self, names: str = "") -> list[Span]:
-        if names and self.spans:
+        if names and (self.spans or self._unlabelled):
             return self._named(names)
         tracks = [name for name in self.spans if not INSTRUMENT_NAME.search(name)]
         by_name = ([t for t in tracks if re.search(p, t, re.IGNORECASE)] for p in PHASE_NAMES)
@@ -154,7 +159,7 @@ class Tracks:
         spans = [
             s for track, its in self.spans.items() if INSTRUMENT_NAME.search(track) for s in its
         ]
-        if names and self.spans:
+        if names and (self.spans or self._unlabelled):
             spans = self._named(names)
         elif required and not spans:
             rest = [[s for s in its if s.label not in phases] for its in self.spans.values()]

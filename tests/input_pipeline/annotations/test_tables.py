@@ -167,7 +167,10 @@ def test_a_folder_of_exports_and_tables_skips_a_bad_file(folder):
     rows = read_labels(folder / "labels", footage).rows
     assert spans(rows) == of(PHASES) + of([(0, 20, "closure")], "case 2.mp4")
     assert [each.source for each in footage.skipped] == [str(folder / "labels/bad.eaf")]
-    assert footage.notes == ["Phases are from the track Phase. The others are Notes."]
+    assert footage.notes == [
+        "Labels are from 3 files: 1.eaf, bad.eaf, case 2.csv.",
+        "Phases are from the track Phase. The others are Notes.",
+    ]
 
 
 def test_a_video_is_never_mistaken_for_another_of_its_name(folder, video):

@@ -250,6 +250,13 @@ def test_an_export_that_cannot_be_used_says_why(folder, name, text, message):
         phases_in(write(folder / name, text))
 
 
+def test_tiers_without_text_are_labels_once_they_are_named(folder):
+    path = write(folder / "a.eaf", exports.eaf({x: [(a, b, "")] for a, b, x in PHASES}))
+    with pytest.raises(UserError, match="no usable track"):
+        phases_in(path)
+    assert phases_in(folder / "a.eaf#préparation,clip & cut,closure") == of(PHASES)
+
+
 def test_phases_drawn_by_hand_are_joined_end_to_end(folder):
     drawn = [(0, 4.7, "a"), (4, 8, "b"), (7, 11.95, "b"), (12, 15, "a"), (16, 20, "c")]
     expected = [(0, 4, "a"), (4, 12, "b"), (12, 15, "a"), (16, 20, "c")]
