@@ -15,6 +15,7 @@ from surgical_jax import cli
 from surgical_jax.tables.reader import write_csv
 from surgical_viewer import command as viewer
 from tests.support import other_models, runs, towers
+from tests.support.annotation_exports import eaf
 from tests.support.chat_server import chat_server
 from tests.support.doc_promises import broken_promises
 from tests.support.narrated_videos import write_lectures
@@ -51,6 +52,7 @@ def users_folder(tiny_run, tmp_path_factory):
     shutil.copy(video, folder / "recordings")
     write_lectures(folder / "videos", 2)
     write_benchmarks(folder)
+    write_labels(folder)
     # A folder that holds a model comes before the short name, so nothing is downloaded.
     other_models.siglip(folder / "siglip", text_length=192)
     towers.dinov2().save_pretrained(folder / "dinov2-small")
@@ -76,6 +78,15 @@ def write_benchmarks(folder):
         text_file(folder / f"tables/instruments_op{number}.csv", instruments)
         noise = np.random.default_rng(number).integers(256, size=(3, 256, 456, 3), dtype=np.uint8)
         write_video(folder / f"videos/op{number}.mp4", noise, fps=1)
+
+
+def write_labels(folder):
+    """Two operations labelled in ELAN, and a table of labels for case_12.mp4."""
+    phases = [(0, 6, "preparation"), (6, 14, "dissection"), (14, 20, "closure")]
+    for name in ("case_1", "case_2"):
+        write_video(folder / f"operations/{name}.mp4", 20, fps=1)
+        text_file(folder / f"annotations/{name}.eaf", eaf({"Phases": phases}, f"{name}.mp4"))
+    text_file(folder / "labels.csv", "video,start,label\ncase_12.mp4,0,Preparation\n")
 
 
 def commands(page):
