@@ -10,6 +10,7 @@ from surgical_viewer.session import Recording, Session, open_recording, prompts_
 from vidlpro_jax.inference.search import search_recording
 from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.inference.timeline import Timeline, phase_timeline
+from vidlpro_jax.phases.model import PhaseModel
 
 _SCREEN_SHORT_SIDE, _THUMBNAIL_SHORT_SIDE = 720, 160
 _MOMENTS = 6
@@ -62,22 +63,35 @@ def ribbon(view: View) -> str:
     return render("problem", view.timeline_problem) if view.timeline_problem else ""
 
 
-def find_phases(
-    session: Session, view: View, descriptions: str, smooth: float, progress: Progress
-) -> str:
-    """Returns the ribbon. Only the first call for a video reads it."""
-    if session.vidlpro and (recording := view.recording):
+def _new_ribbon(view: View, find: Callable[[Path], Timeline]) -> str:
+    if recording := view.recording:
         timeline, problem = None, ""
         try:
-            prompts = prompts_from_text(descriptions)
-            timeline = phase_timeline(
-                session.vidlpro, recording.path, prompts, smooth=smooth or 0, progress=progress
-            )
+            timeline = find(recording.path)
         except UserError as error:
             problem = str(error)
         if view.recording is recording:  # Another video may have been opened meanwhile.
             view.timeline, view.timeline_problem = timeline, problem
     return ribbon(view)
+
+
+def find_phases(
+    session: Session, view: View, descriptions: str, smooth: float, progress: Progress
+) -> str:
+    """Returns the ribbon. Only the first call for a video reads it."""
+
+    def find(video: Path) -> Timeline:
+        assert session.vidlpro
+        prompts = prompts_from_text(descriptions)
+        return phase_timeline(
+            session.vidlpro, video, prompts, smooth=smooth or 0, progress=progress
+        )
+
+    return _new_ribbon(view, find) if session.vidlpro else ribbon(view)
+
+
+def find_fitted_phases(model: PhaseModel, view: View, causal: bool, progress: Progress) -> str:
+    return _new_ribbon(view, lambda video: model.phases(video, causal=causal, progress=progress))
 
 
 def search(session: Session, view: View, text: str, progress: Progress) -> str:

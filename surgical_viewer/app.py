@@ -10,11 +10,13 @@ from surgical_viewer import actions
 from surgical_viewer.actions import View
 from surgical_viewer.fragments import render
 from surgical_viewer.session import Session, prompts_as_text
+from vidlpro_jax.phases.model import PhaseModel
 
 # Reports a click on the ribbon, or on anything with a time.
 _JUMP = """
 element.addEventListener('click', (event) => {
-    const timed = event.target.closest('[data-time]'), ribbon = event.target.closest('.ribbon');
+    const timed = event.target.closest('[data-time]'),
+        ribbon = event.target.closest('.ribbon, .presence');
     if (timed) trigger('click', {time: Number(timed.dataset.time)});
     if (ribbon) {
         const box = ribbon.getBoundingClientRect();
@@ -44,7 +46,8 @@ class _Player:
             self.slider = gr.Slider(
                 0, 1, 0, step=1, label="Second", buttons=[], container=False, elem_id="time"
             )
-        self.ribbon = _fragment("ribbon", min_height=60, visible=bool(session.vidlpro))
+        has_phases = bool(session.vidlpro or session.phase_model)
+        self.ribbon = _fragment("ribbon", min_height=60, visible=has_phases)
         self._shown = [self.screen, self.ribbon, self.slider]
         timer, playing = gr.Timer(1, active=False), gr.State(False)
 
@@ -103,6 +106,21 @@ def _phases_tab(session: Session, player: _Player) -> dict[str, Any]:
     return listener
 
 
+def _fitted_phases_tab(model: PhaseModel, player: _Player) -> dict[str, Any]:
+    with gr.Tab("Phases"):
+        causal = gr.Checkbox(
+            label="Causal", info="Judge each moment only from the video before it, as if live."
+        )
+
+    def draw(view: View, live: bool, progress: Any = gr.Progress()) -> str:  # noqa: B008
+        return actions.find_fitted_phases(model, view, live, _reading(progress))
+
+    inputs = [player.view, causal]
+    listener = {"fn": draw, "inputs": inputs, "outputs": player.ribbon, "concurrency_id": "vidlpro"}
+    causal.change(**listener, **_AT_ONCE)
+    return listener
+
+
 def _search_tab(session: Session, player: _Player) -> Any:
     with gr.Tab("Search"):
         text = gr.Textbox(label="What are you looking for?", max_lines=1)
@@ -152,6 +170,8 @@ def build_app(session: Session, max_upload_mb: int) -> Any:
                 if session.vidlpro:
                     drawing = _phases_tab(session, player)
                     results.append(_search_tab(session, player))
+                if session.phase_model:
+                    drawing = _fitted_phases_tab(session.phase_model, player)
                 if session.pitvqa:
                     results.append(_ask_tab(session, player, session.pitvqa.known_questions))
 

@@ -28,7 +28,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "videos", nargs="*", metavar="VIDEO", help="videos, or folders of them, to choose from"
     )
-    parser.add_argument("--vidlpro", metavar="MODEL", help="for phases and search")
+    parser.add_argument(
+        "--vidlpro", metavar="MODEL", help="for phases and search, or a model from `vidlpro fit`"
+    )
     parser.add_argument("--pitvqa", metavar="MODEL", help="for questions")
     parser.add_argument(
         "--prompts",

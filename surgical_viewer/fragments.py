@@ -8,10 +8,12 @@ import jinja2
 import numpy as np
 from matplotlib.colors import to_hex
 
-from surgical_jax.media.images import encode_jpeg
+from surgical_jax.media.images import encode_jpeg, resize
 from surgical_jax.reports.page import data_uri
 from surgical_jax.tables.quantities import clock_time
 from vidlpro_jax.inference.ribbons import NO_SIGNAL, label_colours
+
+_STRIP_PIXELS = 1000
 
 
 def _picture(frame: np.ndarray) -> str:
@@ -26,6 +28,12 @@ def _colours(labels: Any) -> dict[str | None, str]:
     return {label: to_hex(colour) for label, colour in label_colours(list(labels)).items()}
 
 
+def _shades(chances: np.ndarray) -> str:
+    """A strip one pixel high, darker where an instrument is likelier."""
+    greys = (240 * (1 - np.nan_to_num(chances))).astype(np.uint8)[None]
+    return _picture(resize(greys, min(len(chances), _STRIP_PIXELS), 1))
+
+
 @functools.cache
 def _macros() -> Any:
     loader = jinja2.PackageLoader("surgical_viewer", ".")
@@ -36,6 +44,7 @@ def _macros() -> Any:
         picture=_picture,
         download=_download,
         colours=_colours,
+        shades=_shades,
     )
     return environment.get_template("fragments.html").module
 

@@ -13,6 +13,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.media import video
 from surgical_jax.media.sources import find_videos
 from vidlpro_jax.inference.embedder import Embedder, require_embedder
+from vidlpro_jax.phases.model import PhaseModel
 from vidlpro_jax.prompts import Prompts, load_prompts
 
 MAX_DESCRIPTION_CHARACTERS = 50_000
@@ -20,16 +21,21 @@ MAX_DESCRIPTION_CHARACTERS = 50_000
 
 @dataclasses.dataclass(frozen=True)
 class Session:
-    """`videos` maps the name that the page shows to the file."""
+    """`videos` maps the name that the page shows to the file.
+
+    `--vidlpro` names either an embedding model, `vidlpro`, or a `phase_model`.
+    """
 
     videos: dict[str, Path]
     vidlpro: Embedder | None
     pitvqa: "pitvqa_jax.Model | None"
     prompts: Prompts
+    phase_model: PhaseModel | None = None
 
     @property
     def synthetic(self) -> bool:
-        return any(model.synthetic for model in (self.vidlpro, self.pitvqa) if model)
+        models = self.vidlpro, self.phase_model, self.pitvqa
+        return any(model.synthetic for model in models if model)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,11 +64,14 @@ def open_session(
 ) -> Session:
     paths = list(dict.fromkeys(path for source in videos for path in find_videos(source)))
     uses, described = collections.Counter(path.name for path in paths), load_prompts(prompts)
+    model = vidlpro_jax.load(vidlpro) if vidlpro else None
+    fitted = model if isinstance(model, PhaseModel) else None
     return Session(
         {path.name if uses[path.name] == 1 else str(path): path for path in paths},
-        require_embedder(vidlpro_jax.load(vidlpro), vidlpro) if vidlpro else None,
+        require_embedder(model, vidlpro) if vidlpro and not fitted else None,
         pitvqa_jax.load(pitvqa) if pitvqa else None,
         described,
+        fitted,
     )
 
 

@@ -24,7 +24,10 @@ from input_pipeline import synthetic
 from surgical_jax.files import read_json, write_json
 from surgical_jax.media.video import read_frames
 from surgical_jax.tables.quantities import clock_time
+from tests.support import towers
+from tests.support.labelled_operations import in_order, write_labelled_operations
 from tests.support.runs import ROOT
+from vidlpro_jax.phases.fitting.fit import fit
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the PATH")
@@ -170,6 +173,28 @@ def test_opening_editing_searching_and_asking(folder):
         page.get_by_label("Your question about this frame").fill("why " * 500)
         page.get_by_role("button", name="Ask about this frame").click()
         expect(page.locator("#answer")).to_contain_text("too long")
+
+
+@pytest.mark.integration
+def test_a_phase_model_draws_its_phases_and_instruments(tmp_path):
+    (tmp_path / "uploads").mkdir()
+    towers.dinov2().save_pretrained(tmp_path / "tower")
+    operations = {"a": in_order(20, 30, 15), "b": in_order(30, 20, 20)}
+    records = write_labelled_operations(tmp_path, operations)
+    fit(records, tmp_path / "model", tmp_path / "tower", cache=False)
+    model = vidlpro_jax.load(tmp_path / "model")
+    with viewer(tmp_path, "--vidlpro=model", "a.mp4") as port, opened(port) as page:
+        expect(page.locator(".presence")).to_have_text(["probe"])
+        expect(page.get_by_role("tab")).to_have_text(["Phases"])
+        assert shown_titles(page) == ribbon_titles(model.phases(tmp_path / "a.mp4", cache=False))
+        picture(page, "phase-model")
+        page.get_by_label("Causal").check()
+        expect(page.locator("#ribbon")).to_contain_text("only the past")
+        causal = model.phases(tmp_path / "a.mp4", causal=True, cache=False)
+        assert shown_titles(page) == ribbon_titles(causal)
+        with page.expect_download() as download:
+            page.get_by_role("link", name="instruments (CSV)").click()
+        assert len(download.value.path().read_text().splitlines()) == 1 + 65
 
 
 def status(port, path, method="GET", body=None, **headers):

@@ -163,11 +163,11 @@ def softened(confidence: Confidence, beliefs: np.ndarray) -> np.ndarray:
 
 
 def instrument_cues(context: Context, phases: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """[..., instruments, 4]: its score, those nearby, the phase's odds, and 1."""
-    own, nearby = (
-        (scores - context.offset)[..., len(shares) :] for scores in (context.scores, context.nearby)
+    """[..., instruments, 5]: its score, those nearby, their offset, the phase's odds, and 1."""
+    own, nearby, offset = (
+        part[..., len(shares) :] for part in (context.scores, context.nearby, context.offset)
     )
-    return np.stack([own, nearby, logit(phases @ shares), np.ones_like(own)], axis=-1)
+    return np.stack([own, nearby, offset, logit(phases @ shares), np.ones_like(own)], axis=-1)
 
 
 def _probabilities(

@@ -130,6 +130,7 @@ def test_several_models_share_one_protocol_and_one_table(records, tmp_path, monk
         return json.loads((tmp_path / folder / "results.json").read_text())
 
     monkeypatch.setattr(vidlpro_jax, "load", load)
+    monkeypatch.setattr("vidlpro_jax.weights.kinds.model_kind", lambda name: "vidlpro")
     assert command("typo", "runs/ours", "thiers") == 2
     assert command("refused", "theirs", flags=["--rerank"]) == 2
     assert "only VidLPRO has" in capsys.readouterr().err

@@ -14,10 +14,11 @@ from scipy.special import expit, log_expit, log_softmax
 from vidlpro_jax.phases.recogniser import Classifier, Confidence, Context, softened
 
 # Priors, as a mean and a precision.
-_SLOPE, _OFFSET_SHARE, _BIAS, _MIXING = (3.0, 0.005), (1.0, 4.0), (0.0, 0.05), (0.0, 0.2)
+_SLOPE, _OFFSET_SHARE, _BIAS, _MIXING = (3.0, 0.005), (1.0, 4.0), (0.0, 0.05), (0.0, 0.5)
 _LOG_FLOOR, _LOG_POWER = (np.log(0.01), 0.02), (np.log(0.8), 0.3)
 _LOG_EVIDENCE_SECONDS = (np.log(32), 0.2)
-_CUES, _OWN_CUES_PRECISION = (np.array([1.5, 1.5, 0.7, 0.0]), 0.01), np.array([0.1, 0.1, 0.3, 0.01])
+_CUES = (np.array([1.5, 1.5, -2.0, 0.7, 0.0]), np.array([0.01, 0.01, 0.05, 0.01, 0.01]))
+_OWN_CUES_PRECISION = np.array([0.1, 0.1, 0.3, 0.3, 0.01])
 EVIDENCE_SECONDS = np.array([4.0, 8, 16, 32, 64, 128])
 _NEVER = -50.0  # The log-likelihood of a phase that no training frame shows.
 
@@ -77,7 +78,9 @@ def fit_classifier(
 
 def fit_confidence(beliefs: np.ndarray, phases: np.ndarray, weights: np.ndarray) -> Confidence:
     """From the workflow's beliefs [frames, candidates, phases] at each of `EVIDENCE_SECONDS`."""
-    truth, rows = np.eye(beliefs.shape[-1])[phases], np.arange(len(phases))
+    # Platt's soft targets: a few dozen stretches that all went well do not justify certainty.
+    count, doubt = beliefs.shape[-1], 1 / (np.count_nonzero(np.diff(phases, prepend=-1)) + 2)
+    truth = (1 - doubt) * np.eye(count)[phases] + doubt / count
 
     def fitted(candidate: int) -> tuple[float, Confidence]:
         own, seconds = beliefs[:, candidate], np.asarray(EVIDENCE_SECONDS[candidate])
@@ -87,7 +90,7 @@ def fit_confidence(beliefs: np.ndarray, phases: np.ndarray, weights: np.ndarray)
             found = softened(Confidence(seconds, floor, power), own)
             error = power * (found - truth) * weights[:, None]
             gradients = [np.vdot(error, floor / (own + floor)), np.vdot(error, np.log(own + floor))]
-            return -weights @ np.log(found[rows, phases] + 1e-300), gradients
+            return -weights @ (truth * np.log(found + 1e-300)).sum(axis=1), gradients
 
         logs = _most_probable(loss, [_LOG_FLOOR, _LOG_POWER])
         usual, precision = _LOG_EVIDENCE_SECONDS

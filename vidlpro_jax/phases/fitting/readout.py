@@ -21,7 +21,7 @@ _VIDEO_FRAMES = 500  # More of one video add little, as its frames are so alike.
 # This many scattered frames weigh as much as a whole operation.
 _FULL_WEIGHT_FRAMES = 100
 # For each standardised feature, where an operation weighs 1. Being fixed, it fades as data grows.
-PENALTY = 1 / 300
+PENALTY = 1 / 1500
 
 
 class Sample(NamedTuple):

@@ -1,0 +1,154 @@
+"""The model and its fitting, on simulated features."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.metrics import average_precision_score
+
+from tests.support.labelled_operations import simulated
+from vidlpro_jax.phases.clock import fit_clock
+from vidlpro_jax.phases.fitting import calibration, readout
+from vidlpro_jax.phases.fitting.cross_validation import cross_validate
+from vidlpro_jax.phases.fitting.scores import predict, score_predictions
+from vidlpro_jax.phases.fitting.training import fit_recogniser
+from vidlpro_jax.phases.labelled_features import UNKNOWN
+from vidlpro_jax.phases.recogniser import at_step, causal_step, decode, first_state, frame_scores
+
+TRAINING = [simulated(seed) for seed in range(5)]
+
+
+@pytest.fixture(scope="module")
+def recogniser():
+    return fit_recogniser(TRAINING, 4)
+
+
+def decoded(recogniser, features, step=4):
+    return decode(recogniser, frame_scores(recogniser.readout, features), step)
+
+
+def scored(videos, training=TRAINING, count=4):
+    model, clock = fit_recogniser(training, count), fit_clock(training, count)
+    predictions = [predict(model, clock, video) for video in videos]
+    return score_predictions(predictions, list("abcde"[:count]), ["tool"]), predictions
+
+
+@pytest.mark.parametrize("width", [5, 300], ids=["primal", "dual"])
+def test_ridge_and_its_left_out_fits_equal_scikit_learns(width):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60, width)).astype("f"), rng.normal(size=(60, 3)).astype("f")
+    groups = [np.arange(20), np.arange(0), np.arange(50, 60)]
+    for found, rows in zip(readout.ridge(x, y, groups), [[], *groups], strict=True):
+        kept = np.setdiff1d(np.arange(60), rows)
+        oracle = Ridge(readout.PENALTY * width, fit_intercept=False).fit(x[kept], y[kept])
+        np.testing.assert_allclose(found, oracle.coef_.T, atol=1e-4)
+
+
+def test_every_loss_has_the_gradient_that_it_states(monkeypatch):
+    minimize, rng, checked = calibration.scipy.optimize.minimize, np.random.default_rng(0), []
+
+    def checking(loss, start, **options):
+        point, way = start + 0.1 * rng.normal(size=start.shape), rng.normal(size=start.shape)
+        slope = (loss(point + 1e-6 * way)[0] - loss(point - 1e-6 * way)[0]) / 2e-6
+        checked.append(loss(point)[1] @ way == pytest.approx(slope, rel=1e-4, abs=1e-7))
+        return minimize(loss, start, **options)
+
+    monkeypatch.setattr(calibration.scipy.optimize, "minimize", checking)
+    fit_recogniser(TRAINING[:2], 4)
+    assert len(checked) > 10 and all(checked)
+
+
+def test_it_beats_its_controls_and_its_confidence_can_be_believed():
+    results, predictions = scored([simulated(seed) for seed in range(10, 25)])
+    offline, causal = results["by_mode"].values()
+    controls = results["baselines"]
+    assert offline["accuracy"] > causal["accuracy"] > controls["each_frame"]["accuracy"]
+    assert offline["accuracy"] > max(0.93, controls["elapsed_share"]["accuracy"])
+    assert offline["segments"] == results["true_segments"] == 4
+    assert max(mode["calibration"]["error"] for mode in (offline, causal)) < 0.06
+    truth = np.concatenate([each.video.instruments for each in predictions])
+    chances = np.concatenate([each.methods["offline"].instruments for each in predictions])
+    assert results["instruments"]["map"] == pytest.approx(average_precision_score(truth, chances))
+    assert results["instruments"]["map"] > 0.9 and abs(chances.mean() - truth.mean()) < 0.03
+
+
+def test_phases_that_recur_or_are_skipped():
+    orders = [(0, 1, 2, 1, 2, 3), (0, 2, 3), (0, 1, 2, 3), (0, 1, 3, 1, 3)]
+    training = [simulated(seed, order) for seed, order in enumerate(orders * 2)]
+    tested = [simulated(20 + n, order) for n in range(4) for order in ((0, 1, 2, 1, 3), (0, 1, 3))]
+    results, _ = scored(tested, training)
+    assert results["accuracy"] > 0.9 and results["edit"] > 0.85
+
+
+@pytest.mark.parametrize("step", [0.5, 4, 60])
+def test_the_step_equals_the_causal_decoding_and_never_looks_ahead(recogniser, step):
+    features = simulated(9).features().copy()
+    features[[0, 1, 30, 31, 32]] = np.nan
+    model, state, rows = at_step(recogniser, step), first_state(recogniser), []
+    sizes = [part.shape for part in state]
+    for vector in features:
+        state, found = causal_step(model, state, vector)
+        rows.append(np.concatenate(found))
+    assert [part.shape for part in state] == sizes
+    whole = decoded(recogniser, features, step)
+    np.testing.assert_allclose(rows, np.hstack(whole.causal), atol=1e-9)
+    features[50:] = simulated(8).features()[: len(features) - 50].mean(axis=0) + 3
+    changed = decoded(recogniser, features, step)
+    np.testing.assert_array_equal(np.hstack(changed.causal)[:50], np.hstack(whole.causal)[:50])
+    assert not np.array_equal(changed.offline.phases[:50], whole.offline.phases[:50])
+
+
+@pytest.mark.parametrize("frames", [1, 300])
+def test_a_recording_with_no_picture_still_has_probabilities(recogniser, frames):
+    for found in decoded(recogniser, np.full((frames, 64), np.nan)):
+        np.testing.assert_allclose(found.phases.sum(axis=1), 1)
+        assert not found.instruments.any()
+
+
+def test_a_held_out_operation_has_no_say_in_the_model_that_tests_it():
+    first, *others = TRAINING[:3]
+    scattered = simulated(7, name="op0-frames", operation="op0", ticks=None)
+    relabelled = dataclasses.replace(first, phases=3 - first.phases)
+    usual, changed = (
+        cross_validate([*own, *others], 4, folds=3) for own in ([first], [relabelled, scattered])
+    )
+    assert len(changed) == 3
+    for method, found in usual[0].methods.items():
+        np.testing.assert_array_equal(np.hstack(found), np.hstack(changed[0].methods[method]))
+    assert not np.array_equal(usual[1].methods["offline"][0], changed[1].methods["offline"][0])
+
+
+def test_two_operations_even_with_no_phase_in_common():
+    for videos in (TRAINING[:2], [simulated(0, (0, 1)), simulated(1, (2, 3))]):
+        found = [each.methods["offline"] for each in cross_validate(videos, 4, folds=2)]
+        assert all(np.isfinite(np.hstack(each)).all() for each in found)
+        assert scored(videos, videos)[0]["accuracy"] > 0.85
+
+
+def test_a_phase_of_one_operation_is_named_and_one_of_none_is_not():
+    training = [simulated(seed, count=5) for seed in range(3)]
+    tested = [simulated(9, (0, 1, 2, 4, 3), count=5)]
+    assert not np.array(scored(tested, training, 5)[0]["confusion"])[:, 4].any()
+    training.append(simulated(4, (0, 1, 2, 4, 3), count=5))
+    assert scored(tested, training, 5)[0]["by_class"]["e"]["recall"] > 0.6
+
+
+def test_scattered_frames_teach_an_instrument_that_no_whole_operation_labels():
+    unlabelled = [
+        dataclasses.replace(video, instruments=np.full_like(video.instruments, UNKNOWN))
+        for video in TRAINING[:3]
+    ]
+    scattered = [simulated(seed, ticks=None) for seed in (5, 6)]
+    tested = [simulated(seed) for seed in (10, 11)]
+    assert scored(tested, unlabelled)[0]["instruments"]["map"] < 0.6
+    assert scored(tested, unlabelled + scattered)[0]["instruments"]["map"] > 0.85
+
+
+def test_shards_give_nearly_the_readout_of_one_fit(monkeypatch):
+    videos, features = [simulated(seed) for seed in range(24)], simulated(30).features()
+    whole = frame_scores(readout.fit_readout(videos, 4)[0], features)
+    monkeypatch.setattr(readout, "_SHARD_OPERATIONS", 12)
+    averaged, without = readout.fit_readout(videos, 4)
+    assert len(without) == 12
+    assert np.corrcoef(whole.ravel(), frame_scores(averaged, features).ravel())[0, 1] > 0.95
