@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from input_pipeline import synthetic
+from input_pipeline.clips.prepare import prepare_clips
 from surgical_jax import cli
 from surgical_jax.tables.reader import write_csv
 from surgical_viewer import command as viewer
@@ -22,6 +23,7 @@ from tests.support.narrated_videos import write_lectures
 from tests.support.numbered_videos import write_video
 from tests.support.question_samples import picture, text_file
 from tests.support.runs import ROOT
+from vidlpro_jax.phases.fitting.fit import fit
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
@@ -58,6 +60,9 @@ def users_folder(tiny_run, tmp_path_factory):
     towers.dinov2().save_pretrained(folder / "dinov2-small")
     tower = [f"--model={tiny_run('vidlpro')[1]}", "--format=transformers", f"--out={folder}/tower"]
     assert cli.main("vidlpro", "vidlpro_jax.commands", ["export", *tower]) == 0
+    labelled = folder / "records" / "labelled"
+    prepare_clips(folder / "annotations", labelled, videos=folder / "operations", workers=1)
+    fit(labelled, folder / "phase-model", folder / "dinov2-small", cache=False)
     return folder
 
 
