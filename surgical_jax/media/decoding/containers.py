@@ -69,6 +69,17 @@ def _check_is_readable(path: Path) -> None:
             raise UserError(f"{path} lists {part}, which is not a file here. Copy it there.")
 
 
+def _lacks_mp4_index(path: Path) -> bool:
+    """Whether the file begins as an MP4 whose index comes last, and is shorter than its data."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        head = file.read(4096)
+        if head[4:8] == b"ftyp" and b"moov" not in head and (at := head.find(b"mdat")) > 0:
+            size = int.from_bytes(head[at - 4 : at])
+            size = int.from_bytes(head[at + 4 : at + 12]) if size == 1 else size
+            return not 8 < size < path.stat().st_size - at
+    return False
+
+
 @contextlib.contextmanager
 def open_video(path: PathLike, by_index: bool = False) -> Iterator[tuple[Any, Any]]:
     """PyAV's container and its picture stream. Whatever goes wrong becomes a UserError.
@@ -96,9 +107,10 @@ def open_video(path: PathLike, by_index: bool = False) -> Iterator[tuple[Any, An
             check_pixels(stream.width, stream.height, path)
             yield container, stream
     except av.FFmpegError as error:
-        raise UserError(
-            f"{path} is damaged or not a video ({error.strerror}). Export or download it again."
-        ) from error
+        problem = f"{path} is damaged or not a video ({error.strerror})."
+        if _lacks_mp4_index(Path(path)):
+            problem += " It was cut off before its index was written, so no player can read it."
+        raise UserError(f"{problem} Export or download it again.") from error
 
 
 def demux(container: Any, *streams: Any) -> Iterator[Any]:

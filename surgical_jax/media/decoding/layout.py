@@ -22,6 +22,7 @@ from surgical_jax.media.decoding.containers import (
     has_flag,
     open_video,
     tick_ms,
+    video_streams,
 )
 from surgical_jax.media.decoding.survey import UNBROKEN, Entry, Part, Survey, survey
 from surgical_jax.media.gaps import Gap
@@ -39,6 +40,7 @@ _ALWAYS_SURVEYED = ("mpegts", "mpeg", "hls", "concat")
 _STATES_LENGTH = (MP4, MATROSKA, "avi", "asf", "flv", "mxf")
 _TAIL_SECONDS = 10
 _SIGNATURE_BYTES, _MOST_SEARCHED_BYTES = 8, 1 << 25
+_PICTURE_START_CODE, _FEW_PICTURES = b"\0\0\1\xe0", 10
 _SURVEY_VERSION = 1
 # A smaller file is surveyed in a moment.
 _KEEP_SURVEY_FROM_BYTES = 50_000_000
@@ -170,6 +172,19 @@ def _warn_of_appended_file(path: Path, last_place: int, duration_ms: float) -> N
             )
 
 
+def _warn_of_other_program(path: Path, container: Any, last_place: int) -> None:
+    """FFmpeg takes an MPEG-TS part from another recorder for a second television channel."""
+    with path.open("rb") as file:
+        file.seek(last_place)
+        later_pictures = file.read(_MOST_SEARCHED_BYTES).count(_PICTURE_START_CODE)
+    if video_streams(container)[1:] or later_pictures > _FEW_PICTURES:
+        logger.warning(
+            "%s holds several picture streams, and only one is read. If it was joined from the "
+            "files of different recorders, list those in an ffconcat file instead.",
+            path,
+        )
+
+
 def _examine(path: Path, container: Any, stream: Any) -> Layout:
     if believed := _believed_duration(path, container, stream):
         (duration, last_place), stated, found = believed, 0.0, None
@@ -181,6 +196,8 @@ def _examine(path: Path, container: Any, stream: Any) -> Layout:
         raise UserError(f"{path} has no playable video. Export or download it again.")
     if container.format.name in _STATES_LENGTH and container.format.name != "mxf":
         _warn_of_appended_file(path, last_place, duration)
+    elif container.format.name == "mpegts":
+        _warn_of_other_program(path, container, last_place)
     origin = (stream.start_time or 0) * tick_ms(stream)
     has_audio = bool(container.streams.audio)
     return Layout(duration, frame_rate(stream), has_audio, origin, stated, found)

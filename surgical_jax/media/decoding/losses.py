@@ -75,7 +75,8 @@ class _Judge:
     """Looks at a few packets in a row, and marks those that are damaged."""
 
     def __init__(self, path: Path, container: Any, stream: Any) -> None:
-        self.path, self.is_ts = path, container.format.name == "mpegts"
+        self.path, self.format = path, container.format.name
+        self.is_ts = self.format == "mpegts"
         self.tick = tick_ms(stream)
         self.step = 1000 / frame_rate(stream) / self.tick
         self.damaged: set[Any] = set()
@@ -136,6 +137,10 @@ class _Judge:
                     self.after_flag([each for each, _ in window])
                 if self.is_ts and self._jumps(packet, following):
                     self.at_jump([each for each, _ in window])
+                # MXF never pauses. ASF gives the first packet after a loss the place before it.
+                skipped_late = self.format == "asf" and len(window) > 2 and window[2][1]
+                if (self.format == "mxf" or skipped_late) and self._jumps(packet, following):
+                    self.damaged.add(packet)
             packet.is_corrupt = packet in self.damaged
             self.damaged.discard(packet)
             window.popleft()
@@ -152,6 +157,6 @@ def picture_packets(
     `on_other` is shown the packets of the other streams.
     """
     items = _with_skips(container, stream, on_other)
-    if container.format.name in (*_HEADER_BYTES, "mpegts", "hls"):
+    if container.format.name in (*_HEADER_BYTES, "mpegts", "hls", "mxf"):
         return _Judge(path, container, stream).marked(items)
     return (packet for packet, _ in items)

@@ -100,6 +100,16 @@ def test_random_damage_costs_only_its_stretch_and_is_reported(tmp_path, part, ki
     assert harmed
 
 
+@pytest.mark.parametrize("kind", ["mpeg2.mxf", "wmv.wmv"])
+def test_frames_that_vanish_without_an_error_leave_a_gap(tmp_path, kind):
+    path = record(tmp_path / kind, range(100), kind.split(".")[0], "-packet_size 256")
+    places = packet_places(path)
+    overwrite(path, places[40][0] - 20, bytes(places[44][0] - places[40][0]))
+    numbers, gaps = read_both_ways(path, random.Random(0))
+    assert all(number in (index, None) for index, number in enumerate(numbers))
+    assert gaps and numbers[41] is None and numbers[-40:] == list(range(60, 100))
+
+
 def test_damage_in_a_joined_file_shifts_nothing(tmp_path, part):
     parts = [part("h264.ts"), part("h264.ts", 400, 60, 600), part("h264.ts", 200, 40)]
     expected = [*range(100), *range(400, 460), *range(200, 240)]
@@ -154,6 +164,23 @@ def test_mp4_files_joined_by_their_bytes_get_a_warning(tmp_path, part, caplog):
     path = join(tmp_path / "a.mp4", part("h264.mp4"), part("h264.mp4"))
     assert probe(path).duration_ms == 4000
     assert "another file was appended" in caplog.text
+
+
+def test_parts_from_different_recorders_are_read_or_get_a_warning(tmp_path, part, caplog):
+    other = record(tmp_path / "b.ts", range(40), "h264", "-mpegts_start_pid 0x200")
+    both = Recording(join(tmp_path / "read.ts", part("h264.ts"), other))
+    assert shown(both, [90, 100, 130]) == [90, 0, 30]
+    assert not caplog.text
+    record(other, range(40), "h264", "-mpegts_start_pid 0x200 -mpegts_pmt_start_pid 0x1100")
+    for repeats in (1, 60):  # FFmpeg looks for streams in the first seconds only.
+        probe(join(tmp_path / f"{repeats}.ts", *[part("h264.ts")] * repeats, other))
+        assert f"{repeats}.ts holds several picture streams" in caplog.text
+
+
+def test_an_mp4_that_was_cut_off_before_its_index_is_explained(tmp_path, part):
+    (tmp_path / "a.mp4").write_bytes(part("h264.mp4").read_bytes()[:2000])
+    with pytest.raises(UserError, match="cut off before its index"):
+        probe(tmp_path / "a.mp4")
 
 
 @pytest.mark.parametrize("marks", ["0 default", "0 0", "default 0"])
