@@ -88,6 +88,7 @@ def prepare_questions(
         summarize=lambda records: {**origin, **count_pairs(records)},
         job_size=lambda job: len(job.frames),
         unit="frame",
+        videos_of=lambda job: [job.frames[0].path],
     )
     write_contact_sheet(out)
     return info
