@@ -144,13 +144,15 @@ def _exported(path: Path) -> Iterator[_Observation]:
             raise UserError(f"{row.where}: {kind!r} is none of STATE, POINT, START and STOP.")
         start = _time(row, "Start" if "Start" in row.cells else "Time")
         end = _time(row, "Stop") if kind == "STATE" else None
-        texts = map(row.text, ("Subject", "Behavior", "Modifier", "Behavioral category"))
+        subject, behaviour, modifier = map(row.text, ("Subject", "Behavior", "Modifier"))
+        texts = subject, behaviour, modifier, row.text("Behavioral category")
         kind = "EDGE" if kind in ("START", "STOP") else kind
         observations[key].events.append(_Event(start, end, kind, *texts, row.position))
         if (file := row.text("Media file")) not in ("", "NA", "Not found"):
             first_event_in[key][file] = min(first_event_in[key].get(file, start), start)
     for key, observation in observations.items():
-        listed = observation.files or sorted(first_event_in[key], key=first_event_in[key].get)
+        times = first_event_in[key]
+        listed = observation.files or sorted(times, key=times.__getitem__)
         yield dataclasses.replace(observation, files=listed)
 
 

@@ -184,7 +184,7 @@ def _video_spans(task: _Task, video: Path, path: Path, footage: Footage) -> Iter
     for name, frame in task.open_ended:
         start = frame - task.offset
         yield Span(video, clock(start), end, name.label, name.track, path, f"frame {start}")
-    by_track = collections.defaultdict(list)
+    by_track: dict[str, list[tuple[int, int, str]]] = collections.defaultdict(list)
     for name, runs in task.runs.items():
         by_track[name.track] += [(a - task.offset, b - task.offset, name.label) for a, b in runs]
     tagged = {name.label for name in task.runs if name.track == "tags"}
@@ -206,7 +206,8 @@ def read(path: Path, footage: Footage) -> Iterator[Span]:
             )
         tasks = [dataclasses.replace(task, offset=0) for task in tasks]
     subsets = {task.subset.casefold() for task in tasks}
-    has_splits, ends = len(subsets) > 1 and subsets <= {*_SUBSETS, "default", ""}, {}
+    has_splits = len(subsets) > 1 and subsets <= {*_SUBSETS, "default", ""}
+    ends: dict[Path, int] = {}
     for task in tasks:
         spans = []
         for file, names in task.pictures.items():

@@ -69,7 +69,7 @@ def _read_eaf(path: Path, footage: Footage) -> Iterator[Span]:
             return []
         return times(by_id[annotation.attrib["ANNOTATION_REF"]])
 
-    untimed = {}
+    untimed: dict[str, None] = {}
     for tier in root.iter("TIER"):
         name = tier.attrib["TIER_ID"]
         for annotation in tier.iterfind("ANNOTATION/*"):

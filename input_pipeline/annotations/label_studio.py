@@ -208,7 +208,7 @@ def _infer_fps(tasks: Sequence[_Task], path: Path, footage: Footage) -> dict[Pat
 
 
 def _spans(task: _Task, path: Path, footage: Footage) -> Iterator[Span]:
-    ranges = collections.defaultdict(list)
+    ranges: dict[str, list[Any]] = collections.defaultdict(list)
     for control, value in task.regions:
         ranges[control] += _frame_runs({"ranges": value.get("ranges", ())})
     marks = {control for control, runs in ranges.items() if mostly_single(runs)}
@@ -221,7 +221,8 @@ def _spans(task: _Task, path: Path, footage: Footage) -> Iterator[Span]:
         for first, stop in _frame_runs(value) if task.fps else ():
             assert task.fps
             info = footage.info(task.video) if stop is None else None
-            end = documents.milliseconds(stop / task.fps) if stop else info and info.duration_ms
+            video_end = info.duration_ms if info else None
+            end = documents.milliseconds(stop / task.fps) if stop else video_end
             times.append(
                 (documents.milliseconds(first / task.fps), None if control in marks else end)
             )

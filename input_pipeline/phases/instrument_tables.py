@@ -37,9 +37,9 @@ def add_instrument_rows(found: LabelledSet, rows: Iterable[Row], table: Path) ->
         path = row.path("video")
         if path not in names:
             names[path] = video_name(path, row.where)
-        if name := names[path]:
+        if partner := names[path]:
             start, end = read_span(row)
-            found.in_view.setdefault(name, []).extend(
+            found.in_view.setdefault(partner, []).extend(
                 InView(start, end, instrument)
                 for instrument in found.instruments.in_cell(row, "label", separators="|")
             )

@@ -75,7 +75,7 @@ def _sequence(
     labels: dict[str, int],
     instrument_count: int,
 ) -> LabelledSequence:
-    times, phases, places, presence = [], [], [], []
+    times, phases, places, presence = list[int](), [], [], list[str]()
     for index, clip in clips:
         times += clip.frame_times_ms
         phases += [labels.setdefault(label, len(labels)) for label in clip.frame_labels]

@@ -133,7 +133,8 @@ def _score_instruments(
     rows: Sequence[Row], scored: Mapping[Path, tuple[str, Path, np.ndarray]]
 ) -> dict[str, Any] | None:
     """`scored` has each video's name, its timeline's file and the times that are scored."""
-    spelling, in_view = InstrumentNames(), collections.defaultdict(list)
+    spelling = InstrumentNames()
+    in_view: dict[Path, list[InView]] = collections.defaultdict(list)
     for row in rows:
         names = spelling.in_cell(row, "label", separators="|")
         in_view[row.path("video")] += [InView(*read_span(row), name) for name in names]
