@@ -74,7 +74,8 @@ def take_share() -> None:
     from jax._src.distributed import global_state as cluster
 
     seen = visible_to_each_process()
-    if not any(seen) or os.environ.get(_USERS_CHOICE) or jax.config.jax_platforms == "cpu":
+    only_cpu = jax.config.values["jax_platforms"] == "cpu"
+    if not any(seen) or os.environ.get(_USERS_CHOICE) or only_cpu:
         return
     taken, process = shares(seen), cluster.process_id
     counts = [len(share) for share in taken]

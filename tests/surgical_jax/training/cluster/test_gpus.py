@@ -41,7 +41,9 @@ def numbers_taken(monkeypatch):
 
     def take(seen, platforms=None):
         told = []
-        config = types.SimpleNamespace(jax_platforms=platforms, update=lambda _, x: told.append(x))
+        config = types.SimpleNamespace(
+            values={"jax_platforms": platforms}, update=lambda _, x: told.append(x)
+        )
         monkeypatch.setattr(gpus, "jax", types.SimpleNamespace(config=config))
         monkeypatch.setattr(gpus, "visible_to_each_process", lambda: seen)
         for process in range(len(seen)):
@@ -122,7 +124,7 @@ def test_a_name_that_means_loopback_here_is_pointed_out(name, warns, monkeypatch
 def join_two_processes(port, process):
     """Each sees the same four GPUs. The CPU stays JAX's only platform."""
     gpus.visible = lambda: FIRST
-    config = types.SimpleNamespace(jax_platforms=None, update=jax.config.update)
+    config = types.SimpleNamespace(values={"jax_platforms": None}, update=jax.config.update)
     gpus.jax = types.SimpleNamespace(config=config)
     jax.config.update("jax_cuda_visible_devices", str(process))  # As JAX does under SLURM.
     distributed.initialize(False, f"127.0.0.1:{port}", 2, process)
