@@ -65,7 +65,9 @@ def write_narrated(path, seconds, *, seed=0, sound=None, sound_from=0, crf=23, s
         options = {"crf": str(crf), "preset": "ultrafast", "threads": "1"}
         video = container.add_stream("libx264", rate=2, options=options)
         video.width, video.height = 64 * scale, 48 * scale
-        audio = None if sound is None else container.add_stream("aac", rate=RATE, layout="mono")
+        # PyAV 19's default coder never finishes a pure tone at this rate.
+        aac = {"rate": RATE, "layout": "mono", "options": {"aac_coder": "twoloop"}}
+        audio = None if sound is None else container.add_stream("aac", **aac)
         for _ in range(round(2 * seconds)):
             tiles = rng.integers(0, 256, (3, 4, 3), np.uint8)
             picture = tiles.repeat(16 * scale, 0).repeat(16 * scale, 1)

@@ -1,5 +1,6 @@
 """Videos and pictures in which every frame shows its own number, so tests can tell which it is."""
 
+import os
 from fractions import Fraction
 
 import av
@@ -47,6 +48,8 @@ def write_video(
                 frame.pts, frame.time_base = times_ms[index], Fraction(1, 1000)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    if codec == "libsvtav1":  # Run as root, it leaves this thread at real-time priority.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return path
 
 

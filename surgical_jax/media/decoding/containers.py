@@ -1,6 +1,7 @@
 """Opening a video file, and choosing the stream that holds its picture."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from surgical_jax.media.playlists import playlist_parts
 _LENIENT_METADATA: dict[str, Any] = (
     {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 )
+# The format is not known before a file is open, so each gets the options of all. PyAV 19 warns.
+warnings.filterwarnings("ignore", "The demuxer did not use these options", module=__name__)
 # FFmpeg counts the mark "default" as this many pixels when it chooses a stream.
 _DEFAULT_WORTH_PIXELS = 5_000_000
 _MOST_READ_ERRORS_IN_A_ROW = 100
