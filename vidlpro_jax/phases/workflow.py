@@ -56,7 +56,7 @@ def _successors(operations: Sequence[Visits], count: int) -> np.ndarray:
         np.add.at(position[0], phases, (np.arange(len(phases)) + 0.5) / len(phases))
         np.add.at(position[1], phases, 1)
     # An unseen change is likelier between phases that are near each other in the usual order.
-    usual = np.divide(*position, out=np.full(count, 0.5), where=position[1] > 0)
+    usual = np.where(position[1] > 0, position[0] / np.maximum(position[1], 1), 0.5)
     rank = usual.argsort(kind="stable").argsort()
     distance = np.abs(np.append(rank, count) - np.append(rank, -1)[:, None] - 0.5)
     unseen = 0.5**distance

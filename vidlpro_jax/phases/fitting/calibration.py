@@ -71,7 +71,12 @@ def fit_classifier(
         gradients = [np.vdot(by_matrix, own), by_share, error.sum(axis=0), by_matrix]
         return -balanced @ logs[np.arange(len(phases)), phases], gradients
 
-    priors = [_SLOPE, _OFFSET_SHARE, (np.zeros(count), _BIAS[1]), (0 * own, _MIXING[1])]
+    priors: list[Prior] = [
+        _SLOPE,
+        _OFFSET_SHARE,
+        (np.zeros(count), _BIAS[1]),
+        (0 * own, _MIXING[1]),
+    ]
     slope, share, bias, mixing = _most_probable(loss, priors)
     return Classifier(share, slope * own + mixing, np.where(learnt, bias, _NEVER))
 

@@ -96,7 +96,7 @@ def _names(chosen: Sequence[Chosen], kind: str) -> tuple[list[str], list[str]]:
 
 def _provenance(backbone: Provenance, chosen: Sequence[Chosen]) -> tuple[Provenance, list[str]]:
     """What the model will have seen, and warnings where its backbone has seen the test data."""
-    provenance, warnings = backbone, []
+    provenance, warnings = backbone, list[str]()
     folders = {each.records.info.fingerprint: each.records.info for each in chosen}
     for info in folders.values():
         own = [each.sequence for each in chosen if each.records.info is info]

@@ -139,15 +139,14 @@ def fit_readout(
     shards = _shards(videos)
     operations = list(dict.fromkeys(video.operation for video in shards[0] if not video.scattered))
     alone = len({video.operation for video in videos}) == 1
-    sums, labelled = np.zeros(1), np.zeros(1)
+    sums: np.ndarray = np.zeros(1)
+    labelled: np.ndarray = np.zeros(1)
     for shard in shards:
         sample, names = _sample(shard, phase_count), np.array([video.operation for video in shard])
         held_out = operations if shard is shards[0] and not alone else []
         fits = _fit_shard(sample, [(names == name)[sample.videos] for name in held_out])
         weight = sample.weights @ (sample.targets != UNKNOWN)
         sums, labelled = sums + weight * fits, labelled + weight
-    sums = np.broadcast_to(
-        sums / np.maximum(labelled, 1e-9), (1 + len(operations), *sums.shape[1:])
-    )
-    readout, *others = (Readout(fit[:-1].astype(np.float32), fit[-1].copy()) for fit in sums)
-    return readout, dict(zip(operations, others, strict=True))
+    averaged = (sums / np.maximum(labelled, 1e-9)).astype(np.float32)
+    readout, *others = (Readout(fit[:-1].copy(), fit[-1].copy()) for fit in averaged)
+    return readout, dict(zip(operations, others or [readout], strict=True))

@@ -121,7 +121,7 @@ def fit_recogniser(videos: Sequence[LabelledFeatures], phase_count: int) -> Reco
         others = [x for x, v in zip(visits, whole, strict=True) if v.operation != video.operation]
         # What no other operation shows could not be learnt, and says nothing of how well it is.
         elsewhere = shown[operations != video.operation]
-        taught = (elsewhere if len(elsewhere) else shown).any(axis=0)
+        taught = (elsewhere if len(elsewhere) else shown).max(axis=0) > 0
         usable = np.flatnonzero(taught[video.phases] & ~np.isnan(own[:, 0]))
         chosen, weights = sample_frames(video.phases[usable], _TUNING_FRAMES // len(tested))
         rows = usable[chosen]
