@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 import torch
 
+from input_pipeline.clips.records import ClipRecords
 from input_pipeline.records.store import INFO_FILE
 from surgical_jax import cli
 from surgical_jax.weights import trees
@@ -50,7 +51,8 @@ def test_vidlpro_says_that_its_tower_has_seen_the_benchmark(tiny_run, tmp_path):
     flags = runs.flags("vidlpro", records, run, model__vision_init=tower, **settings)
     command("vidlpro", "train", *flags)
     assert changed(tower, run, "video/image/") == {"layer_1", "norm"}
-    rows = "".join(f"{label},{label}\n" for label in info["extra"]["labels"])
+    labels = {clip.label for clip in ClipRecords(records, "validation").without_frames()}
+    rows = "".join(f"{label},{label}\n" for label in sorted(labels))
     (tmp_path / "prompts.csv").write_text(f"label,prompt\n{rows}")
     flags = f"--data={records}", f"--prompts={tmp_path}/prompts.csv", f"--out={tmp_path}/test"
     command("vidlpro", "evaluate", "--model", run, *flags)
