@@ -168,7 +168,9 @@ class Recording:
         for load in loaders:
             if load is not previous:
                 previous = load
-                frame = load and resize_short_side(cut_out(load(), crop), short_side)
+                frame = (
+                    None if load is None else resize_short_side(cut_out(load(), crop), short_side)
+                )
             yield frame
 
     def frame_at(self, time_ms: float, short_side: int | None = None) -> np.ndarray:

@@ -127,7 +127,7 @@ def read_audacity_cues(path: Path) -> list[Cue]:
 
 def read_lrc_cues(path: Path) -> list[Cue]:
     """LRC gives only starts. A cue lasts until the next, or as long as its words can take."""
-    cues = []
+    cues: list[Cue] = []
     for where, line in _numbered_lines(path):
         if row := _LRC_ROW.fullmatch(line):
             start, text = round((int(row[1]) * 60 + float(row[2])) * 1000), without_labels(row[3])

@@ -210,7 +210,7 @@ class _Run:
         # Before a join, FFmpeg guesses missing stamps from those of the next part.
         ragged = self.method.ragged_end and not (at_join and self.method.sparse_stamps)
         until = self._complete_until() if ragged or not whole else float("inf")
-        stop, frames = self.count if self.first_bad is None else self.first_bad, []
+        stop, frames = self.count if self.first_bad is None else self.first_bad, list[Frame]()
         for number, frame in self.held:
             if number >= stop or frame.start_ms > until + ROUNDING_MS:
                 return frames, False

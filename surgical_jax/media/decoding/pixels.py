@@ -49,7 +49,7 @@ class Converter:
         self._matrices: dict[int, Matrix | None] = {}
 
     def picture(self, frame: Any, pixel_aspect: float) -> np.ndarray:
-        colours = "ITU709" if is_untagged_hd(frame) else None
+        colours = av.video.reformatter.Colorspace.ITU709 if is_untagged_hd(frame) else None
         image = self._scaler.reformat(frame, format="rgb24", src_colorspace=colours).to_ndarray()
         if 0.2 < pixel_aspect < 5:
             image = resize(image, round(frame.width * pixel_aspect), frame.height)

@@ -53,7 +53,8 @@ class Playback:
         self._reader, self._times, self._on_gap = reader, times_ms, on_gap
         self._by_order = reader.order_only
         self._careful, self._careful_until, self._care_ms = False, 0.0, _FIRST_CARE_MS
-        self._can_seek, self._can_be_strict = True, None
+        self._can_seek = True
+        self._can_be_strict: bool | None = None
         self._frames: Iterator[Frame] = iter(())
         self._shown: Frame | None = None
         self._upcoming: Frame | None = None
