@@ -138,7 +138,8 @@ def _encode(path: Path, frames: Iterator[Image.Image], fps: int) -> None:
         # One thread keeps the bytes the same on machines with more or fewer cores.
         options = {"preset": "superfast", "crf": "26", "threads": "1"}
         stream = container.add_stream("libx264", rate=fps, options=options)
-        stream.width, stream.height, stream.pix_fmt = render.WIDTH, render.HEIGHT, "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = render.WIDTH, render.HEIGHT, "yuv420p"
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(frame), "rgb24")))
         container.mux(stream.encode())

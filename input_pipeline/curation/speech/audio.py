@@ -49,7 +49,9 @@ def audio_tracks(video: Path) -> list[tuple[int, int]]:
     with _as_audio_error(), open_video(video) as (container, _):
         main = container.streams.best("audio")
         tracks = sorted(enumerate(container.streams.audio), key=lambda each: each[1] is not main)
-        return [(place, track.channels) for place, track in tracks if track.codec_context]
+        return [
+            (place, codec.channels) for place, track in tracks if (codec := track.codec_context)
+        ]
 
 
 def _resampled(packets: Iterable[Any]) -> Iterator[Any]:

@@ -58,7 +58,8 @@ def _merit(stream: Any) -> tuple[bool, bool, int]:
     """FFmpeg's order, the default stream and then the largest, except that a thumbnail is last."""
     if stream.codec_context is None:
         return not _is_still(stream), False, 0
-    pixels, is_default = stream.width * stream.height, av.stream.Disposition.default
+    codec, is_default = stream.codec_context, av.stream.Disposition.default
+    pixels = codec.width * codec.height
     bonus = _DEFAULT_WORTH_PIXELS * bool(stream.disposition & is_default)
     return not _is_still(stream), pixels > 0, pixels + bonus
 
@@ -107,7 +108,7 @@ def open_video(path: PathLike, by_index: bool = False) -> Iterator[tuple[Any, An
             stream = max(streams, key=_merit) if streams[1:] else streams[0]
             if stream.codec_context is None:
                 raise UserError(f"{path} has an unknown codec. Convert it to H.264.")
-            check_pixels(stream.width, stream.height, path)
+            check_pixels(stream.codec_context.width, stream.codec_context.height, path)
             yield container, stream
     except av.FFmpegError as error:
         problem = f"{path} is damaged or not a video ({error.strerror})."
