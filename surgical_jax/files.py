@@ -78,7 +78,7 @@ def _disk_trouble(error: BaseException) -> int | None:
     if isinstance(error, OSError) and error.errno is not None:
         return error.errno if error.errno in _REMEDIES else None
     code = next((code for code in _REMEDIES if os.strerror(code) in str(error)), None)
-    return code or (error.__cause__ and _disk_trouble(error.__cause__))
+    return code or (_disk_trouble(error.__cause__) if error.__cause__ else None)
 
 
 @contextlib.contextmanager

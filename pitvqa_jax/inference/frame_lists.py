@@ -58,10 +58,10 @@ def table_frames(table: PathLike) -> Iterator[Asked]:
                 yield (row.path(column), time_ms), about | {"question": question}, row.where
 
     empty = True
-    for frame, adjacent in itertools.groupby(questions(), lambda entry: entry[0]):
+    for (path, time_ms), adjacent in itertools.groupby(questions(), lambda entry: entry[0]):
         while group := list(itertools.islice(adjacent, _QUESTIONS_A_FRAME)):
             _, rows, places = zip(*group, strict=True)
-            yield Asked(*frame, rows, places)
+            yield Asked(path, time_ms, rows, places)
             empty = False
     if empty:
         raise UserError(f"{table} has no rows. Add one for each question.")
