@@ -2,6 +2,8 @@
 
 Run it again after adding videos: only new and changed ones are read.
 
+MODEL can also be siglip or surgclip, which need no training: see `vidlpro models`.
+
 Example:
   vidlpro index recordings --model runs/vidlpro-laptop --out library
 """

@@ -4,6 +4,8 @@ Writes timeline.csv, timeline.vtt (chapters), timeline.png and timeline.json. A 
 `vidlpro fit` knows its phases, and adds instruments.csv if it learnt any. Any other model needs
 --prompts. What the model saw is cached, so running it again with other settings takes seconds.
 
+MODEL can also be siglip or surgclip, which need no training: see `vidlpro models`.
+
 Example:
   vidlpro phases case12.mp4 --model models/mine --out case12
   vidlpro phases case12.mp4 --model runs/vidlpro-laptop --prompts cholec80 --out case12 --smooth 15
