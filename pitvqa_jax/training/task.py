@@ -26,7 +26,7 @@ from pitvqa_jax.training.batches import BatchMaker
 from pitvqa_jax.training.build import build_objective, standardises, starting_point, unchanged_parts
 from pitvqa_jax.training.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.training.packing import round_up
-from pitvqa_jax.training.probe.start import ProbeStart, check_probe, probe_start
+from pitvqa_jax.training.probe_start import ProbeStart, check_probe, probe_start
 from pitvqa_jax.training.row_cache import kept_rows
 from pitvqa_jax.training.run_config import PitVqaRunConfig, ReferralSection
 from pitvqa_jax.weights.bundle import Description, Preprocessing, Trained
@@ -147,7 +147,7 @@ class AnsweringTask:
         if not self._probes:
             return norm
         flat = trees.flatten(params)
-        flat |= {name: put(np.float32(x), flat[name].sharding) for name, x in norm.items()}
+        flat |= {name: put(x.astype(np.float32), flat[name].sharding) for name, x in norm.items()}
         self._prepare_training_frames(trees.nest(flat), placement)
         return norm | self._probe.weights
 

@@ -57,6 +57,12 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", normalise(text)))
 
 
+def _telling_words(answers: Sequence[str]) -> list[set[str]]:
+    """Each answer's words, less those that all the answers share."""
+    shared = set.intersection(*map(_words, answers))
+    return [_words(answer) - shared for answer in answers]
+
+
 def _marks(texts: Sequence[set[str]], vocabulary: Sequence[str]) -> np.ndarray:
     return np.array([[word in text for word in vocabulary] for text in texts], np.float32)
 
@@ -105,10 +111,7 @@ def list_choices(
     rivals = _rival_answers([pair for pairs in pairs_by_frame for pair in pairs])
     if not rivals:
         return None
-    telling = []
-    for answers in rivals.values():
-        shared = set.intersection(*map(_words, answers))
-        telling.append([_words(answer) - shared for answer in answers])
+    telling = list(map(_telling_words, rivals.values()))
     names, places = [_words(place_words[place]) for place in PLACES], place_tokens(vision)
     others = (sorted(words.difference(*names)) for answers in telling for words in answers)
     vocabulary = _commonest((word for words in others for word in words), _MOST_WORDS)

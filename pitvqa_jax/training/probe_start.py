@@ -11,9 +11,9 @@ from jax.experimental import multihost_utils
 from pitvqa_jax.evaluation.text_metrics import normalise
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.training.frames import Frames, features_in_memory, spread
-from pitvqa_jax.training.probe.choices import PLACES, Choices, list_choices
-from pitvqa_jax.training.probe.fitting import Features, Fitter
-from pitvqa_jax.training.probe.installing import Matrix, cross_attention_weights
+from pitvqa_jax.training.probe_choices import PLACES, Choices, list_choices
+from pitvqa_jax.training.probe_fitting import Features, Fitter
+from pitvqa_jax.training.probe_weights import Matrix, cross_attention_weights
 from pitvqa_jax.training.run_config import PitVqaRunConfig
 from surgical_jax.errors import UserError
 from surgical_jax.media.tokenizer import Tokenizer
@@ -112,10 +112,10 @@ def probe_start(
         return ProbeStart()
     features = features_in_memory(frames, records, model, params["vision"], placement)
     log.info("Fitting the probe on %d frames.", len(records))
-    sample = np.float32(features[spread(len(features), _SAMPLED_FRAMES)])
+    sample = features[spread(len(features), _SAMPLED_FRAMES)].astype(np.float32)
     whitening = _half_whitening(sample)
     for tokens in features:
-        tokens[:] = np.float32(tokens) @ np.float32(whitening)
+        tokens[:] = np.matmul(tokens, whitening, dtype=np.float32)
     fitter = Fitter(choices, features, model.config.grounded.heads, settings.steps, config.seed)
 
     right = None

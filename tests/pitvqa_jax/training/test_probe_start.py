@@ -14,7 +14,7 @@ from input_pipeline.questions.pairs import Pair
 from pitvqa_jax.modeling.model import PitVqa, attention_masks, init_params
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt, training_texts
 from pitvqa_jax.training.frames import Frames
-from pitvqa_jax.training.probe.start import probe_start
+from pitvqa_jax.training.probe_start import probe_start
 from surgical_jax.config import load_config
 from surgical_jax.media.tokenizer import byte_tokenizer
 from surgical_jax.training.sharding import Placement, make_mesh

@@ -6,6 +6,7 @@ adds the probe's evidence for each word and each place to that token, in a direc
 
 import collections
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +15,8 @@ from jaxtyping import Array, Float
 from pitvqa_jax.modeling.model import PitVqa, PitVqaConfig, Text, attention_masks
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt
 from pitvqa_jax.training.packing import pack
-from pitvqa_jax.training.probe.choices import PLACES, Choices, place_tokens
-from pitvqa_jax.training.probe.fitting import Features, Probe
+from pitvqa_jax.training.probe_choices import PLACES, Choices, place_tokens
+from pitvqa_jax.training.probe_fitting import Features, Probe
 from surgical_jax.media.tokenizer import Tokenizer
 from surgical_jax.weights import trees
 
@@ -48,7 +49,7 @@ def _states_at_forks(
     longest = ends.max() + 1
     # `pack` leaves an answer's last token unread, so any will do.
     rows = [pack([(prompt, (*start, 0))], longest, longest, 0) for _, prompt, start in forks]
-    texts = Text(*(np.stack([row[field] for row in rows]) for field in Text._fields))
+    texts = Text._make(np.stack([row[field] for row in rows]) for field in Text._fields)
 
     def state(model: PitVqa, text: Text, end: Array) -> Array:
         text, layer = Text(*(field[None] for field in text)), model.grounded.layer[0]
@@ -58,12 +59,13 @@ def _states_at_forks(
 
     @jax.jit
     def states(grounded: trees.Params, texts: Text, ends: Array) -> Array:
-        def one(fork: tuple) -> Array:
+        def one(fork: tuple) -> Any:
             return PitVqa(config).apply({"params": {"grounded": grounded}}, *fork, method=state)
 
         return jax.lax.map(one, (texts, ends), batch_size=_TEXTS_AT_ONCE)
 
-    return np.array([fork[0] for fork in forks]), np.float64(states(grounded, texts, ends))
+    questions = np.array([question for question, _, _ in forks])
+    return questions, np.asarray(states(grounded, texts, ends), np.float64)
 
 
 def _regression(inputs: Matrix, targets: Matrix) -> tuple[Matrix, np.ndarray]:
@@ -115,7 +117,7 @@ def cross_attention_weights(
     patches = sample[:, config.vision.prefix_tokens :].reshape(-1, len(whitening))
     inside = place_tokens(config.vision).T[config.vision.prefix_tokens :]
     signs = np.tile(2.0 * inside - 1, (len(sample), 1))
-    value[:, 0, :places], _ = _regression(np.float64(patches), signs)
+    value[:, 0, :places], _ = _regression(patches.astype(np.float64), signs)
     evidence[0, :places, :places] = _PLACE_EVIDENCE * np.eye(places)
     directions = np.random.default_rng(seed).normal(size=(places + words, width))
     out = evidence.reshape(width, -1) @ directions

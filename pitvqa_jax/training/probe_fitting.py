@@ -16,7 +16,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from pitvqa_jax.training.probe.choices import Choices
+from pitvqa_jax.training.probe_choices import Choices
 from surgical_jax.compilation import tuned_jit
 from surgical_jax.nn import precision
 
@@ -95,7 +95,7 @@ class Fitter:
     def _batch(self, frames: np.ndarray, tokens: np.ndarray) -> _Batch:
         choices, asked = self.choices, self.choices.asked[frames]
         counts = np.array(list(map(len, choices.answers)))
-        return _Batch(
+        fields = (
             self.features[frames[:, None], tokens],
             choices.region_tokens[:, tokens],
             asked,
@@ -104,6 +104,7 @@ class Fitter:
             choices.regions[asked],
             np.arange(counts.max()) < counts[asked][..., None],
         )
+        return _Batch._make(fields)
 
     def fit(self, counted: PairMask) -> Probe:
         """A probe that has learnt from these pairs."""

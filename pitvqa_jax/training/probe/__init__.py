@@ -1,1 +1,0 @@
-"""A small model that learns where to look, and then starts the first cross-attention layer."""
