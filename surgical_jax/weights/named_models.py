@@ -14,6 +14,7 @@ from surgical_jax.weights.sources import WEIGHT_FILES, require_file
 log = logging.getLogger(__name__)
 
 TOWER, EMBEDDER = "tower", "embedder"
+PAPER_BEIT = "microsoft/beit-base-patch16-224-pt22k-ft22k"
 _USUAL_FILE = "pytorch_model.bin"
 _FILE_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".tar", ".safetensors")
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from surgical_jax.files import PathLike, read_json, write_json
 from surgical_jax.labels import operation_key
-from surgical_jax.weights.named_models import find_named
+from surgical_jax.weights.named_models import PAPER_BEIT, find_named
 from surgical_jax.weights.sources import WEIGHT_FILES, find_file
 
 # The key in an exported backbone's config.json. transformers keeps it when it saves the model.
@@ -137,6 +137,8 @@ def combined(parts: Iterable[Provenance]) -> Provenance:
 
 
 def _exported_record(source: PathLike) -> Mapping[str, Any]:
+    if source == PAPER_BEIT:  # No export of ours, and `plan` must work without downloading it.
+        return {}
     path = Path(source).expanduser()
     if path.is_file():
         return _exported_record(path.parent) if path.name in WEIGHT_FILES else {}

@@ -14,7 +14,7 @@ from surgical_jax.files import PathLike, read_json
 from surgical_jax.nn.vit import BEIT_BASE, Vit, VitConfig
 from surgical_jax.weights import trees
 from surgical_jax.weights.mapping import LazyParams, Link, converted, from_pytorch, norm, within
-from surgical_jax.weights.named_models import TOWER, fetch, find_named
+from surgical_jax.weights.named_models import PAPER_BEIT, TOWER, fetch, find_named
 from surgical_jax.weights.sources import (
     WEIGHT_FILES,
     find_file,
@@ -28,7 +28,6 @@ from surgical_jax.weights.towers.timm_layout import find_timm_tower, timm_links
 
 log = logging.getLogger(__name__)
 
-PAPER_BEIT = "microsoft/beit-base-patch16-224-pt22k-ft22k"
 # Our exports put here the norm that a mean-pooling BEiT has no place for.
 FINAL_NORM_FILE = "final_norm.safetensors"
 

@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from surgical_jax.weights import hub
+from surgical_jax.weights.named_models import PAPER_BEIT
 from surgical_jax.weights.provenance import (
     Provenance,
     backbone_provenance,
@@ -55,6 +57,11 @@ def test_a_dataset_that_a_backbone_has_seen_is_named(dataset, operation, words):
     leaks = find_leaks(Provenance(datasets=("Cholec80",)), [operation], dataset)
     assert leaks.datasets == (("Cholec80",) if words else ())
     assert [words in warning for warning in leaks.warnings] == [True] * bool(words)
+
+
+def test_the_papers_tower_is_known_without_the_hub(monkeypatch):
+    monkeypatch.delattr(hub, "fetch_file")
+    assert backbone_provenance(PAPER_BEIT) == Provenance(backbones=(PAPER_BEIT,))
 
 
 def test_a_tower_that_the_first_release_exported_is_traced_through_its_parent(tmp_path):
