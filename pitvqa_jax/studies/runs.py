@@ -24,6 +24,7 @@ from surgical_jax.locks import exclusive
 from surgical_jax.media.tokenizer import byte_tokenizer
 from surgical_jax.training import trainer
 from surgical_jax.training.storage import run_record
+from surgical_jax.training.storage.earlier_presets import earlier_settings, with_settings
 from surgical_jax.training.storage.workdir import Workdir
 from surgical_jax.weights.bundle import read_bundle_config
 
@@ -97,6 +98,7 @@ class Runs:
         config = self._config({**settings, "seed": seed})
         if self.gathering:
             fingerprint = read_info(config.data.path, "questions").fingerprint
+            config = with_settings(config, earlier_settings(Workdir(workdir), config.to_dict()))
             if not run_record.has_finished(Workdir(workdir), config.to_dict(), fingerprint):
                 raise UnfinishedError(f"{workdir} has not finished.")
             return workdir
