@@ -25,7 +25,6 @@ from pitvqa_jax.weights.bundle import (
 from pitvqa_jax.weights.convert import GPT2_KEYS, gpt2_links, grounded_links
 from surgical_jax.export import stablehlo, stock, timm_tower
 from surgical_jax.export.parameters import starting_params, write_orbax
-from surgical_jax.media.tokenizer import END_OF_TEXT
 from surgical_jax.nn.attention import KeysValues
 from surgical_jax.nn.layers import Compute
 from surgical_jax.weights import trees
@@ -38,6 +37,7 @@ from surgical_jax.weights.bundle import (
     write_description,
 )
 from surgical_jax.weights.mapping import within
+from surgical_jax.weights.tokenizer import END_OF_TEXT
 
 _TRANSFORMERS_USAGE = """## In PyTorch
 

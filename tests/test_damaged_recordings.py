@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from input_pipeline.clips.cutting import extract_frames
-from input_pipeline.clips.prepare import prepare_clips
 from input_pipeline.clips.records import ClipRecords
 from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.curation import frame_cache
 from input_pipeline.curation.cache import Cache
-from input_pipeline.questions.prepare import prepare_questions
+from input_pipeline.prepare.clips import prepare_clips
+from input_pipeline.prepare.questions import prepare_questions
 from input_pipeline.records import writer
 from surgical_jax.errors import UserError
 from surgical_jax.media.reader_version import was_misread

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from input_pipeline import synthetic
-from input_pipeline.clips.prepare import prepare_clips
+from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax import cli
 from surgical_jax.tables.reader import write_csv
 from surgical_viewer import command as viewer

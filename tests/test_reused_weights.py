@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 import pitvqa_jax
-from input_pipeline.clips.prepare import prepare_clips
-from input_pipeline.questions.prepare import prepare_questions
+from input_pipeline.prepare.clips import prepare_clips
+from input_pipeline.prepare.questions import prepare_questions
 from surgical_jax import cli
 from surgical_jax.files import read_json
 from tests.support import runs

@@ -17,8 +17,8 @@ from surgical_jax.weights.towers.families import FAMILIES
 from vidlpro_jax.inference.model import read_model_config, read_vidlpro
 from vidlpro_jax.modeling.model import ModelConfig, VidLPRO
 from vidlpro_jax.training.build import blueprint
+from vidlpro_jax.training.bundling import make_bundle
 from vidlpro_jax.training.run_config import VidLproRunConfig
-from vidlpro_jax.weights.bundle import make_bundle
 from vidlpro_jax.weights.convert import IMAGE_PREFIX, bert_links
 from vidlpro_jax.weights.description import as_description
 

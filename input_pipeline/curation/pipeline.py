@@ -10,7 +10,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from input_pipeline.clips.prepare import prepare_clips
 from input_pipeline.curation import audit, output
 from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.captions import captioner
@@ -20,6 +19,7 @@ from input_pipeline.curation.frame_cache import cached_frames
 from input_pipeline.curation.ledger import Ledger, Rejection, Stage
 from input_pipeline.curation.settings import Captioning, Settings
 from input_pipeline.curation.videos import Video, inspect_videos, list_videos, transcribe_videos
+from input_pipeline.prepare.clips import prepare_clips
 from input_pipeline.records.earlier_splits import earlier_splits
 from input_pipeline.records.splits import draw_splits
 from input_pipeline.records.store import RecordsInfo

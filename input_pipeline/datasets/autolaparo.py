@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from input_pipeline.phases.benchmarks import PhaseDataset, name_phases
+from input_pipeline.datasets.phase_benchmarks import PhaseDataset, name_phases
 from input_pipeline.phases.label_files import read_phase_file
 
 PHASES = (

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from input_pipeline.datasets import cholec80
-from input_pipeline.phases.benchmarks import PhaseDataset, name_phases
+from input_pipeline.datasets.phase_benchmarks import PhaseDataset, name_phases
 from input_pipeline.phases.label_files import read_phase_file
 from surgical_jax.errors import UserError
 from surgical_jax.files import read_json

@@ -22,7 +22,7 @@ def _records(folder: Path, render: Callable[[Path], object]) -> str:
 def demo_clips(folder: Path) -> str:
     def render(records: Path) -> None:
         from input_pipeline import synthetic
-        from input_pipeline.clips.prepare import prepare_clips
+        from input_pipeline.prepare.clips import prepare_clips
 
         synthetic.write_operation(folder / "unseen")
         prepare_clips(synthetic.write_clips(folder), records, synthetic=True, overwrite=True)
@@ -32,7 +32,7 @@ def demo_clips(folder: Path) -> str:
 
 def demo_questions(folder: Path, domain: str = "endoscopic") -> str:
     def render(records: Path) -> None:
-        from input_pipeline.questions.prepare import prepare_questions
+        from input_pipeline.prepare.questions import prepare_questions
         from input_pipeline.synthetic import write_questions
 
         manifest = write_questions(folder, domain=domain)

@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from input_pipeline.questions.prepare import prepare_questions
+    from input_pipeline.prepare.questions import prepare_questions
     from input_pipeline.questions.summary import CONTACT_SHEET, describe_counts
 
     info = prepare_questions(

@@ -22,18 +22,18 @@ from pitvqa_jax.evaluation.text_metrics import (
     normalise,
     rouge_l,
 )
+from pitvqa_jax.frames import Frames, spread
 from pitvqa_jax.referral.calibration import Calibration, Outcomes, referral_results
 from pitvqa_jax.referral.threshold import UNCERTAINTIES
-from pitvqa_jax.training.frames import Frames, spread
 from pitvqa_jax.weights.bundle import Description, Trained
 from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
-from surgical_jax.media.tokenizer import Tokenizer
 from surgical_jax.nn.layers import Compute, default_dtype
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.weights.provenance import Leaks, find_leaks
+from surgical_jax.weights.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 _SAMPLES = 18

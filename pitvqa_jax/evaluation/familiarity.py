@@ -15,11 +15,11 @@ from input_pipeline.records.store import read_info
 from pitvqa_jax.evaluation.benchmark import leaks_into, on_all_devices
 from pitvqa_jax.evaluation.predict import features_of
 from pitvqa_jax.evaluation.text_metrics import normalise
+from pitvqa_jax.frames import Frames, spread
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.referral.pictures import FEWEST_FRAMES, Summaries, fit_picture_check, summarise
 from pitvqa_jax.referral.questions import fit_question_check, learnt_spellings
 from pitvqa_jax.referral.reasons import Familiar
-from pitvqa_jax.training.frames import Frames, spread
 from pitvqa_jax.weights.bundle import Description, Trained
 from surgical_jax.files import PathLike
 from surgical_jax.nn.layers import Compute, default_dtype

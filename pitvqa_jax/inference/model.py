@@ -30,8 +30,8 @@ from surgical_jax.media.images import (
     resize_short_side,
     resize_square,
 )
-from surgical_jax.media.tokenizer import END_OF_TEXT
 from surgical_jax.nn.layers import Compute, default_dtype
+from surgical_jax.weights.tokenizer import END_OF_TEXT
 
 Questions = str | Sequence[str]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pitvqa_jax.modeling.generate import NO_TOKEN
 from surgical_jax.errors import UserError
-from surgical_jax.media.tokenizer import END_OF_TEXT, Tokenizer
+from surgical_jax.weights.tokenizer import END_OF_TEXT, Tokenizer
 
 # Both include the template's tokens. The papers' datasets stay under 30.
 MAX_PROMPT_TOKENS = 128

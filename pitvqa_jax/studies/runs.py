@@ -21,12 +21,12 @@ from surgical_jax.config import load_config
 from surgical_jax.errors import UserError
 from surgical_jax.files import read_json, whole_directory, write_json
 from surgical_jax.locks import exclusive
-from surgical_jax.media.tokenizer import byte_tokenizer
 from surgical_jax.training import trainer
 from surgical_jax.training.storage import run_record
 from surgical_jax.training.storage.earlier_presets import earlier_settings, with_settings
 from surgical_jax.training.storage.workdir import Workdir
 from surgical_jax.weights.bundle import read_bundle_config
+from surgical_jax.weights.tokenizer import byte_tokenizer
 
 log = logging.getLogger(__name__)
 

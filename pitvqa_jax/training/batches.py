@@ -9,10 +9,10 @@ import numpy as np
 from input_pipeline.loader import Batch, epoch_order, stack
 from input_pipeline.questions.pairs import Pair
 from pitvqa_jax.evaluation.text_metrics import normalise
+from pitvqa_jax.frames import Frames
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt
-from pitvqa_jax.training.frames import Frames
 from pitvqa_jax.training.packing import Encoded, Rows, choose_buckets, pack, split_frame
-from surgical_jax.media.tokenizer import Tokenizer
+from surgical_jax.weights.tokenizer import Tokenizer
 
 
 def encoded_pairs(

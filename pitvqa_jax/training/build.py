@@ -18,7 +18,6 @@ from pitvqa_jax.training.run_config import PitVqaRunConfig
 from pitvqa_jax.weights import convert
 from pitvqa_jax.weights.bundle import KIND, restore_description
 from surgical_jax.errors import UserError
-from surgical_jax.media.tokenizer import END_OF_TEXT, Tokenizer, byte_tokenizer, load_tokenizer
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.training import recipe
@@ -26,6 +25,7 @@ from surgical_jax.training.objective import Batch, Objective, lowest_layers
 from surgical_jax.weights import bundle
 from surgical_jax.weights.mapping import LazyParams
 from surgical_jax.weights.provenance import Provenance, backbone_provenance, combined
+from surgical_jax.weights.tokenizer import END_OF_TEXT, Tokenizer, byte_tokenizer, load_tokenizer
 from surgical_jax.weights.vit import load_vit, read_vit_config
 
 _POSITIONS = MAX_PROMPT_TOKENS + MAX_ANSWER_TOKENS

@@ -9,18 +9,18 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from pitvqa_jax.evaluation.text_metrics import normalise
+from pitvqa_jax.frames import Frames, features_in_memory, spread
 from pitvqa_jax.modeling.model import PitVqa
-from pitvqa_jax.training.frames import Frames, features_in_memory, spread
 from pitvqa_jax.training.probe_choices import PLACES, Choices, list_choices
 from pitvqa_jax.training.probe_fitting import Features, Fitter
 from pitvqa_jax.training.probe_weights import Matrix, cross_attention_weights
 from pitvqa_jax.training.run_config import PitVqaRunConfig
 from surgical_jax.errors import UserError
-from surgical_jax.media.tokenizer import Tokenizer
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.tables.formatting import as_text, score_cell
 from surgical_jax.training import recipe
 from surgical_jax.training.sharding import Placement
+from surgical_jax.weights.tokenizer import Tokenizer
 from surgical_jax.weights.trees import Params
 
 log = logging.getLogger(__name__)

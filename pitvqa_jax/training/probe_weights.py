@@ -17,8 +17,8 @@ from pitvqa_jax.modeling.text import encode_answer, encode_prompt
 from pitvqa_jax.training.packing import pack
 from pitvqa_jax.training.probe_choices import PLACES, Choices, place_tokens
 from pitvqa_jax.training.probe_fitting import Features, Probe
-from surgical_jax.media.tokenizer import Tokenizer
 from surgical_jax.weights import trees
+from surgical_jax.weights.tokenizer import Tokenizer
 
 LAYER = "grounded/layer_0/cross_attention/"
 _PLACE_EVIDENCE = 3.0  # For attention wholly within a place. It is about that of a clear word.

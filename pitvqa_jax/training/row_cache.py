@@ -7,11 +7,11 @@ import zipfile
 
 import numpy as np
 
+from pitvqa_jax.frames import Frames
 from pitvqa_jax.training.batches import plan_rows
-from pitvqa_jax.training.frames import Frames
 from pitvqa_jax.training.packing import Rows
 from surgical_jax.files import cache_folder, whole_file
-from surgical_jax.media.tokenizer import Tokenizer
+from surgical_jax.weights.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1  # Part of a file's name. Raise it when the template or the packing changes.
 FEWEST_FRAMES = 10_000  # Fewer take under a second to plan.

@@ -18,13 +18,13 @@ from pitvqa_jax.evaluation import benchmark, report
 from pitvqa_jax.evaluation.familiarity import fit_familiar
 from pitvqa_jax.evaluation.predict import predict
 from pitvqa_jax.evaluation.text_metrics import answer_scores, blind_table
+from pitvqa_jax.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, training_texts
 from pitvqa_jax.referral.calibration import Calibration, Target, calibrate
 from pitvqa_jax.referral.questions import learnt_spellings
 from pitvqa_jax.training.batches import BatchMaker
 from pitvqa_jax.training.build import build_objective, standardises, starting_point, unchanged_parts
-from pitvqa_jax.training.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.training.packing import round_up
 from pitvqa_jax.training.probe_start import ProbeStart, check_probe, probe_start
 from pitvqa_jax.training.row_cache import kept_rows

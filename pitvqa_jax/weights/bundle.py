@@ -9,11 +9,11 @@ from pitvqa_jax.referral.calibration import Calibration
 from pitvqa_jax.referral.reasons import Familiar
 from surgical_jax.files import PathLike
 from surgical_jax.media.images import Box
-from surgical_jax.media.tokenizer import Tokenizer
 from surgical_jax.weights import bundle as bundles
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle
 from surgical_jax.weights.provenance import Provenance
+from surgical_jax.weights.tokenizer import Tokenizer
 
 KIND = "pitvqa"
 _USAGE = (

@@ -11,7 +11,6 @@ import numpy as np
 from pitvqa_jax.modeling.gpt2 import Gpt2Config
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
-from surgical_jax.media.tokenizer import Tokenizer, load_tokenizer
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.weights.bert import (
     BERT_KEYS,
@@ -22,6 +21,7 @@ from surgical_jax.weights.bert import (
 )
 from surgical_jax.weights.mapping import LazyParams, Link, from_pytorch, norm, within
 from surgical_jax.weights.sources import open_tensors, read_config
+from surgical_jax.weights.tokenizer import Tokenizer, load_tokenizer
 
 # Our config fields, with their names in transformers' config.json.
 GPT2_KEYS = {

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from surgical_jax.files import write_json
-from surgical_jax.media.tokenizer import Tokenizer
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.weights.bundle import save_tensors
 from surgical_jax.weights.mapping import Link, norm, to_pytorch, within
+from surgical_jax.weights.tokenizer import Tokenizer
 from surgical_jax.weights.towers.families import FAMILIES
 from surgical_jax.weights.vit import FINAL_NORM_FILE
 

@@ -111,7 +111,7 @@ def run_plan(
     """
     config = config_from(args, model)
     from surgical_jax.training import planning
-    from surgical_jax.training.cluster.readiness import check_readiness
+    from surgical_jax.training.readiness import check_readiness
     from surgical_jax.training.sharding import Placement, make_mesh
 
     devices = planning.tpu_devices(args.topology) if args.topology else None

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from input_pipeline.questions.prepare import prepare_questions
+from input_pipeline.prepare.questions import prepare_questions
 from input_pipeline.synthetic import write_questions
 from pitvqa_jax.commands import main
 from tests.support import runs

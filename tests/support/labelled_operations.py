@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.simulated_operations import simulate
-from input_pipeline.clips.prepare import prepare_clips
+from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.tables.reader import write_csv
 from tests.support.colour_model import COLOURS, colour_frame
 from tests.support.numbered_videos import write_video

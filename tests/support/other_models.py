@@ -12,7 +12,7 @@ import sentencepiece
 import torch
 import transformers
 
-from surgical_jax.media.tokenizer import word_tokenizer
+from surgical_jax.weights.tokenizer import word_tokenizer
 from tests.support.checkpoints import PICTURE, SMALL, randomised
 
 TEXTS = ["the hook frees the gallbladder", "a clip, on the Cystic duct.", "red", "green and blue"]

@@ -3,7 +3,7 @@
 import torch
 import transformers
 
-from surgical_jax.media.tokenizer import byte_tokenizer, word_tokenizer
+from surgical_jax.weights.tokenizer import byte_tokenizer, word_tokenizer
 
 SIZES = {
     "hidden_size": 24,

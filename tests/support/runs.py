@@ -52,13 +52,13 @@ def tiny_records(model, folder):
     from input_pipeline import synthetic
 
     if model == "vidlpro":
-        from input_pipeline.clips.prepare import prepare_clips as prepare
+        from input_pipeline.prepare.clips import prepare_clips as prepare
 
         manifest = synthetic.write_clips(
             folder, operations=3, validation=1, clips_per_operation=11, clip_seconds=3
         )
     else:
-        from input_pipeline.questions.prepare import prepare_questions as prepare
+        from input_pipeline.prepare.questions import prepare_questions as prepare
 
         manifest = synthetic.write_questions(
             folder, operations=3, validation=1, test=0, frames_per_operation=11, held_out_frames=3

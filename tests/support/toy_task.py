@@ -10,11 +10,11 @@ import pytest
 
 from surgical_jax.config import load_config
 from surgical_jax.errors import StoppedError
-from surgical_jax.media.tokenizer import word_tokenizer
 from surgical_jax.training import trainer
 from surgical_jax.training.objective import Objective
 from surgical_jax.training.task import RunOutputs
 from surgical_jax.weights.bundle import Bundle
+from surgical_jax.weights.tokenizer import word_tokenizer
 
 SETTINGS = {
     "train.steps": 6,

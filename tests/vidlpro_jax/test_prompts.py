@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from input_pipeline.phases.benchmarks import phase_datasets
+from input_pipeline.datasets.phase_benchmarks import phase_datasets
 from surgical_jax.errors import UserError
 from tests.support.colour_model import ColourModel
 from vidlpro_jax.prompts import class_vectors, load_prompts, prompts_for

@@ -47,8 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from input_pipeline.clips.prepare import prepare_clips
     from input_pipeline.clips.summary import summarize_clips
+    from input_pipeline.prepare.clips import prepare_clips
 
     prepare_clips(
         args.source,

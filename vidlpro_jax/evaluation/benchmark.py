@@ -12,7 +12,7 @@ import numpy as np
 
 from input_pipeline.clips.protocols import Example, Examples, Protocol
 from input_pipeline.clips.records import KIND, ClipRecords
-from input_pipeline.phases.benchmarks import phase_dataset
+from input_pipeline.datasets.phase_benchmarks import phase_dataset
 from input_pipeline.records.splits import SPLITS
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError

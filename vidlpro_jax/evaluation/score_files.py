@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from input_pipeline.phases.benchmarks import PhaseDataset, phase_dataset, phase_datasets
+from input_pipeline.datasets.phase_benchmarks import PhaseDataset, phase_dataset, phase_datasets
 from input_pipeline.phases.label_files import read_phase_file
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surgical_jax.media.tokenizer import Tokenizer
+from surgical_jax.weights.tokenizer import Tokenizer
 
 
 def encode_captions(

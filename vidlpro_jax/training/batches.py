@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from input_pipeline.clips.examples import TrainingClips
-from surgical_jax.media.tokenizer import Tokenizer
+from surgical_jax.weights.tokenizer import Tokenizer
 from vidlpro_jax.modeling.captions import encode_captions
 
 

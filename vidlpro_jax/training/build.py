@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.media.tokenizer import Tokenizer, load_tokenizer, word_tokenizer
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.training.objective import Batch, Objective
@@ -16,6 +15,7 @@ from surgical_jax.training.recipe import check_range, compute_settings
 from surgical_jax.weights import bundle
 from surgical_jax.weights.mapping import LazyParams
 from surgical_jax.weights.provenance import Provenance, backbone_provenance, combined
+from surgical_jax.weights.tokenizer import Tokenizer, load_tokenizer, word_tokenizer
 from surgical_jax.weights.vit import read_vit_config
 from vidlpro_jax.modeling.masking import MaskingConfig
 from vidlpro_jax.modeling.model import ModelConfig, VidLPRO

@@ -5,7 +5,7 @@ import hashlib
 import logging
 
 from input_pipeline.clips.records import KIND, ClipRecords
-from input_pipeline.phases.benchmarks import phase_dataset
+from input_pipeline.datasets.phase_benchmarks import phase_dataset
 from input_pipeline.phases.sequences import splits_given
 from input_pipeline.phases.windows import LabelledWindows
 from input_pipeline.records.store import RecordsInfo, read_info

@@ -24,11 +24,11 @@ from surgical_jax.weights.trees import Params
 from vidlpro_jax.training import report as training_report
 from vidlpro_jax.training.batches import StepBatches, collate
 from vidlpro_jax.training.build import blueprint
+from vidlpro_jax.training.bundling import make_bundle
 from vidlpro_jax.training.data import open_training_data
 from vidlpro_jax.training.projection_init import fit_projections
 from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.training.validation import HeldOut, Scored
-from vidlpro_jax.weights.bundle import make_bundle
 
 log = logging.getLogger(__name__)
 _SURVEYED_CLIPS = 10_000  # Enough for a vocabulary, and it keeps the start quick on any dataset.

@@ -10,11 +10,11 @@ import sentencepiece
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, read_json
-from surgical_jax.media.tokenizer import load_tokenizer, require_known_words
 from surgical_jax.weights import trees
 from surgical_jax.weights.bert import TRANSFORMER_KEYS, config_fields
 from surgical_jax.weights.mapping import Link, from_pytorch, linear, norm, within
 from surgical_jax.weights.sources import find_file, read_config, require_file
+from surgical_jax.weights.tokenizer import load_tokenizer, require_known_words
 from surgical_jax.weights.towers.families import FAMILIES
 from surgical_jax.weights.towers.links import every_layer, siglip_layer_links
 from surgical_jax.weights.vit import read_vit_config, vit_links

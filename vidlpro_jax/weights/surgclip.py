@@ -11,7 +11,6 @@ import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
-from surgical_jax.media.tokenizer import Tokenizer, load_tokenizer
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.weights import trees
@@ -19,6 +18,7 @@ from surgical_jax.weights.bert import embedding_links, layer_links
 from surgical_jax.weights.mapping import Link, from_pytorch, fused_linear, linear, norm, within
 from surgical_jax.weights.sources import open_tensors
 from surgical_jax.weights.stored_tensors import StoredTensor
+from surgical_jax.weights.tokenizer import Tokenizer, load_tokenizer
 from surgical_jax.weights.towers.links import every_layer, mlp_links, patch_links
 from vidlpro_jax.modeling.surgclip import SurgClip, SurgClipConfig
 

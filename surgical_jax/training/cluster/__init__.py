@@ -1,1 +1,1 @@
-"""What a scheduler gives each process, and what a job needs before it is queued."""
+"""What a scheduler gives each process: its rank and its GPUs."""

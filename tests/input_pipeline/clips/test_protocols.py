@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from input_pipeline.clips.prepare import prepare_clips
 from input_pipeline.clips.protocols import Examples, Protocol, cut_clips
 from input_pipeline.clips.records import ClipRecords
 from input_pipeline.datasets import autolaparo, cholec80
+from input_pipeline.prepare.clips import prepare_clips
 from tests.support.numbered_videos import number_of, write_video
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from input_pipeline.datasets.question_files import read_question_file
+from input_pipeline.prepare.questions import read_source
 from input_pipeline.questions.pairs import Pair
-from input_pipeline.questions.prepare import read_source
 from surgical_jax.errors import UserError
 from tests.support.question_samples import picture, pitvqa_json, text_file
 

@@ -1,6 +1,6 @@
 import pytest
 
-from input_pipeline.clips.prepare import prepare_clips
+from input_pipeline.prepare.clips import prepare_clips
 from input_pipeline.records.operation_parts import parts_in_several_splits
 from tests.support.numbered_videos import write_frames
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from input_pipeline.clips.prepare import prepare_clips
-from input_pipeline.questions.prepare import prepare_questions
+from input_pipeline.prepare.clips import prepare_clips
+from input_pipeline.prepare.questions import prepare_questions
 from input_pipeline.records.splits import assign_splits, draw_splits
 from tests.support.runs import write_manifest
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import pitvqa_jax
+from input_pipeline.prepare.questions import prepare_questions
 from input_pipeline.questions.generation import generate_questions
-from input_pipeline.questions.prepare import prepare_questions
 from input_pipeline.questions.procedure import load_procedure
 from pitvqa_jax.inference.cropping import is_whole
 from surgical_jax.media.images import read_image

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pitvqa_jax
-from input_pipeline.questions.prepare import prepare_questions
+from input_pipeline.prepare.questions import prepare_questions
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.files import read_json, write_json
 from tests.support.question_samples import json_lines, picture

@@ -3,7 +3,7 @@ import csv
 import numpy as np
 import pytest
 
-from input_pipeline.questions.prepare import prepare_questions
+from input_pipeline.prepare.questions import prepare_questions
 from input_pipeline.synthetic import write_questions
 from pitvqa_jax.studies.designs import RANK_VECTORS, Arm, fit_ranks
 from pitvqa_jax.studies.output import write_study

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax.evaluation.text_metrics import normalise
+from pitvqa_jax.frames import Frames
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt, training_texts
 from pitvqa_jax.training import row_cache
 from pitvqa_jax.training.batches import BatchMaker, plan_rows
-from pitvqa_jax.training.frames import Frames
 from pitvqa_jax.training.packing import Rows, choose_buckets, pack, split_frame
-from surgical_jax.media.tokenizer import byte_tokenizer
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.weights.tokenizer import byte_tokenizer
 
 tokens = st.lists(st.integers(1, 99), min_size=1, max_size=9)
 

@@ -11,15 +11,15 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from input_pipeline.questions.pairs import Pair
+from pitvqa_jax.frames import Frames
 from pitvqa_jax.modeling.model import PitVqa, attention_masks, init_params
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt, training_texts
-from pitvqa_jax.training.frames import Frames
 from pitvqa_jax.training.probe_start import probe_start
 from surgical_jax.config import load_config
-from surgical_jax.media.tokenizer import byte_tokenizer
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.weights import trees
 from surgical_jax.weights.sources import open_tensors
+from surgical_jax.weights.tokenizer import byte_tokenizer
 from tests.support import runs
 from tests.support.tiny_pitvqa import WIDTH, text_of, tiny_config
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from input_pipeline.questions.records import QuestionRecords
+from pitvqa_jax import frames
 from pitvqa_jax.modeling.model import PitVqa, is_adapter
-from pitvqa_jax.training import frames
 from pitvqa_jax.training.build import blueprint, starting_point
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.config import load_config

@@ -12,10 +12,10 @@ import transformers
 from pitvqa_jax.modeling.model import PitVqa, PitVqaConfig, attention_masks, param_shapes
 from pitvqa_jax.weights import convert
 from surgical_jax.errors import UserError
-from surgical_jax.media.tokenizer import byte_tokenizer, load_tokenizer
 from surgical_jax.weights import trees
 from surgical_jax.weights.mapping import to_pytorch, within
 from surgical_jax.weights.sources import open_tensors
+from surgical_jax.weights.tokenizer import byte_tokenizer, load_tokenizer
 from surgical_jax.weights.vit import load_vit, read_vit_config
 from tests.support.pitvqa_checkpoints import save_checkpoints
 from tests.support.tiny_pitvqa import text_of

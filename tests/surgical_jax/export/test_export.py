@@ -20,9 +20,9 @@ from pitvqa_jax.modeling.model import PitVqa, Text
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax import cli
 from surgical_jax.errors import UserError
-from surgical_jax.media.tokenizer import byte_tokenizer, word_tokenizer
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import read_bundle
+from surgical_jax.weights.tokenizer import byte_tokenizer, word_tokenizer
 from surgical_jax.weights.vit import read_vit_config
 from tests.support import checkpoints, runs, towers
 from tests.support.checkpoints import SMALL, pixel_values, randomised, relative_error

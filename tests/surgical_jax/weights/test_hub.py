@@ -11,9 +11,9 @@ import pytest
 import safetensors.numpy
 
 from surgical_jax.errors import UserError
-from surgical_jax.media.tokenizer import BERT_SPECIALS
 from surgical_jax.weights.hub import _warn_of_doubt
 from surgical_jax.weights.sources import find_file, needs_download, open_tensors
+from surgical_jax.weights.tokenizer import BERT_SPECIALS
 from tests.support import runs
 from tests.support.hub import served
 

@@ -11,8 +11,8 @@ import transformers
 from pitvqa_jax.modeling.model import param_shapes
 from pitvqa_jax.weights.convert import load_gpt2, read_gpt2_config
 from surgical_jax.errors import UserError
-from surgical_jax.media.tokenizer import load_tokenizer
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.weights.tokenizer import load_tokenizer
 from tests.support import checkpoints, tiny_pitvqa
 from tests.support.checkpoints import edit_config
 from vidlpro_jax.modeling.model import ModelConfig

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.usage import usage
-from input_pipeline.clips.prepare import prepare_clips
+from input_pipeline.prepare.clips import prepare_clips
 from input_pipeline.synthetic import write_operation
 from surgical_jax.config import load_config
 from surgical_jax.tables.reader import read_table
@@ -17,7 +17,7 @@ from tests.support.numbered_videos import write_video
 from vidlpro_jax.commands import main
 from vidlpro_jax.modeling.model import param_shapes
 from vidlpro_jax.training.build import blueprint
-from vidlpro_jax.weights.bundle import make_bundle
+from vidlpro_jax.training.bundling import make_bundle
 
 TINY = {"data.image_size": 16, "model.random.width": 16, "model.random.vision_layers": 1}
 FULL_SIZE = {"data.image_size": 224, "model.fusion_layers": 3, "model.embedding_size": 256}

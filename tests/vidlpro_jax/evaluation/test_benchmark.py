@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import vidlpro_jax
-from input_pipeline.clips.prepare import prepare_clips
 from input_pipeline.clips.protocols import Example, Protocol
 from input_pipeline.datasets.cholec80 import PHASES
+from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.errors import UserError
 from tests.support.colour_model import ColourModel, colour_frame, write_colour_video
 from vidlpro_jax.commands import main

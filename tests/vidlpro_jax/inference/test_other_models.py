@@ -14,8 +14,8 @@ from PIL import Image
 
 import vidlpro_jax
 from surgical_jax.errors import UserError
-from surgical_jax.media.tokenizer import load_tokenizer, word_tokenizer
 from surgical_jax.media.video import read_frames
+from surgical_jax.weights.tokenizer import load_tokenizer, word_tokenizer
 from tests.support import checkpoints, other_models, runs
 from tests.support.checkpoints import relative_error
 from tests.support.numbered_videos import numbered_frame, write_video

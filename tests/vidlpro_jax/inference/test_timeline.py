@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from input_pipeline.clips.prepare import prepare_clips
 from input_pipeline.clips.records import ClipRecords
+from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.errors import UserError
 from tests.support.colour_model import COLOURS, ColourModel, colour_frame, write_colour_video
 from tests.support.numbered_videos import number_of, numbered_frame, write_video

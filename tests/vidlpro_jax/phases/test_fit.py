@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import vidlpro_jax
-from input_pipeline.clips.prepare import prepare_clips
+from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.files import read_json, write_json
 from surgical_jax.media.video import read_frames
 from surgical_jax.tables.reader import write_csv

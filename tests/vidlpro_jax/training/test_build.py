@@ -10,7 +10,7 @@ from surgical_jax.weights.bundle import write_bundle
 from tests.support import runs
 from vidlpro_jax.modeling.model import param_shapes
 from vidlpro_jax.training.build import blueprint
-from vidlpro_jax.weights.bundle import make_bundle
+from vidlpro_jax.training.bundling import make_bundle
 
 
 def planned(**overrides):

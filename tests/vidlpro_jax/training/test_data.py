@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 import vidlpro_jax
-from input_pipeline.clips.prepare import prepare_clips
+from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.errors import UserError
 from tests.support import runs
 from tests.support.annotation_exports import write

@@ -191,7 +191,7 @@ def test_the_demo_learns(tmp_path):
 def test_the_papers_model_trains_on_real_clips(real_data, tmp_path):
     import transformers
 
-    from input_pipeline.clips.prepare import prepare_clips
+    from input_pipeline.prepare.clips import prepare_clips
 
     # BEiT's architecture with random weights, so that the test needs no more downloads than BERT.
     beit = transformers.BeitConfig(use_relative_position_bias=True)

@@ -7,12 +7,12 @@ import huggingface_hub
 import numpy as np
 import pytest
 
-from input_pipeline.clips.prepare import prepare_clips
 from input_pipeline.clips.records import ClipRecords
 from input_pipeline.clips.summary import summarize_clips
+from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import decode_jpeg
-from surgical_jax.media.tokenizer import word_tokenizer
+from surgical_jax.weights.tokenizer import word_tokenizer
 from tests.support.numbered_videos import (
     number_of,
     write_frames,
@@ -160,7 +160,7 @@ def test_the_command_reports_counts_leaks_and_long_captions(tmp_path, capsys, mo
 KILLED_IN_THE_THIRD_VIDEO = """
 import os, signal, sys
 from input_pipeline.clips.cutting import extract_frames
-from input_pipeline.clips.prepare import prepare_clips
+from input_pipeline.prepare.clips import prepare_clips
 
 def extract(video, *rest):
     for frames in extract_frames(video, *rest):

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from input_pipeline.prepare.questions import prepare_questions
 from input_pipeline.questions import manifest as question_manifest
 from input_pipeline.questions.manifest import read_manifest
 from input_pipeline.questions.pairs import Pair, Question, group_references
-from input_pipeline.questions.prepare import prepare_questions
 from input_pipeline.questions.records import QuestionRecords
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import decode_jpeg

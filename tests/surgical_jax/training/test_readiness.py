@@ -7,8 +7,7 @@ import safetensors.numpy
 
 from surgical_jax import cli
 from surgical_jax.config import load_config
-from surgical_jax.training import planning
-from surgical_jax.training.cluster import readiness
+from surgical_jax.training import planning, readiness
 from surgical_jax.weights.sources import needs_download
 from tests.support.hub import served
 

@@ -15,7 +15,7 @@ from input_pipeline.clips.manifest import read_clips
 from input_pipeline.clips.records import FIELDS, FIELDS_WITH_INSTRUMENTS, KIND
 from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.clips.summary import write_contact_sheet
-from input_pipeline.phases.benchmarks import holds_phase_dataset, read_phase_dataset
+from input_pipeline.datasets.phase_benchmarks import holds_phase_dataset, read_phase_dataset
 from input_pipeline.phases.instrument_tables import add_instrument_rows
 from input_pipeline.phases.jobs import plan_labelled, store_labelled, videos_of
 from input_pipeline.phases.labelled_videos import LabelledSet, read_label_table

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from input_pipeline.clips.prepare import prepare_clips
 from input_pipeline.clips.records import ClipRecords
 from input_pipeline.datasets import autolaparo, cholec80, cholect50
-from input_pipeline.phases.benchmarks import read_phase_dataset
+from input_pipeline.datasets.phase_benchmarks import read_phase_dataset
+from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.errors import UserError
 from tests.support.numbered_videos import number_of, numbered_frame, write_frames, write_video
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surgical_jax.errors import UserError
-from surgical_jax.media.tokenizer import END_OF_TEXT, byte_tokenizer, word_tokenizer
+from surgical_jax.weights.tokenizer import END_OF_TEXT, byte_tokenizer, word_tokenizer
 
 TEXTS = ["The hook cuts the duct.", "The grasper holds."]
 BYTES = byte_tokenizer(TEXTS)
