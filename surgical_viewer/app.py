@@ -143,7 +143,7 @@ def _ask_tab(session: Session, player: _Player, known: list[str]) -> Any:
             sorted(known),
             value=None,
             label="Questions that the model has learnt",
-            info="It answers other wordings less reliably.",
+            info="Other wordings may be referred.",
             visible=bool(known),
         )
         question = gr.Textbox(label="Your question about this frame", max_lines=1)
