@@ -15,6 +15,7 @@ from surgical_jax.media.gaps import Gap, describe_gaps, merged
 from surgical_jax.media.images import ImageLike, read_image
 from surgical_jax.media.sources import sampled_hash
 from surgical_jax.media.video import Recording
+from surgical_jax.tables.quantities import clock_time
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
 from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.inference.timeline import Timeline
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 # The phase goes on through a shorter blackout, as when the lens touches tissue.
 LONGEST_BLANK_SECONDS = 10
 _STEP_SECONDS = (0.01, 600)
+_EXCERPT_SHARE = 0.1  # Of the longest training operation.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,6 +154,15 @@ class PhaseModel:
         path, seconds = Path(video).absolute(), self._step_seconds(step)
         recording = Recording(path, self.preprocessing["folder_fps"])
         duration = recording.info.duration_ms / 1000
+        longest = float(self.bundle.clock.seconds)
+        if duration < _EXCERPT_SHARE * longest:
+            logger.warning(
+                "%s lasts %s, and the model learnt from whole operations of up to %s. It takes an "
+                "excerpt for the start of one, so do not trust these phases or their confidence.",
+                path.name,
+                clock_time(1000 * duration),
+                clock_time(1000 * longest),
+            )
         times = np.arange(max(math.ceil(duration / seconds - 1e-6), 1) + 1) * seconds
         with features.features_folder(cache) as folder:
             scores, gaps = self._scores(recording, np.rint(1000 * times[:-1]), folder, progress)

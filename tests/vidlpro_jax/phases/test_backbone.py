@@ -32,6 +32,7 @@ def test_any_backbone_serves_in_batches_and_live(kind, tmp_path, tiny_run):
     elif kind == "vidlpro":
         source = tiny_run("vidlpro")[1]
     else:
+        source.mkdir()
         getattr(other_models, kind)(source)
         source = source / "model.pth" if kind == "surgclip" else source
     backbone, provenance = load_backbone(source)

@@ -110,6 +110,14 @@ def test_a_cut_off_video_is_reported_from_the_cache_too(folder, tmp_path, caplog
     assert caplog.text.count("was cut off") == 2
 
 
+def test_an_excerpt_gets_a_warning(folder, tmp_path, caplog):
+    model = vidlpro_jax.load(folder / "model")
+    model.phases(folder / "a.mp4", cache=False)
+    assert "excerpt" not in caplog.text
+    model.phases(write_video(tmp_path / "clip.mp4", frames_of(in_order(5)), fps=1), cache=False)
+    assert "clip.mp4 lasts 00:05" in caplog.text and "excerpt" in caplog.text
+
+
 def test_evaluate_agrees_with_score_and_phases_and_warns_of_training_videos(run, folder, tmp_path):
     results = run("evaluate", "--model=model", "--data=new/records", "--causal", "--relaxed")
     assert results["causal"] and results["accuracy"] == results["by_mode"]["causal"]["accuracy"]

@@ -14,7 +14,7 @@ from scipy.special import expit, log_expit, log_softmax
 from vidlpro_jax.phases.recogniser import Classifier, Confidence, Context, softened
 
 # Priors, as a mean and a precision.
-_SLOPE, _OFFSET_SHARE, _BIAS, _MIXING = (3.0, 0.005), (1.0, 4.0), (0.0, 0.05), (0.0, 0.5)
+_SLOPE, _OFFSET_SHARE, _BIAS, _MIXING = (3.0, 0.005), (1.0, 4.0), (0.0, 0.05), (0.0, 0.1)
 _LOG_FLOOR, _LOG_POWER = (np.log(0.01), 0.02), (np.log(0.8), 0.3)
 _LOG_EVIDENCE_SECONDS = (np.log(32), 0.2)
 _CUES = (np.array([1.5, 1.5, -2.0, 0.7, 0.0]), np.array([0.01, 0.01, 0.05, 0.01, 0.01]))
