@@ -45,7 +45,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Whatever needs a trained model is an integration test, with no mark of its own."""
     for item in items:
-        if "tiny_run" in item.fixturenames:
+        if {"tiny_run", "workdir"} & set(item.fixturenames):
             item.add_marker(pytest.mark.integration)
 
 

@@ -40,7 +40,8 @@ def test_the_crop_goes_from_the_procedure_to_ask(pitvqa, tmp_path):
     generate_questions(tmp_path, tmp_path / "q.csv", videos=video.parent, min_sharpness=0)
     prepare_questions(tmp_path / "q.csv", tmp_path / "records")
     settings = {"train.steps": 1, "train.eval_every": 0, "train.batch_size": 2}
-    settings |= {"model.random.layers": 1, "adapters.method": "lora", "referral.coverage": 0}
+    settings |= {"model.random.layers": 1, "adapters.method": "lora", "adapters.lora_rank": 2}
+    settings |= {"referral.coverage": 0}
     pitvqa("train", *runs.flags("pitvqa", tmp_path / "records", tmp_path / "run", **settings))
 
     model, question = pitvqa_jax.load(tmp_path / "run"), "Where in the frame is the drill?"
