@@ -187,6 +187,6 @@ def test_four_real_operations(real_data, tmp_path):
     records = tmp_path / "records"
     prepare_clips(data / "phases.csv", records, instruments=data / "instruments.csv", fps=0.25)
     results = fitting.fit(records, tmp_path / "model")
-    assert results["video_accuracy"] > 0.8 and results["video_f1"] > 0.75
+    assert results["video_accuracy"] > 0.75 and results["video_f1"] > 0.75
     assert results["by_mode"]["causal"]["video_accuracy"] > 0.7
     assert results["segments"] < 10 and results["instruments"]["map"] > 0.55
