@@ -57,6 +57,7 @@ def test_an_index_is_searched(expected):
     assert stored.score == pytest.approx(fresh.score, abs=1e-3)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("model", ["vidlpro", "pitvqa"])
 def test_a_run_goes_on_from_its_checkpoint(model, expected):
     workdir = Path(f"{model}-run")

@@ -135,6 +135,7 @@ def test_a_speed_up_is_over_the_faster_baseline_and_a_failed_row_gives_none():
     assert "pitvqa_train: 3.00x" in describe(summary)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     "keys",
     [

@@ -3,8 +3,9 @@
 An embedder is a --model for phases, index and evaluate. A tower is a model.vision_init for
 training. Each is downloaded when it is first used; this list downloads nothing.
 
-Example:
+Examples:
   vidlpro models
+  vidlpro models --json
 """
 
 import argparse

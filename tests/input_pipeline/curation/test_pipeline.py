@@ -192,6 +192,7 @@ def test_mistakes_are_explained(tmp_path, vidlpro):
     assert "--clip_seconds" in vidlpro("curate", source, "c", "--clip_seconds=0", fails=True)
 
 
+@pytest.mark.integration
 def test_a_killed_run_pays_for_nothing_twice_and_needs_no_torch(tmp_path, vidlpro):
     source, out = write_lectures(tmp_path / "videos", 4), tmp_path / "out"
     program = (
@@ -222,6 +223,7 @@ def test_a_killed_run_pays_for_nothing_twice_and_needs_no_torch(tmp_path, vidlpr
     assert all(clip.caption == caption_of(clip.transcript) for clip in clips(out))
 
 
+@pytest.mark.integration
 def test_dask_gives_the_same_records_even_if_a_worker_is_killed(tmp_path, vidlpro, monkeypatch):
     source = write_lectures(tmp_path / "videos", 4, clips=7)
     vidlpro("curate", source, tmp_path / "alone")

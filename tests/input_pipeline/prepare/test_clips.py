@@ -172,6 +172,7 @@ prepare_clips(sys.argv[1], sys.argv[2], extract=extract)
 """
 
 
+@pytest.mark.integration
 def test_a_killed_run_resumes_in_parallel_to_the_same_records(tmp_path, caplog):
     rows = [f"{name}.mp4,{start},{start + 2},at {start}" for name in range(4) for start in range(8)]
     manifest = tmp_path / "clips.csv"

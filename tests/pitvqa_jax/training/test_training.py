@@ -54,6 +54,7 @@ def test_the_best_checkpoint_on_validation_is_the_bundle(workdir):
     assert results["validation"]["exact_match"] == best["validation_exact_match"]
 
 
+@pytest.mark.integration
 def test_adapter_training_leaves_gpt2_bit_identical(workdir, pitvqa, tmp_path):
     _, messages = pitvqa("train", *continuing(workdir), "--workdir", tmp_path)
     before, after = weights(workdir), weights(tmp_path)
@@ -77,6 +78,7 @@ def test_another_method_starts_from_the_merged_adapters(workdir):
         np.testing.assert_array_equal(read(), merged[name])
 
 
+@pytest.mark.integration
 def test_stored_features_give_the_same_run_and_encode_each_frame_once(
     workdir, pitvqa, tmp_path, monkeypatch
 ):
@@ -97,6 +99,7 @@ def test_stored_features_give_the_same_run_and_encode_each_frame_once(
     )
 
 
+@pytest.mark.integration
 def test_standardised_features_and_the_adapters_that_carry_their_norm(questions, pitvqa, tmp_path):
     settings = {"model__freeze_vision": True, "model__standardise_features": True}
     settings |= {"train__steps": 1, "train__eval_every": 0}

@@ -145,6 +145,7 @@ def test_a_timm_tower_comes_back_bit_for_bit(model, tiny_run, tmp_path, capsys):
     assert not (tmp_path / "no").exists()
 
 
+@pytest.mark.integration
 def test_pitvqas_backbones_come_back_bit_for_bit_with_vidlpros_tower(tmp_path):
     checkpoints.beit(image_size=16).save_pretrained(tmp_path / "beit")
     first = export(

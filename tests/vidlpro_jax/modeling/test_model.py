@@ -132,6 +132,7 @@ def gradients(compute=Compute(), micro_batches=1, batch=BATCH, seed=0):  # noqa:
     return trees.flatten(found), terms
 
 
+@pytest.mark.integration
 def test_micro_batches_and_rematerialisation_leave_the_gradients_unchanged():
     error = relative_error(gradients(Compute(remat=True), 2)[0], gradients()[0])
     print("relative error", error)
@@ -225,6 +226,7 @@ def moving_bars(rng, count):
     return clips.astype(np.uint8), ways
 
 
+@pytest.mark.integration
 def test_the_direction_of_motion_is_learnt_from_the_order_of_frames():
     vision = dataclasses.replace(
         CONFIG.vision, patch_size=16, width=32, drop_path=0.0, layer_scale=0.0
