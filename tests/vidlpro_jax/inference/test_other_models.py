@@ -30,7 +30,7 @@ from vidlpro_jax.weights.surgclip import TOKENIZER, read_surgclip
 
 pytestmark = pytest.mark.integration
 
-AWKWARD_TEXTS = [" (Calot's)  triangle:\tleft/right <5 mm> ", "CAFÉ naïve 胆嚢", "?!", "a - b"]
+AWKWARD_TEXTS = [" (Calot's)  triangle:\tleft/right <5 mm> ", "CAFÉ naïve 胆嚢", "a?!", "a - b"]
 
 
 @pytest.fixture(scope="module")
@@ -138,6 +138,8 @@ def siglip_error(source, theirs, tokenizer, processor, pictures, texts):
 
 def test_siglip_matches_transformers(siglip):
     assert siglip_error(*siglip, noise(3, 300, 400), TEXTS + AWKWARD_TEXTS) < 1e-5
+    with pytest.raises(UserError, match="knows no word"):  # transformers would embed nothing.
+        siglip_error(*siglip, noise(1, 300, 400), ["?!"])
 
 
 @pytest.mark.full
