@@ -12,15 +12,6 @@ from benchmarks.accelerator.checks import precision_problems
 from tests.support import bare_host
 from tests.support.runs import ROOT
 
-# Each check takes a process and a compilation, and VidLPRO's are the slow ones.
-ONE_OF_EACH_KIND = [
-    "device",
-    "precision/pitvqa",
-    "learning/pitvqa",
-    "memory/pitvqa",
-    "speed/pitvqa_answer/ours",
-]
-
 
 def run_on_a_bare_host(folder, *arguments):
     words = ["-m", "benchmarks.accelerator", "--size=tiny", f"--out={folder / 'out.json'}"]
@@ -32,14 +23,9 @@ def run_on_a_bare_host(folder, *arguments):
     return finished.returncode, json.loads((folder / "out.json").read_text())["checks"]
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        pytest.param(ONE_OF_EACH_KIND, marks=pytest.mark.integration, id="each kind"),
-        pytest.param(list(command.CHECKS), marks=pytest.mark.full, id="all"),
-    ],
-)
-def test_the_checks_pass_at_a_tiny_size(names, tmp_path):
+@pytest.mark.integration
+def test_the_checks_pass_at_a_tiny_size(tmp_path):
+    names = list(command.CHECKS)
     code, found = run_on_a_bare_host(tmp_path, "--only", *reversed(names))
     assert code == 0 and list(found) == names
     for name, check in found.items():
