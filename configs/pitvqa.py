@@ -43,7 +43,8 @@ def paper() -> ConfigDict:
     probe.steps = 0  # 0 fits none.
     probe.frames = 2000  # Evenly spaced, and held in memory. 0 takes all.
     # Where the probe does no better than a question's commonest answer, its others weigh this.
-    probe.rarer_answer_weight = 0.33
+    # At 0 the model guesses that answer, and the question is always referred.
+    probe.rarer_answer_weight = 0.0
     # The words by which answers name parts of the frame.
     probe.place_words = ConfigDict({"top": "top upper", "bottom": "bottom lower"})
     probe.place_words.update(left="left", right="right", centre="centre center")

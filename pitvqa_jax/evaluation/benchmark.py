@@ -24,6 +24,7 @@ from pitvqa_jax.evaluation.text_metrics import (
 )
 from pitvqa_jax.frames import Frames, spread
 from pitvqa_jax.referral.calibration import Calibration, Outcomes, referral_results
+from pitvqa_jax.referral.reasons import EXPLANATIONS
 from pitvqa_jax.referral.threshold import UNCERTAINTIES
 from pitvqa_jax.weights.bundle import Description, Trained
 from surgical_jax.compilation import use_compilation_cache
@@ -176,7 +177,7 @@ def score(
     controls: bool = True,
     observe: Callable[[Prediction], object] = lambda prediction: None,
 ) -> Scored:
-    """Generates and scores in one pass. It keeps seven numbers an answer, and no text."""
+    """Generates and scores in one pass. It keeps eight numbers an answer, and no text."""
     merged, records, total = trained.merged(), exam.frames.records, exam.counts.sum()
     drawn = set(np.random.default_rng(0).choice(total, min(_SAMPLES, total), replace=False))
     outcomes: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
@@ -190,7 +191,7 @@ def score(
             observe(prediction)
             for name in UNCERTAINTIES:
                 outcomes[name].append(getattr(prediction, name))
-            for reason in ("unfamiliar_picture", "unfamiliar_question"):
+            for reason in EXPLANATIONS:
                 outcomes[reason].append(prediction.objection == reason)
             outcomes["exact_match"].append(prediction.exact)
             outcomes["rouge_l"].append(rouge_l(prediction.asked.references, prediction.text))

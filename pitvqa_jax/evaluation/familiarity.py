@@ -44,6 +44,7 @@ def _summariser(model: PitVqa, placement: Placement) -> Any:
 def fit_familiar(
     trained: Trained,
     learnt: Iterable[str],
+    guessed: Iterable[str],
     training: Frames | None,
     validation: Frames | None,
     placement: Placement,
@@ -71,7 +72,7 @@ def fit_familiar(
     elif validation:
         pictures = pictures.admitting(survey(validation, _VALIDATION_FRAMES)[0])
     asked = (pair.question for pair in validation.records.all_pairs()) if validation else ()
-    return Familiar(pictures, fit_question_check(learnt, asked))
+    return Familiar(pictures, fit_question_check(learnt, asked, guessed))
 
 
 def refit_familiar(trained: Trained, data: PathLike) -> Familiar:
@@ -90,7 +91,8 @@ def refit_familiar(trained: Trained, data: PathLike) -> Familiar:
     elif not leaks_into(description, info, info.operations.get("train", ())).operations:
         training = None
     placed, placement = on_all_devices(trained)
-    return fit_familiar(placed, learnt, training, validation, placement, Compute(default_dtype()))
+    guessed, compute = description.familiar.questions.guessed, Compute(default_dtype())
+    return fit_familiar(placed, learnt, guessed, training, validation, placement, compute)
 
 
 def _learnt_questions(

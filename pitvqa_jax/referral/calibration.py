@@ -11,8 +11,8 @@ from pitvqa_jax.referral.reasons import EXPLANATIONS, Reason
 from pitvqa_jax.referral.threshold import UNCERTAINTIES
 from surgical_jax.errors import unknown
 
-# Both uncertainties, "exact_match", "rouge_l" and the two unfamiliar reasons (as 0 or 1), each
-# with a value for every answer.
+# Both uncertainties, "exact_match", "rouge_l" and each reason that `Familiar` objects with (as 0
+# or 1), each with a value for every answer.
 Outcomes = Mapping[str, Sequence[float]]
 UNCALIBRATED = (
     "This model is uncalibrated: it has no referral threshold, so it refers no answer for being "
@@ -67,13 +67,19 @@ class Calibration:
 
 
 def calibrate(target: Target, outcomes: Outcomes, operations: Sequence[str]) -> Calibration:
+    """Guessed questions are referred whatever their entropy, so they do not set the threshold."""
+    judged = ~_flags(outcomes, "uncertain")
+    if judged.size and not judged.any():
+        return Calibration(note="The model only guesses at the validation questions.")
     fitted = thresholds.fit_threshold(
-        outcomes[target.uncertainty],
-        outcomes["exact_match"],
+        np.asarray(outcomes[target.uncertainty])[judged],
+        np.asarray(outcomes["exact_match"])[judged],
         coverage=target.coverage,
         error_rate=target.error_rate,
     )
-    return Calibration(target, fitted.value, tuple(operations), fitted.note)
+    guessed = int((~judged).sum())
+    note = fitted.note + f" Another {guessed:,} are guesses, and always referred." * bool(guessed)
+    return Calibration(target, fitted.value, tuple(operations), note)
 
 
 def referral_results(outcomes: Outcomes, calibration: Calibration) -> dict[str, Any]:
@@ -103,12 +109,15 @@ def referral_results(outcomes: Outcomes, calibration: Calibration) -> dict[str, 
     }
 
 
+def _flags(outcomes: Outcomes, reason: Reason) -> np.ndarray:
+    return np.array(outcomes.get(reason, np.zeros(len(outcomes["exact_match"]))), bool)
+
+
 def _reasons(outcomes: Outcomes, calibration: Calibration) -> dict[Reason, np.ndarray]:
     """For each reason, which answers are given it."""
     uncertainty = np.asarray(outcomes[calibration.target.uncertainty])
-    none = np.zeros(len(uncertainty), bool)
-    reasons = {reason: np.asarray(outcomes.get(reason, none), bool) for reason in EXPLANATIONS}
+    reasons = {reason: _flags(outcomes, reason) for reason in EXPLANATIONS}
     if calibration.threshold is not None:
-        unfamiliar = np.any(list(reasons.values()), axis=0)
-        reasons["uncertain"] = (uncertainty > calibration.threshold) & ~unfamiliar
+        objected = np.any(list(reasons.values()), axis=0)
+        reasons["uncertain"] |= (uncertainty > calibration.threshold) & ~objected
     return reasons

@@ -40,10 +40,14 @@ class QuestionCheck:
 
     A question is familiar if its `similarity` to them is at least `least_similarity`. At 1, only
     the learnt questions are. With no questions there is no check, as in an older bundle.
+
+    `guessed` are learnt questions that the model was taught to answer without looking, because the
+    picture did not help on held-out operations. Its low entropy on them means nothing.
     """
 
     learnt: tuple[str, ...] = ()
     least_similarity: float = 1.0
+    guessed: tuple[str, ...] = ()
 
     @functools.cached_property
     def _spellings(self) -> dict[str, str]:
@@ -62,6 +66,9 @@ class QuestionCheck:
 
     def has_learnt(self, question: str) -> bool:
         return question_key(question) in self._spellings
+
+    def is_guessed(self, question: str) -> bool:
+        return question_key(question) in map(question_key, self.guessed)
 
     def as_learnt(self, question: str) -> str:
         """The spelling that the model trained on. To its tokenizer, another is another question."""
@@ -96,13 +103,15 @@ def learnt_spellings(counts: Mapping[str, int]) -> tuple[str, ...]:
     return tuple(spellings.values())
 
 
-def fit_question_check(learnt: Iterable[str], validation: Iterable[str]) -> QuestionCheck:
+def fit_question_check(
+    learnt: Iterable[str], validation: Iterable[str], guessed: Iterable[str] = ()
+) -> QuestionCheck:
     """Accepts questions as far from the learnt ones as those of other operations are.
 
     Questions from templates recur word for word, so only they are then familiar. Questions that
     people wrote freely do not, and lower the bar. Those with a new word do not lower it.
     """
-    check, asked = QuestionCheck(tuple(learnt)), list(validation)
+    check, asked = QuestionCheck(tuple(learnt), guessed=tuple(guessed)), list(validation)
     if not check.learnt:
         return check
     # At random: even steps could fall on the same one of each frame's questions.

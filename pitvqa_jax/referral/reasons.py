@@ -25,7 +25,9 @@ class Familiar:
     def objection(self, unfamiliar_picture: bool, question: str) -> Reason | None:
         if unfamiliar_picture:
             return "unfamiliar_picture"
-        return "unfamiliar_question" if self.questions.is_unfamiliar(question) else None
+        if self.questions.is_unfamiliar(question):
+            return "unfamiliar_question"
+        return "uncertain" if self.questions.is_guessed(question) else None
 
     def describe(self) -> str:
         fitted = {"pictures": self.pictures.limit is not None, "questions": self.questions.learnt}
@@ -35,4 +37,9 @@ class Familiar:
         sentences += [
             f"Unfamiliar {unchecked} go unnoticed until `pitvqa calibrate` fits a check."
         ] * bool(unchecked)
+        if guessed := self.questions.guessed:
+            sentences.append(
+                f"{len(guessed)} of its questions, such as {guessed[0]!r}, could not be learnt "
+                "from the picture and are always referred."
+            )
         return " ".join(sentences)

@@ -37,11 +37,13 @@ class ProbeStart:
         weights: Flat parameters to start from.
         pair_weights: Factors on the loss of some (question, answer) pairs, both normalised.
         questions: Each question's scores, for results.json.
+        guessed: The questions that are trained on their commonest answer alone.
     """
 
     weights: Params = dataclasses.field(default_factory=dict)
     pair_weights: Mapping[tuple[str, str], float] = dataclasses.field(default_factory=dict)
     questions: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    guessed: tuple[str, ...] = ()
 
 
 def _half_whitening(sample: Features) -> Matrix:
@@ -130,12 +132,17 @@ def probe_start(
         for question in np.flatnonzero(~used)
         for answer in choices.answers[question][1:]
     }
+    rejected = tuple(row["question"] for row in scores if not row["used"])
+    guessed = () if settings.rarer_answer_weight else rejected
     if not used.any():
-        log.warning("The probe helps with no question. The model may need many more train.steps.")
-        return ProbeStart({}, pair_weights, scores)
+        log.warning(
+            "The probe helps with no question. Label more operations, or try "
+            "probe.rarer_answer_weight=1 with many more train.steps."
+        )
+        return ProbeStart({}, pair_weights, scores, guessed)
     probe = fitter.fit(used[choices.asked])
     grounded = placement.to_host({n: params["grounded"][n] for n in ("embeddings", "layer_0")})
     weights = cross_attention_weights(
         probe, choices, whitening, sample, model.config, grounded, tokenizer, config.seed
     )
-    return ProbeStart(multihost_utils.broadcast_one_to_all(weights), pair_weights, scores)
+    return ProbeStart(multihost_utils.broadcast_one_to_all(weights), pair_weights, scores, guessed)

@@ -211,7 +211,9 @@ class AnsweringTask:
         trained = trained.described(
             blind=blind_table(seen.elements()),
             questions=learnt[:_KNOWN_QUESTIONS],
-            familiar=fit_familiar(trained, learnt, *frames, placement, self._compute),
+            familiar=fit_familiar(
+                trained, learnt, self._probe.guessed, *frames, placement, self._compute
+            ),
         )
         *_, reported = self._evaluation_sets
         scored = {

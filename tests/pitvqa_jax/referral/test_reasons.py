@@ -82,6 +82,30 @@ def test_other_records_teach_the_checks_nothing_and_evaluate_counts_the_reasons(
     assert results["referral"]["applied"]["coverage"] == reasons.count(None) / len(reasons)
 
 
+def test_a_guessed_question_is_always_referred_and_does_not_set_the_threshold(
+    workdir, questions, frame, pitvqa, tmp_path
+):
+    model = shutil.copytree(workdir / "model", tmp_path / "model")
+    stored = read_json(model / "config.json")
+    stored["familiar"]["questions"]["guessed"] = [QUESTION]
+    write_json(model / "config.json", stored)
+    where = "--model", model, "--data", questions
+    fitted, _ = pitvqa("calibrate", *where, "--coverage=1", "--overwrite")
+    others = [row for row in rows_of(questions, "validation") if row["question"] != QUESTION]
+    assert f"100.0% of {len(others)} questions" in fitted["note"]
+
+    results, _ = pitvqa("evaluate", *where, "--split=validation", "--out", tmp_path / "scores")
+    rows = list(map(json.loads, (tmp_path / "scores/predictions.jsonl").read_text().splitlines()))
+    assert {(row["question"] == QUESTION, row["reason"]) for row in rows} == {
+        (True, "uncertain"),
+        (False, None),
+    }
+    assert results["referral"]["applied"]["coverage"] == len(others) / len(rows)
+    loaded = pitvqa_jax.load(model)
+    assert loaded.ask(frame, QUESTION.upper())[0].reason == "uncertain"
+    assert QUESTION in loaded.referral
+
+
 def test_evaluate_asks_again_in_held_out_wordings(workdir, questions, pitvqa, tmp_path):
     counting, reworded = "How many instruments are there?", "Count the instruments."
     rows = rows_of(questions, "test")

@@ -15,6 +15,7 @@ from pitvqa_jax.frames import Frames
 from pitvqa_jax.modeling.model import PitVqa, attention_masks, init_params
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt, training_texts
 from pitvqa_jax.training.probe_start import probe_start
+from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.config import load_config
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.weights import trees
@@ -97,6 +98,10 @@ def test_a_probe_that_helps_with_nothing_sets_no_weights(tmp_path):
         frame.pairs = frame.pairs[1:2]
     start, *_ = probed(features, frames, tmp_path / "features", **{"probe.steps": 5})
     assert not start.weights and len(start.pair_weights) == 2
+    assert start.guessed == ("What happens?",)
+    changes = {"probe.steps": 5, "probe.rarer_answer_weight": 0.5}
+    start, *_ = probed(features, frames, tmp_path / "features", **changes)
+    assert set(start.pair_weights.values()) == {0.5} and not start.guessed
 
 
 @pytest.mark.integration
@@ -111,7 +116,8 @@ def test_the_probe_is_used_only_where_it_helps_on_other_operations(started):
         "used": False,
     }
     assert len(scores) == 3 and all(x["used"] and x["held_out"] > 0.9 for x in scores.values())
-    assert start.pair_weights == {("what happens?", f"it is {deed}"): 0.33 for deed in DEEDS[1:]}
+    assert start.pair_weights == {("what happens?", f"it is {deed}"): 0 for deed in DEEDS[1:]}
+    assert start.guessed == ("What happens?",)
 
 
 @pytest.mark.integration
@@ -137,6 +143,8 @@ def test_a_probed_run_resumes_exactly_and_its_adapters_carry_the_probe(questions
     flags = runs.flags("pitvqa", questions, run, **settings)
     results, messages = pitvqa("train", *flags)
     assert "Probe used" in messages and not all(row["used"] for row in results["probe"])
+    rejected = [row["question"] for row in results["probe"] if not row["used"]]
+    assert read_trained(run).description.familiar.questions.guessed == tuple(rejected)
     whole = runs.weights(run)
     for name in ("model", "checkpoints/8"):
         shutil.rmtree(run / name)
