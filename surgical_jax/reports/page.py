@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from surgical_jax.files import PathLike, write_text
 from surgical_jax.reports.paths import without_folders
@@ -62,6 +63,10 @@ class Page:
 
     def gallery(self, cards: Iterable[Card]) -> None:
         self._blocks.append({"kind": "gallery", "cards": list(cards)})
+
+    def markup(self, html: Markup) -> None:
+        """A block from another template, which has escaped its own texts."""
+        self._blocks.append({"kind": "markup", "html": html})
 
     def render(self) -> str:
         environment = jinja2.Environment(
