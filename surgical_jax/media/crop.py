@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from surgical_jax.files import PathLike
 from surgical_jax.media.images import Box, resize_short_side
+from surgical_jax.media.sources import VideoSource
 
 SAMPLED_FRAMES = 32
 _WORKING_SIDE = 180
@@ -62,12 +62,20 @@ def crop_of_frames(frames: Iterable[np.ndarray]) -> Box | None:
     return float(x0), float(y0), float(x1), float(y1)
 
 
-def estimate_crop(source: PathLike, folder_fps: float = 1.0) -> Box | None:
-    """One box for a whole video, from frames spread over it. Blank ones and gaps have no say."""
+def estimate_crop(source: VideoSource, folder_fps: float = 1.0) -> Box | None:
+    """One box for a whole video, from frames spread over it. Blank ones and gaps have no say.
+
+    If a case's parts differ in shape, the box holds the picture of each.
+    """
     from surgical_jax.media.video import Recording, is_picture
 
     count = 1 if is_picture(source) else SAMPLED_FRAMES
     recording = Recording(source, folder_fps)
     times = (np.arange(count) + 0.5) * recording.info.duration_ms / count
-    frames = recording.frames(times, _WORKING_SIDE)
-    return crop_of_frames(frame for frame in frames if frame is not None)
+    frames = [frame for frame in recording.frames(times, _WORKING_SIDE) if frame is not None]
+    shapes = {frame.shape for frame in frames if not is_blank(frame)}
+    if len(recording.paths) == 1 or len(shapes) < 2:
+        return crop_of_frames(frames)
+    boxes = [crop_of_frames(f for f in frames if f.shape == shape) for shape in shapes]
+    left, top, right, bottom = zip(*(box or (0.0, 0.0, 1.0, 1.0) for box in boxes), strict=True)
+    return (min(left), min(top), max(right), max(bottom)) if all(boxes) else None

@@ -15,6 +15,9 @@ class Gap(NamedTuple):
     end_ms: int
     cut_off: bool = False
 
+    def shifted(self, by_ms: int) -> "Gap":
+        return Gap(self.start_ms + by_ms, self.end_ms + by_ms, self.cut_off)
+
     def as_json(self) -> dict[str, float]:
         return {"start": self.start_ms / 1000, "end": self.end_ms / 1000, "cut_off": self.cut_off}
 

@@ -4,11 +4,11 @@ import contextlib
 from pathlib import Path
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.decoding.containers import open_video, video_streams
 from surgical_jax.media.decoding.layout import layout_of
 from surgical_jax.media.decoding.pixels import display_matrix, is_untagged_hd
 from surgical_jax.media.playlists import playlist_parts
+from surgical_jax.media.sources import VideoSource, parts_of
 from surgical_jax.media.video import is_picture
 
 # Stored with whatever is made from a recording. Version 1 stored none.
@@ -26,9 +26,9 @@ def _pictures_differ(path: Path) -> bool:
     return False
 
 
-def was_misread(source: PathLike, version: int = 1) -> bool:
+def was_misread(source: VideoSource, version: int = 1) -> bool:
     """Whether that version of the reader gave other pictures or times than this one does."""
-    path = Path(source)
+    path = parts_of(source)[0]  # Version 1 read no case of several parts.
     if version >= READER_VERSION or not path.is_file() or is_picture(path):
         return False
     with contextlib.suppress(UserError):

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from surgical_jax.errors import UserError
@@ -19,10 +19,58 @@ VIDEO_SUFFIXES = (
 )
 _HASHED_BLOCKS, _BLOCK_BYTES = 64, 1 << 16
 
+VideoSource = PathLike | Iterable[PathLike]
+"""A path, or consecutive files that are read as one recording: a `Case`, or a list of paths."""
+
 
 def _may_be_dicom(name: str) -> bool:
     suffix = Path(name).suffix.lower()
     return not name.startswith(".") and (suffix in ("", *DICOM_SUFFIXES) or suffix[1:].isdigit())
+
+
+def parts_of(source: VideoSource) -> tuple[Path, ...]:
+    """The consecutive files of a recording. A path is its own only part."""
+    if isinstance(source, str | os.PathLike):
+        return (Path(source),)
+    if not (parts := tuple(map(Path, source))):
+        raise UserError("A recording needs at least one file, and the list is empty.")
+    return parts
+
+
+def walk(
+    source: Path, on_error: Callable[[OSError], object] | None = None
+) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder that is not hidden, once and from the top down, with the names of its files."""
+    seen = set()
+    for folder, subfolders, names in os.walk(source, onerror=on_error, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:  # A link may lead back up.
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        yield Path(folder), names
+
+
+def dicom_files(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Archives name DICOM files with no suffix, or with a long dotted number."""
+    maybe = [folder / name for name in sorted(names) if _may_be_dicom(name)]
+    return maybe if any(map(is_dicom, maybe[:3])) else []
+
+
+def report_findings(source: Path, has_videos: bool, dicom: Sequence[Path]) -> None:
+    """Refuses a folder with nothing to read, and says so if DICOM files were passed over."""
+    if dicom:
+        found = (
+            f"{source} holds DICOM files, such as {dicom[0]}, which are not read. {DICOM_REMEDY}"
+        )
+        if not has_videos:
+            raise UserError(found)
+        logger.warning(found)
+    if not has_videos:
+        raise UserError(
+            f"{source} holds no videos ({', '.join(VIDEO_SUFFIXES[:6])} and others). "
+            "Name the folder that has the recordings."
+        )
 
 
 def find_videos(source: PathLike) -> list[Path]:
@@ -32,45 +80,35 @@ def find_videos(source: PathLike) -> list[Path]:
         raise UserError(f"{source} does not exist. Name a video or a folder of videos.")
     if not source.is_dir():
         return [source]
-    videos, dicom, seen = [], [], set()
-    for folder, subfolders, names in os.walk(source, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:  # A link may lead back up.
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+    videos, dicom = [], []
+    for folder, names in walk(source):
         videos += [
-            Path(folder, name)
+            folder / name
             for name in names
             if name.lower().endswith(VIDEO_SUFFIXES) and not name.startswith(".")
         ]
-        # Archives name DICOM files with no suffix, or with a long dotted number.
-        maybe = [Path(folder, name) for name in sorted(names) if _may_be_dicom(name)]
-        dicom += maybe if any(map(is_dicom, maybe[:3])) else []
-    if dicom:
-        found = (
-            f"{source} holds DICOM files, such as {dicom[0]}, which are not read. {DICOM_REMEDY}"
-        )
-        if not videos:
-            raise UserError(found)
-        logger.warning(found)
-    if not videos:
-        raise UserError(f"{source} holds no videos ({', '.join(VIDEO_SUFFIXES[:6])} and others).")
+        dicom += dicom_files(folder, names)
+    report_findings(source, bool(videos), dicom)
     return sorted(videos)
 
 
-def check_name(video: PathLike) -> None:
+def check_name(video: VideoSource) -> None:
     """A name that is not text cannot be written to a table or an index."""
-    if (readable := str(video).encode(errors="replace").decode()) != str(video):
-        raise UserError(f"The name of {readable} is not valid UTF-8. Rename it.")
+    for name in map(str, parts_of(video)):
+        if (readable := name.encode(errors="replace").decode()) != name:
+            raise UserError(f"The name of {readable} is not valid UTF-8. Rename it.")
 
 
-def file_stamp(path: PathLike) -> tuple[int, int]:
-    """Size and time of change of a file, or of a folder's or a playlist's files together.
+def file_stamp(path: VideoSource) -> tuple[int, int]:
+    """Size and time of change of a file, or of a folder's, playlist's or case's files together.
 
     Zeros if it is absent.
     """
-    path = Path(path)
+    sizes, times = zip(*map(_stamp, parts_of(path)), strict=True)
+    return sum(sizes), max(times)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
     try:
         files = os.scandir(path) if path.is_dir() else [path, *playlist_parts(path)]
         stats = [file.stat() for file in files]
@@ -100,12 +138,15 @@ def hash_with_parts(path: Path, hash_file: Callable[[Path], str]) -> str:
     return hashlib.sha256("".join(map(hash_file, [path, *parts])).encode()).hexdigest()
 
 
-def sampled_hash(path: PathLike) -> str:
+def sampled_hash(path: VideoSource) -> str:
     """Recognises a video wherever it is moved, from its size and 4 MB spread over it.
 
     A folder of frames is recognised by its place and its `file_stamp`.
     """
-    path = Path(path)
+    parts = parts_of(path)
+    if len(parts) > 1:
+        return hashlib.sha256(" ".join(map(sampled_hash, parts)).encode()).hexdigest()
+    [path] = parts
     if not path.is_file():
         return hashlib.sha256(repr((path.resolve(), file_stamp(path))).encode()).hexdigest()
     return hash_with_parts(path, _sample_bytes)

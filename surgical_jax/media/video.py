@@ -1,4 +1,4 @@
-"""Frames by their time, from a video file, a folder of numbered frames or one picture.
+"""Frames by their time, from a video, consecutive videos, a folder of frames or one picture.
 
 Time 0 is the first picture. The frame at a time is the one that a player shows then.
 """
@@ -7,6 +7,7 @@ import bisect
 import contextlib
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -14,7 +15,6 @@ from pathlib import Path
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.decoding.containers import open_video as open_video
 from surgical_jax.media.decoding.decoder import ROUNDING_MS
 from surgical_jax.media.decoding.layout import END_TOLERANCE_MS, layout_of
@@ -24,6 +24,8 @@ from surgical_jax.media.decoding.playback import Playback
 from surgical_jax.media.frame_folders import timed_frames
 from surgical_jax.media.gaps import Gap, describe_gaps, merged
 from surgical_jax.media.images import IMAGE_SUFFIXES, Box, cut_out, read_image, resize_short_side
+from surgical_jax.media.parts import PartSpan, lay_end_to_end, part_at
+from surgical_jax.media.sources import VideoSource, parts_of
 from surgical_jax.tables.quantities import clock_time
 
 logger = logging.getLogger(__name__)
@@ -46,28 +48,40 @@ class VideoInfo:
     lost_end: Gap | None = None
 
 
-def is_picture(source: PathLike) -> bool:
-    return Path(source).suffix.lower() in IMAGE_SUFFIXES and not Path(source).is_dir()
+def is_picture(source: VideoSource) -> bool:
+    path, *others = parts_of(source)
+    return not others and path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()
 
 
-def probe(source: PathLike, folder_fps: float = 1.0) -> VideoInfo:
-    """Reads the header only, where it can. One picture counts as a second of video."""
-    if Path(source).is_dir():
-        last_ms = timed_frames(Path(source), folder_fps)[-1][0]
+def probe(source: VideoSource, folder_fps: float = 1.0) -> VideoInfo:
+    """Reads the headers only, where it can. One picture counts as a second of video."""
+    return Recording(source, folder_fps).info
+
+
+def _probe_part(source: Path, folder_fps: float) -> VideoInfo:
+    if source.is_dir():
+        last_ms = timed_frames(source, folder_fps)[-1][0]
         return VideoInfo(round(last_ms + 1000 / folder_fps), folder_fps)
-    if is_picture(source) and Path(source).exists():
+    if is_picture(source) and source.exists():
         return VideoInfo(1000, 1.0)
-    layout = layout_of(Path(source))
+    layout = layout_of(source)
     return VideoInfo(
         round(layout.duration_ms), layout.fps, layout.has_audio, layout.origin_ms, layout.lost_end
     )
 
 
-def _past_the_end(source: PathLike, end_ms: float, time_ms: float) -> UserError:
+def _past_the_end(source: object, end_ms: float, time_ms: float) -> UserError:
     return UserError(
         f"{source} ends at {clock_time(end_ms)}, so it has no frame at "
         f"{clock_time(time_ms)}. Check the time, and that the file is complete."
     )
+
+
+def _ascending(times_ms: Iterable[float]) -> list[float]:
+    wanted = np.fromiter(times_ms, float)
+    if (np.diff(wanted, prepend=0) < 0).any():
+        raise ValueError("Times must be in ascending order, from 0.")
+    return wanted.tolist()
 
 
 def _folder_frames(folder: Path, times_ms: Iterable[float], fps: float) -> Iterator[_Loader]:
@@ -81,47 +95,85 @@ def _folder_frames(folder: Path, times_ms: Iterable[float], fps: float) -> Itera
 
 
 class Recording:
-    """A video file, a folder of numbered frames or one picture, and the gaps found in it."""
+    """A video file, a folder of numbered frames or one picture, and the gaps found in it.
 
-    def __init__(self, source: PathLike, folder_fps: float = 1.0) -> None:
-        self.source, self.folder_fps = source, folder_fps
-        self._gaps: set[Gap] = set()
+    Given a `Case` or a list of paths, it reads them one after the other on one time line. They
+    may differ in size, codec and rate, and each frame comes at its own part's size.
+    """
+
+    def __init__(self, source: VideoSource, folder_fps: float = 1.0) -> None:
+        self.paths, self.folder_fps = parts_of(source), folder_fps
+        self._path, self._gaps = self.paths[0], set[Gap]()
+        several = self.paths if len(self.paths) > 1 else ()
+        self._parts = [Recording(path, folder_fps) for path in several]
+        self.source = source if several or isinstance(source, str) else self._path
+
+    def _part_info(self, index: int) -> VideoInfo:
+        try:
+            return self._parts[index].info
+        except UserError as error:
+            raise UserError(
+                f"Part {index + 1} of {len(self._parts)} of {self.source} cannot be read, so the "
+                f"case's length and later times are unknown. {error}"
+            ) from error
+
+    @functools.cached_property
+    def spans(self) -> list[PartSpan]:
+        """Where each file lies on the time line."""
+        infos = [self._part_info(index) for index in range(len(self._parts))] or [self.info]
+        lengths = [each.lost_end.end_ms if each.lost_end else each.duration_ms for each in infos]
+        return lay_end_to_end(self.paths, [*lengths[:-1], infos[-1].duration_ms])
 
     @functools.cached_property
     def info(self) -> VideoInfo:
-        return probe(self.source, self.folder_fps)
+        """Of several parts, `fps` and `origin_ms` are the first one's."""
+        if not self._parts:
+            return _probe_part(self._path, self.folder_fps)
+        last, infos = self.spans[-1], [part.info for part in self._parts]
+        lost_end = infos[-1].lost_end and infos[-1].lost_end.shifted(last.start_ms)
+        has_audio = any(info.has_audio for info in infos)
+        return VideoInfo(last.end_ms, infos[0].fps, has_audio, infos[0].origin_ms, lost_end)
 
     @property
     def gaps(self) -> list[Gap]:
         """The damage met so far, and a lost end. What a seek passed over has not been checked."""
-        return merged(self._gaps)
+        found = list(self._gaps)
+        for part, span in zip(self._parts, self.spans if self._parts else (), strict=True):
+            its_gaps = [
+                gap.shifted(span.start_ms) for gap in (*part.gaps, part.info.lost_end) if gap
+            ]
+            is_last = part is self._parts[-1]
+            found += [gap._replace(cut_off=gap.cut_off and is_last) for gap in its_gaps]
+        return merged(found)
 
     def describe_gaps(self) -> str:
-        """A sentence for the user, or "" if there are none."""
-        return describe_gaps(self.source, self.gaps)
+        """A sentence for the user, and one for each damaged part, or "" if there are no gaps."""
+        sentences = [
+            describe_gaps(self.source, self.gaps),
+            *map(Recording.describe_gaps, self._parts),
+        ]
+        return " ".join(filter(None, sentences))
 
     @contextlib.contextmanager
     def logging_gaps(self) -> Iterator[None]:
         """Warns of the gaps when the block ends, however it ends."""
+        if self._parts:
+            _ = self.spans  # A part that cannot be read is refused here, and not on the way out.
         try:
             yield
         finally:
-            if self._gaps:
+            if self.gaps:
                 logger.warning("%s", self.describe_gaps())
 
     def _note_gap(self, start_ms: float, end_ms: float) -> None:
         self._gaps.add(Gap(max(round(start_ms), 0), round(end_ms)))
 
     def _video_frames(self, times_ms: Iterable[float], hold: bool) -> Iterator[_Loader | None]:
-        wanted = np.fromiter(times_ms, float)
-        if (np.diff(wanted, prepend=0) < 0).any():
-            raise ValueError("Times must be in ascending order, from 0.")
-        if not len(wanted):
+        if not (times := _ascending(times_ms)):
             return
-        with PacketReader(Path(self.source)) as reader:
+        with PacketReader(self._path) as reader:
             if lost_end := reader.layout.lost_end:
                 self._gaps.add(lost_end)
-            times = wanted.tolist()
             playback, converter = Playback(reader, times, self._note_gap), Converter()
             previous, load = None, None
             for time in times:
@@ -143,6 +195,28 @@ class Recording:
                     previous, load = frame, functools.partial(converter.picture, frame.data, aspect)
                 yield load
 
+    def _joined_frames(self, times_ms: Iterable[float], hold: bool) -> Iterator[_Loader | None]:
+        times, last = _ascending(times_ms), len(self.spans) - 1
+        for index, its_times in itertools.groupby(times, functools.partial(part_at, self.spans)):
+            part, span = self._parts[index], self.spans[index]
+            local, length = [time - span.start_ms for time in its_times], part.info.duration_ms
+            if index == last and local[-1] > length + END_TOLERANCE_MS * (not part.info.lost_end):
+                raise _past_the_end(self.source, self.info.duration_ms, span.start_ms + local[-1])
+            # What a cut has taken from an earlier part is a gap, so that later times stay right.
+            kept = len(local) if hold or index == last else bisect.bisect_left(local, length)
+            yield from part._loaders([min(time, length - 1) for time in local[:kept]], hold)
+            yield from [None] * (len(local) - kept)
+
+    def _loaders(self, times_ms: Iterable[float], hold: bool) -> Iterator[_Loader | None]:
+        if self._parts:
+            return self._joined_frames(times_ms, hold)
+        if self._path.is_dir():
+            return _folder_frames(self._path, times_ms, self.folder_fps)
+        if is_picture(self._path):
+            still = functools.partial(read_image, self._path)
+            return (still for _ in times_ms)
+        return self._video_frames(times_ms, hold)
+
     def frames(
         self,
         times_ms: Iterable[float],
@@ -156,16 +230,8 @@ class Recording:
         A time in a gap gives None, or with `hold` the last intact frame, as in a player. `crop` is
         (left, top, right, bottom) in fractions of the frame. A time past the end is a UserError.
         """
-        loaders: Iterator[_Loader | None]
-        if Path(self.source).is_dir():
-            loaders = _folder_frames(Path(self.source), times_ms, self.folder_fps)
-        elif is_picture(self.source):
-            still = functools.partial(read_image, self.source)
-            loaders = (still for _ in times_ms)
-        else:
-            loaders = self._video_frames(times_ms, hold)
         previous, frame = None, None
-        for load in loaders:
+        for load in self._loaders(times_ms, hold):
             if load is not previous:
                 previous = load
                 frame = (
@@ -186,7 +252,7 @@ class Recording:
 
 
 def read_frames(
-    source: PathLike,
+    source: VideoSource,
     times_ms: Iterable[float],
     short_side: int | None = None,
     *,

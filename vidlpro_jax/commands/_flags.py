@@ -49,6 +49,16 @@ def add_footage(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_cases(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cases",
+        default="files",
+        metavar="files|folders|TABLE",
+        help="what makes one operation: each file (the default), the consecutive files of each "
+        "folder, or the rows of a table with the columns operation and video",
+    )
+
+
 def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the output folder")
     parser.add_argument("--overwrite", action="store_true", help="replace earlier output in DIR")

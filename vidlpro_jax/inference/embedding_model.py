@@ -13,6 +13,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.media.images import ImageLike, read_image, resize_short_side, resize_square
 from surgical_jax.media.sampling import clip_frame_times, sample_frames
+from surgical_jax.media.sources import VideoSource
 from surgical_jax.weights.provenance import Provenance
 from vidlpro_jax.prompts import PromptClassifier, PromptSource, load_prompts
 
@@ -156,13 +157,15 @@ class EmbeddingModel(abc.ABC):
             "embed_videos(videos) @ embed_texts(texts).T."
         )
 
-    def phases(self, video: PathLike, prompts: PromptSource, **options: Any) -> "Timeline":
-        """The timeline of a whole recording. `timeline.phase_timeline` lists the options."""
+    def phases(self, video: VideoSource, prompts: PromptSource, **options: Any) -> "Timeline":
+        """The timeline of a recording or case. `timeline.phase_timeline` lists the options."""
         from vidlpro_jax.inference.timeline import phase_timeline
 
         return phase_timeline(self, video, prompts, **options)
 
-    def search(self, video: PathLike, text: str, top: int = 10, **options: Any) -> list["Moment"]:
+    def search(
+        self, video: VideoSource, text: str, top: int = 10, **options: Any
+    ) -> list["Moment"]:
         """The moments of a recording that a text describes best. It shares `phases`'s cache."""
         from vidlpro_jax.inference.search import search_recording
 

@@ -14,11 +14,12 @@ from tqdm import tqdm
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, cache_folder, check_format_version, whole_file
+from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.crop import estimate_crop, is_blank
 from surgical_jax.media.gaps import Gap, describe_gaps, merged
 from surgical_jax.media.images import Box, resize_square
 from surgical_jax.media.reader_version import READER_VERSION, was_misread
-from surgical_jax.media.sources import sampled_hash
+from surgical_jax.media.sources import VideoSource, sampled_hash
 from surgical_jax.media.video import Recording
 from surgical_jax.media.windows import window_frames
 from vidlpro_jax.inference.embedder import Embedder
@@ -119,7 +120,7 @@ def _sliding_clips(
 
 
 def _compute(
-    model: Embedder, video: Path, windows: Windows, progress: Progress | None
+    model: Embedder, video: Case, windows: Windows, progress: Progress | None
 ) -> VideoEmbeddings:
     trained = model.preprocessing
     folder_fps = trained.get("folder_fps", 1.0)
@@ -134,7 +135,7 @@ def _compute(
         frames = (resize_square(frame, trained["image_size"]) for frame in frames)
 
     def counted() -> Iterator[np.ndarray]:
-        bar = tqdm(frames, video.name, len(blank), leave=False, unit="frame", disable=None)
+        bar = tqdm(frames, video.path.name, len(blank), leave=False, unit="frame", disable=None)
         for tick, frame in enumerate(bar):
             if progress:
                 progress(tick / len(blank))
@@ -145,7 +146,7 @@ def _compute(
     return VideoEmbeddings(windows, duration, crop, blank, vectors, recording.gaps)
 
 
-def embeddings_key(model: Embedder, video: PathLike, windows: Windows) -> str:
+def embeddings_key(model: Embedder, video: VideoSource, windows: Windows) -> str:
     """Names what the embeddings depend on, which does not include where the video is."""
     parts = model.fingerprint, sorted(model.preprocessing.items()), windows, sampled_hash(video)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
@@ -166,7 +167,7 @@ def read_embeddings(path: Path, windows: Windows) -> VideoEmbeddings | None:
     return VideoEmbeddings(windows, duration, crop or None, blank, vectors, gaps, reader_version)
 
 
-def reusable_embeddings(path: Path, windows: Windows, video: PathLike) -> VideoEmbeddings | None:
+def reusable_embeddings(path: Path, windows: Windows, video: VideoSource) -> VideoEmbeddings | None:
     """Like `read_embeddings`, and also None if the release that made them misread the video."""
     found = read_embeddings(path, windows)
     if found is None or was_misread(video, found.reader_version):
@@ -192,19 +193,20 @@ def write_embeddings(path: Path, embeddings: VideoEmbeddings) -> None:
 
 def embed_recording(
     model: Embedder,
-    video: PathLike,
+    video: VideoSource,
     windows: Windows,
     cache: bool | PathLike = False,
     progress: Progress | None = None,
 ) -> VideoEmbeddings:
     """Reads the video, unless the folder `cache` already has the result. True is the user's."""
+    video = as_case(video)
     if not cache:
-        return _compute(model, Path(video), windows, progress)
+        return _compute(model, video, windows, progress)
     folder = cache_folder() / "embeddings" if cache is True else Path(cache)
     path = folder / f"{embeddings_key(model, video, windows)}.npz"
     if found := reusable_embeddings(path, windows, video):
         return found
-    embeddings = _compute(model, Path(video), windows, progress)
+    embeddings = _compute(model, video, windows, progress)
     try:
         write_embeddings(path, embeddings)
     except OSError as error:

@@ -11,8 +11,12 @@ import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, whole_directory, write_json, write_text
+from surgical_jax.media.cases import as_case
 from surgical_jax.media.gaps import Gap
 from surgical_jax.media.images import Box
+from surgical_jax.media.parts import PartSpan, locate
+from surgical_jax.media.sources import VideoSource
+from surgical_jax.media.video import Recording
 from surgical_jax.tables.reader import csv_lines
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.ribbons import NO_SIGNAL, Presence, ribbons
@@ -47,6 +51,7 @@ class Timeline:
         look_ahead: How many seconds of later video shape a moment's phase.
         instruments: For each that the model knows, the probability that it is in view at each row.
         gaps: What damage or a cut has taken from the recording. It counts as having no signal.
+        parts: Where each file lies, if the case has several. Then `video` is the `Case.path`.
     """
 
     video: Path
@@ -58,6 +63,7 @@ class Timeline:
     settings: dict[str, Any]
     instruments: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     gaps: Sequence[Gap] = ()
+    parts: Sequence[PartSpan] = ()
 
     @property
     def calibrated(self) -> bool:
@@ -78,10 +84,24 @@ class Timeline:
             for first, stop in itertools.pairwise(changes)
         ]
 
+    def locate(self, seconds: float, ending: bool = False) -> tuple[Path, float]:
+        """The file at a time in the case, and the seconds within it.
+
+        At a join it is the later file, or the earlier one for a stretch that is `ending` there.
+        """
+        return locate(self.parts, seconds, ending) if self.parts else (self.video, seconds)
+
+    def _files_of(self, segment: Segment) -> dict[str, Any]:
+        if not self.parts:
+            return {}
+        (first, start), (last, end) = self.locate(segment.start), self.locate(segment.end, True)
+        return {"file": str(first), "file_start": start, "last_file": str(last), "file_end": end}
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "video": str(self.video),
-            "segments": [dataclasses.asdict(segment) for segment in self.segments],
+            "segments": [vars(each) | self._files_of(each) for each in self.segments],
+            **({"parts": [part.as_json() for part in self.parts]} if self.parts else {}),
             "look_ahead": self.look_ahead,
             "crop": self.crop,
             "gaps": [gap.as_json() for gap in self.gaps],
@@ -93,6 +113,7 @@ class Timeline:
         """A row for each segment. Once corrected, it serves as a table of labels."""
         rows = [
             {"video": str(self.video), **vars(each), "note": "" if each.label else NO_SIGNAL}
+            | self._files_of(each)
             for each in self.segments
         ]
         return "".join(csv_lines(list(rows[0]), rows))
@@ -154,7 +175,7 @@ def moving_average(values: np.ndarray, before: int, after: int) -> np.ndarray:
 
 def phase_timeline(
     model: Embedder,
-    video: PathLike,
+    video: VideoSource,
     prompts: PromptSource,
     *,
     window: float | None = None,
@@ -165,9 +186,10 @@ def phase_timeline(
     cache: bool | PathLike = True,
     progress: Progress | None = None,
 ) -> Timeline:
-    """Gives each moment of a video, or of a folder of frames, the class of the nearest prompt.
+    """Gives each moment of a recording the class of the nearest prompt.
 
     Args:
+        video: A video, a folder of frames, a `Case`, or a list of consecutive files.
         window: Seconds that the model sees at once. By default, as long as its training clips.
         step: Seconds from one window to the next.
         frames: How many frames of each window it sees. By default, as in training.
@@ -180,7 +202,9 @@ def phase_timeline(
         raise UserError(f"Smoothing is {smooth}. Give 0 to {MAX_WINDOW_SECONDS} seconds.")
     described, windows = load_prompts(prompts), plan_windows(model, window, step, frames, causal)
     classifier = PromptClassifier(model.embed_texts, described, model.temperature)
-    embedded = embed_recording(model, video, windows, cache, progress)
+    case = as_case(video)
+    recording = Recording(case, model.preprocessing.get("folder_fps", 1.0))
+    embedded = embed_recording(model, case, windows, cache, progress)
 
     tick = windows.tick_ms / 1000
     probabilities = np.full((len(embedded.blank), len(described)), np.nan)
@@ -189,13 +213,14 @@ def phase_timeline(
     before, after = (span - 1, 0) if causal else (span // 2, span // 2)
     edges = np.minimum(np.arange(len(probabilities) + 1) * tick, embedded.duration_ms / 1000)
     return Timeline(
-        video=Path(video).absolute(),
+        video=case.path,
         prompts=described,
         edges=edges.round(3),
         probabilities=moving_average(probabilities, before, after),
         look_ahead=(windows.look_ahead_ticks + after) * tick,
         crop=embedded.crop,
         gaps=embedded.gaps,
+        parts=recording.spans if len(case.parts) > 1 else (),
         settings={
             "window": windows.length * tick,
             "step": windows.step * tick,

@@ -11,9 +11,10 @@ from tqdm import tqdm
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, read_json, write_json
+from surgical_jax.media.cases import as_case
 from surgical_jax.media.gaps import Gap, describe_gaps, merged
 from surgical_jax.media.images import ImageLike, read_image
-from surgical_jax.media.sources import sampled_hash
+from surgical_jax.media.sources import VideoSource, sampled_hash
 from surgical_jax.media.video import Recording
 from surgical_jax.tables.quantities import clock_time
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
@@ -112,7 +113,7 @@ class PhaseModel:
         self, recording: Recording, times_ms: np.ndarray, progress: Progress | None
     ) -> Iterator[features.Frame]:
         """They are read at full size, and so are prepared exactly as a stream's frames are."""
-        frames, name = recording.frames(times_ms), Path(recording.source).name
+        frames, name = recording.frames(times_ms), as_case(recording.source).path.name
         bar = tqdm(frames, name, len(times_ms), leave=False, unit="frame", disable=None)
         for tick, frame in enumerate(bar):
             if progress:
@@ -136,14 +137,14 @@ class PhaseModel:
 
     def phases(
         self,
-        video: PathLike,
+        video: VideoSource,
         *,
         causal: bool = False,
         step: float | None = None,
         cache: bool | PathLike = True,
         progress: Progress | None = None,
     ) -> Timeline:
-        """The phases and instruments of a whole video, or of a folder of frames.
+        """The phases and instruments of a video, a folder of frames, a Case or a list of its parts.
 
         Args:
             causal: Each moment is judged from the video up to then, exactly as a `stream` would.
@@ -151,15 +152,15 @@ class PhaseModel:
             cache: A folder for the features, True for the user's cache folder, or False.
             progress: Called with the share of the video that has been read.
         """
-        path, seconds = Path(video).absolute(), self._step_seconds(step)
-        recording = Recording(path, self.preprocessing["folder_fps"])
+        case, seconds = as_case(video), self._step_seconds(step)
+        recording = Recording(case, self.preprocessing["folder_fps"])
         duration = recording.info.duration_ms / 1000
         longest = float(self.bundle.clock.seconds)
         if duration < _EXCERPT_SHARE * longest:
             logger.warning(
                 "%s lasts %s, and the model learnt from whole operations of up to %s. It takes an "
                 "excerpt for the start of one, so do not trust these phases or their confidence.",
-                path.name,
+                case.path.name,
                 clock_time(1000 * duration),
                 clock_time(1000 * longest),
             )
@@ -171,7 +172,7 @@ class PhaseModel:
         lost = _without_signal(np.isnan(scores[:, 0]), seconds, causal)
         phases[lost] = instruments[lost] = np.nan
         return Timeline(
-            video=path,
+            video=case.path,
             prompts={label: [label] for label in self.labels},
             edges=np.minimum(times, duration).round(3),
             probabilities=phases,
@@ -187,6 +188,7 @@ class PhaseModel:
             },
             instruments=dict(zip(self.instruments, instruments.T, strict=True)),
             gaps=gaps,
+            parts=recording.spans if len(case.parts) > 1 else (),
         )
 
 
