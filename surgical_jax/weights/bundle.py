@@ -130,7 +130,11 @@ def read_bundle_config(model: PathLike, kind: str, export: str | None = None) ->
             else f"{model} is not a model bundle."
         )
     if config.get("export") != export:
-        remedy = "Give its base too." if config.get("export") == "adapters" else "Name a bundle."
+        remedies = {
+            "adapters": "Give its base too.",
+            "torch": f"Make it a bundle first: {kind} export --model {model} --out DIR",
+        }
+        remedy = remedies.get(config.get("export"), "Name a bundle.")
         found = f"an export in the {config['export']} format" if "export" in config else "a bundle"
         raise UserError(f"{model} is {found}, which cannot be loaded here. {remedy}")
     return config

@@ -12,7 +12,7 @@ from surgical_jax.export import command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    command.add_export_flags(parser, command.FORMATS)
+    command.add_export_flags(parser, (*command.FORMATS, "torch", "onnx"))
 
 
 def run(args: argparse.Namespace) -> Outcome:

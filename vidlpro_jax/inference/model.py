@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from surgical_jax.compilation import use_compilation_cache
+from surgical_jax.export.pytorch import is_torch_export, read_export
 from surgical_jax.files import PathLike
 from surgical_jax.nn.layers import Compute, default_dtype
 from surgical_jax.weights import trees
@@ -93,13 +94,17 @@ def read_model_config(bundle: Bundle) -> ModelConfig:
 
 def read_vidlpro(model: PathLike) -> Bundle:
     refuse_other_labs_model(model)
-    bundle = read_bundle(model, KIND)
+    bundle = (
+        read_export(model, KIND, "VidLPRO")[0]
+        if is_torch_export(model)
+        else read_bundle(model, KIND)
+    )
     expected = param_shapes(as_description(bundle.config, model).model)
     check_shapes(trees.flatten(bundle.params), expected, model)
     return bundle
 
 
 def load(model: PathLike) -> Model:
-    """Loads a bundle's folder, a finished run's workdir or a hub name."""
+    """Loads a bundle's folder, a finished run's workdir, a `torch` export or a hub name."""
     use_compilation_cache()
     return Model(read_vidlpro(model))

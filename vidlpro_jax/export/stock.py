@@ -1,26 +1,14 @@
-"""VidLPRO in other formats."""
+"""VidLPRO's backbones for the stock classes of transformers and timm."""
 
-import argparse
 from pathlib import Path
-from typing import Any
 
-import jax
-import numpy as np
-
-from surgical_jax.export import stablehlo, stock, timm_tower
-from surgical_jax.export.parameters import starting_params, write_orbax
-from surgical_jax.nn.layers import Compute
-from surgical_jax.weights import trees
+from surgical_jax.export import stock, timm_tower
 from surgical_jax.weights.bert import BERT_KEYS
-from surgical_jax.weights.bundle import Bundle, flat_params, write_bundle, write_description
+from surgical_jax.weights.bundle import Bundle, flat_params, write_description
 from surgical_jax.weights.towers.families import FAMILIES
-from vidlpro_jax.inference.model import read_model_config, read_vidlpro
-from vidlpro_jax.modeling.model import ModelConfig, VidLPRO
-from vidlpro_jax.training.build import blueprint
-from vidlpro_jax.training.bundling import make_bundle
-from vidlpro_jax.training.run_config import VidLproRunConfig
+from vidlpro_jax.inference.model import read_model_config
+from vidlpro_jax.modeling.model import ModelConfig
 from vidlpro_jax.weights.convert import IMAGE_PREFIX, bert_links
-from vidlpro_jax.weights.description import as_description
 
 _TRANSFORMERS_USAGE = """## In PyTorch
 
@@ -55,20 +43,6 @@ def embed_texts(texts):
 
 {extras}
 """  # noqa: E501
-_SIGNATURES = """| Function | Inputs | Output |
-|---|---|---|
-| `embed_video` | uint8 [batch, {frames}, {size}, {size}, 3] | unit vectors |
-| `embed_image` | uint8 [batch, {size}, {size}, 3] | unit vectors |
-| `embed_text` | int32 ids [batch, {length}] from [CLS] to [SEP], padded; int32 lengths [batch] | unit vectors |"""  # noqa: E501
-
-
-def trained(args: argparse.Namespace) -> Bundle:
-    return read_vidlpro(args.model)
-
-
-def untrained(config: VidLproRunConfig) -> Bundle:
-    plan = blueprint(config)
-    return make_bundle(plan, starting_params(plan.objective.init, plan.pretrained(), config.seed))
 
 
 def _frame_summary(config: ModelConfig) -> str:
@@ -109,35 +83,3 @@ def write_transformers(folder: Path, bundle: Bundle, dtype: str) -> None:
 
 def write_timm(folder: Path, bundle: Bundle, dtype: str) -> None:
     timm_tower.write_export(folder, bundle, dtype, read_model_config(bundle).vision, IMAGE_PREFIX)
-
-
-def write_stablehlo(folder: Path, bundle: Bundle, dtype: str) -> None:
-    network = VidLPRO(read_model_config(bundle), Compute(dtype, attention="xla"))
-    settings, batch = as_description(bundle.config).preprocessing, stablehlo.batch_size()
-    frames, size, length = (settings[key] for key in ("num_frames", "image_size", "text_length"))
-
-    def embed_video(params: trees.Params, clips: jax.Array) -> Any:
-        return network.apply({"params": params}, clips, method="embed_video")
-
-    def embed_text(params: trees.Params, tokens: jax.Array, lengths: jax.Array) -> Any:
-        return network.apply({"params": params}, tokens, lengths, method="encode_text")[1]
-
-    def shaped(kind: Any, *shape: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((batch, *shape), kind)
-
-    functions: dict[str, stablehlo.Function] = {
-        "embed_video": (embed_video, [shaped(np.uint8, frames, size, size, 3)]),
-        "embed_image": (lambda p, x: embed_video(p, x[:, None]), [shaped(np.uint8, size, size, 3)]),
-        "embed_text": (embed_text, [shaped(np.int32, length), shaped(np.int32)]),
-    }
-    signatures = _SIGNATURES.format(frames=frames, size=size, length=length)
-    stablehlo.write_functions(folder, bundle, dtype, functions, signatures)
-
-
-WRITERS = {
-    "bundle": write_bundle,
-    "orbax": write_orbax,
-    "transformers": write_transformers,
-    "stablehlo": write_stablehlo,
-    "timm": write_timm,
-}

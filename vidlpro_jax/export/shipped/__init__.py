@@ -1,0 +1,1 @@
+"""Code that surgical_jax/export/standalone.py copies into exports."""
