@@ -22,7 +22,7 @@ from surgical_jax.media.reader_version import READER_VERSION, was_misread
 from surgical_jax.media.sources import VideoSource, sampled_hash
 from surgical_jax.media.video import Recording
 from surgical_jax.media.windows import window_frames
-from vidlpro_jax.inference.embedder import Embedder
+from vidlpro_jax.inference.embedder import Clip, Embedder
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +32,11 @@ MAX_WINDOW_SECONDS = 600
 _BLACK = np.zeros((16, 16, 3), np.uint8)
 
 Progress = Callable[[float], object]
+
+
+def steps_between_reports(steps: int) -> int:
+    """Each result so far costs time in proportion to its length, so there are about 100 at most."""
+    return max(steps // 100, 8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +103,9 @@ class VideoEmbeddings:
         return np.unique(np.flatnonzero(~self.blank) // self.windows.step, return_inverse=True)[1]
 
 
+EmbeddedSoFar = Callable[[VideoEmbeddings], object]
+
+
 def _sliding_clips(
     frames: Iterable[np.ndarray], windows: Windows, blank: np.ndarray
 ) -> Iterator[list[np.ndarray]]:
@@ -119,9 +127,31 @@ def _sliding_clips(
             yield [usable[tick] for tick in chosen]
 
 
+def _embed_in_stages(
+    model: Embedder, clips: Iterator[Clip], empty: VideoEmbeddings, so_far: EmbeddedSoFar
+) -> np.ndarray:
+    """`empty` has no vectors yet, and its `blank` fills in as the clips are read."""
+    windows, stages = empty.windows, []
+    count = steps_between_reports(len(empty.blank) // windows.step)
+    for first in clips:
+        stage = itertools.chain([first], itertools.islice(clips, count - 1))
+        stages.append(model.embed_videos(stage))
+        vectors = np.concatenate(stages)
+        last_step = np.unique(np.flatnonzero(~empty.blank) // windows.step)[len(vectors) - 1]
+        blank = empty.blank[: (last_step + 1) * windows.step].copy()
+        so_far(dataclasses.replace(empty, blank=blank, vectors=vectors))
+    return np.concatenate(stages) if stages else model.embed_videos([])
+
+
 def _compute(
-    model: Embedder, video: Case, windows: Windows, progress: Progress | None
+    model: Embedder,
+    video: Case,
+    windows: Windows,
+    progress: Progress | None,
+    so_far: EmbeddedSoFar | None,
 ) -> VideoEmbeddings:
+    if progress:
+        progress(0.0)  # Finding the crop takes a while too.
     trained = model.preprocessing
     folder_fps = trained.get("folder_fps", 1.0)
     recording = Recording(video, folder_fps)
@@ -141,9 +171,13 @@ def _compute(
                 progress(tick / len(blank))
             yield frame
 
+    clips = _sliding_clips(counted(), windows, blank)
+    empty = VideoEmbeddings(windows, duration, crop, blank, np.empty(0))
     with recording.logging_gaps():
-        vectors = model.embed_videos(_sliding_clips(counted(), windows, blank))
-    return VideoEmbeddings(windows, duration, crop, blank, vectors, recording.gaps)
+        vectors = (
+            _embed_in_stages(model, clips, empty, so_far) if so_far else model.embed_videos(clips)
+        )
+    return dataclasses.replace(empty, vectors=vectors, gaps=recording.gaps)
 
 
 def embeddings_key(model: Embedder, video: VideoSource, windows: Windows) -> str:
@@ -197,16 +231,20 @@ def embed_recording(
     windows: Windows,
     cache: bool | PathLike = False,
     progress: Progress | None = None,
+    so_far: EmbeddedSoFar | None = None,
 ) -> VideoEmbeddings:
-    """Reads the video, unless the folder `cache` already has the result. True is the user's."""
+    """Reads the video, unless the folder `cache` already has the result. True is the user's.
+
+    Only if it has to be read, `progress` is called, and `so_far` with its beginning as that grows.
+    """
     video = as_case(video)
     if not cache:
-        return _compute(model, video, windows, progress)
+        return _compute(model, video, windows, progress, so_far)
     folder = cache_folder() / "embeddings" if cache is True else Path(cache)
     path = folder / f"{embeddings_key(model, video, windows)}.npz"
     if found := reusable_embeddings(path, windows, video):
         return found
-    embeddings = _compute(model, video, windows, progress)
+    embeddings = _compute(model, video, windows, progress, so_far)
     try:
         write_embeddings(path, embeddings)
     except OSError as error:

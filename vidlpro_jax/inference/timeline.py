@@ -3,7 +3,7 @@
 import dataclasses
 import html
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,11 @@ from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.video import Recording
 from surgical_jax.tables.reader import csv_lines
 from vidlpro_jax.inference.embedder import Embedder
-from vidlpro_jax.inference.ribbons import NO_SIGNAL, Presence, ribbons
+from vidlpro_jax.inference.ribbons import NO_SIGNAL, Presence, Span, ribbons
 from vidlpro_jax.inference.sliding_windows import (
     MAX_WINDOW_SECONDS,
     Progress,
+    VideoEmbeddings,
     embed_recording,
     plan_windows,
 )
@@ -126,13 +127,7 @@ class Timeline:
 
     def to_webvtt(self) -> str:
         """Chapters, for a video player."""
-        cues = ["WEBVTT"]
-        for number, segment in enumerate(self.segments, 1):
-            title = html.escape(" ".join((segment.label or NO_SIGNAL).split()), quote=False)
-            cues.append(
-                f"{number}\n{_cue_time(segment.start)} --> {_cue_time(segment.end)}\n{title}"
-            )
-        return "\n\n".join(cues) + "\n"
+        return webvtt_chapters((each.start, each.end, each.label) for each in self.segments)
 
     def to_png(self) -> bytes:
         spans = [(1000 * each.start, 1000 * each.end, each.label) for each in self.segments]
@@ -160,6 +155,15 @@ def _cue_time(seconds: float) -> str:
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
 
 
+def webvtt_chapters(spans: Iterable[Span]) -> str:
+    """From each one's start and end in seconds, and its label."""
+    cues = ["WEBVTT"]
+    for number, (start, end, label) in enumerate(spans, 1):
+        title = html.escape(" ".join((label or NO_SIGNAL).split()), quote=False)
+        cues.append(f"{number}\n{_cue_time(start)} --> {_cue_time(end)}\n{title}")
+    return "\n\n".join(cues) + "\n"
+
+
 def moving_average(values: np.ndarray, before: int, after: int) -> np.ndarray:
     """Each row's mean with its neighbours. Rows of NaN stay NaN, and count for nothing."""
     known, rows = ~np.isnan(values), np.arange(len(values))
@@ -185,6 +189,7 @@ def phase_timeline(
     causal: bool = False,
     cache: bool | PathLike = True,
     progress: Progress | None = None,
+    so_far: Callable[[Timeline], object] | None = None,
 ) -> Timeline:
     """Gives each moment of a recording the class of the nearest prompt.
 
@@ -197,6 +202,7 @@ def phase_timeline(
         causal: Windows and smoothing end at each moment, instead of being centred on it.
         cache: A folder for the embeddings, True for the user's cache folder, or False.
         progress: Called with the share of the video that has been read.
+        so_far: Called now and then with the timeline of that share. The cache skips both.
     """
     if not 0 <= smooth <= MAX_WINDOW_SECONDS:
         raise UserError(f"Smoothing is {smooth}. Give 0 to {MAX_WINDOW_SECONDS} seconds.")
@@ -204,30 +210,33 @@ def phase_timeline(
     classifier = PromptClassifier(model.embed_texts, described, model.temperature)
     case = as_case(video)
     recording = Recording(case, model.preprocessing.get("folder_fps", 1.0))
-    embedded = embed_recording(model, case, windows, cache, progress)
 
-    tick = windows.tick_ms / 1000
-    probabilities = np.full((len(embedded.blank), len(described)), np.nan)
-    probabilities[~embedded.blank] = classifier.probabilities(embedded.vectors)[embedded.rows()]
-    span = max(round(smooth / tick), 1)
-    before, after = (span - 1, 0) if causal else (span // 2, span // 2)
-    edges = np.minimum(np.arange(len(probabilities) + 1) * tick, embedded.duration_ms / 1000)
-    return Timeline(
-        video=case.path,
-        prompts=described,
-        edges=edges.round(3),
-        probabilities=moving_average(probabilities, before, after),
-        look_ahead=(windows.look_ahead_ticks + after) * tick,
-        crop=embedded.crop,
-        gaps=embedded.gaps,
-        parts=recording.spans if len(case.parts) > 1 else (),
-        settings={
-            "window": windows.length * tick,
-            "step": windows.step * tick,
-            "frames": windows.frames,
-            "smooth": smooth,
-            "causal": causal,
-            "weights": model.fingerprint,
-            "synthetic": model.synthetic,
-        },
-    )
+    def timeline_of(embedded: VideoEmbeddings) -> Timeline:
+        tick = windows.tick_ms / 1000
+        probabilities = np.full((len(embedded.blank), len(described)), np.nan)
+        probabilities[~embedded.blank] = classifier.probabilities(embedded.vectors)[embedded.rows()]
+        span = max(round(smooth / tick), 1)
+        before, after = (span - 1, 0) if causal else (span // 2, span // 2)
+        edges = np.minimum(np.arange(len(probabilities) + 1) * tick, embedded.duration_ms / 1000)
+        return Timeline(
+            video=case.path,
+            prompts=described,
+            edges=edges.round(3),
+            probabilities=moving_average(probabilities, before, after),
+            look_ahead=(windows.look_ahead_ticks + after) * tick,
+            crop=embedded.crop,
+            gaps=embedded.gaps,
+            parts=recording.spans if len(case.parts) > 1 else (),
+            settings={
+                "window": windows.length * tick,
+                "step": windows.step * tick,
+                "frames": windows.frames,
+                "smooth": smooth,
+                "causal": causal,
+                "weights": model.fingerprint,
+                "synthetic": model.synthetic,
+            },
+        )
+
+    report = so_far and (lambda beginning: so_far(timeline_of(beginning)))
+    return timeline_of(embed_recording(model, case, windows, cache, progress, report))

@@ -1,9 +1,10 @@
 """A fitted phase model, ready to use on a recording or on live frames."""
 
 import dataclasses
+import itertools
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from surgical_jax.media.sources import VideoSource, sampled_hash
 from surgical_jax.media.video import Recording
 from surgical_jax.tables.quantities import clock_time
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
-from vidlpro_jax.inference.sliding_windows import Progress
+from vidlpro_jax.inference.sliding_windows import Progress, steps_between_reports
 from vidlpro_jax.inference.timeline import Timeline
 from vidlpro_jax.phases import features
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
@@ -120,16 +121,34 @@ class PhaseModel:
                 progress(tick / len(times_ms))
             yield features.as_stored(frame, self.preprocessing)
 
+    def _reporting(
+        self, rows: Iterator[np.ndarray], count: int, so_far: Callable[[np.ndarray], object]
+    ) -> Iterator[np.ndarray]:
+        """Passes the features on, and calls `so_far` with the scores of all that have passed."""
+        stages = []
+        while stage := list(itertools.islice(rows, steps_between_reports(count))):
+            yield from stage
+            stages.append(frame_scores(self.bundle.recogniser.readout, np.stack(stage)))
+            so_far(np.concatenate(stages))
+
     def _scores(
-        self, recording: Recording, times_ms: np.ndarray, folder: Path, progress: Progress | None
+        self,
+        recording: Recording,
+        times_ms: np.ndarray,
+        folder: Path,
+        progress: Progress | None,
+        so_far: Callable[[np.ndarray], object] | None = None,
     ) -> tuple[np.ndarray, list[Gap]]:
         backbone = self.bundle.backbone
         read_as = repr((sampled_hash(recording.source), sorted(self.preprocessing.items())))
         path = features.features_path(folder, backbone, [read_as.encode(), times_ms.tobytes()])
         shape, gaps_file = (len(times_ms), backbone.width), path.with_suffix(".json")
         if not (features.is_kept(path, shape) and gaps_file.is_file()):
-            frames = self._frames(recording, times_ms, progress)
-            features.write_features(path, shape, features.frame_features(backbone, frames))
+            if progress:
+                progress(0.0)
+            rows = features.frame_features(backbone, self._frames(recording, times_ms, progress))
+            rows = self._reporting(rows, len(times_ms), so_far) if so_far else rows
+            features.write_features(path, shape, rows)
             write_json(gaps_file, recording.gaps)
         if gaps := merged(read_json(gaps_file)):
             logger.warning("%s", describe_gaps(recording.source, gaps))
@@ -143,6 +162,7 @@ class PhaseModel:
         step: float | None = None,
         cache: bool | PathLike = True,
         progress: Progress | None = None,
+        so_far: Callable[[Timeline], object] | None = None,
     ) -> Timeline:
         """The phases and instruments of a video, a folder of frames, a Case or a list of its parts.
 
@@ -151,6 +171,7 @@ class PhaseModel:
             step: Seconds from one frame to the next. By default, as in training.
             cache: A folder for the features, True for the user's cache folder, or False.
             progress: Called with the share of the video that has been read.
+            so_far: Called now and then with the timeline of that share. The cache skips both.
         """
         case, seconds = as_case(video), self._step_seconds(step)
         recording = Recording(case, self.preprocessing["folder_fps"])
@@ -165,31 +186,36 @@ class PhaseModel:
                 clock_time(1000 * longest),
             )
         times = np.arange(max(math.ceil(duration / seconds - 1e-6), 1) + 1) * seconds
+
+        def timeline_of(scores: np.ndarray, gaps: Sequence[Gap] = ()) -> Timeline:
+            decoded = decode(self.bundle.recogniser, scores, seconds)
+            phases, instruments = decoded.causal if causal else decoded.offline
+            lost = _without_signal(np.isnan(scores[:, 0]), seconds, causal)
+            phases[lost] = instruments[lost] = np.nan
+            return Timeline(
+                video=case.path,
+                prompts={label: [label] for label in self.labels},
+                edges=np.minimum(times[: len(scores) + 1], duration).round(3),
+                probabilities=phases,
+                look_ahead=0.0 if causal else duration,
+                crop=None,
+                settings={
+                    "step": seconds,
+                    "causal": causal,
+                    "calibrated": True,
+                    "instruments": self.instruments,
+                    "weights": self.fingerprint,
+                    "synthetic": self.synthetic,
+                },
+                instruments=dict(zip(self.instruments, instruments.T, strict=True)),
+                gaps=gaps,
+                parts=recording.spans if len(case.parts) > 1 else (),
+            )
+
+        report = so_far and (lambda scores: so_far(timeline_of(scores)))
         with features.features_folder(cache) as folder:
-            scores, gaps = self._scores(recording, np.rint(1000 * times[:-1]), folder, progress)
-        decoded = decode(self.bundle.recogniser, scores, seconds)
-        phases, instruments = decoded.causal if causal else decoded.offline
-        lost = _without_signal(np.isnan(scores[:, 0]), seconds, causal)
-        phases[lost] = instruments[lost] = np.nan
-        return Timeline(
-            video=case.path,
-            prompts={label: [label] for label in self.labels},
-            edges=np.minimum(times, duration).round(3),
-            probabilities=phases,
-            look_ahead=0.0 if causal else duration,
-            crop=None,
-            settings={
-                "step": seconds,
-                "causal": causal,
-                "calibrated": True,
-                "instruments": self.instruments,
-                "weights": self.fingerprint,
-                "synthetic": self.synthetic,
-            },
-            instruments=dict(zip(self.instruments, instruments.T, strict=True)),
-            gaps=gaps,
-            parts=recording.spans if len(case.parts) > 1 else (),
-        )
+            times_ms = np.rint(1000 * times[:-1])
+            return timeline_of(*self._scores(recording, times_ms, folder, progress, report))
 
 
 def load(model: PathLike) -> PhaseModel:

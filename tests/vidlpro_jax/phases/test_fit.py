@@ -190,3 +190,12 @@ def test_four_real_operations(real_data, tmp_path):
     assert results["video_accuracy"] > 0.75 and results["video_f1"] > 0.75
     assert results["by_mode"]["causal"]["video_accuracy"] > 0.7
     assert results["segments"] < 10 and results["instruments"]["map"] > 0.55
+
+
+def test_a_causal_timeline_so_far_is_the_beginning_of_the_whole(folder):
+    model, video, seen = vidlpro_jax.load(folder / "model"), folder / "new" / "new.mp4", []
+    whole = model.phases(video, causal=True, cache=False, so_far=seen.append)
+    assert [each.edges[-1] for each in seen] == [*range(8, 78, 8), 78]
+    for each in seen:
+        expected = whole.probabilities[: len(each.probabilities)]
+        np.testing.assert_allclose(each.probabilities, expected, atol=1e-6)
