@@ -17,6 +17,8 @@ from surgical_jax.media.decoding.survey import COUNTS_WITHOUT_INDEX, Entry, part
 
 # Reading on through fewer packets is cheaper than a seek.
 _SEEK_OVER_PACKETS = 100
+# The formats that can be entered at any byte.
+ENTERED_BY_BYTE = ("mpegts", "mpeg")
 
 
 class Packet(NamedTuple):
@@ -90,16 +92,17 @@ class PacketReader(contextlib.AbstractContextManager):
         with contextlib.suppress(av.FFmpegError):
             self.container.seek(entry.place, unsupported_byte_offset=True)
             packets = demux(self.container, self.stream)
-            first = next(packets, None)
-            if first is not None and (first.pos, first.pts) == (entry.place, entry.pts):
-                self._unread, self._number = itertools.chain([first], packets), entry.packet
-                return
+            # A pack of MPEG-PS may begin with the end of the picture before.
+            for first in itertools.islice(packets, 2):
+                if first.is_keyframe and (first.pos, first.pts) == (entry.place, entry.pts):
+                    self._unread, self._number = itertools.chain([first], packets), entry.packet
+                    return
         self.reopen()
 
     def _go_to(self, entry: Entry) -> None:
-        """Only MPEG-TS can be entered at any byte. Other formats are read on without decoding."""
+        """A format that cannot be entered at any byte is read on without decoding."""
         far = not 0 <= entry.packet - self._number <= _SEEK_OVER_PACKETS
-        if far and self.format == "mpegts" and entry.place is not None:
+        if far and self.format in ENTERED_BY_BYTE and entry.place is not None:
             self._seek_byte(entry)
         elif entry.packet < self._number:
             self.reopen()

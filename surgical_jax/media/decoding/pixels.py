@@ -31,10 +31,14 @@ def display_matrix(frame: Any) -> Matrix | None:
     return (a, b, c, d) if a * d != b * c else None
 
 
-def _orient(image: np.ndarray, matrix: Matrix) -> np.ndarray:
+def orientation(matrix: Matrix) -> tuple[bool, float]:
+    """Whether to swap top and bottom, and by how many degrees then to turn anticlockwise."""
     a, b, c, d = matrix
-    mirrored = a * d < b * c
-    degrees = math.degrees(math.atan2(-b / math.hypot(b, d), a / math.hypot(a, c)))
+    return a * d < b * c, math.degrees(math.atan2(-b / math.hypot(b, d), a / math.hypot(a, c)))
+
+
+def _orient(image: np.ndarray, matrix: Matrix) -> np.ndarray:
+    mirrored, degrees = orientation(matrix)
     image = image[::-1] if mirrored else image
     if abs(degrees - 90 * round(degrees / 90)) > 1:
         return np.asarray(Image.fromarray(image).rotate(degrees, Image.Resampling.BILINEAR))

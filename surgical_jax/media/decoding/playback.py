@@ -45,12 +45,20 @@ def _passes_strict_checks(path: Path) -> bool:
 
 
 class Playback:
-    """One pass over ascending times. `on_gap` is told the start and end of each gap on the way."""
+    """One pass over ascending times. `on_gap` is told the start and end of each gap on the way.
+
+    Without `times_ms`, any frame may be asked for. A time over `seek_over_ms` ahead is sought.
+    """
 
     def __init__(
-        self, reader: PacketReader, times_ms: list[float], on_gap: Callable[[float, float], None]
+        self,
+        reader: PacketReader,
+        times_ms: list[float] | None,
+        on_gap: Callable[[float, float], None],
+        seek_over_ms: float | None = None,
     ) -> None:
         self._reader, self._times, self._on_gap = reader, times_ms, on_gap
+        self._seek_over_ms = _SEEK_OVER_MS if seek_over_ms is None else seek_over_ms
         self._by_order = reader.order_only
         self._careful, self._careful_until, self._care_ms = False, 0.0, _FIRST_CARE_MS
         self._can_seek = True
@@ -113,10 +121,10 @@ class Playback:
         if self._careful and time_ms > self._careful_until and self._upcoming:
             self._careful = False
             self._reader.reopen()
-            self._start_before(max(position, time_ms - _SEEK_OVER_MS))
+            self._start_before(max(position, time_ms - self._seek_over_ms))
         elif (
             self._can_seek
-            and time_ms - position > _SEEK_OVER_MS
+            and time_ms - position > self._seek_over_ms
             and (self._shown is None or self._upcoming)
             and self._reader.can_skip(position, time_ms)
         ):
@@ -153,7 +161,8 @@ class Playback:
             try:
                 if again:
                     self._reader.reopen()
-                    self._start_before(position if time_ms - position <= _SEEK_OVER_MS else time_ms)
+                    is_near = time_ms - position <= self._seek_over_ms
+                    self._start_before(position if is_near else time_ms)
                 else:
                     self._reposition(time_ms)
                 return self._advance(time_ms)
@@ -167,6 +176,11 @@ class Playback:
     def nearest_intact_frame(self) -> Frame | None:
         """What a player leaves on screen in the current gap. At the start, what it shows first."""
         return self._last_intact or self._upcoming
+
+    @property
+    def next_start_ms(self) -> float:
+        """When the frame that was last given leaves the screen. Infinity if it is the last."""
+        return self._upcoming.start_ms if self._upcoming else math.inf
 
     @property
     def end_ms(self) -> float:

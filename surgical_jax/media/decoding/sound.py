@@ -6,20 +6,26 @@ from typing import Any
 
 from surgical_jax.media.decoding.containers import demux, tick_ms
 from surgical_jax.media.decoding.layout import Layout
-from surgical_jax.media.decoding.survey import part_index
+from surgical_jax.media.decoding.survey import Entry, part_index
 
 # A longer step between two packets of sound, or one backwards, may be a break in the clock.
 _LONGEST_PACKET_MS = 500
 
 
-def sound_packets(container: Any, picture: Any, track: Any, layout: Layout) -> Iterator[Any]:
-    """Their timestamps go straight on where the file's clock restarts or jumps."""
+def sound_packets(
+    container: Any, picture: Any, track: Any, layout: Layout, entry: Entry | None = None
+) -> Iterator[Any]:
+    """Their timestamps go straight on where the file's clock restarts or jumps.
+
+    `entry` is the keyframe that the container was moved to, if it is not at its start.
+    """
     if track.codec_context is None:
         return
     if not (layout.survey and layout.survey.has_breaks):
         yield from demux(container, track)
         return
-    parts, number, picture_ms, previous, shift = layout.parts, -1, 0.0, -math.inf, 0.0
+    parts, previous, shift = layout.parts, -math.inf, 0.0
+    number, picture_ms = (entry.packet - 1, entry.time_ms) if entry else (-1, 0.0)
     for packet in demux(container, picture, track):
         is_picture = packet.stream_index == picture.index
         number += is_picture
