@@ -2,7 +2,8 @@
 
 import argparse
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
@@ -13,7 +14,9 @@ FORMATS = ("bundle", "orbax", "transformers", "stablehlo", "timm")
 
 
 def add_export_flags(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
-    parser.add_argument("--model", help="a bundle, a finished run's workdir or a hub name")
+    parser.add_argument(
+        "--model", help="a bundle, a finished run's workdir, a hub name, or a torch export"
+    )
     add_config_flag(parser, None)
     parser.add_argument("--format", choices=formats, default="bundle")
     parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
@@ -26,11 +29,26 @@ def run_export(args: argparse.Namespace, model: str) -> Outcome:
     if bool(args.model) == bool(args.config):
         raise UserError("Give --model for a trained model, or --config for converted backbones.")
     config = config_from(args, model) if args.config else None
-    refuse_existing(args.out, args.overwrite)
+    check_output(args)
     export = importlib.import_module(f"{model}_jax.export")
     bundle = export.trained(args) if config is None else export.untrained(config)
+    return write_output(
+        args, lambda folder: export.WRITERS[args.format](folder, bundle, args.dtype)
+    )
+
+
+def check_output(args: argparse.Namespace) -> None:
+    """Refuses what is bound to fail, before any weights are read or downloaded."""
+    refuse_existing(args.out, args.overwrite)
+    if args.format == "onnx":
+        from surgical_jax.export.onnx_graphs import require_onnx
+
+        require_onnx(args.dtype)
+
+
+def write_output(args: argparse.Namespace, write: Callable[[Path], None]) -> Outcome:
     with whole_directory(args.out, args.overwrite) as folder:
-        export.WRITERS[args.format](folder, bundle, args.dtype)
+        write(folder)
         files = sorted(entry.name + "/" * entry.is_dir() for entry in folder.iterdir())
     return Outcome(
         {"format": args.format, "out": args.out, "files": files},

@@ -40,7 +40,7 @@ class _Module:
 
 
 def _path(module: str) -> Path | None:
-    """A module's file, if its package was installed with this one and has a moves.toml."""
+    """A module's file, if it is this project's. Each of our packages has a moves.toml."""
     top, *rest = module.split(".")
     spec = importlib.util.find_spec(top)
     if not (spec and spec.origin and Path(spec.origin).with_name("moves.toml").is_file()):
@@ -93,8 +93,11 @@ class _Gathering:
     def add_statement(self, path: Path, place: int) -> None:
         if place not in self.statements.setdefault(path, set()):
             self.statements[path].add(place)
-            scope = symtable.symtable(_read(path).statements[place], str(path), "exec")
-            for name in _globals_used(scope):
+            source = _read(path).statements[place]
+            for node in ast.walk(ast.parse(source)):
+                if isinstance(node, ast.ImportFrom) and _path(node.module or ""):
+                    raise ValueError(f"{path} imports {node.module} inside a function.")
+            for name in _globals_used(symtable.symtable(source, str(path), "exec")):
                 self.add_name(path, name)
 
     def add_name(self, path: Path, name: str) -> None:

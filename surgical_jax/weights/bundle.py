@@ -90,8 +90,12 @@ def write_description(
     write_json(folder / "config.json", stamp | bundle.config | stamp | weights | extra)
     bundle.tokenizer.save(folder)
     record_in_backbones(folder, bundle.config.get("training", {}))
-    # An export is not loaded as a bundle is, so it gets a README of its own beside the card.
-    (folder / (EXPORTED_CARD if usage else "README.md")).write_text(bundle.card, encoding="utf-8")
+    write_card(folder, bundle.card, usage)
+
+
+def write_card(folder: Path, card: str, usage: str = "") -> None:
+    """An export is not loaded as a bundle is, so its `usage` is the README, beside the card."""
+    (folder / (EXPORTED_CARD if usage else "README.md")).write_text(card, encoding="utf-8")
     if usage:
         (folder / "README.md").write_text(_EXPORT_README + usage, encoding="utf-8")
 

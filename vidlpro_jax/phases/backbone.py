@@ -30,7 +30,7 @@ from vidlpro_jax.weights.kinds import OTHER_CHECKPOINT, SIGLIP, SURGCLIP, model_
 
 # A tower that was trained on larger pictures is run at this size. Records hold 256 pixels.
 _USUAL_SIZE, _LARGEST_SIZE = 224, 256
-_LAST_BLOCKS, _SUMMARIES = 4, 5
+LAST_BLOCKS, _SUMMARIES = 4, 5
 _EMBEDDER_FRAMES = 128  # In one call.
 
 
@@ -50,7 +50,7 @@ class TowerSummary(nn.Module):
         x, parts = self.tower.embed(clips[:, 0]), []
         for index in range(self.config.layers):
             x = self.tower.block(index, x)
-            if index >= self.config.layers - _LAST_BLOCKS:
+            if index >= self.config.layers - LAST_BLOCKS:
                 patches = self.tower.finish(x)[:, self.config.prefix_tokens :].astype(jnp.float32)
                 parts.append(self.tower.pooled(x).astype(jnp.float32))
                 parts += [patches.mean(1), patches.max(1), patches.min(1), patches.std(1)]
@@ -104,7 +104,7 @@ def _new_tower(name: str, config: VitConfig, tower: trees.Params) -> Backbone:
     description = {
         "name": name,
         "tower": stored,
-        "width": min(config.layers, _LAST_BLOCKS) * _SUMMARIES * config.width,
+        "width": min(config.layers, LAST_BLOCKS) * _SUMMARIES * config.width,
         "fingerprint": trees.fingerprint(params | {"settings": settings}),
     }
     return _tower(description, params)

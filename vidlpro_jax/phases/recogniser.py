@@ -6,6 +6,7 @@
 4. An instrument's probability comes from its score, its neighbours' in time, and the phase.
 
 `causal_step` does all this for one frame, as a pure function. `decode` does it for a recording.
+vidlpro_jax/export/phase_step.py repeats `causal_step` for ONNX, and a test holds the two together.
 """
 
 from typing import NamedTuple
@@ -17,9 +18,9 @@ from scipy.special import expit, logit, softmax
 from vidlpro_jax.phases.workflow import Workflow, by_phase, forward_backward, observe, transitions
 
 # An operation's mean score starts as if this much of an average operation had been seen.
-_PRIOR_SECONDS = 240
+PRIOR_SECONDS = 240
 # An instrument's score is averaged with its neighbours', whose weight decays at this scale.
-_NEIGHBOUR_SECONDS = 6
+NEIGHBOUR_SECONDS = 6
 _FRAMES_AT_ONCE = 256
 
 
@@ -129,14 +130,14 @@ def _counted(scores: np.ndarray) -> np.ndarray:
 
 
 def _context(rows: np.ndarray, total: np.ndarray, recent: np.ndarray, step: float) -> Context:
-    offset = total[..., :-1] / (total[..., -1:] + _PRIOR_SECONDS / step)
+    offset = total[..., :-1] / (total[..., -1:] + PRIOR_SECONDS / step)
     nearby = recent[..., :-1] / np.maximum(recent[..., -1:], 1e-9)
     return Context(rows[..., -1:], rows[..., :-1], np.broadcast_to(offset, nearby.shape), nearby)
 
 
 def contexts(scores: np.ndarray, step_seconds: float) -> tuple[Context, Context]:
     """The offline and the causal one, for [ticks, n] scores less the usual ones."""
-    rows, decay = _counted(scores), [1, -np.exp(-step_seconds / _NEIGHBOUR_SECONDS)]
+    rows, decay = _counted(scores), [1, -np.exp(-step_seconds / NEIGHBOUR_SECONDS)]
     before, after = lfilter([1], decay, rows, axis=0), lfilter([1], decay, rows[::-1], axis=0)[::-1]
     return (
         _context(rows, rows.sum(axis=0), before + after - rows, step_seconds),
@@ -191,7 +192,7 @@ def causal_step(model: Stepper, state: State, features: np.ndarray) -> tuple[Sta
     """Takes one frame's features, which are NaN for a frame that is blank or lost."""
     recogniser, step = model.recogniser, model.step_seconds
     row = _counted(frame_scores(recogniser.readout, features[None])[0] - recogniser.usual_scores)
-    total, recent = state.total + row, state.recent * np.exp(-step / _NEIGHBOUR_SECONDS) + row
+    total, recent = state.total + row, state.recent * np.exp(-step / NEIGHBOUR_SECONDS) + row
     context = _context(row, total, recent, step)
     belief = observe(state.expected, _evidence(recogniser.causal, context, step))
     found = _probabilities(recogniser, recogniser.causal, context, by_phase(belief))
