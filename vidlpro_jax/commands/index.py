@@ -1,11 +1,13 @@
 """Index a folder of videos, for `vidlpro search`.
 
-Run it again after adding videos: only new and changed ones are read.
+Run it again after adding videos: only new and changed ones are read. --cases is remembered
+for each folder.
 
 MODEL can also be siglip or surgclip, which need no training: see `vidlpro models`.
 
 Example:
   vidlpro index recordings --model runs/vidlpro-laptop --out library
+  vidlpro index archive --cases folders --model runs/vidlpro-laptop --out library
 """
 
 import argparse
@@ -19,22 +21,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("videos", metavar="VIDEOS", help="a video, or a folder at any depth")
     add_model_flag(parser)
     _flags.add_output(parser)
+    _flags.add_cases(parser)
+    parser.set_defaults(cases=None)
     _flags.add_windows(parser)
 
 
 def run(args: argparse.Namespace) -> Outcome:
     import vidlpro_jax
     from input_pipeline.records.writer import describe_skipped
+    from surgical_jax.media.cases import find_cases
     from surgical_jax.media.sources import find_videos
     from vidlpro_jax.inference.embedder import require_embedder
-    from vidlpro_jax.inference.search import only_indexer, open_index, update_index
+    from vidlpro_jax.inference.search import INDEX_FILE, only_indexer, open_index, update_index
 
-    find_videos(args.videos)  # A mistake should not wait for the model to load.
+    # A mistake should not wait for the model to load.
+    if args.cases not in (None, "files"):
+        find_cases(args.videos, args.cases, skipped=[])
+    elif not (args.out / INDEX_FILE).exists():
+        find_videos(args.videos)
     model = require_embedder(vidlpro_jax.load(args.model), args.model)
     windows = {name: getattr(args, name) for name in ("window", "step", "frames")}
     with only_indexer(args.out, args.overwrite):
         index = open_index(args.out, model, args.model, args.overwrite, **windows)
-        result = update_index(index, model, args.videos)
+        result = update_index(index, model, args.videos, args.cases)
     counts = ", ".join(f"{len(result[key])} {key}" for key in ("added", "kept", "removed"))
     lines = [
         f"{args.out} lists {counted(result['videos'], 'video')}: {counts}.",

@@ -30,6 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("index", metavar="DIR", type=Path, help="from `vidlpro index`")
     parser.add_argument("text", metavar="TEXT", help="what is to be seen")
     parser.add_argument("--top", type=int, default=10, metavar="N", help="default: %(default)s")
+    parser.add_argument(
+        "--exact", action="store_true", help="score every video in full, however large the library"
+    )
     parser.add_argument("--model", help="where the index's model is, if it has moved")
     parser.add_argument(
         "--out", type=Path, help="a folder for the page and thumbnails (default: DIR/last-search)"
@@ -42,11 +45,18 @@ def _thumbnail(moment: "Moment") -> bytes | None:
     from surgical_jax.media.video import read_frames
 
     try:
-        [frame] = read_frames(moment.video, [1000 * moment.time], 180)
+        [frame] = read_frames(moment.file, [1000 * moment.file_time], 180)
     except UserError as error:
         logger.warning("No thumbnail: %s", error)
         return None
     return encode_jpeg(frame)
+
+
+def _line(moment: "Moment") -> str:
+    place = moment.video
+    if moment.file != moment.video:
+        place = f"{moment.operation}: {clock_time(1000 * moment.file_time)} in {moment.file}"
+    return f"{moment.score:6.3f}  {clock_time(1000 * moment.time):>8}  {place}"
 
 
 def _show(moments: Sequence["Moment"], text: str, out: Path) -> list[dict[str, Any]]:
@@ -62,7 +72,9 @@ def _show(moments: Sequence["Moment"], text: str, out: Path) -> list[dict[str, A
             rows.append(
                 {**dataclasses.asdict(moment), "thumbnail": out / name if picture else None}
             )
-            fields = {"File": moment.video, "Time": clock_time(1000 * moment.time)}
+            fields = {"File": moment.file, "Time": clock_time(1000 * moment.file_time)}
+            if moment.file != moment.video:
+                fields |= {"Case": moment.operation, "Time in it": clock_time(1000 * moment.time)}
             cards.append(
                 Card([picture] if picture else [], fields | {"Score": f"{moment.score:.3f}"})
             )
@@ -85,9 +97,10 @@ def run(args: argparse.Namespace) -> Outcome:
     if not args.model and Path(index.model).is_absolute() and not Path(index.model).exists():
         raise UserError(f"The index's model is no longer at {index.model}. Name it with --model.")
     name = args.model or index.model
-    moments = search(index, require_embedder(vidlpro_jax.load(name), name), args.text, args.top)
+    model = require_embedder(vidlpro_jax.load(name), name)
+    moments = search(index, model, args.text, args.top, exact=args.exact)
     rows = _show(moments, args.text, out)
-    lines = [f"{m.score:6.3f}  {clock_time(1000 * m.time):>8}  {m.video}" for m in moments]
+    lines = map(_line, moments)
     return Outcome(
         rows, "\n".join([" Score      Time  File", *lines, f"Page: {out / 'search.html'}"])
     )

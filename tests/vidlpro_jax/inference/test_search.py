@@ -144,3 +144,29 @@ def test_a_second_indexer_waits_and_then_adds_to_the_first(run, tmp_path):
 def test_a_folder_of_the_user_s_is_not_taken_for_an_index(run, tmp_path):
     assert "already exists" in run("index videos --model first --out videos")
     assert not (tmp_path / "videos/.lock").exists()
+
+
+@pytest.mark.parametrize("cases", ["folders", "cases.csv"])
+def test_a_case_is_indexed_as_one_recording(run, tmp_path, capsys, cases):
+    write_colour_video(tmp_path / "archive/op/part1.mp4", ("red", 12))
+    second = write_colour_video(tmp_path / "archive/op/part2.mp4", ("red", 3), ("green", 1))
+    for name in ("start", "end"):
+        shutil.copy(second, tmp_path / "videos" / f"{name}.mp4")
+    shutil.move(tmp_path / "videos", tmp_path / "archive/muddle")
+    shutil.rmtree(tmp_path / "archive/muddle/more")
+    (tmp_path / "cases.csv").write_text("case,file\nop,part1.mp4\nop,part2.mp4\nlost,gone.mp4\n")
+    line = "index archive --model first --out library"
+    result = run(f"{line} --cases {cases}")
+    assert (result["videos"], len(result["skipped"])) == (1, 1)
+    [best] = run("search library green --top 1")
+    found = [best[key] for key in ("operation", "time", "file", "file_time")]
+    assert found == ["op", 15, str(second), 3]
+    assert read_image(best["thumbnail"]).mean(axis=(0, 1)).argmax() == 1
+    assert main(["search", "library", "green"]) == 0
+    assert f"0:15  op: 0:03 in {second}" in capsys.readouterr().out.replace("00:", "0:")
+
+    assert run(line)["kept"] == result["added"]
+    write_colour_video(second, ("blue", 2))
+    assert "has changed since" in run("search library blue")
+    assert run(line)["added"] == result["added"]
+    assert len(run(f"{line} --cases files")["added"]) == 4

@@ -1,0 +1,1 @@
+"""The time, memory and recall of a search over a large library."""

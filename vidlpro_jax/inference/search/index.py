@@ -1,0 +1,200 @@
+"""The folder that lists a library's videos and keeps their embeddings.
+
+index.json is the list as it once stood, and changes.jsonl has a line for each change since, so that
+adding a video writes little. embeddings/ has a file for each video.
+"""
+
+import contextlib
+import dataclasses
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import (
+    LOCK_FILE,
+    PathLike,
+    check_format_version,
+    read_json,
+    refuse_existing,
+    to_json,
+    write_json,
+    writing_to,
+)
+from surgical_jax.locks import exclusive
+from surgical_jax.media.cases import Case
+from surgical_jax.media.parts import PartSpan
+from surgical_jax.weights.named_models import is_a_place
+from vidlpro_jax.inference import sliding_windows
+from vidlpro_jax.inference.embedder import Embedder
+from vidlpro_jax.inference.sliding_windows import Windows
+
+FORMAT_VERSION = 2
+INDEX_FILE, CHANGES_FILE = "index.json", "changes.jsonl"
+# What the index knows of each video. A line of changes.jsonl has one value for each.
+_TABLES = ("videos", "stamps", "names", "parts")
+
+
+@dataclasses.dataclass
+class Index:
+    """A library's videos, each by its absolute path, or by its `Case.path` if it has parts.
+
+    Attributes:
+        videos: The key of each one's embeddings.
+        stamps: Each one's `file_stamp` from when it was indexed.
+        names: Each one's `Case.name`.
+        parts: For a case of several files, each one's path, start and end in milliseconds.
+        groupings: The `--cases` of each indexed folder for which it was not "files".
+        edition: Drawn whenever index.json is written. Changes to another edition are void.
+        changes: How many have been recorded since then.
+    """
+
+    folder: Path
+    model: str
+    weights: str
+    windows: Windows
+    videos: dict[str, str]
+    stamps: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    names: dict[str, str] = dataclasses.field(default_factory=dict)
+    parts: dict[str, list[list[Any]]] = dataclasses.field(default_factory=dict)
+    groupings: dict[str, str] = dataclasses.field(default_factory=dict)
+    edition: str = ""
+    changes: int = 0
+
+    def file_of(self, key: str) -> Path:
+        return self.folder / "embeddings" / f"{Path(key).name}.npz"
+
+    def spans_of(self, video: str) -> list[PartSpan]:
+        """Empty for a single file."""
+        return [PartSpan(Path(path), start, end) for path, start, end in self.parts.get(video, ())]
+
+    def case_of(self, video: str) -> Case:
+        paths = tuple(span.path for span in self.spans_of(video)) or (Path(video),)
+        return Case(self.names.get(video) or Path(video).stem, paths, Path(video))
+
+    def save(self) -> None:
+        """Writes the whole list."""
+        self.edition, self.changes = secrets.token_hex(4), 0
+        names = ("model", "weights", "edition", "groupings", *_TABLES)
+        stored = {"windows": vars(self.windows)} | {name: getattr(self, name) for name in names}
+        write_json(self.folder / INDEX_FILE, {"format_version": FORMAT_VERSION, **stored})
+        (self.folder / CHANGES_FILE).unlink(missing_ok=True)
+
+    def _apply(self, video: str, values: list[Any]) -> None:
+        for table, value in zip(_TABLES, values, strict=True):
+            if value is None:
+                getattr(self, table).pop(video, None)
+            else:
+                getattr(self, table)[video] = value
+
+    def record(
+        self,
+        video: str,
+        key: str | None = None,
+        stamp: list[int] | None = None,
+        name: str | None = None,
+        parts: list[list[Any]] | None = None,
+    ) -> None:
+        """Adds or changes a video, here and on disk. Without a key, it forgets the video."""
+        values = [key, stamp, name, parts]
+        if values == [getattr(self, table).get(video) for table in _TABLES]:
+            return
+        self._apply(video, values)
+        if not self.edition:  # It is new, or from a release that kept no changes.
+            self.save()
+            return
+        path = self.folder / CHANGES_FILE
+        with writing_to(path), path.open("a+b") as file:
+            # A line that a kill left unfinished must not swallow this one.
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            start = b"" if file.read(1) in (b"", b"\n") else b"\n"
+            file.write(start + to_json([self.edition, video, *values]).encode() + b"\n")
+        self.changes += 1
+
+    def check_model(self, model: Embedder) -> None:
+        if model.fingerprint != self.weights:
+            raise UserError(
+                f"{self.folder} was made by another model (weights {self.weights[:12]}, from "
+                f"{self.model}). Name that one with --model, or index again with --overwrite."
+            )
+
+
+def _read_changes(path: Path) -> list[bytes]:
+    try:
+        return path.read_bytes().split(b"\n")
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_index(folder: PathLike) -> Index:
+    folder, path = Path(folder), Path(folder) / INDEX_FILE
+    if not path.is_file():
+        raise UserError(
+            f"{folder} is not an index. Make one: vidlpro index VIDEOS --model MODEL --out {folder}"
+        )
+    # The changes are read first: if an indexer rewrites the list meanwhile, that holds them all.
+    changes, stored = _read_changes(folder / CHANGES_FILE), read_json(path)
+    check_format_version(stored, FORMAT_VERSION, path)
+    try:
+        tables = {name: dict(stored.get(name, {})) for name in (*_TABLES[1:], "groupings")}
+        head = stored["model"], stored["weights"], Windows(**stored["windows"])
+        edition = stored.get("edition", "")
+        index = Index(folder, *head, dict(stored["videos"]), edition=edition, **tables)
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{path} is damaged. Index the videos again with --overwrite.") from error
+    for line in changes:
+        # The next `index` finds the video of a line that was cut short, and lists it again.
+        with contextlib.suppress(ValueError, TypeError):
+            edition, video, *values = json.loads(line)
+            if edition == index.edition and len(values) == len(_TABLES):
+                index._apply(video, values)
+                index.changes += 1
+    return index
+
+
+@contextlib.contextmanager
+def only_indexer(folder: Path, overwrite: bool = False) -> Iterator[None]:
+    """Waits for another command's turn to end. Open the index inside, to see what that added."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Name a folder for the index.")
+    # A folder that holds the lock is, or is about to be, an index. Others may be the user's own.
+    is_ours = (folder / INDEX_FILE).exists() or (folder / LOCK_FILE).exists()
+    refuse_existing(folder, overwrite or is_ours)
+    waiting = f"Another command is indexing into {folder}. Waiting for it."
+    with writing_to(folder), exclusive(folder / LOCK_FILE, waiting, wait=True):
+        yield
+
+
+def open_index(
+    folder: Path, model: Embedder, name: str, overwrite: bool = False, **options: Any
+) -> Index:
+    """The index in `folder`, or a new one. `options` are those of `plan_windows`."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Name a folder for the index.")
+    name = str(Path(name).resolve()) if Path(name).exists() and is_a_place(name) else name
+    if overwrite or not (folder / INDEX_FILE).exists():
+        refuse_existing(folder, overwrite)
+        return Index(
+            folder, name, model.fingerprint, sliding_windows.plan_windows(model, **options), {}
+        )
+    index = read_index(folder)
+    index.check_model(model)
+    seconds = index.windows.tick_ms / 1000
+    kept = {
+        "window": index.windows.length * seconds,
+        "step": index.windows.step * seconds,
+        "frames": index.windows.frames,
+    }
+    asked: dict[str, Any] = kept | {
+        key: value for key, value in options.items() if value is not None
+    }
+    if sliding_windows.plan_windows(model, **asked) != index.windows:
+        flags = " ".join(f"--{key} {value:g}" for key, value in kept.items())
+        raise UserError(f"{folder} was made with {flags}. Keep those, or pass --overwrite.")
+    # Without an edition, the whole list is written again, and so with the model's new place.
+    return index if name == index.model else dataclasses.replace(index, model=name, edition="")
