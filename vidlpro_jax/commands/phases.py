@@ -1,14 +1,18 @@
-"""Make a timeline of the phases in one video.
+"""Make a timeline of the phases in a video, or in every video of a folder.
 
 Writes timeline.csv, timeline.vtt (chapters), timeline.png and timeline.json. A model from
 `vidlpro fit` knows its phases, and adds instruments.csv if it learnt any. Any other model needs
 --prompts. What the model saw is cached, so running it again with other settings takes seconds.
+
+A folder of videos gives a folder of those files for each operation, durations.csv and report.html.
+Run it again to resume, or after adding videos: only new and changed ones are read.
 
 MODEL can also be siglip or surgclip, which need no training: see `vidlpro models`.
 
 Example:
   vidlpro phases case12.mp4 --model models/mine --out case12
   vidlpro phases case12.mp4 --model runs/vidlpro-laptop --prompts cholec80 --out case12 --smooth 15
+  vidlpro phases recordings --cases folders --model models/mine --out timelines
 """
 
 import argparse
@@ -17,7 +21,7 @@ from typing import TYPE_CHECKING
 
 from surgical_jax.cli import Outcome, add_model_flag
 from surgical_jax.errors import UserError
-from vidlpro_jax.commands import _flags
+from vidlpro_jax.commands import _batch_flags, _flags
 
 if TYPE_CHECKING:
     from vidlpro_jax.inference.timeline import Timeline
@@ -26,7 +30,9 @@ _MOST_LINES = 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("video", metavar="VIDEO", type=Path, help="or a folder of numbered frames")
+    parser.add_argument(
+        "video", metavar="VIDEO", type=Path, help="or a folder of videos, or of numbered frames"
+    )
     add_model_flag(parser)
     parser.add_argument(
         "--prompts", metavar="NAME_OR_FILE", help=f"{_flags.PROMPTS_HELP} (not for a phase model)"
@@ -38,15 +44,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--causal", action="store_true", help="never look ahead, as a live system could not"
     )
+    _flags.add_cases(parser)
     _flags.add_cache(parser)
+    _batch_flags.add_spreading(parser)
     _flags.add_windows(parser)
+
+
+def _is_one_recording(args: argparse.Namespace) -> bool:
+    """A file, or a folder of numbered frames with no video under it."""
+    from surgical_jax.media.cases.finding import FILES, FOLDERS
+    from surgical_jax.media.cases.folders import Folder
+    from surgical_jax.media.sources import walk
+
+    if args.cases not in (FILES, FOLDERS):
+        return False
+    if not args.video.is_dir():
+        return True
+    folders = (Folder(*found) for found in walk(args.video))
+    top = next(folders, None)
+    if top is None or top.videos or not top.pictures:
+        return False
+    return not any(x.videos or (x.has_frames and not top.has_frames) for x in folders)
+
+
+def _is_fitted(args: argparse.Namespace) -> bool:
+    """Refuses the flags that do not suit the model, before it loads."""
+    from vidlpro_jax.weights.kinds import is_phase_model
+
+    if is_phase_model(args.model):
+        names = ("prompts", "smooth", "window", "frames")
+        _flags.refuse_for_phase_model(args.model, {name: getattr(args, name) for name in names})
+        return True
+    if args.prompts is None:
+        raise UserError(
+            f"{args.model} does not know your phases. Describe them with --prompts "
+            f"({_flags.PROMPTS_HELP}), or name a model from `vidlpro fit`."
+        )
+    return False
 
 
 def _by_phase_model(args: argparse.Namespace) -> tuple["Timeline", str]:
     from vidlpro_jax.phases.model import load
 
-    names = ("prompts", "smooth", "window", "frames")
-    _flags.refuse_for_phase_model(args.model, {name: getattr(args, name) for name in names})
     model = load(args.model)
     timeline = model.phases(args.video, causal=args.causal, step=args.step, cache=args.cache)
     ahead = "does not look ahead" if args.causal else "uses the whole video"
@@ -57,11 +96,6 @@ def _by_prompts(args: argparse.Namespace) -> tuple["Timeline", str]:
     from vidlpro_jax.inference.loading import load_embedder
     from vidlpro_jax.prompts import load_prompts
 
-    if args.prompts is None:
-        raise UserError(
-            f"{args.model} does not know your phases. Describe them with --prompts "
-            f"({_flags.PROMPTS_HELP}), or name a model from `vidlpro fit`."
-        )
     prompts = load_prompts(args.prompts)
     names = ("window", "step", "frames", "smooth", "causal", "cache")
     options = {name: getattr(args, name) for name in names}
@@ -73,20 +107,32 @@ def _by_prompts(args: argparse.Namespace) -> tuple["Timeline", str]:
     return timeline, f"{smoothing}. The timeline {ahead}. Confidence is not calibrated."
 
 
-def run(args: argparse.Namespace) -> Outcome:
+def _archive(args: argparse.Namespace) -> Outcome:
+    from vidlpro_jax.archive.timelines import archive_phases
+
+    _is_fitted(args)
+    names = ("cases", "prompts", "window", "step", "frames", "smooth", "causal", "cache")
+    options = {name: getattr(args, name) for name in (*names, "overwrite", "workers", "scheduler")}
+    batch = archive_phases(args.video, args.model, args.out, **options)
+    places = f"Durations: {args.out / 'durations.csv'}\nReport: {args.out / 'report.html'}"
+    return Outcome(batch.to_dict(), f"{batch.describe()}\n{places}")
+
+
+def _one_recording(args: argparse.Namespace) -> Outcome:
     from surgical_jax.files import refuse_existing
     from surgical_jax.media.sources import check_name
     from surgical_jax.media.video import probe
     from surgical_jax.tables.quantities import clock_time
     from vidlpro_jax.evaluation.score_tables import as_text
     from vidlpro_jax.inference.ribbons import NO_SIGNAL
-    from vidlpro_jax.weights.kinds import is_phase_model
 
     # Mistakes should not wait for the model to load.
+    if args.scheduler or args.workers:
+        raise UserError(f"{args.video} is one recording. Leave out --scheduler and --workers.")
     refuse_existing(args.out, args.overwrite)
     check_name(args.video.absolute())
     probe(args.video)
-    timeline, note = (_by_phase_model if is_phase_model(args.model) else _by_prompts)(args)
+    timeline, note = (_by_phase_model if _is_fitted(args) else _by_prompts)(args)
     timeline.write(args.out, args.overwrite)
 
     segments = timeline.segments
@@ -107,3 +153,7 @@ def run(args: argparse.Namespace) -> Outcome:
     if timeline.settings["synthetic"]:
         lines.append("This model was trained on synthetic data and knows no real surgery.")
     return Outcome(timeline.to_dict(), "\n".join([*lines, f"Timeline: {args.out}"]))
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    return (_one_recording if _is_one_recording(args) else _archive)(args)

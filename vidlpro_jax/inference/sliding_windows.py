@@ -18,6 +18,7 @@ from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.crop import estimate_crop, is_blank
 from surgical_jax.media.gaps import Gap, describe_gaps, merged
 from surgical_jax.media.images import Box, resize_square
+from surgical_jax.media.read_ahead import read_ahead
 from surgical_jax.media.reader_version import READER_VERSION, was_misread
 from surgical_jax.media.sources import VideoSource, sampled_hash
 from surgical_jax.media.video import Recording
@@ -164,16 +165,16 @@ def _compute(
     if trained["short_side"] is None:  # A window of full-size frames could fill the memory.
         frames = (resize_square(frame, trained["image_size"]) for frame in frames)
 
-    def counted() -> Iterator[np.ndarray]:
-        bar = tqdm(frames, video.path.name, len(blank), leave=False, unit="frame", disable=None)
+    def counted(ready: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+        bar = tqdm(ready, video.path.name, len(blank), leave=False, unit="frame", disable=None)
         for tick, frame in enumerate(bar):
             if progress:
                 progress(tick / len(blank))
             yield frame
 
-    clips = _sliding_clips(counted(), windows, blank)
     empty = VideoEmbeddings(windows, duration, crop, blank, np.empty(0))
-    with recording.logging_gaps():
+    with recording.logging_gaps(), read_ahead(frames) as ready:
+        clips = _sliding_clips(counted(ready), windows, blank)
         vectors = (
             _embed_in_stages(model, clips, empty, so_far) if so_far else model.embed_videos(clips)
         )

@@ -29,6 +29,9 @@ from vidlpro_jax.inference.sliding_windows import (
 )
 from vidlpro_jax.prompts import PromptClassifier, Prompts, PromptSource, load_prompts
 
+FORMAT_VERSION = 1
+ARRAYS_FILE = "probabilities.npz"
+
 
 @dataclasses.dataclass(frozen=True)
 class Segment:
@@ -140,12 +143,22 @@ class Timeline:
         )
 
     def write(self, folder: PathLike, overwrite: bool = False) -> None:
-        """Writes timeline.csv, .vtt, .png and .json, and instruments.csv if there are any."""
+        """Writes timeline.csv, .vtt, .png and .json, probabilities.npz, and any instruments.csv."""
+        rows = len(self.probabilities)
         with whole_directory(folder, overwrite) as draft:
             (draft / "timeline.csv").write_bytes(self.to_csv().encode())
             write_text(draft / "timeline.vtt", self.to_webvtt())
             (draft / "timeline.png").write_bytes(self.to_png())
             write_json(draft / "timeline.json", self.to_dict())
+            np.savez(
+                draft / ARRAYS_FILE,
+                format_version=FORMAT_VERSION,
+                edges=self.edges,
+                labels=np.array(list(self.prompts)),
+                probabilities=self.probabilities,
+                instrument_names=np.array(list(self.instruments), str),
+                instruments=np.array(list(self.instruments.values())).reshape(-1, rows).T,
+            )
             if self.instruments:
                 (draft / "instruments.csv").write_bytes(self.instruments_csv().encode())
 
@@ -177,6 +190,11 @@ def moving_average(values: np.ndarray, before: int, after: int) -> np.ndarray:
     return np.where(known, means, np.nan)
 
 
+def check_smoothing(smooth: float) -> None:
+    if not 0 <= smooth <= MAX_WINDOW_SECONDS:
+        raise UserError(f"Smoothing is {smooth}. Give 0 to {MAX_WINDOW_SECONDS} seconds.")
+
+
 def phase_timeline(
     model: Embedder,
     video: VideoSource,
@@ -204,8 +222,7 @@ def phase_timeline(
         progress: Called with the share of the video that has been read.
         so_far: Called now and then with the timeline of that share. The cache skips both.
     """
-    if not 0 <= smooth <= MAX_WINDOW_SECONDS:
-        raise UserError(f"Smoothing is {smooth}. Give 0 to {MAX_WINDOW_SECONDS} seconds.")
+    check_smoothing(smooth)
     described, windows = load_prompts(prompts), plan_windows(model, window, step, frames, causal)
     classifier = PromptClassifier(model.embed_texts, described, model.temperature)
     case = as_case(video)

@@ -3,19 +3,16 @@
 import dataclasses
 import itertools
 import logging
-import math
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, read_json, write_json
+from surgical_jax.files import PathLike
 from surgical_jax.media.cases import as_case
-from surgical_jax.media.gaps import Gap, describe_gaps, merged
+from surgical_jax.media.gaps import Gap
 from surgical_jax.media.images import ImageLike, read_image
-from surgical_jax.media.sources import VideoSource, sampled_hash
+from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.video import Recording
 from surgical_jax.tables.quantities import clock_time
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
@@ -24,6 +21,7 @@ from vidlpro_jax.inference.timeline import Timeline
 from vidlpro_jax.phases import features
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
 from vidlpro_jax.phases.recogniser import at_step, causal_step, decode, first_state, frame_scores
+from vidlpro_jax.phases.recording_features import recording_features, step_edges
 
 logger = logging.getLogger(__name__)
 
@@ -110,17 +108,6 @@ class PhaseModel:
         """Starts a live operation, with a frame every `step` seconds: by default as in training."""
         return Stream(self.bundle, self._step_seconds(step))
 
-    def _frames(
-        self, recording: Recording, times_ms: np.ndarray, progress: Progress | None
-    ) -> Iterator[features.Frame]:
-        """They are read at full size, and so are prepared exactly as a stream's frames are."""
-        frames, name = recording.frames(times_ms), as_case(recording.source).path.name
-        bar = tqdm(frames, name, len(times_ms), leave=False, unit="frame", disable=None)
-        for tick, frame in enumerate(bar):
-            if progress:
-                progress(tick / len(times_ms))
-            yield features.as_stored(frame, self.preprocessing)
-
     def _reporting(
         self, rows: Iterator[np.ndarray], count: int, so_far: Callable[[np.ndarray], object]
     ) -> Iterator[np.ndarray]:
@@ -130,29 +117,6 @@ class PhaseModel:
             yield from stage
             stages.append(frame_scores(self.bundle.recogniser.readout, np.stack(stage)))
             so_far(np.concatenate(stages))
-
-    def _scores(
-        self,
-        recording: Recording,
-        times_ms: np.ndarray,
-        folder: Path,
-        progress: Progress | None,
-        so_far: Callable[[np.ndarray], object] | None = None,
-    ) -> tuple[np.ndarray, list[Gap]]:
-        backbone = self.bundle.backbone
-        read_as = repr((sampled_hash(recording.source), sorted(self.preprocessing.items())))
-        path = features.features_path(folder, backbone, [read_as.encode(), times_ms.tobytes()])
-        shape, gaps_file = (len(times_ms), backbone.width), path.with_suffix(".json")
-        if not (features.is_kept(path, shape) and gaps_file.is_file()):
-            if progress:
-                progress(0.0)
-            rows = features.frame_features(backbone, self._frames(recording, times_ms, progress))
-            rows = self._reporting(rows, len(times_ms), so_far) if so_far else rows
-            features.write_features(path, shape, rows)
-            write_json(gaps_file, recording.gaps)
-        if gaps := merged(read_json(gaps_file)):
-            logger.warning("%s", describe_gaps(recording.source, gaps))
-        return frame_scores(self.bundle.recogniser.readout, features.read_features(path)), gaps
 
     def phases(
         self,
@@ -185,7 +149,7 @@ class PhaseModel:
                 clock_time(1000 * duration),
                 clock_time(1000 * longest),
             )
-        times = np.arange(max(math.ceil(duration / seconds - 1e-6), 1) + 1) * seconds
+        times = step_edges(duration, seconds)
 
         def timeline_of(scores: np.ndarray, gaps: Sequence[Gap] = ()) -> Timeline:
             decoded = decode(self.bundle.recogniser, scores, seconds)
@@ -212,10 +176,15 @@ class PhaseModel:
                 parts=recording.spans if len(case.parts) > 1 else (),
             )
 
-        report = so_far and (lambda scores: so_far(timeline_of(scores)))
+        def reporting(rows: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+            if so_far is None:
+                return rows
+            return self._reporting(rows, len(times) - 1, lambda some: so_far(timeline_of(some)))
+
         with features.features_folder(cache) as folder:
-            times_ms = np.rint(1000 * times[:-1])
-            return timeline_of(*self._scores(recording, times_ms, folder, progress, report))
+            reader = self.bundle.backbone, self.preprocessing, recording
+            found, gaps = recording_features(*reader, times[:-1], folder, progress, reporting)
+            return timeline_of(frame_scores(self.bundle.recogniser.readout, found), gaps)
 
 
 def load(model: PathLike) -> PhaseModel:

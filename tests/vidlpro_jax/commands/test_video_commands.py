@@ -8,31 +8,15 @@ import pytest
 from benchmarks.usage import usage
 from input_pipeline.prepare.clips import prepare_clips
 from input_pipeline.synthetic import write_operation
-from surgical_jax.config import load_config
 from surgical_jax.tables.reader import read_table
-from surgical_jax.weights import trees
-from surgical_jax.weights.bundle import write_bundle
 from tests.support.colour_model import COLOURS, colour_frame, write_colour_video
 from tests.support.numbered_videos import write_video
+from tests.support.untrained_vidlpro import TINY, untrained
 from vidlpro_jax.commands import main
-from vidlpro_jax.modeling.model import param_shapes
-from vidlpro_jax.training.build import blueprint
-from vidlpro_jax.training.bundling import make_bundle
 
-TINY = {"data.image_size": 16, "model.random.width": 16, "model.random.vision_layers": 1}
 FULL_SIZE = {"data.image_size": 224, "model.fusion_layers": 3, "model.embedding_size": 256}
 FULL_SIZE |= {"model.random.width": 768, "model.random.heads": 12, "model.random.patch_size": 16}
 FULL_SIZE |= {"model.random.vision_layers": 12, "model.random.text_layers": 12}
-
-
-def untrained(folder, sizes, **frames):
-    """A bundle for four frames of 45 s clips."""
-    plan = blueprint(load_config("vidlpro:demo", sizes), ["red green blue"])
-    rng, shapes = np.random.default_rng(0), trees.flatten(param_shapes(plan.model.config))
-    params = trees.nest({n: rng.normal(0, 0.1, s.shape).astype("f") for n, s in shapes.items()})
-    params["heads"]["temperature"] = np.float32(0.07)
-    write_bundle(folder, make_bundle(plan, params, frames=frames))
-    return folder
 
 
 @pytest.fixture(scope="module")

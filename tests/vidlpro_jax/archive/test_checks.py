@@ -1,0 +1,75 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vidlpro_jax.archive.checks import worth_checking
+from vidlpro_jax.archive.summaries import RIBBON_COLUMNS, summarise
+
+USUAL = [("A", 100), ("B", 600), ("C", 200)]
+
+
+def summary(name, stretches, confidence=0.9, gaps=()):
+    edges = [0, *itertools.accumulate(seconds for _, seconds in stretches)]
+    segments = [
+        {"start": round(start, 3), "end": round(end, 3), "label": x, "confidence": x and confidence}
+        for (x, _), (start, end) in zip(stretches, itertools.pairwise(edges), strict=True)
+    ]
+    return summarise(name, {"segments": segments, "prompts": dict.fromkeys("ABC"), "gaps": gaps})
+
+
+def usual(count):
+    factors = np.exp(np.random.default_rng(0).uniform(-0.3, 0.3, (count, 3)))
+    return [
+        summary(f"op{n}", [(x, round(s * f)) for (x, s), f in zip(USUAL, row, strict=True)])
+        for n, row in enumerate(factors)
+    ]
+
+
+@given(st.lists(st.tuples(st.sampled_from([*"ABC", None]), st.integers(1, 10**7)), min_size=1))
+def test_every_millisecond_is_counted_once(stretches):
+    found = summary("op", [(label, ms / 1000) for label, ms in stretches])
+    totals = found.phases | {None: found.unphased.get("no signal", 0)}
+    for column, (label, seconds) in enumerate(totals.items()):
+        assert seconds == sum(ms for x, ms in stretches if x == label) / 1000
+        drawn = np.mean(found.ribbon == column)
+        assert abs(drawn - seconds / found.seconds) <= len(stretches) / RIBBON_COLUMNS
+
+
+@pytest.mark.parametrize("count", [4, 200])
+@pytest.mark.parametrize(
+    ("odd", "kind", "reason"),
+    [
+        ({"stretches": [("A", 100), ("C", 200), ("B", 600)]}, "order", "from C to B at 05:00, unl"),
+        ({"stretches": [("B", 600), ("C", 200)]}, "order", "It has no A, unlike any other."),
+        ({"stretches": USUAL[:1] + [("B", 30), ("C", 1)] * 20 + USUAL[2:]}, "order", "40 times"),
+        ({"stretches": [("A", 500), *USUAL[1:]]}, "length", "A lasts 08:20, and the median is 01:"),
+        ({"stretches": [(x, s / 5) for x, s in USUAL]}, "length", "The recording lasts 03:00"),
+        ({"confidence": 0.7}, "confidence", "is 70%, and the median is 90%"),
+        ({"stretches": [*USUAL, (None, 300)]}, "recording", "25% of it has no phase"),
+        ({"gaps": [{"start": 3, "end": 10}]}, "recording", "has taken 00:07"),
+    ],
+)
+def test_the_odd_one_is_found_with_its_reason(count, odd, kind, reason):
+    found = worth_checking([*usual(count), summary("odd", **{"stretches": USUAL} | odd)], True)
+    assert list(found) == ["odd"]
+    assert any(each.kind == kind and reason in each.reason for each in found["odd"]), found
+
+
+def test_a_common_variant_a_flicker_and_a_short_blackout_are_not_unusual():
+    variants = [summary(f"v{n}", [USUAL[1], USUAL[0], USUAL[2]]) for n in range(10)]
+    flicker = summary("flicker", [("A", 100), ("B", 300), ("A", 2), ("B", 300), ("C", 200)])
+    blackout = summary("blackout", [("A", 100), ("B", 300), (None, 20), ("B", 300), ("C", 200)])
+    assert worth_checking([*usual(50), *variants, flicker, blackout], True) == {}
+
+
+def test_only_a_calibrated_confidence_is_low_by_itself():
+    unsure = [summary("a", USUAL, 0.4), summary("b", USUAL[::-1], 0.3)]
+    assert worth_checking(unsure, calibrated=False) == {}
+    found = worth_checking(unsure, calibrated=True)
+    assert [(x.operation, x.kind) for own in found.values() for x in own] == [
+        ("b", "confidence"),
+        ("a", "confidence"),
+    ]

@@ -1,0 +1,238 @@
+"""One piece of work for every case of an archive. It resumes, and a failure costs one case."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from surgical_jax import drafts
+from surgical_jax.errors import UserError
+from surgical_jax.files import (
+    LOCK_FILE,
+    PathLike,
+    WriteError,
+    refuse_existing,
+    to_json,
+    whole_directory,
+    write_json,
+    writing_to,
+)
+from surgical_jax.locks import exclusive
+from surgical_jax.media.cases import Case, as_case, find_cases
+from surgical_jax.media.sources import check_name
+from surgical_jax.tables.quantities import counted
+from vidlpro_jax.archive.ledger import ARCHIVE_FILE, FORMAT_VERSION, RECEIPTS, Ledger, read_listing
+from vidlpro_jax.archive.progress import CaseProgress
+from vidlpro_jax.archive.spreading import Progress, Work, check_workers, spread
+
+logger = logging.getLogger(__name__)
+
+_MOST_REASONS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """What a run left in `folder`.
+
+    Attributes:
+        cases: Those that have results, in order.
+        added, kept: The names of the cases that this run computed, and of those that it found done.
+        removed: Cases of earlier runs that are no longer among the videos. Their files stay.
+        skipped: The `source` and `reason` of each case that failed.
+    """
+
+    folder: Path
+    cases: list[Case]
+    added: list[str]
+    kept: list[str]
+    removed: list[str]
+    skipped: list[dict[str, str]]
+    suffix: str = ""
+
+    def output_of(self, name: str) -> Path:
+        return Ledger(self.folder, suffix=self.suffix).output_of(name)
+
+    def to_dict(self) -> dict[str, Any]:
+        lists = {key: getattr(self, key) for key in ("added", "kept", "removed", "skipped")}
+        return {"count": len(self.cases), **lists}
+
+    def describe(self) -> str:
+        """A few lines for the user."""
+        held = f"{self.folder} holds {counted(len(self.cases), 'operation')}"
+        lines = [f"{held}: {len(self.added):,} added, {len(self.kept):,} kept."]
+        if self.removed:
+            lines.append(
+                f"Left out {len(self.removed):,} that are no longer among the videos, such as "
+                f"{self.removed[0]}. Their files stay."
+            )
+        if self.skipped:
+            lines += [f"Skipped {len(self.skipped):,}:", _listed(self.skipped)]
+        return "\n".join(lines)
+
+
+def _listed(skipped: Sequence[Mapping[str, str]]) -> str:
+    lines = [f"  {Path(x['source']).name}: {x['reason']}" for x in skipped[:_MOST_REASONS]]
+    more = len(skipped) - len(lines)
+    return "\n".join(lines + [f"  and {more:,} more"] * bool(more))
+
+
+def _readable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _attempt(ledger: Ledger, work: Work, case: Case, progress: Progress) -> str:
+    try:
+        check_name(case)
+        with ledger.writing(case) as draft:
+            work(case, draft, progress)
+    except WriteError:  # A full disk would fail every case.
+        raise
+    except (UserError, OSError) as error:
+        return _readable(str(error))
+    except Exception as error:  # Nor may a fault of ours, met in one odd file, end a night's run.
+        return _readable(f"Unexpected {type(error).__name__}: {error}")
+    return ""
+
+
+def check_output(out: PathLike, overwrite: bool = False) -> None:
+    """Refuses a folder that holds anything but an archive. Call it before loading a model."""
+    if Path(out).is_file():
+        raise UserError(f"{out} is a file. Name a folder for the output.")
+    refuse_existing(out, overwrite or (Path(out) / ARCHIVE_FILE).exists())
+
+
+def cases_of(
+    videos: PathLike | Iterable[Case], cases: PathLike
+) -> tuple[list[Case], list[dict[str, str]]]:
+    """The cases under a path with those that had to be left out, or the cases that are given."""
+    skipped: list[dict[str, str]] = []
+    if isinstance(videos, str | os.PathLike):
+        return find_cases(videos, cases, skipped=skipped), skipped
+    found = [videos] if isinstance(videos, Case) else list(map(as_case, videos))
+    if not found:
+        raise UserError("The list of cases is empty.")
+    name, count = collections.Counter(case.name.casefold() for case in found).most_common(1)[0]
+    if count > 1:
+        raise UserError(f"{count} cases are named {name}. Give each Case a name of its own.")
+    return found, skipped
+
+
+def _differences(earlier: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
+    if earlier["command"] != wanted["command"]:
+        return f"by `vidlpro {earlier['command']}`"
+    old, new = earlier["settings"], wanted["settings"]
+    if old.get("weights") != new.get("weights"):
+        return f"by another model (weights {str(old.get('weights'))[:12]})"
+    changed = [
+        f"other {key}" if isinstance(value, dict | list) else f"{key} {to_json(value)}"
+        for key, value in (dict.fromkeys(new) | old).items()
+        if to_json(value) != to_json(new.get(key))  # The order of prompts counts.
+    ]
+    return f"with {' and '.join(changed)}" if changed else ""
+
+
+def _claim(ledger: Ledger, listing: dict[str, Any]) -> None:
+    """Leaves archive.json with these settings, and no result that was made with others."""
+    folder, earlier = ledger.folder, None
+    if (folder / ARCHIVE_FILE).exists():
+        with contextlib.suppress(UserError) if ledger.overwrite else contextlib.nullcontext():
+            earlier = read_listing(folder)
+    if earlier:
+        if not (made := _differences(earlier, listing)):
+            return
+        if any(ledger.receipts()) and not ledger.overwrite:
+            raise UserError(
+                f"{folder} was made {made}. Keep to that, name another output, or pass --overwrite "
+                "to replace all its results."
+            )
+        ledger.remove(earlier["summaries"])
+        ledger.clear()
+    write_json(folder / ARCHIVE_FILE, listing)
+
+
+def run_cases(
+    cases: Sequence[Case],
+    out: PathLike,
+    start: Callable[[], Work],
+    *,
+    command: str,
+    settings: Mapping[str, Any],
+    skipped: Sequence[Mapping[str, str]] = (),
+    suffix: str = "",
+    summarise: Callable[[Batch, Path], object] | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    on_devices: bool = False,
+) -> Batch:
+    """Computes the cases that have no current results in `out`. It fails only if none is usable.
+
+    Args:
+        start: Called once in each process, for each device. It returns `work(case, draft,
+            progress)`, which fills the folder `draft`, and raises UserError to skip the case.
+            `start` must be picklable, unless the work stays in this process.
+        command, settings: All that results depend on, besides the videos, as JSON values.
+        skipped: What `find_cases` had to leave out, to be listed with the failures.
+        suffix: Makes a case's results, and its `draft`, one file with this suffix.
+        summarise: Writes files about all the cases into a draft of `out`.
+        workers: Cases in hand at once, without a `scheduler`.
+        on_devices: Whether the work uses JAX.
+    """
+    check_workers(workers)
+    check_output(out, overwrite)
+    folder, stored = Path(out).resolve(), json.loads(to_json(dict(settings)))
+    listing = {"format_version": FORMAT_VERSION, "command": command, "settings": stored}
+    key = hashlib.sha256(to_json([command, sorted(stored.items())]).encode()).hexdigest()[:32]
+    ledger = Ledger(folder, key, suffix, overwrite)
+    busy = f"Another command is writing to {folder}. Wait for it, or name another output."
+    with writing_to(folder), exclusive(folder / LOCK_FILE, busy):
+        for place in (folder, folder / RECEIPTS, *(ledger.output_of(x.name) for x in cases)):
+            drafts.clear_abandoned(place)
+        _claim(ledger, listing | {"cases": [], "skipped": [], "summaries": []})
+        done = dict.fromkeys(case.name for case in cases if ledger.is_done(case))
+        waiting = [case for case in cases if case.name not in done]
+        logger.info("%s: %s to do.", counted(len(cases), "operation"), f"{len(waiting):,}")
+
+        progress, failures = CaseProgress(waiting), dict[str, str]()
+        attempt = functools.partial(_attempt, ledger)
+        where: dict[str, Any] = {"workers": workers, "scheduler": scheduler}
+        attempts = spread(attempt, start, waiting, progress.advance, on_devices=on_devices, **where)
+        with contextlib.closing(progress), contextlib.closing(attempts):
+            for case, failure in attempts:
+                progress.finish(case, failure)
+                failures[case.name] = failure
+
+        failed = [
+            {"source": _readable(case.name), "reason": failures[case.name]}
+            for case in waiting
+            if failures[case.name]
+        ]
+        batch = Batch(
+            folder,
+            cases=[case for case in cases if not failures.get(case.name)],
+            added=[case.name for case in waiting if not failures[case.name]],
+            kept=list(done),
+            removed=sorted({each.name for each in ledger.receipts()} - {*done, *failures}),
+            skipped=[*map(dict, skipped), *failed],
+            suffix=suffix,
+        )
+        if not batch.cases:
+            raise UserError(f"No video was usable.\n{_listed(batch.skipped)}")
+        with whole_directory(folder, overwrite=True) as draft:
+            if summarise:
+                summarise(batch, draft)
+            listing |= {
+                "cases": [{"name": case.name, "parts": case.parts} for case in batch.cases],
+                "skipped": batch.skipped,
+                "summaries": sorted(path.name for path in draft.iterdir() if path.is_file()),
+            }
+            # Not through the draft, which takes old files away first: this one marks the folder.
+            write_json(folder / ARCHIVE_FILE, listing)
+    return batch

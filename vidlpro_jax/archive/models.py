@@ -1,0 +1,73 @@
+"""One model for a whole archive: loaded once here, and once on every other device or worker."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+from surgical_jax.weights.named_models import is_a_place
+
+
+@dataclasses.dataclass(frozen=True)
+class SharedModel:
+    """`name` is None for a model that came already loaded, and so serves only where it is."""
+
+    name: str | None
+    load: Callable[[str], Any]
+    fingerprint: str
+    loaded: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker reads the weights from the disk, and not from the network."""
+        return SharedModel, (self.name, self.load, self.fingerprint)
+
+    def on_this_device(self) -> Any:
+        device = jax.config.values["jax_default_device"]
+        if self.name is None or (self.loaded and device in (None, jax.local_devices()[0])):
+            return self.loaded
+        model = self.load(self.name)
+        if model.fingerprint != self.fingerprint:
+            raise UserError(
+                f"A worker finds other weights in {self.name} than this command did. Let every "
+                "worker see the same files, and leave them as they are during a run."
+            )
+        return model
+
+    def settings(self) -> dict[str, Any]:
+        """What every result depends on."""
+        return {
+            "weights": self.fingerprint,
+            "preprocessing": dict(sorted(self.loaded.preprocessing.items())),
+            "synthetic": self.loaded.synthetic,
+        }
+
+    def spreading(self, workers: int | None, scheduler: str | None) -> dict[str, Any]:
+        """The arguments of `run_cases` that say where to work."""
+        if self.name is not None:
+            return {"workers": workers, "scheduler": scheduler, "on_devices": True}
+        if scheduler or (workers or 1) > 1:
+            raise UserError("To spread the work, give the model's path or name, and not the model.")
+        return {"workers": 1}
+
+
+def share_model(model: Any, load: Callable[[str], Any]) -> SharedModel:
+    """From a path or a name, which `load` reads, or from a model."""
+    if not isinstance(model, str | os.PathLike):
+        return SharedModel(None, load, model.fingerprint, model)
+    name, loaded = as_workers_see_it(model), load(os.fspath(model))
+    return SharedModel(name, load, loaded.fingerprint, loaded)
+
+
+def as_workers_see_it(model: PathLike) -> str:
+    """Workers have another working folder."""
+    path = Path(model).expanduser()
+    return str(path.resolve()) if path.exists() and is_a_place(model) else os.fspath(model)
+
+
+def shared_cache(cache: bool | PathLike) -> bool | Path:
+    return cache if isinstance(cache, bool) else Path(cache).expanduser().absolute()

@@ -1,0 +1,154 @@
+"""The page of an archive: what to check, how long each phase takes, and every ribbon.
+
+A ribbon is a picture one pixel high, so that a page of thousands stays small and quick.
+"""
+
+import io
+import urllib.parse
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+from matplotlib.colors import to_hex, to_rgb
+from PIL import Image
+
+from surgical_jax.reports.page import Page, data_uri
+from surgical_jax.reports.plots import figure, to_png
+from surgical_jax.tables.quantities import clock_time, counted
+from vidlpro_jax.archive.checks import LEAST_COMPARED, Finding
+from vidlpro_jax.archive.ledger import output_name
+from vidlpro_jax.archive.summaries import Summary
+from vidlpro_jax.inference.ribbons import NO_SIGNAL, label_colours
+
+_MOST_TO_CHECK, _MOST_REASONS, _MOST_PHASES_DRAWN = 20, 4, 40
+_OTHER_CAUSE_COLOUR = "#9aa5ae"
+# One recording that ran all night must not shrink every other ribbon to a sliver.
+_WIDEST_IN_MEDIANS = 4
+
+
+def _time(seconds: float) -> str:
+    return clock_time(1000 * round(seconds))
+
+
+def _cause_colour(cause: str) -> str:
+    return str(label_colours([])[None]) if cause == NO_SIGNAL else _OTHER_CAUSE_COLOUR
+
+
+def _ribbon(summary: Summary, colours: Mapping[str, str]) -> bytes:
+    palette = [*(colours[label] for label in summary.phases), *map(_cause_colour, summary.unphased)]
+    pixels = np.rint(255 * np.array([to_rgb(colour) for colour in palette])).astype(np.uint8)
+    Image.fromarray(pixels[summary.ribbon][None]).save(picture := io.BytesIO(), "png")
+    return picture.getvalue()
+
+
+def _spread_plot(lengths: Mapping[str, list[float]], colours: Mapping[str, str]) -> bytes:
+    lengths = dict(list(lengths.items())[:_MOST_PHASES_DRAWN])
+    longest = max(max(seconds) for seconds in lengths.values())
+    shortest = min(min(seconds) for seconds in lengths.values())
+    marks = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 18_000, 36_000, 360_000]
+    with figure(10.5, 0.8 + 0.42 * len(lengths)) as drawing:
+        axes, rng = drawing.add_subplot(xscale="log"), np.random.default_rng(0)
+        for row, (label, seconds) in enumerate(lengths.items()):
+            heights = row + rng.uniform(-0.28, 0.28, len(seconds))
+            size, alpha = (26, 0.9) if len(seconds) < 50 else (9, 0.5)
+            axes.scatter(seconds, heights, size, color=colours[label], alpha=alpha, linewidths=0)
+            low, median, high = np.percentile(seconds, [25, 50, 75])
+            axes.barh(row, high - low, 0.72, low, fill=False, edgecolor="#1d2730", linewidth=0.8)
+            axes.vlines(median, row - 0.36, row + 0.36, color="#1d2730", linewidth=2)
+        axes.set_xticks(marks, [_time(mark) for mark in marks])
+        axes.set(xlim=(shortest / 1.5, longest * 1.5), ylim=(len(lengths) - 0.5, -0.5))
+        names = [label if len(label) <= 40 else f"{label[:39]}…" for label in lengths]
+        axes.set_yticks(range(len(lengths)), names)
+        axes.minorticks_off()
+        axes.set_axisbelow(True)
+        axes.grid(axis="x", alpha=0.25)
+        return to_png(drawing)
+
+
+def _add_lengths(page: Page, summaries: Sequence[Summary], colours: Mapping[str, str]) -> None:
+    def row(name: str, seconds: Sequence[float]) -> list[str]:
+        if not seconds:
+            return [name, "0", "", "", ""]
+        least, low, median, high, most = map(_time, np.percentile(seconds, [0, 25, 50, 75, 100]))
+        return [name, f"{len(seconds):,}", median, f"{low} to {high}", f"{least} to {most}"]
+
+    lengths = {x: [each.phases[x] for each in summaries if each.phases[x]] for x in colours}
+    page.heading("How long each phase takes")
+    if present := {label: seconds for label, seconds in lengths.items() if seconds}:
+        caption = "A dot for each operation that has the phase, on a logarithmic scale. "
+        page.figure(_spread_plot(present, colours), f"{caption}The box holds the middle half.")
+    rows = [row(label, seconds) for label, seconds in lengths.items()]
+    rows.append(row("Whole recording", [each.seconds for each in summaries]))
+    page.table(["Phase", "Operations", "Median", "Middle half", "Range"], rows)
+
+
+def _method(settings: Mapping[str, Any]) -> str:
+    calibrated = "calibrated for videos like those fitted"
+    return (
+        f"Weights {settings['weights'][:12]}, with a step of {settings['step']:g} s"
+        f"{', never looking ahead' * settings['causal']}. "
+        f"Confidence is {calibrated if settings['calibrated'] else 'not calibrated'}."
+    )
+
+
+def archive_page(
+    summaries: Sequence[Summary],
+    findings: Mapping[str, Sequence[Finding]],
+    skipped: Sequence[Mapping[str, str]],
+    settings: Mapping[str, Any],
+) -> Page:
+    labels, lengths = list(summaries[0].phases), [each.seconds for each in summaries]
+    colours = {x: to_hex(colour) for x, colour in label_colours(labels).items() if x is not None}
+    causes = {cause: _cause_colour(cause) for each in summaries for cause in each.unphased}
+    legend = [*list(colours.items())[:_MOST_PHASES_DRAWN], *causes.items()]
+    widest = min(max(lengths), _WIDEST_IN_MEDIANS * float(np.median(lengths)))
+    rows = {
+        each.name: {
+            "name": each.name,
+            "link": f"./{urllib.parse.quote(output_name(each.name))}/timeline.png",
+            "ribbon": data_uri(_ribbon(each, colours)),
+            "width": round(100 * min(each.seconds / widest, 1), 2),
+            "squeezed": each.seconds > widest,
+            "length": _time(each.seconds),
+            "confidence": "" if each.confidence is None else f"{each.confidence:.0%}",
+            "findings": findings.get(each.name, []),
+        }
+        for each in summaries
+    }
+    loader = jinja2.PackageLoader("vidlpro_jax.archive", ".")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    parts: Any = environment.get_template("report.html").module
+
+    subtitle = f"{_time(sum(lengths))} of video. {_method(settings)}"
+    page = Page(f"Phases of {counted(len(summaries), 'operation')}", subtitle)
+    page.markup(Markup(parts.style()))
+    if settings["synthetic"]:
+        page.notice("This model was trained on synthetic data and knows no real surgery.")
+    if skipped:
+        page.notice(f"Skipped {counted(len(skipped), 'operation')}: see the end of the page.")
+
+    page.heading("Most worth checking")
+    if len(summaries) < LEAST_COMPARED:
+        page.paragraph(f"Order and length are compared from {LEAST_COMPARED} operations on.")
+    if findings:
+        first = [rows[name] for name in list(findings)[:_MOST_TO_CHECK]]
+        rest = f" These are the first {len(first)}, and checks.csv has all."
+        page.paragraph(
+            f"Of {counted(len(summaries), 'operation')}, {len(findings):,} stood out: the model "
+            f"may be wrong, or the operation unusual.{rest * (len(findings) > len(first))}"
+        )
+        page.markup(Markup(parts.ribbons(first, legend, _time(widest), _MOST_REASONS)))
+    else:
+        page.paragraph("No operation stands out. That does not show that the phases are right.")
+
+    _add_lengths(page, summaries, colours)
+    page.heading("Every operation")
+    page.markup(Markup(parts.ribbons(rows.values(), legend, _time(widest), 0)))
+    if skipped:
+        page.heading("Skipped")
+        page.table(["Operation", "Reason"], [[x["source"], x["reason"]] for x in skipped])
+    return page
