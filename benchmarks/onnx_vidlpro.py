@@ -25,14 +25,14 @@ _TEXT = "the hook separates the gallbladder from the liver while the grasper lif
 Call = Callable[[], Any]
 
 
-def _frames(count: int) -> np.ndarray:
+def random_frames(count: int) -> np.ndarray:
     blocks = np.random.default_rng(0).integers(60, 256, (count, 30, 61, 3), np.uint8)
     return blocks.repeat(16, 1).repeat(14, 2)
 
 
 def _towers(model: Any, export: Path) -> dict[str, tuple[Call, Call]]:
     theirs = runpy.run_path(str(export / "vidlpro_onnx.py"))["VidLPRO"]()
-    clip = [_frames(model.preprocessing["num_frames"])]
+    clip = [random_frames(model.preprocessing["num_frames"])]
     return {
         f"A clip of {len(clip[0])} frames": (
             lambda: model.embed_videos(clip),
@@ -44,7 +44,7 @@ def _towers(model: Any, export: Path) -> dict[str, tuple[Call, Call]]:
 
 def _phase_step(model: Any, export: Path) -> dict[str, tuple[Call, Call]]:
     theirs = runpy.run_path(str(export / "phases_onnx.py"))["Stream"]()
-    ours, (frame,) = model.stream(theirs.config["step_seconds"]), _frames(1)
+    ours, (frame,) = model.stream(theirs.config["step_seconds"]), random_frames(1)
     return {
         "A phase model's step": (
             lambda: list(ours.push(frame).probabilities.values()),
@@ -53,7 +53,7 @@ def _phase_step(model: Any, export: Path) -> dict[str, tuple[Call, Call]]:
     }
 
 
-def _timed(call: Call, repeats: int) -> tuple[float, np.ndarray]:
+def timed(call: Call, repeats: int) -> tuple[float, np.ndarray]:
     """The median in milliseconds, and the last result."""
     result, times = call(), []
     for _ in range(repeats):
@@ -75,7 +75,7 @@ def main() -> None:
     make_calls = _phase_step if is_phase_model(args.model) else _towers
     print("| Input | This project | ONNX Runtime | Largest difference |\n|---|---|---|---|")
     for name, calls in make_calls(vidlpro_jax.load(args.model), args.export).items():
-        (ours, expected), (theirs, found) = (_timed(call, args.repeats) for call in calls)
+        (ours, expected), (theirs, found) = (timed(call, args.repeats) for call in calls)
         print(
             f"| {name} | {ours:.0f} ms | {theirs:.0f} ms | {np.abs(found - expected).max():.0e} |"
         )
