@@ -1,1 +1,1 @@
-"""A local web app for looking through an operation with either model, or both."""
+"""A local web app for watching operations, correcting their phases and asking about them."""

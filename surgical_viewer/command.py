@@ -1,19 +1,25 @@
-"""Look through an operation in the browser: its phases, a search, and questions about a frame.
+"""Watch operations in the browser, correct their phases, search them and ask about a frame.
 
-It runs on this machine alone. Stop it with Ctrl-C.
+Corrections go to a table in the --labels folder, and one button fits a model to them. It runs on
+this machine alone. Stop it with Ctrl-C.
 
 Examples:
   surgical-viewer --vidlpro runs/vidlpro-laptop --pitvqa runs/pitvqa-laptop
   surgical-viewer --vidlpro runs/vidlpro-laptop --prompts autolaparo recordings/
+  surgical-viewer --labels my-labels recordings/
 """
 
 import argparse
+import dataclasses
 import logging
 import sys
 import webbrowser
+from pathlib import Path
 
+from input_pipeline.clips.settings import ClipSettings
 from surgical_jax import cli
-from surgical_jax.errors import UserError
+from surgical_jax.errors import UserError, import_extra
+from vidlpro_jax.commands import _flags
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +44,25 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="NAME_OR_FILE",
         help="the phase descriptions to start with (default: %(default)s)",
     )
+    parser.add_argument(
+        "--labels",
+        type=Path,
+        metavar="DIR",
+        help="the folder for your corrections and the model fitted to them; without it they are "
+        "lost when the viewer stops",
+    )
+    _flags.add_cases(parser)
+    parser.add_argument(
+        "--backbone",
+        metavar="NAME",
+        help="for a fit, as in `vidlpro fit` (default: the phase model's, or dinov2-small)",
+    )
+    parser.add_argument(
+        "--fps",
+        type=float,
+        metavar="N",
+        help="frames a second for a fit (default: the phase model's, or 1)",
+    )
     parser.add_argument("--port", type=int, help="default: the first free one from 7860")
     parser.add_argument(
         "--max_upload_mb", type=int, default=20_000, metavar="N", help="default: %(default)s"
@@ -48,26 +73,37 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def run(args: argparse.Namespace) -> cli.Outcome:
-    if not args.vidlpro and not args.pitvqa:
-        raise UserError("Name a model with --vidlpro or --pitvqa, or both. `make demo` trains two.")
+    if not (args.vidlpro or args.pitvqa or args.labels):
+        raise UserError(
+            "Name a model with --vidlpro or --pitvqa, or both. `make demo` trains two. To label "
+            "with no model, name a folder for the labels with --labels."
+        )
+    if args.fps is not None:
+        ClipSettings(fps=args.fps)  # Refuses a rate now, and not at the first fit.
     if args.port is not None and not 0 < args.port < 2**16:
         raise UserError(f"--port is {args.port}. Give one from 1 to 65535.")
     if args.max_upload_mb < 1:
         raise UserError(f"--max_upload_mb is {args.max_upload_mb}. Give 1 or more.")
 
+    for module in ("starlette", "uvicorn"):
+        import_extra(module, "viewer")
+
     from surgical_viewer import server
+    from surgical_viewer.app import build_app
     from surgical_viewer.session import open_session
 
-    with server.private_gradio():
-        from surgical_viewer.app import build_app
-
-        session = open_session(args.videos, args.vidlpro, args.pitvqa, args.prompts)
-        app = build_app(session, args.max_upload_mb)
-        with server.serving(app, args.port, args.max_upload_mb) as address:
-            log.info("The viewer is at %s. Stop it with Ctrl-C.", address)
-            if not args.no_browser:
-                webbrowser.open(address)
-            server.wait_for_stop()
+    session = open_session(args.videos, args.vidlpro, args.pitvqa, args.prompts, args.cases)
+    session = dataclasses.replace(session, labels=args.labels, backbone=args.backbone, fps=args.fps)
+    app = build_app(session, args.max_upload_mb)
+    with server.serving(app, args.port, args.max_upload_mb) as address:
+        if args.labels:
+            log.info("Corrections are saved in %s.", args.labels)
+        else:
+            log.info("Corrections last until the viewer stops. To keep them, pass --labels DIR.")
+        log.info("The viewer is at %s. Stop it with Ctrl-C.", address)
+        if not args.no_browser:
+            webbrowser.open(address)
+        server.wait_for_stop()
     return cli.Outcome(None, "Stopped. Uploaded files have been deleted.")
 
 

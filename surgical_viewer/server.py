@@ -1,85 +1,59 @@
-"""Runs Gradio so that nothing leaves this machine, and nothing stays behind."""
+"""Serves the viewer on the loopback address, from a thread."""
 
 import contextlib
-import os
 import signal
-import tempfile
+import socket
 import threading
+import time
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
-from surgical_jax.errors import UserError, import_extra
+import uvicorn
+from starlette.types import ASGIApp
+
+from surgical_jax.errors import UserError
+from surgical_viewer.guards import Guards
 
 LOOPBACK = "127.0.0.1"
-# The browser may fetch nothing from anywhere else, whatever Gradio's own page asks for.
-_POLICY = b"default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'none'"
+_USUAL_PORTS = range(7860, 7960)
 
 
-class _SameOriginOnly:
-    def __init__(self, app: Any) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        async def send_with_policy(message: Any) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], (b"content-security-policy", _POLICY)]
-            await send(message)
-
-        await self._app(scope, receive, send_with_policy)
+def _listener(port: int | None) -> socket.socket:
+    for number in _USUAL_PORTS if port is None else [port]:
+        try:
+            return socket.create_server((LOOPBACK, number))
+        except PermissionError as error:
+            raise UserError(f"Port {number} is reserved. Name another with --port.") from error
+        except OSError:
+            continue
+    raise UserError(f"Port {port or _USUAL_PORTS[0]} is in use. Name another with --port.")
 
 
 @contextlib.contextmanager
-def private_gradio() -> Iterator[None]:
-    """Imports Gradio with none of the environment's settings, which could open it up.
-
-    Uploads go to a folder that only this user can read, and that is deleted at the end.
-    """
-    for name in [name for name in os.environ if name.startswith("GRADIO_")]:
-        del os.environ[name]
-    with tempfile.TemporaryDirectory(prefix="surgical-viewer-") as uploads:
-        os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_TEMP_DIR=uploads)
-        import_extra("gradio", "viewer")
-        yield
-
-
-@contextlib.contextmanager
-def serving(app: Any, port: int | None, max_upload_mb: int) -> Iterator[str]:
-    """Yields the address."""
-    import gradio as gr
-    from starlette.middleware import Middleware
-    from starlette.middleware.trustedhost import TrustedHostMiddleware
-
-    theme = gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"])
-    # Checking the host's name keeps out web pages that point their own name at this machine.
-    guards = [
-        Middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"]),
-        Middleware(_SameOriginOnly),
-    ]
-    try:
-        _, address, _ = app.launch(
-            server_name=LOOPBACK,
-            server_port=port,
-            share=False,
-            quiet=True,
-            prevent_thread_lock=True,
-            max_file_size=f"{max_upload_mb}mb",
-            app_kwargs={"middleware": guards},
-            footer_links=[],
-            run_history=False,
-            enable_monitoring=False,
-            ssr_mode=False,
-            pwa=False,
-            mcp_server=False,
-            theme=theme.set(block_info_text_color="*neutral_500"),
-            css=Path(__file__).with_name("viewer.css").read_text(encoding="utf-8"),
-        )
-    except OSError as error:
-        raise UserError(f"Port {port or 7860} is in use. Name another with --port.") from error
-    try:
-        yield address.rstrip("/")
-    finally:
-        app.close(verbose=False)
+def serving(app: ASGIApp, port: int | None, max_upload_mb: int) -> Iterator[str]:
+    """Yields the address. With no `port` it takes the first free one from 7860, and with 0 any."""
+    config = uvicorn.Config(
+        Guards(app, max_upload_mb),
+        lifespan="on",
+        ws="none",
+        proxy_headers=False,
+        log_config=None,
+        access_log=False,  # Addresses hold the names of patients' files.
+        timeout_graceful_shutdown=1,  # A paused video keeps its request open.
+    )
+    server = uvicorn.Server(config)
+    with _listener(port) as listener:
+        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],), name="viewer-server")
+        thread.start()
+        try:
+            while not server.started:
+                if not thread.is_alive():
+                    raise RuntimeError("The viewer's server did not start.")
+                time.sleep(0.01)
+            yield address
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def wait_for_stop() -> None:

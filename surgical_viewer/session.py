@@ -1,36 +1,45 @@
-"""The models and the videos that the viewer was started with."""
+"""The models, the videos and the folders that the viewer was started with."""
 
 import collections
 import dataclasses
+import logging
 from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
 
 import pitvqa_jax
 import vidlpro_jax
 from surgical_jax.errors import UserError
-from surgical_jax.media import video
-from surgical_jax.media.sources import find_videos
+from surgical_jax.files import PathLike
+from surgical_jax.media.cases import Case, find_cases
 from vidlpro_jax.inference.embedder import Embedder, require_embedder
 from vidlpro_jax.phases.model import PhaseModel
 from vidlpro_jax.prompts import Prompts, load_prompts
+
+logger = logging.getLogger(__name__)
 
 MAX_DESCRIPTION_CHARACTERS = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Session:
-    """`videos` maps the name that the page shows to the file.
+    """`--vidlpro` names either an embedding model, `vidlpro`, or a `phase_model`.
 
-    `--vidlpro` names either an embedding model, `vidlpro`, or a `phase_model`.
+    Attributes:
+        videos: Each case, under the name that the page shows.
+        labels: The folder for corrections. Without one they last until the viewer stops.
+        backbone, fps: For a fit. By default, those of the phase model in use.
+        cache: A folder for embeddings and features, or True for the user's cache folder.
     """
 
-    videos: dict[str, Path]
+    videos: dict[str, Case]
     vidlpro: Embedder | None
     pitvqa: "pitvqa_jax.Model | None"
     prompts: Prompts
     phase_model: PhaseModel | None = None
+    labels: Path | None = None
+    backbone: str | None = None
+    fps: float | None = None
+    cache: bool | Path = True
 
     @property
     def synthetic(self) -> bool:
@@ -38,36 +47,35 @@ class Session:
         return any(model.synthetic for model in models if model)
 
 
-@dataclasses.dataclass(frozen=True)
-class Recording:
-    path: Path
-    seconds: float
-
-    @property
-    def last_second(self) -> int:
-        return max(int(np.ceil(self.seconds)) - 1, 0)
-
-    def within(self, time: float | None) -> int:
-        return min(max(int(time or 0), 0), self.last_second)
-
-    def frame(self, time: float, short_side: int | None = None) -> np.ndarray:
-        return video.Recording(self.path).frame_at(1000 * time, short_side)
-
-
-def open_recording(path: Path) -> Recording:
-    next(video.read_frames(path, [0]))  # A file that does not decode is refused now.
-    return Recording(path, video.probe(path).duration_ms / 1000)
+def named_cases(videos: Sequence[PathLike], cases: PathLike = "files") -> dict[str, Case]:
+    """Each under the shortest of its names that no other has. A bad case is only logged."""
+    skipped: list[dict[str, str]] = []
+    found = (case for source in videos for case in find_cases(source, cases, skipped=skipped))
+    unique = {tuple(part.resolve() for part in case): case for case in found}.values()
+    for each in skipped:
+        logger.warning("%s is left out. %s", each["source"], each["reason"])
+    names = [(case.path.name, case.name, str(case.path)) for case in unique]
+    if cases != "files":  # Then the folder or the table names the case, and its file does not.
+        names = [its_names[1:] for its_names in names]  # type: ignore[misc]
+    uses = collections.Counter(name for its_names in names for name in set(its_names))
+    return {
+        next((name for name in its_names if uses[name] == 1), its_names[-1]): case
+        for its_names, case in zip(names, unique, strict=True)
+    }
 
 
 def open_session(
-    videos: Sequence[str], vidlpro: str | None, pitvqa: str | None, prompts: str
+    videos: Sequence[str],
+    vidlpro: str | None,
+    pitvqa: str | None,
+    prompts: str,
+    cases: str = "files",
 ) -> Session:
-    paths = list(dict.fromkeys(path for source in videos for path in find_videos(source)))
-    uses, described = collections.Counter(path.name for path in paths), load_prompts(prompts)
+    found, described = named_cases(videos, cases), load_prompts(prompts)
     model = vidlpro_jax.load(vidlpro) if vidlpro else None
     fitted = model if isinstance(model, PhaseModel) else None
     return Session(
-        {path.name if uses[path.name] == 1 else str(path): path for path in paths},
+        found,
         require_embedder(model, vidlpro) if vidlpro and not fitted else None,
         pitvqa_jax.load(pitvqa) if pitvqa else None,
         described,

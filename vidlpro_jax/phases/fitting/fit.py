@@ -18,6 +18,7 @@ from surgical_jax.reports.training import model_card
 from surgical_jax.tables.formatting import as_text
 from surgical_jax.tables.quantities import counted
 from surgical_jax.weights.provenance import Provenance, find_leaks
+from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.phases.backbone import load_backbone
 from vidlpro_jax.phases.bundle import PhaseBundle, write_phase_bundle
 from vidlpro_jax.phases.clock import fit_clock
@@ -131,6 +132,7 @@ def fit(
     relaxed_seconds: float = 0,
     cache: bool | PathLike = True,
     overwrite: bool = False,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Writes the bundle and its report to `out`, and returns the cross-validated scores.
 
@@ -140,6 +142,7 @@ def fit(
         folds: By default each operation is left out in turn, or a fifth of them if there are many.
         relaxed_seconds: Also gives scores that accept a change of phase this early or late.
         cache: A folder for the features, True for the user's cache folder, or False.
+        progress: Called with the share of the features that has been computed, of those not kept.
     """
     refuse_existing(out, overwrite)
     chosen, aside = _choose([data] if isinstance(data, str | os.PathLike) else data)
@@ -158,7 +161,7 @@ def fit(
         logger.warning(warning)
 
     with features_folder(cache) as kept:
-        videos = labelled_features(chosen, labels, instruments, network, kept)
+        videos = labelled_features(chosen, labels, instruments, network, kept, progress)
         _refuse_blank(videos)
         predictions = cross_validate(videos, len(labels), folds)
         recogniser, clock = fit_recogniser(videos, len(labels)), fit_clock(videos, len(labels))

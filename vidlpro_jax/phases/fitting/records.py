@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tqdm import tqdm
 from input_pipeline.phases.sequences import LabelledRecords, LabelledSequence
 from surgical_jax.labels import find_label, operation_key
 from surgical_jax.media.images import decode_jpeg
+from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.phases import features
 from vidlpro_jax.phases.backbone import Backbone
 from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
@@ -47,7 +49,9 @@ def _positions(own: Sequence[str], names: Sequence[str]) -> np.ndarray:
     return np.array([UNKNOWN if name is None else names.index(name) for name in found], int)
 
 
-def _kept_features(chosen: Sequence[Chosen], backbone: Backbone, folder: Path) -> list[Path]:
+def _kept_features(
+    chosen: Sequence[Chosen], backbone: Backbone, folder: Path, progress: Progress | None
+) -> list[Path]:
     """They are kept under a hash of the pictures, so that corrected labels reuse them."""
     sequences = [each.sequence for each in chosen]
     paths = [features.features_path(folder, backbone, each.jpegs()) for each in sequences]
@@ -56,13 +60,15 @@ def _kept_features(chosen: Sequence[Chosen], backbone: Backbone, folder: Path) -
         for path, sequence in zip(paths, sequences, strict=True)
         if not features.is_kept(path, (len(sequence), backbone.width))
     }
-    total = sum(map(len, new.values()))
+    total, done = sum(map(len, new.values())), itertools.count(1)
     with tqdm(desc="Features", total=total, unit="frame", disable=None if new else True) as bar:
 
         def frames(sequence: LabelledSequence) -> Iterator[np.ndarray]:
             for jpeg in sequence.jpegs():
                 yield decode_jpeg(jpeg)
                 bar.update()
+                if progress:
+                    progress(next(done) / total)
 
         for path, sequence in new.items():
             rows = features.frame_features(backbone, frames(sequence))
@@ -76,10 +82,12 @@ def labelled_features(
     instruments: Sequence[str],
     backbone: Backbone,
     folder: Path,
+    progress: Progress | None = None,
 ) -> list[LabelledFeatures]:
     """`folder` keeps the features, and must last as long as the result is used."""
     videos: dict[str, LabelledFeatures] = {}
-    for each, path in zip(chosen, _kept_features(chosen, backbone, folder), strict=True):
+    paths = _kept_features(chosen, backbone, folder, progress)
+    for each, path in zip(chosen, paths, strict=True):
         sequence, name = each.sequence, each.sequence.name
         while name in videos:  # Two records folders may each have a video01.
             name += "+"

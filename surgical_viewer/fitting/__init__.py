@@ -1,0 +1,1 @@
+"""Fitting a phase model to the reviewed cases."""

@@ -1,0 +1,1 @@
+"""The user's corrections, and the folder that keeps them."""

@@ -1,0 +1,93 @@
+"""One case's corrected phases, and the checks on those that the page sends."""
+
+import dataclasses
+import functools
+import hashlib
+import math
+import unicodedata
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from surgical_jax.errors import UserError
+from surgical_jax.tables.quantities import clock_time
+
+MAX_SEGMENTS = 20_000
+MAX_LABEL_CHARACTERS = 200
+# The browser's idea of a video's length can differ a little from ours.
+_END_TOLERANCE_SECONDS = 1.0
+
+
+class Stretch(NamedTuple):
+    """In seconds. `end` is infinite for a table's last row if that gives none."""
+
+    start: float
+    end: float
+    label: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Corrections:
+    """`stretches` is None where the user has made none, and leaves unlabelled time out."""
+
+    stretches: tuple[Stretch, ...] | None = None
+    reviewed: bool = False
+
+    @functools.cached_property
+    def revision(self) -> str:
+        """A hash and not a counter, so that it also changes when a spreadsheet saves the table."""
+        return hashlib.sha256(repr((self.stretches, self.reviewed)).encode()).hexdigest()[:16]
+
+    @functools.cached_property
+    def labels(self) -> frozenset[str]:
+        return frozenset(each.label for each in self.stretches or ())
+
+    def within(self, seconds: float | None) -> list[Stretch]:
+        """What falls inside a case of this length, if that is known."""
+        stretches = self.stretches or ()
+        if seconds is None:
+            return [each for each in stretches if math.isfinite(each.end)]
+        return [
+            each._replace(end=min(each.end, seconds)) for each in stretches if each.start < seconds
+        ]
+
+
+def clean_label(label: Any) -> str:
+    """As it will come back from the table."""
+    text = " ".join(unicodedata.normalize("NFC", label).split()) if isinstance(label, str) else ""
+    if not text:
+        raise UserError("A phase needs a name.")
+    if len(text) > MAX_LABEL_CHARACTERS:
+        raise UserError(f"A phase's name has at most {MAX_LABEL_CHARACTERS} characters.")
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in text):
+        raise UserError(f"The name {text!a} holds a character that is not text. Type it again.")
+    return text
+
+
+def _time(value: Any, seconds: float) -> float:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not (is_number and 0 <= value <= seconds + _END_TOLERANCE_SECONDS):
+        raise UserError(f"A segment's start and end are seconds from 0 to {seconds:g}.")
+    return round(float(min(abs(value), seconds)), 3)
+
+
+def _stretches(segments: Iterable[Any], seconds: float) -> Iterable[Stretch]:
+    reached = 0.0
+    for segment in segments:
+        if not isinstance(segment, dict):
+            raise UserError("A segment has a start, an end and a label.")
+        start, end = _time(segment.get("start"), seconds), _time(segment.get("end"), seconds)
+        if not reached <= start <= end:
+            raise UserError(f"The segments overlap or go backwards at {clock_time(1000 * start)}.")
+        reached = end
+        if end > start and segment.get("label") is not None:
+            yield Stretch(start, end, clean_label(segment["label"]))
+
+
+def checked_corrections(segments: Any, reviewed: bool, seconds: float) -> Corrections:
+    """From a list of `start`, `end` and `label`, or None, for a case that lasts `seconds`."""
+    if segments is not None and not (isinstance(segments, list) and len(segments) <= MAX_SEGMENTS):
+        raise UserError(f"A case takes a list of up to {MAX_SEGMENTS:,} segments.")
+    stretches = None if segments is None else tuple(_stretches(segments, seconds))
+    if reviewed and not stretches:
+        raise UserError("Label some of the case before you mark it as reviewed.")
+    return Corrections(stretches, reviewed)

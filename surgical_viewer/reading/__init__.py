@@ -1,0 +1,1 @@
+"""Running the models over cases in the background."""

@@ -1,0 +1,173 @@
+"""One running viewer: its cases, the user's corrections, and what the models make of them."""
+
+import contextlib
+import dataclasses
+import heapq
+import itertools
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from surgical_jax.errors import UserError
+from surgical_jax.media.video import Recording
+from surgical_jax.weights.named_models import find_named
+from surgical_viewer.catalogue import Catalogue, ListedCase
+from surgical_viewer.fitting.job import FitJob
+from surgical_viewer.labels.corrections import Corrections, checked_corrections
+from surgical_viewer.labels.folder import LabelFolder
+from surgical_viewer.reading.predictors import SharedEmbedder
+from surgical_viewer.reading.readings import Readings
+from surgical_viewer.reading.settings import DESCRIPTIONS, FITTED_MODEL, NAMED_MODEL, Settings
+from surgical_viewer.session import Session, prompts_as_text
+from vidlpro_jax.inference.search import best_moments
+from vidlpro_jax.phases.fitting.fit import DEFAULT_BACKBONE
+from vidlpro_jax.phases.model import PhaseModel
+
+_MOMENTS_IN_ONE, _MOMENTS_IN_ALL = 6, 24
+
+
+class Viewer:
+    """Uploads and a fit's frames go to a folder that only this user can read, until it stops."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self._syncing = session, threading.Lock()
+        self._changing, self._asking = threading.RLock(), threading.Lock()
+        self._scratch = tempfile.TemporaryDirectory(prefix="surgical-viewer-")
+        scratch = Path(self._scratch.name)
+        self.labels = LabelFolder(session.labels or scratch / "labels")
+        self.catalogue = Catalogue(session.videos, scratch / "uploads")
+        self.fit = FitJob(self.labels, scratch, self._use_fitted)
+        self._embedder: Any = session.vidlpro and SharedEmbedder(session.vidlpro)
+        models = {
+            DESCRIPTIONS: self._embedder,
+            NAMED_MODEL: session.phase_model,
+            FITTED_MODEL: self.fit.kept_model(),
+        }
+        self.models = {source: model for source, model in models.items() if model}
+        source = [None, *self.models][-1]
+        self.settings = Settings(source, prompts_as_text(session.prompts), session.prompts)
+        self._corrections: dict[str, Corrections] = {}
+        self._synced: object = None
+        self.readings = Readings(
+            self.catalogue,
+            self.settings.predictor(self.models, session.cache),
+            self._embedder,
+            session.cache,
+            lambda listed: None,
+            None,
+        )
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with self._scratch, contextlib.closing(self.readings):
+            self.readings.start()
+            try:
+                yield
+            finally:
+                self.fit.cancel()
+
+    def corrections(self) -> Mapping[str, Corrections]:
+        """Every case's, with whatever another viewer or a spreadsheet has saved."""
+        with self._syncing:
+            self.labels.refresh()
+            cases = list(self.catalogue)
+            if self._synced != (now := (self.labels.generation, len(cases))):
+                before, self._synced = self._corrections, now
+                self._corrections = {each.id: self.labels.corrections(each) for each in cases}
+                for case_id, corrections in self._corrections.items():
+                    if before.get(case_id) != corrections:
+                        self.catalogue.touch(case_id)
+            return self._corrections
+
+    def correct(
+        self, listed: ListedCase, revision: str, segments: Any, reviewed: bool
+    ) -> Corrections:
+        corrections = checked_corrections(segments, reviewed, listed.seconds or listed.measure())
+        self.labels.save(listed, revision, corrections)
+        return corrections
+
+    def change_settings(self, changes: Mapping[str, Any]) -> None:
+        with self._changing:
+            settings = self.settings.changed(changes, list(self.models))
+            predictor = settings.predictor(self.models, self.session.cache)
+            self.settings = settings
+            if predictor != self.readings.predictor:
+                self.readings.use(predictor)
+
+    def _use_fitted(self, model: PhaseModel) -> None:
+        with self._changing:
+            self.models = self.models | {FITTED_MODEL: model}
+            self.change_settings({"source": FITTED_MODEL})
+        self.readings.read(c for c in self.catalogue if not self.labels.corrections(c).reviewed)
+
+    def start_fit(self) -> None:
+        """It reads frames as the model in use does, so that features in the cache serve again."""
+        self.labels.refresh()
+        if self.labels.problem:
+            raise UserError(self.labels.problem)
+        found = ((listed.case, self.labels.find(listed)) for listed in self.catalogue)
+        # Two copies of a video can share their labels, and one must not test the other.
+        reviewed = {
+            its.video: (case, its) for case, its in found if its and its.corrections.reviewed
+        }
+        frames, backbone = dict[str, Any](), DEFAULT_BACKBONE
+        if model := self.models.get(FITTED_MODEL) or self.models.get(NAMED_MODEL):
+            frames = {key: model.preprocessing[key] for key in ("fps", "short_side", "crop")}
+            described = model.bundle.backbone.description
+            name = described.get("embedder") or described["name"]
+            backbone = name if "embedder" in described or find_named(name) else backbone
+        self.fit.start(
+            list(reviewed.values()),
+            backbone=self.session.backbone or backbone,
+            cache=self.session.cache,
+            frames=frames | ({"fps": self.session.fps} if self.session.fps else {}),
+        )
+
+    def search(self, text: str, within: ListedCase | None, again: bool) -> dict[str, Any]:
+        """Cases that have not been read are passed over. If it is the only one, it is read."""
+        if not self._embedder:
+            raise UserError("Search needs a model that embeds text, as --vidlpro.")
+        if not text.strip():
+            raise UserError("Type what you are looking for.")
+        query, top = (
+            self._embedder.embed_texts([text])[0],
+            _MOMENTS_IN_ONE if within else _MOMENTS_IN_ALL,
+        )
+        # Asked first, since a reading that ends in between must not look like a cancelled one.
+        waiting = bool(within and self.readings.queue.state(within.id))
+        cases, best, searched = [within] if within else list(self.catalogue), [], 0
+        for listed in cases:
+            with contextlib.suppress(*(() if within else (UserError,))):
+                if embedded := self.readings.cached_embeddings(listed):
+                    searched += 1
+                    best += itertools.islice(best_moments(embedded, query, listed.id), top)
+                    best = heapq.nlargest(top, best, key=lambda moment: moment.score)
+        if within and not searched and not again:
+            self.readings.read(cases, first=True, search=True)
+            waiting = True
+        moments = [
+            {"case": m.video, "name": self.catalogue[m.video].name}
+            | {"time": m.time, "start": m.start, "end": m.end, "score": m.score}
+            for m in best
+        ]
+        return {
+            "text": text,
+            "case": within and within.id,
+            "moments": moments,
+            "searched": searched,
+            "unsearched": len(cases) - searched,
+            "waiting": waiting and not searched,
+        }
+
+    def ask(self, listed: ListedCase, time: float, question: str) -> dict[str, Any]:
+        if not self.session.pitvqa:
+            raise UserError("Questions need a PitVQA++ model, as --pitvqa.")
+        if not 0 <= time <= listed.measure():
+            raise UserError(f"{listed.name} has no frame at {time} s.")
+        frame = Recording(listed.case).frame_at(1000 * time)
+        with self._asking:
+            (reply,) = self.session.pitvqa.ask(frame, question)
+        moment = {"case": listed.id, "time": time}
+        return moment | dataclasses.asdict(reply) | {"explanation": reply.explanation}

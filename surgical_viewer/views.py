@@ -1,0 +1,141 @@
+"""The viewer's state as the JSON that the page draws."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from surgical_viewer.catalogue import ListedCase
+from surgical_viewer.labels.corrections import Corrections
+from surgical_viewer.ribbon import coarse
+from surgical_viewer.viewer import Viewer
+
+Json = dict[str, Any]
+
+
+def corrections_view(listed: ListedCase, corrections: Corrections) -> Json:
+    segments = [each._asdict() for each in corrections.within(listed.seconds)]
+    return {
+        "revision": corrections.revision,
+        "reviewed": corrections.reviewed,
+        "segments": None if corrections.stretches is None else segments,
+    }
+
+
+def _row(viewer: Viewer, listed: ListedCase) -> Json:
+    version, corrections = listed.version, viewer.labels.corrections(listed)
+    state, reading = viewer.readings.state(listed), viewer.readings[listed]
+    corrected, prediction = corrections.stretches is not None, reading.prediction
+    predicted = prediction.ribbon if prediction else []
+    return {
+        "id": listed.id,
+        "name": listed.name,
+        "parts": len(listed.case.parts),
+        "uploaded": listed.uploaded,
+        "seconds": listed.seconds,
+        "state": state,
+        "progress": {"read": 1.0, "unread": 0.0}.get(state, reading.progress),
+        "problem": reading.problem,
+        "corrected": corrected,
+        "reviewed": corrections.reviewed,
+        "ribbon": coarse(corrections.within(listed.seconds)) if corrected else predicted,
+        "revision": corrections.revision,
+        "version": version,
+    }
+
+
+def row_view(viewer: Viewer, listed: ListedCase) -> Json:
+    viewer.corrections()
+    return _row(viewer, listed)
+
+
+def _numbers(values: np.ndarray) -> list[float | None]:
+    return [None if math.isnan(value) else round(value, 3) for value in values.tolist()]
+
+
+def _prediction_view(viewer: Viewer, listed: ListedCase) -> Json | None:
+    prediction = viewer.readings.prediction(listed)
+    if not (prediction and (timeline := prediction.timeline)):
+        return None
+    return {
+        "segments": [dataclasses.asdict(segment) for segment in timeline.segments],
+        "labels": prediction.labels,
+        "edges": timeline.edges.tolist(),
+        "confidence": _numbers(timeline.probabilities.max(axis=1)),
+        "instruments": {name: _numbers(shares) for name, shares in timeline.instruments.items()},
+        "calibrated": timeline.calibrated,
+        "look_ahead": timeline.look_ahead,
+        "partial": prediction.partial,
+        "stale": viewer.readings.is_stale(prediction),
+    }
+
+
+def case_view(viewer: Viewer, listed: ListedCase) -> Json:
+    """The row comes first. If the case changes meanwhile, its version makes the page ask again."""
+    row, prediction = row_view(viewer, listed), _prediction_view(viewer, listed)
+    outside = viewer.readings[listed].outside
+    return row | {
+        "prediction": prediction,
+        "outside": outside and [{"start": start, "end": end} for start, end in outside],
+        "corrections": corrections_view(listed, viewer.labels.corrections(listed)),
+    }
+
+
+def _phases(viewer: Viewer, corrections: Mapping[str, Corrections]) -> list[str]:
+    predictor = viewer.readings.predictor
+    names = [*viewer.labels.phases, *(predictor.labels if predictor else ())]
+    for listed in () if predictor else viewer.catalogue:
+        names += found.labels if (found := viewer.readings[listed].prediction) else ()
+    used = {name for each in corrections.values() for name in each.labels}
+    return list(dict.fromkeys([*names, *sorted(used)]))
+
+
+def session_view(viewer: Viewer, max_upload_mb: int) -> Json:
+    session, settings, pitvqa = viewer.session, viewer.settings, viewer.session.pitvqa
+    corrections = viewer.corrections()
+    return {
+        "synthetic": session.synthetic or any(model.synthetic for model in viewer.models.values()),
+        "max_upload_mb": max_upload_mb,
+        "labels_folder": session.labels and str(viewer.labels.path),
+        "labels_problem": viewer.labels.problem,
+        "phases": _phases(viewer, corrections),
+        "own_phases": viewer.labels.phases,
+        "sources": list(viewer.models),
+        "settings": {name: value for name, value in vars(settings).items() if name != "prompts"},
+        "search": bool(session.vidlpro),
+        "ask": pitvqa
+        and {
+            "questions": sorted(pitvqa.known_questions),
+            "referral": pitvqa.referral,
+            "calibrated": pitvqa.calibrated,
+        },
+    }
+
+
+def fit_view(viewer: Viewer) -> Json:
+    fit, plain = viewer.fit, viewer.catalogue.without_temporary_paths
+    state, result = fit.state, fit.result
+    return {
+        "state": state,
+        "stage": fit.stage if state == "running" else "",
+        "progress": fit.progress if state == "running" else None,
+        "problem": fit.problem and plain(fit.problem),
+        "reviewed": sum(each.reviewed for each in viewer.corrections().values()),
+        "result": result and result | {"warnings": list(map(plain, result["warnings"]))},
+    }
+
+
+def state_view(viewer: Viewer, since: str, max_upload_mb: int) -> Json:
+    fit, session = fit_view(viewer), session_view(viewer, max_upload_mb)
+    waiting = len(viewer.readings.queue)
+    token, whole, cases = viewer.catalogue.changed_since(since)
+    return {
+        "token": token,
+        "whole": whole,
+        "cases": [_row(viewer, listed) for listed in cases],
+        "session": session,
+        "fit": fit,
+        "waiting": waiting,
+    }
