@@ -10,6 +10,7 @@ from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.captions.captioner import request_key, stored_caption
 from input_pipeline.curation.captions.replies import NoCaptionError, strays_from
 from input_pipeline.curation.duplicates import DUPLICATE
+from input_pipeline.curation.outside import OUTSIDE_THE_BODY, screened
 from input_pipeline.curation.settings import Captioning, Filters
 from input_pipeline.curation.speech.narration import (
     NO_SPEECH,
@@ -59,10 +60,12 @@ class Ledger:
     filters: Filters
     captioning: Captioning | None = None
     failures: Mapping[str, NoCaptionError] = dataclasses.field(default_factory=dict)
+    is_screened: bool = False
 
     def _clips(self, video: Video) -> Iterator[NarratedClip]:
         if not video.reason:
-            yield from cut_clips(video.speech(self.cache), video.duration_ms, self.filters)
+            for clip in cut_clips(video.speech(self.cache), video.duration_ms, self.filters):
+                yield screened(clip, video)
 
     def _caption(self, narration: str) -> str | NoCaptionError:
         if self.captioning is None:
@@ -99,7 +102,8 @@ class Ledger:
             for clip in self._clips(video):
                 place = (clip.start_ms, clip.end_ms), clip.narration
                 if clip.reason:
-                    yield Rejection("filter", video.path, clip.reason, clip.detail, *place)
+                    stage = "screen" if clip.reason == OUTSIDE_THE_BODY else "filter"
+                    yield Rejection(stage, video.path, clip.reason, clip.detail, *place)
                 elif isinstance(failure := self._caption(clip.narration), NoCaptionError):
                     yield Rejection("caption", video.path, failure.reason, failure.detail, *place)
 
@@ -112,7 +116,7 @@ class Ledger:
                 yield Rejection("whisper", video.path, "doubtful text", why, (start, end), text)
 
     def funnel(self) -> list[Stage]:
-        """The counts up to the language filters."""
+        """The counts up to captioning."""
         videos = collections.Counter(video.reason for video in self.videos)
         clips = collections.Counter(c.reason for v in self.videos for c in self._clips(v))
         readable = len(self.videos) - videos[UNREADABLE] - videos[BAD_TRANSCRIPT]
@@ -125,5 +129,6 @@ class Ledger:
             Stage("distinct", "videos", audible - videos[DUPLICATE]),
             Stage("cut", "clips", cut),
             Stage("with speech", "clips", cut - clips[NO_SPEECH]),
-            Stage("past the filters", "clips", clips[""]),
+            Stage("past the filters", "clips", clips[""] + clips[OUTSIDE_THE_BODY]),
+            *[Stage("inside the body", "clips", clips[""])] * self.is_screened,
         ]

@@ -17,6 +17,7 @@ from input_pipeline.curation.captions.replies import NoCaptionError
 from input_pipeline.curation.duplicates import drop_identical, drop_reencoded
 from input_pipeline.curation.frame_cache import cached_frames
 from input_pipeline.curation.ledger import Ledger, Rejection, Stage
+from input_pipeline.curation.outside import Screen, screen_videos
 from input_pipeline.curation.settings import Captioning, Settings
 from input_pipeline.curation.videos import Video, inspect_videos, list_videos, transcribe_videos
 from input_pipeline.prepare.clips import prepare_clips
@@ -144,8 +145,12 @@ def curate(
     scheduler: str | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
+    screen: Screen | None = None,
 ) -> Summary:
-    """Brings the records and the audit in `out` up to date with the videos in `source`."""
+    """Brings the records and the audit in `out` up to date with the videos in `source`.
+
+    With `screen`, a clip is dropped if any of it is outside the body.
+    """
     out, captioning = Path(out).absolute(), settings.captioning
     draw_splits((), settings.validation_share)  # Refuses a bad share before the long work.
     if captioning and not dry_run:
@@ -156,9 +161,10 @@ def curate(
             output.refuse_edited_manifest(out)
             output.refuse_other_source(out, Path(source).resolve())
         store = Cache(Path(cache or out / "cache").absolute())
-        ledger = Ledger(
-            _narrate(videos, settings, store, workers, scheduler), store, settings.filters
-        )
+        videos = _narrate(videos, settings, store, workers, scheduler)
+        if screen:
+            videos = screen_videos(videos, screen, settings.filters, store, scheduler)
+        ledger = Ledger(videos, store, settings.filters, is_screened=screen is not None)
         if dry_run:
             return _dry_run(out, ledger, captioning)
         if captioning:

@@ -58,7 +58,8 @@ log = logging.getLogger(__name__)
 class Video:
     """`speech_key` finds its transcript in the cache. A `reason` means that it was dropped.
 
-    `other_transcripts` are tried in order if `transcript` is of no use.
+    `other_transcripts` are tried in order if `transcript` is of no use. `outside_ms` has the
+    stretches that screening found outside the body.
     """
 
     path: Path
@@ -71,6 +72,7 @@ class Video:
     detail: str = ""
     other_transcripts: tuple[Path, ...] = ()
     remarks: tuple[Remark, ...] = ()
+    outside_ms: tuple[tuple[int, int], ...] = ()
 
     def dropped(self, reason: str, detail: object = "") -> "Video":
         return dataclasses.replace(self, reason=reason, detail=str(detail))

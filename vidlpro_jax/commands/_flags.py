@@ -3,11 +3,21 @@
 import argparse
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from surgical_jax.errors import UserError
 
+if TYPE_CHECKING:
+    from vidlpro_jax.screening.finding import Screener
+
 PROMPTS_HELP = "cholec80, autolaparo, or a table with the columns label and prompt"
 _MOST_FRAMES = 256
+_SCREENER_FLAGS = {
+    "model": (str, "MODEL", "a model of pictures and texts (default: siglip)"),
+    "step": (float, "S", "seconds between the frames that are judged, up to 2 (default: 1)"),
+    "threshold": (float, "SCORE", "from 0 to 1; a lower one flags more (default: 0.5)"),
+    "prompts": (str, "FILE", "a table with the columns label (inside or outside) and prompt"),
+}
 
 
 def frame_count(text: str) -> int:
@@ -73,6 +83,35 @@ def add_cache(parser: argparse.ArgumentParser) -> None:
         help="keeps the videos' features or embeddings (default: under ~/.cache/surgical-jax)",
     )
     cache.add_argument("--no_cache", dest="cache", action="store_false", help="keep none")
+
+
+def add_screener(group: Any, prefix: str = "") -> None:
+    for name, (kind, metavar, meaning) in _SCREENER_FLAGS.items():
+        flag, dest = f"--{prefix}{name}", f"screen_{name}"
+        group.add_argument(flag, dest=dest, type=kind, metavar=metavar, help=meaning)
+
+
+def add_screen(parser: argparse.ArgumentParser, effect: str) -> None:
+    """--screen and its settings, for a command in which screening is optional."""
+    group = parser.add_argument_group("screening, as by `vidlpro screen`")
+    group.add_argument("--screen", action="store_true", help=effect)
+    add_screener(group, "screen_")
+
+
+def _screener_options(args: argparse.Namespace) -> dict[str, Any]:
+    given = {name: getattr(args, f"screen_{name}") for name in _SCREENER_FLAGS}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def screener(args: argparse.Namespace) -> "Screener":
+    from vidlpro_jax.screening.finding import Screener
+
+    return Screener(**_screener_options(args))
+
+
+def optional_screener(args: argparse.Namespace) -> "Screener | None":
+    """From the flags of `add_screen`. Any of its settings also turns screening on."""
+    return screener(args) if args.screen or _screener_options(args) else None
 
 
 def refuse_for_phase_model(model: str, given: Mapping[str, object]) -> None:

@@ -21,6 +21,7 @@ from input_pipeline.curation.settings import Captioning, Filters, Settings, Tran
 from input_pipeline.workers import add_worker_flags
 from surgical_jax.cli import Outcome
 from surgical_jax.tables.text_files import read_lines
+from vidlpro_jax.commands import _flags
 
 if TYPE_CHECKING:
     from input_pipeline.curation.pipeline import Summary
@@ -91,6 +92,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             default = getattr(stage, name)
             shown = "" if default is None or metavar == "FILE" else f" (default: {default})"
             group.add_argument(f"--{name}", type=kind, metavar=metavar, help=meaning + shown)
+    _flags.add_screen(parser, "drop a clip if any of it is outside the body")
     add_record_flags(parser)
     add_worker_flags(parser)
 
@@ -148,6 +150,11 @@ def run(args: argparse.Namespace) -> Outcome:
     from input_pipeline.clips.summary import summarize_clips
     from input_pipeline.curation.pipeline import curate
 
+    screen = None
+    if screener := _flags.optional_screener(args):
+        from vidlpro_jax.screening.curation import ClipScreen
+
+        screen = ClipScreen(screener)
     summary = curate(
         args.videos,
         args.out,
@@ -157,6 +164,7 @@ def run(args: argparse.Namespace) -> Outcome:
         scheduler=args.scheduler,
         dry_run=args.dry_run,
         overwrite=args.overwrite,
+        screen=screen,
     )
     data, text = summary.as_json(), _describe(summary, Path(args.out))
     if not args.dry_run:

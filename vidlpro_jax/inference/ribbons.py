@@ -11,8 +11,8 @@ from matplotlib.ticker import FuncFormatter, MultipleLocator
 from surgical_jax.reports.plots import figure, to_png
 from surgical_jax.tables.quantities import clock_time
 
-NO_SIGNAL = "no signal"
-# Start, end and label, which is None where there is no signal.
+NO_SIGNAL, OUTSIDE = "no signal", "outside the body"
+# Start, end and label, which is None where there is no signal, and may be OUTSIDE.
 Span = tuple[float, float, str | None]
 
 # Okabe and Ito's colours, which stay distinct to the colour-blind.
@@ -31,7 +31,8 @@ class Presence(NamedTuple):
 
 def label_colours(labels: Sequence[str]) -> dict[str | None, Any]:
     colours = _COLOURS if len(labels) <= len(_COLOURS) else matplotlib.color_sequences["tab20"]
-    return {label: colours[i % len(colours)] for i, label in enumerate(labels)} | {None: "#222222"}
+    phases = {label: colours[i % len(colours)] for i, label in enumerate(labels)}
+    return {None: "#222222", OUTSIDE: "#b4bcc4", **phases}
 
 
 def merge_spans(spans: Iterable[Span]) -> list[Span]:
@@ -90,8 +91,8 @@ def ribbons(
     """
     colours = label_colours(labels)
     end = max(span[1] for spans in rows.values() for span in spans)
-    blank = any(span[2] is None for spans in rows.values() for span in spans)
-    shown = [*labels[:40], *([None] if blank else [])] if legend else []
+    drawn = {span[2] for spans in rows.values() for span in spans} - {*labels}
+    shown = [*labels[:40], *(mark for mark in (OUTSIDE, None) if mark in drawn)] if legend else []
     instruments = min(len(presence.chances), _MOST_INSTRUMENTS) if presence else 0
     heights = [0.32 * len(rows) + 0.1, 0.24 * instruments, 1.0 * bool(confidence)]
     heights = [height for height in heights if height]

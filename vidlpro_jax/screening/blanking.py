@@ -1,0 +1,160 @@
+"""A copy of a recording with stretches blacked out.
+
+It is encoded anew from pictures alone, so nothing else in the original can reach it. The pictures
+come from the reader that screening used, on the same time line, whatever the files' rate, rotation
+or damage.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from tqdm import tqdm
+
+from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike, refuse_existing, whole_file
+from surgical_jax.media.decoding.frame_times import frame_start_times
+from surgical_jax.media.images import resize
+from surgical_jax.media.sources import VideoSource
+from surgical_jax.media.video import Recording, is_picture
+from vidlpro_jax.inference.sliding_windows import Progress
+from vidlpro_jax.screening.stretches import joined
+
+# MPEG's clock, in which a frame lasts a whole number of ticks at every usual rate but 23.976.
+_TICKS_PER_MS = 90
+_TIME_BASE = Fraction(1, 1000 * _TICKS_PER_MS)
+_BT709 = 1
+# B-frames would make an MP4 misstate its length when the frames' lengths differ.
+_ENCODER = {"preset": "veryfast", "crf": "18", "bf": "0"}
+
+
+def _frame_ticks(recording: Recording) -> np.ndarray:
+    """When each frame of the copy starts, and then its end. They are the original's, if it says."""
+    starts = []
+    for span in recording.spans:
+        part, length = Recording(span.path), span.end_ms - span.start_ms
+        is_video = span.path.is_file() and not is_picture(span.path)
+        times = frame_start_times(span.path) if is_video else np.empty(0)
+        if not len(times):
+            times = np.arange(0, length, 1000 / part.info.fps)
+        # A part that was cut off turns black there, and does not hold its last picture.
+        times = np.append(times, part.info.duration_ms)
+        starts.append(span.start_ms + times[times < length - 0.5])
+    ticks = np.concatenate([*starts, [recording.info.duration_ms]]) * _TICKS_PER_MS
+    return np.unique(np.rint(ticks).astype(np.int64))
+
+
+def _touched(edges: np.ndarray, stretches: Iterable[tuple[float, float]]) -> np.ndarray:
+    """For each frame, whether it is on screen at any moment of a stretch, its ends included."""
+    touched = np.zeros(len(edges) - 1, bool)
+    for stretch in joined(stretches):
+        ticks = np.rint(np.multiply(stretch, 1000 * _TICKS_PER_MS))
+        first, last = np.searchsorted(edges, ticks, "right") - 1
+        touched[max(first, 0) : last + 1] = True
+    return touched
+
+
+def _canvas(recording: Recording) -> np.ndarray:
+    """A black frame as large as the largest part's. H.264 needs even sides."""
+    shapes = []
+    for path in recording.paths:
+        [frame] = Recording(path).frames([0], hold=True)
+        assert frame is not None
+        shapes.append(frame.shape[:2])
+    height, width = max(shapes, key=lambda shape: shape[0] * shape[1])
+    return np.zeros((height + height % 2, width + width % 2, 3), np.uint8)
+
+
+def _fitted(frame: np.ndarray, canvas: np.ndarray) -> np.ndarray:
+    """The frame in the middle of the canvas, in its own proportions."""
+    if frame.shape == canvas.shape:
+        return frame
+    room, size = np.array(canvas.shape[:2]), np.array(frame.shape[:2])
+    if not np.isin(room - size, (0, 1)).all():
+        size = np.maximum(np.rint(size * (room / size).min()).astype(int), 1)
+    (height, width), (top, left) = size, (room - size) // 2
+    fitted = canvas.copy()
+    fitted[top : top + height, left : left + width] = resize(frame, width, height)
+    return fitted
+
+
+def _pictures(
+    recording: Recording, edges: np.ndarray, black: np.ndarray, canvas: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The reader is never asked for a frame that is to be black."""
+    kept = recording.frames(edges[:-1][~black] / _TICKS_PER_MS)
+    with contextlib.closing(kept):  # type: ignore[type-var]
+        for is_black in black:
+            frame = None if is_black else next(kept)
+            yield canvas if frame is None else _fitted(frame, canvas)
+
+
+def _encode(
+    path: Path, pictures: Iterable[np.ndarray], edges: Sequence[int], canvas: np.ndarray, fps: float
+) -> None:
+    options = {"movflags": "+faststart", "fflags": "+bitexact"}
+    with av.open(f"file:{path.absolute()}", "w", "mp4", container_options=options) as container:
+        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), _ENCODER)
+        codec, scaler = stream.codec_context, VideoReformatter()
+        codec.height, codec.width = canvas.shape[:2]
+        codec.pix_fmt, codec.color_range = "yuv420p", ColorRange.MPEG
+        codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
+        codec.time_base = stream.time_base = _TIME_BASE
+        codec.thread_type = "AUTO"
+        lengths = (end - start for start, end in itertools.pairwise(edges))
+
+        def write(frame: av.VideoFrame | None) -> None:
+            for packet in stream.encode(frame):
+                packet.duration = next(lengths)
+                container.mux(packet)
+
+        for picture, tick in zip(pictures, edges[:-1], strict=True):
+            frame = scaler.reformat(
+                av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24"),
+                format="yuv420p",
+                dst_colorspace=Colorspace.ITU709,
+                dst_color_range=ColorRange.MPEG,
+            )
+            frame.pts, frame.time_base = tick, _TIME_BASE
+            write(frame)
+        write(None)
+
+
+def write_blanked(
+    video: VideoSource,
+    stretches: Iterable[tuple[float, float]],
+    path: PathLike,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> None:
+    """Writes an upright H.264 MP4 with no sound or metadata, in which `stretches` are black.
+
+    They are in seconds, as `Screening.to_blank` gives them. The copy keeps the original's times,
+    and consecutive files become one.
+    """
+    recording, path = Recording(video), Path(path)
+    if path.exists() and any(part.exists() and path.samefile(part) for part in recording.paths):
+        raise UserError(f"{path} is the original, which is never changed. Name another output.")
+    refuse_existing(path, overwrite)
+    stretches = list(stretches)
+    for start, end in stretches:
+        if not start <= end:
+            raise UserError(f"A stretch runs from {start:g} to {end:g} s. Give its start first.")
+    edges, canvas = _frame_ticks(recording), _canvas(recording)
+    black = _touched(edges, stretches)
+
+    def counted() -> Iterator[np.ndarray]:
+        pictures = _pictures(recording, edges, black, canvas)
+        bar = tqdm(pictures, "Writing the copy", len(black), leave=False, disable=None)
+        for count, picture in enumerate(bar):
+            if progress:
+                progress(count / len(black))
+            yield picture
+
+    with whole_file(path) as draft:
+        _encode(draft, counted(), edges.tolist(), canvas, recording.info.fps)

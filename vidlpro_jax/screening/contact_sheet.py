@@ -1,0 +1,104 @@
+"""The page on which a person checks what was found, and looks for what was not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from surgical_jax.media.images import encode_jpeg
+from surgical_jax.media.parts import locate
+from surgical_jax.media.sampling import sample_frames
+from surgical_jax.media.video import Recording
+from surgical_jax.reports.page import Card, Page
+from surgical_jax.tables.quantities import clock_time, counted
+from vidlpro_jax.screening.stretches import Screening, Stretch
+
+NO_GUARANTEE = (
+    "Screening helps a person to review endoscopic video. It is no guarantee of de-identification."
+)
+_SHORT_SIDE = 160
+_MOST_STRETCHES, _FRAMES_PER_STRETCH = 300, 3
+_KEPT_FRAMES = 24
+# The kept frames with the highest scores would otherwise all be of one moment.
+_APART_SECONDS = 5
+
+
+def _closest_calls(screening: Screening, kept: np.ndarray) -> list[int]:
+    chosen: list[int] = []
+    for index in kept[np.argsort(-screening.scores[kept], kind="stable")].tolist():
+        if (np.abs(screening.times[chosen] - screening.times[index]) >= _APART_SECONDS).all():
+            chosen.append(index)
+        if len(chosen) == _KEPT_FRAMES:
+            break
+    return chosen
+
+
+def _spread(indices: np.ndarray, most: int) -> list[int]:
+    return indices[sample_frames(len(indices), min(len(indices), most))].tolist()
+
+
+def _longest(stretches: Sequence[Stretch]) -> list[Stretch]:
+    return sorted(sorted(stretches, key=lambda each: each.start - each.end)[:_MOST_STRETCHES])
+
+
+def _thumbnails(screening: Screening, indices: set[int]) -> dict[int, bytes]:
+    order = sorted(indices)
+    frames = Recording(screening.case).frames(np.rint(1000 * screening.times[order]), _SHORT_SIDE)
+    pairs = zip(order, frames, strict=True)
+    return {index: encode_jpeg(frame, 75) for index, frame in pairs if frame is not None}
+
+
+def _place(screening: Screening, start: float, end: float | None = None) -> dict[str, str]:
+    until = "" if end is None else f" to {clock_time(1000 * end)}"
+    fields = {"Time": clock_time(1000 * start) + until}
+    if screening.parts:
+        file, seconds = locate(screening.parts, start)
+        fields["File"] = f"{file.name}, from {clock_time(1000 * seconds)}"
+    return fields
+
+
+def contact_sheet(screening: Screening, blanked: Sequence[Stretch] | None = None) -> Page:
+    """`blanked` are the stretches that a copy lacks. Their frames are not shown as kept."""
+    everything, is_kept = np.arange(len(screening.times)), screening.is_inside
+    for stretch in blanked or ():
+        is_kept[screening.between(stretch)] = False
+    found = {"Outside the body": screening.outside, "No signal": screening.no_signal}
+    strips = {
+        stretch: _spread(everything[screening.between(stretch)], _FRAMES_PER_STRETCH)
+        for stretches in found.values()
+        for stretch in _longest(stretches)
+    }
+    samples = {
+        "Kept: the closest calls": _closest_calls(screening, everything[is_kept]),
+        "Kept: an even sample": _spread(everything[is_kept], _KEPT_FRAMES),
+    }
+    pictures = _thumbnails(screening, set().union(*strips.values(), *samples.values()))
+
+    def card(indices: list[int], fields: dict[str, str], tone: str = "") -> Card:
+        if not np.isnan(score := screening.scores[indices].max()):
+            fields["Score"] = f"{score:.2f}"
+        return Card([pictures[index] for index in indices if index in pictures], fields, tone)
+
+    settings, seconds = screening.settings, sum(end - start for start, end in screening.outside)
+    page = Page(
+        f"Screening of {screening.case.name}",
+        f"{clock_time(1000 * seconds)} of {clock_time(1000 * screening.duration)} is outside the "
+        f"body, judged every {settings['step']:g} s. A stretch needs a score of "
+        f"{settings['threshold']:g}.",
+    )
+    page.notice(
+        "This page holds the very pictures that may identify someone. Handle it as you handle "
+        f"the original, and do not send it with a blanked copy. {NO_GUARANTEE}"
+    )
+    for title, stretches in found.items():
+        is_outside = stretches is found["Outside the body"]
+        if stretches or is_outside:
+            page.heading(f"{title} ({len(stretches):,})")
+        if len(stretches) > _MOST_STRETCHES:
+            page.paragraph(f"The {_MOST_STRETCHES} longest. screening.json lists them all.")
+        tone = "bad" if is_outside else ""
+        page.gallery(card(strips[s], _place(screening, *s), tone) for s in _longest(stretches))
+    for title, indices in samples.items():
+        if indices:
+            page.heading(f"{title} ({counted(len(indices), 'frame')})")
+            page.gallery(card([i], _place(screening, screening.times[i])) for i in indices)
+    return page
