@@ -10,14 +10,21 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
+from surgical_jax.files import PathLike
+from surgical_jax.media.cases import Case, find_cases
+from surgical_jax.media.cases.case import safe_name
+from surgical_jax.media.cases.finding import FILES
+from surgical_jax.media.cases.folders import case_or_path
 from surgical_jax.media.decoding.frame_times import frame_start_times
 from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.images import IMAGE_SUFFIXES
 from surgical_jax.media.sources import VIDEO_SUFFIXES
-from surgical_jax.media.video import VideoInfo, is_picture, probe
+from surgical_jax.media.video import Recording, VideoInfo, is_picture, probe
 from surgical_jax.tables.quantities import clock_time
 
 FrameClock = Callable[[int], int]
@@ -59,10 +66,52 @@ class Footage:
         self.skipped: list[Skipped] = []
         self.info = functools.cache(self._probe)
         self._find = functools.cache(self._locate)
-        self._frame_starts = functools.lru_cache(1)(frame_start_times)
+        self._frame_starts = functools.lru_cache(1)(self._read_frame_starts)
         self._index = functools.cache(self._files_under)
         self._faults: dict[Path, str] = {}
         self._found_for: dict[Path, PurePosixPath] = {}
+        self.cases: list[Case] = []
+        self._case_with: dict[Path, Case] = {}
+        self._cases_named: dict[str, set[Case]] = collections.defaultdict(set)
+
+    def group(self, cases: PathLike, labels: Path) -> None:
+        """From now on, labels may name the cases that `find_cases` finds where the videos are."""
+        if cases == FILES:
+            return
+        skipped: list[dict[str, str]] = []
+        root = self.folder or (labels if labels.is_dir() else labels.parent)
+        self.cases = find_cases(root, cases, skipped=skipped)
+        self.skipped += [Skipped(each["source"], each["reason"]) for each in skipped]
+        for case in self.cases:
+            self._case_with |= {path.resolve(): case for path in (case.path, *case.parts)}
+            for name in (case.name, *([case.folder.name] if case.folder else [])):
+                self._cases_named[_name_key(name)].add(case)
+
+    def case_with(self, video: Path) -> Case | None:
+        """The case that has this path, or this part."""
+        return self._case_with.get(video.resolve()) if self.cases else None
+
+    def source(self, video: Path) -> Path | Case:
+        """What to read for a path in the labels. A folder of videos is a case without `group`."""
+        case = self.case_with(video)
+        is_whole = case and len(case.parts) > 1 and case.path.resolve() == video.resolve()
+        return case if case and is_whole else case_or_path(video)
+
+    def recording(self, video: Path) -> Recording:
+        return Recording(self.source(video), self._folder_fps)
+
+    def _named_case(self, paths: Sequence[PurePosixPath]) -> Path | None:
+        for path in paths:
+            if path.is_absolute() and (case := self.case_with(Path(path))):
+                return case.path
+            for name in (safe_name(str(path)), path.name):
+                found = self._cases_named.get(_name_key(name), set())
+                if len(found) > 1:
+                    names = some_of(sorted(case.name for case in found), 3)
+                    raise UserError(f"The labels of {path} can be for {names}. Name one of those.")
+                for case in found:
+                    return case.path
+        return None
 
     @staticmethod
     def _files_under(root: Path) -> dict[str, list[Path]]:
@@ -111,16 +160,24 @@ class Footage:
         paths = [PurePosixPath(re.sub(r"[\\\0]", "/", name)) for name in names if name.strip("./ ")]
         for path, folder in itertools.product(paths, (root, labels.parent)):
             if os.path.exists(folder / path):  # noqa: PTH110 (pathlib raises if it is too long)
-                return folder / path
+                found = folder / path
+                is_case_folder = self.cases and found.is_dir() and not self.case_with(found)
+                return (self._named_case([path]) if is_case_folder else None) or found
+        # A name with a suffix is a part's before it is a case's, as with op7.mp4 and op7_2.mp4.
+        bare = [path for path in paths if path.suffix.lower() not in VIDEO_SUFFIXES]
+        if self.cases and (case := self._named_case(bare)):
+            return case
         for path in paths:
             elsewhere = re.match(r"/|[a-zA-Z]:/|\.\./", str(path))
-            if found := self._search(path, root, whole_path and not elsewhere):
-                return found
+            if video := self._search(path, root, whole_path and not elsewhere):
+                return video
+        if self.cases and (case := self._named_case(paths)):
+            return case
         return root / (paths[0] if paths and whole_path else paths[0].name if paths else "?")
 
     def _probe(self, video: Path) -> VideoInfo | None:
         try:
-            return probe(video, self._folder_fps)
+            return self.recording(video).info
         except UserError as error:
             self._faults[video] = str(error)
             return None
@@ -140,13 +197,27 @@ class Footage:
         info = self.require(video)
         return info.fps if info else None
 
+    def _read_frame_starts(self, video: Path) -> np.ndarray:
+        """A case's frames are numbered straight through, those that a cut has taken included."""
+        if not isinstance(self.source(video), Case):
+            return frame_start_times(video)
+        starts: list[float] = []
+        for part in self.recording(video).spans:
+            info = probe(part.path, self._folder_fps)
+            own = [] if part.path.is_dir() else frame_start_times(part.path).tolist()
+            if info.lost_end or not own:
+                count = round((part.end_ms - part.start_ms) * info.fps / 1000)
+                own += [frame * 1000 / info.fps for frame in range(len(own), count)]
+            starts += [part.start_ms + start for start in own]
+        return np.array(starts)
+
     def frame_clock(self, video: Path) -> FrameClock | None:
         """Frames count from 0, but in a frame folder they are the numbers of its pictures."""
         if not (fps := self.frame_rate(video)):
             return None
         if self.label_fps or is_picture(video):
             return lambda frame: round(frame * 1000 / fps)
-        if video.is_dir():
+        if video.is_dir() and not isinstance(self.source(video), Case):
             numbers = list(numbered_frames(video))
             step = statistics.median_low([b - a for a, b in itertools.pairwise(numbers)] or [1])
             return lambda frame: max(round((frame - numbers[0]) / step * 1000 / fps), 0)

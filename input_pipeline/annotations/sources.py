@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from input_pipeline.annotations import boris, cvat, elan, label_studio
+from input_pipeline.annotations.case_rows import in_cases
 from input_pipeline.annotations.documents import expecting
 from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.spans import Span
@@ -152,6 +153,7 @@ def read_labels(source: Path, footage: Footage) -> Labels:
         if not (table.captioned and source.is_dir()):
             labels.rows += _timed(table.rows, footage, whole=not table.captioned)
             labels.instruments += _timed(table.instruments, footage, whole=False)
+    labels.rows = in_cases(labels.rows, footage, consecutive=not labels.captioned)
     if not labels.captioned:
         refuse_other_unit(labels.rows, footage)
     if tracks and (tracks.spans or not (labels.rows or footage.skipped)):
@@ -159,7 +161,7 @@ def read_labels(source: Path, footage: Footage) -> Labels:
         phases, notes = one_at_a_time(chosen)
         taken = set(chosen)
         instruments = [span for span in tracks.instruments() if span not in taken]
-        labels.rows += [span.as_row() for span in phases]
+        labels.rows += in_cases([span.as_row() for span in phases], footage, consecutive=True)
         labels.instruments += [span.as_row() for span in instruments]
         footage.notes += [*_describe_choice(tracks, chosen, instruments), *notes]
     if not labels.rows:
@@ -168,6 +170,7 @@ def read_labels(source: Path, footage: Footage) -> Labels:
                 f"{source} has instruments only. Name it with --instruments, beside phases."
             )
         raise _nothing_usable(footage)
+    labels.instruments = in_cases(labels.instruments, footage)
     return labels
 
 
@@ -191,9 +194,11 @@ def read_instruments(source: Path, footage: Footage, phases: Collection[str] = (
     rows = _timed(rows or [row for table in tables for row in table.rows], footage, whole=False)
     if rows and not {"start", "end", "label"} <= rows[0].cells.keys():
         raise UserError(f"{source} needs the columns video, start, end and label.")
+    rows = in_cases(rows, footage)
     refuse_other_unit(rows, footage)
     if tracks:
-        rows += [span.as_row() for span in tracks.instruments(names, phases, required=True)]
+        spans = tracks.instruments(names, phases, required=True)
+        rows += in_cases([span.as_row() for span in spans], footage)
     if not rows:
         raise _nothing_usable(footage)
     return rows

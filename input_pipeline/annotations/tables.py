@@ -66,14 +66,14 @@ def _with_videos(rows: Sequence[Row], footage: Footage) -> list[Row]:
         first.sheet,
         re.sub(r"(?i)[-_ ](phase|label|tool|instrument)s?$", "", first.source.stem),
     ]
-    if "caption" in first.cells and not footage.folder:
+    if "caption" in first.cells and not (footage.folder or footage.cases):
         return [dataclasses.replace(row, required=("video",)) for row in rows]
 
     def video(row: Row) -> str:
         if "video" not in first.cells:
             return str(footage.find([*own_names, first.source.stem], first.source))
         path = row.path("video")
-        if path.exists() and not footage.folder:
+        if path.exists() and not (footage.folder or footage.cases):
             return str(path)
         return str(footage.find([row.text("video")], first.source, whole_path=True))
 

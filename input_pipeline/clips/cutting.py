@@ -1,9 +1,11 @@
 """Cuts captioned clips from their videos, reading each video once."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from input_pipeline.clips.manifest import ClipRow
 from input_pipeline.clips.records import Clip, to_record
@@ -12,6 +14,8 @@ from input_pipeline.records.splits import some_of
 from input_pipeline.records.store import Record
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
+from surgical_jax.media.cases import Case
+from surgical_jax.media.cases.folders import case_or_path
 from surgical_jax.media.crop import estimate_crop
 from surgical_jax.media.gaps import describe_gaps
 from surgical_jax.media.images import Box, encode_jpeg
@@ -21,7 +25,8 @@ from surgical_jax.media.video import Recording, is_picture, probe
 from surgical_jax.tables.quantities import clock_time, counted
 
 Span = tuple[int, int]
-Extract = Callable[[Path, Sequence[Span], ClipSettings, Box | None], Iterable[list[bytes]]]
+Extract = Callable[[Any, Sequence[Span], ClipSettings, Box | None], Iterable[list[bytes]]]
+"""Like `extract_frames`. It is given a Path, or a Case where the manifest names one."""
 
 # Short videos and single pictures share a job, and so a shard, until it has this many frames.
 _FRAMES_PER_JOB = 300
@@ -33,9 +38,35 @@ class Source:
     stamp: tuple[int, int]
     clips: Sequence[ClipRow]
 
+    @property
+    def video(self) -> Path | Case:
+        return case_or_path(self.path)
+
+
+# A class of its own, so that the repr of a single video, which identifies its job, stays as it was.
+@dataclasses.dataclass(frozen=True)
+class CaseSource(Source):
+    case: Case
+
+    @property
+    def video(self) -> Case:
+        return self.case
+
+
+def _source(
+    path: Path, rows: Sequence[ClipRow], source_of: Callable[[Path], Path | Case]
+) -> Source:
+    # A folder whose parts have no order is refused again when it is cut, and so is skipped.
+    with contextlib.suppress(UserError):
+        if isinstance(case := source_of(path), Case):
+            return CaseSource(path, file_stamp(case), rows, case)
+    return Source(path, file_stamp(path), rows)
+
 
 def plan_jobs(
-    clips: Mapping[Path, Sequence[ClipRow]], settings: ClipSettings
+    clips: Mapping[Path, Sequence[ClipRow]],
+    settings: ClipSettings,
+    source_of: Callable[[Path], Path | Case] = case_or_path,
 ) -> list[list[Source]]:
     jobs: list[list[Source]] = []
     frames = _FRAMES_PER_JOB
@@ -43,7 +74,7 @@ def plan_jobs(
         if frames >= _FRAMES_PER_JOB:
             jobs.append([])
             frames = 0
-        jobs[-1].append(Source(path, file_stamp(path), rows))
+        jobs[-1].append(_source(path, rows, source_of))
         frames += len(rows) * (1 if is_picture(path) else settings.max_frames)
     return jobs
 
@@ -53,7 +84,7 @@ def frame_times(span: Span, settings: ClipSettings) -> list[int]:
 
 
 def extract_frames(
-    video: Path, spans: Sequence[Span], settings: ClipSettings, crop: Box | None
+    video: Path | Case, spans: Sequence[Span], settings: ClipSettings, crop: Box | None
 ) -> Iterator[list[bytes]]:
     """Each span's JPEGs, with empty bytes for a frame that damage has taken.
 
@@ -88,8 +119,8 @@ def _span_within(clip: ClipRow, duration_ms: int) -> Span | None:
 def _cut_source(
     source: Source, settings: ClipSettings, extract: Extract
 ) -> Iterator[tuple[str, Record] | Skipped]:
-    path, written = source.path, 0
-    info, planned = probe(path, settings.folder_fps), []
+    path, video, written = source.path, source.video, 0
+    info, planned = probe(video, settings.folder_fps), []
     duration, missing = info.duration_ms, set[int]()
     for row in source.clips:
         span = (row.start_ms, row.start_ms + 1) if is_picture(path) else _span_within(row, duration)
@@ -100,8 +131,8 @@ def _cut_source(
             yield Skipped(row.where, reason)
     planned.sort(key=lambda plan: plan[0][-1])
     try:
-        crop = estimate_crop(path, settings.folder_fps) if settings.crop else None
-        frames = extract(path, [span for _, span, _ in planned], settings, crop)
+        crop = estimate_crop(video, settings.folder_fps) if settings.crop else None
+        frames = extract(video, [span for _, span, _ in planned], settings, crop)
         for (times, (start, end), row), jpegs in zip(planned, frames, strict=True):
             intact = [time for time, jpeg in zip(times, jpegs, strict=True) if jpeg]
             missing.update(set(times) - set(intact))

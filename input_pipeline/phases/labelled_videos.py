@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ from input_pipeline.records.store import Record
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
 from surgical_jax.labels import FirstSpelling, label_as_text
+from surgical_jax.media.cases import Case
+from surgical_jax.media.cases.folders import case_or_path
 from surgical_jax.media.crop import estimate_crop
 from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.images import Box, cut_out, encode_jpeg, read_image, resize_short_side
@@ -50,6 +52,20 @@ class LabelledVideo:
     @property
     def frame_count(self) -> int:
         return sum(stretch.stop - stretch.first for stretch in self.stretches)
+
+    @property
+    def source(self) -> Path | Case:
+        return self.path
+
+
+# A class of its own, so that the repr of a single video, which identifies its job, stays as it was.
+@dataclasses.dataclass(frozen=True)
+class LabelledCase(LabelledVideo):
+    parts: tuple[Path, ...] = ()
+
+    @property
+    def source(self) -> Case:
+        return Case(self.name, self.parts, self.path)
 
 
 @dataclasses.dataclass
@@ -150,10 +166,12 @@ def read_label_table(
     settings: ClipSettings,
     validation_share: float = 0,
     earlier_splits: Mapping[str, str] | None = None,
+    source_of: Callable[[Path], Path | Case] = case_or_path,
 ) -> LabelledSet:
     """One's own videos or pictures, from a table of video, start, end and label.
 
-    With no split column and a `validation_share` of 0, everything goes to test.
+    With no split column and a `validation_share` of 0, everything goes to test. `source_of` gives
+    the case for a path that stands for one.
     """
     by_video: dict[Path, list[Row]] = {}
     labels, spelling = dict[str, None](), FirstSpelling()
@@ -183,7 +201,8 @@ def read_label_table(
     for name, (path, its_rows) in zip(names, by_video.items(), strict=True):
         spans = in_time_order(its_rows)
         try:
-            duration = probe(path, settings.folder_fps).duration_ms
+            source = source_of(path)
+            duration = probe(source, settings.folder_fps).duration_ms
         except UserError as error:
             found.skipped.append(Skipped(str(path), str(error)))
             continue
@@ -194,9 +213,13 @@ def read_label_table(
             continue
         operation, split = stated[path]
         split = split or defaults.get(operation, "test")
-        found.videos.append(
-            LabelledVideo(name, operation, split, path, file_stamp(path), stretches)
-        )
+        fields = name, operation, split, path, file_stamp(source), stretches
+        if isinstance(source, Case):
+            found.videos.append(LabelledCase(*fields, parts=source.parts))
+            spans_of_parts = Recording(source, settings.folder_fps).spans
+            notes += [part.warning for part in spans_of_parts if part.warning]
+        else:
+            found.videos.append(LabelledVideo(*fields))
         found.notes += notes
         # A frame number says nothing of a picture's time, since there is no video to give a rate.
         if (
@@ -230,9 +253,9 @@ def store_video(
     settings: ClipSettings, video: LabelledVideo
 ) -> Iterator[tuple[str, Record] | Skipped]:
     """A record never spans two labels, so its label can serve as its caption."""
-    step, recording = 1000 / settings.fps, Recording(video.path, settings.folder_fps)
+    step, recording = 1000 / settings.fps, Recording(video.source, settings.folder_fps)
     try:
-        crop = estimate_crop(video.path, settings.folder_fps) if settings.crop else None
+        crop = estimate_crop(video.source, settings.folder_fps) if settings.crop else None
         frames = _frames(video, recording, settings, crop)
         for first, stop, label in video.stretches:
             for start in range(first, stop, settings.max_frames):

@@ -40,6 +40,7 @@ def _plan_clips(
     extract: Extract,
     share: float | None,
     out: PathLike,
+    footage: Footage,
 ) -> _Plan:
     if "start" in rows[0].cells and "end" not in rows[0].cells:
         logger.warning("%s has no end column: clips run to their video's end.", rows[0].source)
@@ -47,7 +48,7 @@ def _plan_clips(
     clips = read_clips(rows, drawn, earlier_splits(out, drawn))
     return {
         "fields": FIELDS,
-        "jobs": plan_jobs(clips, settings),
+        "jobs": plan_jobs(clips, settings, footage.source),
         "produce": functools.partial(cut_clips, settings, extract),
         "job_size": lambda job: sum(len(each.clips) for each in job),
         "videos_of": lambda job: [each.path for each in job],
@@ -97,9 +98,9 @@ def _plan(
                     f"--instruments goes with phase labels, and {source} has captions. Remove its "
                     "caption column."
                 )
-            return _plan_clips(labels.rows, settings, extract, share, out)
+            return _plan_clips(labels.rows, settings, extract, share, out, footage)
         earlier, instrument_rows = earlier_splits(out, share or 0), labels.instruments
-        labelled = read_label_table(labels.rows, settings, share or 0, earlier)
+        labelled = read_label_table(labels.rows, settings, share or 0, earlier, footage.source)
     if instruments:
         instrument_rows = read_instruments(instruments, footage, labelled.labels)
     if instrument_rows:
@@ -145,6 +146,7 @@ def prepare_clips(
     instruments: PathLike | None = None,
     videos: PathLike | None = None,
     label_fps: float | None = None,
+    cases: PathLike = "files",
     **frames: Any,
 ) -> RecordsInfo:
     """Writes records and their contact sheet. `frames` are the fields of `ClipSettings`.
@@ -153,10 +155,12 @@ def prepare_clips(
     instance with a cache. Without a `validation_share`, a fifth of a clip manifest's operations
     is held out, and labelled videos are not split. `videos` is a folder in which to look for the
     videos, and `label_fps` the rate at which labels count frames, if it is not each video's own.
+    With `cases`, as for `find_cases`, labels may name a case of several files.
     """
     settings = ClipSettings(**frames)
     table = Path(instruments).absolute() if instruments else None
     footage = Footage(Path(videos).absolute() if videos else None, label_fps, settings.folder_fps)
+    footage.group(cases, Path(source).absolute())
     work, extra = _plan(
         Path(source).absolute(), settings, extract, validation_share, dataset, table, footage, out
     )

@@ -138,7 +138,8 @@ class Recording:
     def gaps(self) -> list[Gap]:
         """The damage met so far, and a lost end. What a seek passed over has not been checked."""
         found = list(self._gaps)
-        for part, span in zip(self._parts, self.spans if self._parts else (), strict=True):
+        # Until the parts have been laid out, nothing has been met, and asking must not fail.
+        for part, span in zip(self._parts, vars(self).get("spans", ()), strict=False):
             its_gaps = [
                 gap.shifted(span.start_ms) for gap in (*part.gaps, part.info.lost_end) if gap
             ]
@@ -157,8 +158,6 @@ class Recording:
     @contextlib.contextmanager
     def logging_gaps(self) -> Iterator[None]:
         """Warns of the gaps when the block ends, however it ends."""
-        if self._parts:
-            _ = self.spans  # A part that cannot be read is refused here, and not on the way out.
         try:
             yield
         finally:

@@ -11,6 +11,7 @@ Running the same command again resumes.
 Example:
   vidlpro prepare clips.csv --out records/mine
   vidlpro prepare annotations --videos recordings --out records/labelled
+  vidlpro prepare labels.csv --videos archive --cases folders --out records/archive
   vidlpro prepare downloads/cholec80 --out records/cholec80
 """
 
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "export's track",
     )
     _flags.add_footage(parser)
+    _flags.add_cases(parser)
     parser.add_argument("--dataset", metavar="NAME", help="the benchmark, if SOURCE holds several")
     add_record_flags(parser)
     add_worker_flags(parser)
@@ -61,6 +63,7 @@ def run(args: argparse.Namespace) -> Outcome:
         instruments=args.instruments,
         videos=args.videos,
         label_fps=args.label_fps,
+        cases=args.cases,
         **record_flags(args),
     )
     return summarize_clips(args.out)

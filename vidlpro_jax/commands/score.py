@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     _flags.add_relaxed_flag(parser)
     _flags.add_footage(parser)
+    _flags.add_cases(parser)
 
 
 def run(args: argparse.Namespace) -> Outcome:
@@ -44,6 +45,7 @@ def run(args: argparse.Namespace) -> Outcome:
     from vidlpro_jax.evaluation.score_timelines import score_timelines, timeline_files
 
     footage = Footage(args.videos and args.videos.absolute(), args.label_fps)
+    footage.group(args.cases, args.truth.absolute())
     options = {"dataset": args.dataset, "partial": args.partial, "relaxed_seconds": args.relaxed}
     if timelines := timeline_files(args.predictions):
         scores = score_timelines(

@@ -6,10 +6,11 @@ import re
 from pathlib import Path
 
 from surgical_jax.errors import UserError
+from surgical_jax.media.cases.case import Case, safe_name
 from surgical_jax.media.cases.order import in_order
 from surgical_jax.media.frame_folders import frame_number
 from surgical_jax.media.images import IMAGE_SUFFIXES
-from surgical_jax.media.sources import VIDEO_SUFFIXES
+from surgical_jax.media.sources import VIDEO_SUFFIXES, walk
 from surgical_jax.tables.quantities import counted
 
 # Recorders save the surgeon's snapshots beside the videos. Frames are told from those by their
@@ -24,6 +25,11 @@ class Folder:
 
     path: Path
     names: list[str]
+
+    @classmethod
+    def at(cls, path: Path) -> "Folder":
+        """Empty if it is no folder, or cannot be read."""
+        return cls(*next(walk(path), (path, [])))
 
     def _files(self, suffixes: tuple[str, ...]) -> list[Path]:
         shown = (name for name in self.names if not name.startswith("."))
@@ -65,3 +71,11 @@ class Folder:
         """Its videos in order, or else itself, as a folder of frames."""
         self.refuse_mixture()
         return in_order(self.videos, self.pictures) or [self.path]
+
+
+def case_or_path(path: Path) -> Case | Path:
+    """A folder of videos as the case that they make up. Anything else stays as it is."""
+    folder = Folder.at(path)
+    if not folder.videos or folder.has_frames:
+        return path
+    return Case(safe_name(path.name), tuple(folder.parts()), path)

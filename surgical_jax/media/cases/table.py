@@ -70,7 +70,7 @@ class _Files:
                 texts = listed or texts
         parts = []
         for path in (self._find(row, text) for text in texts):
-            parts += Folder(*next(walk(path), (path, []))).parts() if path.is_dir() else [path]
+            parts += Folder.at(path).parts() if path.is_dir() else [path]
         return parts
 
 
