@@ -152,11 +152,13 @@ def build_app(session: Session, max_upload_mb: int) -> Starlette:
         with viewer.running():
             yield
 
+    cases = viewer.catalogue
+    media = media_routes(lambda case_id: cases[case_id].case, cases.without_temporary_paths)
     routes = [
         Route("/", lambda request: FileResponse(_STATIC / "index.html")),
         Mount("/static", StaticFiles(directory=_STATIC)),
         Mount("/api", routes=api.routes()),
-        Mount("/media", routes=media_routes(lambda case_id: viewer.catalogue[case_id].case)),
+        Mount("/media", routes=media),
     ]
     refused = HTTPException, UnknownCase, UserError, OSError, ClientDisconnect
     return Starlette(

@@ -65,8 +65,6 @@ async def receive_upload(request: Request, catalogue: Catalogue) -> ListedCase:
                 async for chunk in request.stream():
                     await file.write(chunk)
         return await run_in_threadpool(catalogue.add_upload, path)
-    except BaseException as error:
+    except BaseException:
         shutil.rmtree(path.parent, ignore_errors=True)
-        if isinstance(error, UserError):
-            raise UserError(str(error).replace(str(path), path.name)) from error
         raise

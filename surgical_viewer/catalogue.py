@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import re
 import shutil
 import threading
 import unicodedata
@@ -85,9 +86,8 @@ class Catalogue:
             return f"{self._start}-{self._version}", whole, cases
 
     def without_temporary_paths(self, text: str) -> str:
-        for folder in self._uploads.glob("*"):
-            text = text.replace(f"{folder}{os.sep}", "")
-        return text
+        text = re.sub(rf"{re.escape(str(self._uploads))}.[0-9a-f]{{32}}.", "", text)
+        return text.encode(errors="replace").decode()  # A file's name need not be text.
 
     def place_for_upload(self, name: str) -> Path:
         """In a folder of its own, so that it keeps its name."""

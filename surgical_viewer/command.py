@@ -7,6 +7,7 @@ Examples:
   surgical-viewer --vidlpro runs/vidlpro-laptop --pitvqa runs/pitvqa-laptop
   surgical-viewer --vidlpro runs/vidlpro-laptop --prompts autolaparo recordings/
   surgical-viewer --labels my-labels recordings/
+  surgical-viewer --labels my-labels --vidlpro phase-model --timelines results
 """
 
 import argparse
@@ -51,7 +52,19 @@ def make_parser() -> argparse.ArgumentParser:
         help="the folder for your corrections and the model fitted to them; without it they are "
         "lost when the viewer stops",
     )
+    parser.add_argument(
+        "--timelines",
+        type=Path,
+        metavar="DIR",
+        help="the output of `vidlpro phases FOLDER`, to show without reading the videos again",
+    )
     _flags.add_cases(parser)
+    parser.add_argument(
+        "--cache",
+        type=Path,
+        metavar="DIR",
+        help="as given to `vidlpro phases` (default: in ~/.cache/surgical-jax)",
+    )
     parser.add_argument(
         "--backbone",
         metavar="NAME",
@@ -73,7 +86,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def run(args: argparse.Namespace) -> cli.Outcome:
-    if not (args.vidlpro or args.pitvqa or args.labels):
+    if not (args.vidlpro or args.pitvqa or args.labels or args.timelines):
         raise UserError(
             "Name a model with --vidlpro or --pitvqa, or both. `make demo` trains two. To label "
             "with no model, name a folder for the labels with --labels."
@@ -90,10 +103,20 @@ def run(args: argparse.Namespace) -> cli.Outcome:
 
     from surgical_viewer import server
     from surgical_viewer.app import build_app
+    from surgical_viewer.reading.stored import read_timelines
     from surgical_viewer.session import open_session
 
+    timelines = args.timelines and read_timelines(args.timelines)
     session = open_session(args.videos, args.vidlpro, args.pitvqa, args.prompts, args.cases)
-    session = dataclasses.replace(session, labels=args.labels, backbone=args.backbone, fps=args.fps)
+    session = dataclasses.replace(
+        session,
+        videos=session.videos or (timelines.cases if timelines else {}),
+        labels=args.labels,
+        timelines=timelines,
+        backbone=args.backbone,
+        fps=args.fps,
+        cache=args.cache or True,
+    )
     app = build_app(session, args.max_upload_mb)
     with server.serving(app, args.port, args.max_upload_mb) as address:
         if args.labels:

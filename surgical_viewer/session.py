@@ -11,6 +11,7 @@ import vidlpro_jax
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.media.cases import Case, find_cases
+from vidlpro_jax.archive.results import Archive
 from vidlpro_jax.inference.embedder import Embedder, require_embedder
 from vidlpro_jax.phases.model import PhaseModel
 from vidlpro_jax.prompts import Prompts, load_prompts
@@ -27,6 +28,7 @@ class Session:
     Attributes:
         videos: Each case, under the name that the page shows.
         labels: The folder for corrections. Without one they last until the viewer stops.
+        timelines: What `vidlpro phases FOLDER` has computed.
         backbone, fps: For a fit. By default, those of the phase model in use.
         cache: A folder for embeddings and features, or True for the user's cache folder.
     """
@@ -37,6 +39,7 @@ class Session:
     prompts: Prompts
     phase_model: PhaseModel | None = None
     labels: Path | None = None
+    timelines: Archive | None = None
     backbone: str | None = None
     fps: float | None = None
     cache: bool | Path = True

@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import heapq
-import itertools
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -19,13 +17,14 @@ from surgical_viewer.labels.corrections import Corrections, checked_corrections
 from surgical_viewer.labels.folder import LabelFolder
 from surgical_viewer.reading.predictors import SharedEmbedder
 from surgical_viewer.reading.readings import Readings
+from surgical_viewer.reading.search import Search
 from surgical_viewer.reading.settings import DESCRIPTIONS, FITTED_MODEL, NAMED_MODEL, Settings
+from surgical_viewer.reading.stored import StoredTimelines
 from surgical_viewer.session import Session, prompts_as_text
-from vidlpro_jax.inference.search import best_moments
 from vidlpro_jax.phases.fitting.fit import DEFAULT_BACKBONE
 from vidlpro_jax.phases.model import PhaseModel
 
-_MOMENTS_IN_ONE, _MOMENTS_IN_ALL = 6, 24
+_IN_ONE, _IN_ALL = 6, 24  # Moments that a search gives.
 
 
 class Viewer:
@@ -39,9 +38,10 @@ class Viewer:
         self.labels = LabelFolder(session.labels or scratch / "labels")
         self.catalogue = Catalogue(session.videos, scratch / "uploads")
         self.fit = FitJob(self.labels, scratch, self._use_fitted)
-        self._embedder: Any = session.vidlpro and SharedEmbedder(session.vidlpro)
+        embedder: Any = session.vidlpro and SharedEmbedder(session.vidlpro)
+        self._search = embedder and Search(embedder, session.cache)
         models = {
-            DESCRIPTIONS: self._embedder,
+            DESCRIPTIONS: embedder,
             NAMED_MODEL: session.phase_model,
             FITTED_MODEL: self.fit.kept_model(),
         }
@@ -53,9 +53,9 @@ class Viewer:
         self.readings = Readings(
             self.catalogue,
             self.settings.predictor(self.models, session.cache),
-            self._embedder,
+            self._search,
             session.cache,
-            lambda listed: None,
+            StoredTimelines(session.timelines),
             None,
         )
 
@@ -127,23 +127,12 @@ class Viewer:
 
     def search(self, text: str, within: ListedCase | None, again: bool) -> dict[str, Any]:
         """Cases that have not been read are passed over. If it is the only one, it is read."""
-        if not self._embedder:
+        if not self._search:
             raise UserError("Search needs a model that embeds text, as --vidlpro.")
-        if not text.strip():
-            raise UserError("Type what you are looking for.")
-        query, top = (
-            self._embedder.embed_texts([text])[0],
-            _MOMENTS_IN_ONE if within else _MOMENTS_IN_ALL,
-        )
         # Asked first, since a reading that ends in between must not look like a cancelled one.
         waiting = bool(within and self.readings.queue.state(within.id))
-        cases, best, searched = [within] if within else list(self.catalogue), [], 0
-        for listed in cases:
-            with contextlib.suppress(*(() if within else (UserError,))):
-                if embedded := self.readings.cached_embeddings(listed):
-                    searched += 1
-                    best += itertools.islice(best_moments(embedded, query, listed.id), top)
-                    best = heapq.nlargest(top, best, key=lambda moment: moment.score)
+        cases = [within] if within else list(self.catalogue)
+        best, searched = self._search.moments(text, cases, _IN_ONE if within else _IN_ALL)
         if within and not searched and not again:
             self.readings.read(cases, first=True, search=True)
             waiting = True

@@ -121,7 +121,7 @@ def fit_view(viewer: Viewer) -> Json:
         "state": state,
         "stage": fit.stage if state == "running" else "",
         "progress": fit.progress if state == "running" else None,
-        "problem": fit.problem and plain(fit.problem),
+        "problem": plain(fit.problem),
         "reviewed": sum(each.reviewed for each in viewer.corrections().values()),
         "result": result and result | {"warnings": list(map(plain, result["warnings"]))},
     }

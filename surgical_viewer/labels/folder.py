@@ -11,6 +11,7 @@ import dataclasses
 import itertools
 import logging
 import os
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -36,6 +37,7 @@ TABLE, DRAFTS, MODEL, INFO = "labels.csv", "drafts", "model", "viewer.json"
 MAX_TABLE_MB = 64
 MAX_PHASES = 100
 _UNCORRECTED = Corrections()
+_NUMBERED = re.compile(r" \(\d+\)(?=\.\w+$)")  # As the second upload of one name is.
 
 
 class Video(Protocol):
@@ -114,8 +116,10 @@ class LabelFolder:
         cases, by_name = dict(self._drafts.cases), collections.defaultdict(list)
         for key, case in self._reviewed.items():
             cases[key] = dataclasses.replace(case, content=cases.get(key, case).content)
-        for key in cases:
-            by_name[os.path.basename(key)].append(key)  # noqa: PTH119
+        for key, case in cases.items():
+            name = Path(key).name
+            for spelling in {name, _NUMBERED.sub("", name) if case.content else name}:
+                by_name[spelling].append(key)
         self._cases, self._by_name, self.generation = cases, by_name, self.generation + 1
 
     def refresh(self, distrusted: str | None = None) -> None:
@@ -172,7 +176,7 @@ class LabelFolder:
         if before:
             return before.video
         numbered = (f"{video.path.stem} ({n}){video.path.suffix}" for n in itertools.count(2))
-        names = itertools.chain([video.path.name], numbered)
+        names = itertools.chain([video.name], numbered)
         return next(n for n in names if n not in self._by_name and not (self.path / n).exists())
 
     def save(self, video: Video, revision: str, corrections: Corrections) -> None:

@@ -104,7 +104,7 @@ async def _notice_leaving(request: Request, abandoned: threading.Event) -> None:
 
 
 def _endpoint(
-    find_case: Callable[[str], Case], handler: _Handler
+    find_case: Callable[[str], Case], handler: _Handler, reword: Callable[[str], str]
 ) -> Callable[[Request], Awaitable[Response]]:
     limiter = anyio.CapacityLimiter(_THREADS_PER_ROUTE)
 
@@ -128,7 +128,8 @@ def _endpoint(
             response = JSONResponse({"error": error.detail}, error.status_code)
         except UserError as error:
             # A file's name need not be text.
-            response = JSONResponse({"error": str(error).encode(errors="replace").decode()}, 422)
+            message = reword(str(error)).encode(errors="replace").decode()
+            response = JSONResponse({"error": message}, 422)
         finally:
             watcher.cancel()
         response.headers.update(_PRIVATE)
@@ -137,8 +138,13 @@ def _endpoint(
     return endpoint
 
 
-def media_routes(find_case: Callable[[str], Case]) -> list[Route]:
-    """To be mounted at /media. `find_case` gives the case of an id, or raises KeyError."""
+def media_routes(
+    find_case: Callable[[str], Case], reword: Callable[[str], str] = str
+) -> list[Route]:
+    """To be mounted at /media. `find_case` gives the case of an id, or raises KeyError.
+
+    A message about a file passes through `reword`.
+    """
     handlers: dict[str, _Handler] = {
         "plan": _plan,
         "file": _file,
@@ -147,6 +153,6 @@ def media_routes(find_case: Callable[[str], Case]) -> list[Route]:
         "frame": _frame,
     }
     return [
-        Route(f"/{{case}}/{path}", _endpoint(find_case, handler))
+        Route(f"/{{case}}/{path}", _endpoint(find_case, handler, reword))
         for path, handler in handlers.items()
     ]

@@ -13,13 +13,10 @@ from surgical_jax.errors import UserError
 from surgical_viewer.catalogue import Catalogue, ListedCase
 from surgical_viewer.reading.predictors import Predictor
 from surgical_viewer.reading.queue import Checkpoint, ReadingQueue
+from surgical_viewer.reading.search import Search
 from surgical_viewer.ribbon import Piece, coarse
-from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.sliding_windows import (
     Progress,
-    VideoEmbeddings,
-    embed_recording,
-    plan_windows,
 )
 from vidlpro_jax.inference.timeline import Timeline
 
@@ -73,13 +70,13 @@ class Readings:
         self,
         catalogue: Catalogue,
         predictor: Predictor | None,
-        embedder: Embedder | None,
+        search: Search | None,
         cache: bool | Path,
         stored: Callable[[ListedCase], Timeline | None],
         screener: Any,
     ) -> None:
         self.predictor, self._catalogue, self._cache = predictor, catalogue, cache
-        self._embedder, self._stored, self._screener = embedder, stored, screener
+        self._search, self._stored, self._screener = search, stored, screener
         self.queue = ReadingQueue(self._read, catalogue.touch)
         self._readings = collections.defaultdict[str, Reading](Reading)
         self._lock = threading.Condition()
@@ -120,6 +117,8 @@ class Readings:
         self, listed: ListedCase, timeline: Timeline, by: Predictor | None, partial: bool = False
     ) -> None:
         pieces = [(each.start, each.end, each.label) for each in timeline.segments]
+        if listed.seconds is None and not partial:
+            listed.seconds = float(timeline.edges[-1])
         with self._lock:
             reading = self[listed]
             outdated = partial or by is not self.predictor
@@ -160,8 +159,9 @@ class Readings:
                     return
                 listed = self._to_look_up.popleft()
             with self._noting_problems(listed):
-                listed.measure()
                 self._reuse(listed)
+                if listed.seconds is None:
+                    listed.measure()
                 if self._screener and (found := self._screener.cached(listed.case, self._cache)):
                     self[listed].outside = [(each.start, each.end) for each in found.outside]
 
@@ -193,15 +193,15 @@ class Readings:
             while not self._is_predicted(reading):  # The settings may change meanwhile.
                 checkpoint()
                 self._predict(listed, checkpoint, progress)
-            if reading.for_search:
-                self._embeddings(listed, progress)
+            if self._search and reading.for_search:
+                self._search.read(listed, progress)
             if self._screener and reading.outside is None:
                 found = self._screener.screen(listed.case, cache=self._cache, progress=progress)
                 reading.outside = [(each.start, each.end) for each in found.outside]
 
     def read(self, cases: Iterable[ListedCase], first: bool = False, search: bool = False) -> None:
         """With `search`, also by the embedder, which need not be what predicts the phases."""
-        cases, search = list(cases), search and bool(self._embedder)
+        cases, search = list(cases), search and bool(self._search)
         for listed in cases:
             self[listed].for_search |= search
         self.queue.add((c.id for c in cases if search or self.state(c) != "read"), first)
@@ -236,11 +236,3 @@ class Readings:
         for listed in self._catalogue:
             self._catalogue.touch(listed.id)
         self.read(on_screen, first=True)
-
-    def _embeddings(self, listed: ListedCase, progress: Progress) -> VideoEmbeddings:
-        assert self._embedder
-        windows = plan_windows(self._embedder)
-        return embed_recording(self._embedder, listed.case, windows, self._cache, progress)
-
-    def cached_embeddings(self, listed: ListedCase) -> VideoEmbeddings | None:
-        return _if_cached(lambda progress: self._embeddings(listed, progress))

@@ -187,6 +187,14 @@ def embeddings_key(model: Embedder, video: VideoSource, windows: Windows) -> str
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
+def cache_file(
+    model: Embedder, video: VideoSource, windows: Windows, cache: bool | PathLike
+) -> Path:
+    """Where the embeddings are kept: in the folder `cache`, or for True in the user's."""
+    folder = cache_folder() / "embeddings" if isinstance(cache, bool) else Path(cache)
+    return folder / f"{embeddings_key(model, video, windows)}.npz"
+
+
 def read_embeddings(path: Path, windows: Windows) -> VideoEmbeddings | None:
     """None if the file is missing or damaged."""
     try:
@@ -241,13 +249,12 @@ def embed_recording(
     video = as_case(video)
     if not cache:
         return _compute(model, video, windows, progress, so_far)
-    folder = cache_folder() / "embeddings" if cache is True else Path(cache)
-    path = folder / f"{embeddings_key(model, video, windows)}.npz"
+    path = cache_file(model, video, windows, cache)
     if found := reusable_embeddings(path, windows, video):
         return found
     embeddings = _compute(model, video, windows, progress, so_far)
     try:
         write_embeddings(path, embeddings)
     except OSError as error:
-        logger.warning("The embeddings cannot be kept in %s: %s.", folder, error.strerror)
+        logger.warning("The embeddings cannot be kept in %s: %s.", path.parent, error.strerror)
     return embeddings

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, cache_folder
+from surgical_jax.files import PathLike
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.parts import PartSpan, locate
 from surgical_jax.media.sources import VideoSource
@@ -69,9 +69,7 @@ def keep_best(best: list[Moment], more: Iterable[Moment], top: int) -> list[Mome
 
 
 def _is_cached(model: Embedder, case: Case, windows: Windows, cache: bool | PathLike) -> bool:
-    folder = cache_folder() / "embeddings" if cache is True else cache
-    name = f"{sliding_windows.embeddings_key(model, case, windows)}.npz"
-    return bool(folder) and Path(str(folder), name).is_file()
+    return bool(cache) and sliding_windows.cache_file(model, case, windows, cache).is_file()
 
 
 def search_recording(
