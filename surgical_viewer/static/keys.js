@@ -1,0 +1,150 @@
+/** The keyboard. One table both binds the keys and lists them on the page. */
+
+import { byId, element } from "./dom.js";
+
+/**
+ * @typedef {object} Binding
+ * @property {string} does
+ * @property {string[]} shown
+ * @property {Record<string, () => void>} [keys] By `keyName`. The player handles its own.
+ * @property {boolean} [repeats] Whether holding the key does it again.
+ */
+
+const NOT_TYPED_IN = new Set(["checkbox", "file"]);
+
+/**
+ * @param {import("./state/workspace.js").Workspace} workspace
+ * @param {import("./actions.js").Actions} actions
+ * @param {import("./timeline/timeline.js").Timeline} timeline
+ * @param {(direction: -1 | 1) => void} stepCase
+ * @returns {Record<string, Binding[]>}
+ */
+export function bindings(workspace, actions, timeline, stepCase) {
+  /** @param {string} prefix @param {(label: string) => void} act */
+  const numbered = (prefix, act) =>
+    Object.fromEntries(
+      Array.from({ length: 9 }, (_, index) => [
+        `${prefix}${index + 1}`,
+        () => index < workspace.labels.length && act(workspace.labels[index]),
+      ]),
+    );
+  const zoomIn = () => timeline.zoom(2);
+  return {
+    Correct: [
+      { does: "Give this stretch that phase", shown: ["1 to 9"], keys: numbered("", actions.relabel) },
+      { does: "Start that phase here", shown: ["Shift+1 to 9"], keys: numbered("shift+", actions.startPhase) },
+      { does: "Take away its label", shown: ["U"], keys: { u: () => actions.relabel(null) } },
+      { does: "Split here", shown: ["S"], keys: { s: actions.split } },
+      { does: "Bring the nearest boundary here", shown: ["B"], keys: { b: actions.pullBoundary } },
+      {
+        does: "Merge into the stretch before, or after",
+        shown: ["Backspace", "Delete"],
+        keys: { backspace: () => actions.merge(-1), delete: () => actions.merge(1) },
+      },
+      {
+        does: "Undo, redo",
+        shown: ["Ctrl+Z", "Ctrl+Y"],
+        keys: { "ctrl+z": actions.undo, "ctrl+y": actions.redo, "ctrl+shift+z": actions.redo },
+        repeats: true,
+      },
+      { does: "Mark as reviewed, or not", shown: ["R"], keys: { r: actions.toggleReviewed } },
+    ],
+    Move: [
+      {
+        does: "Next, or previous, doubtful moment",
+        shown: ["N", "Shift+N"],
+        keys: { n: () => actions.goToDoubt(1), "shift+n": () => actions.goToDoubt(-1) },
+      },
+      {
+        does: "Previous, or next, boundary",
+        shown: ["↑", "↓"],
+        keys: { arrowup: () => actions.goToBoundary(-1), arrowdown: () => actions.goToBoundary(1) },
+        repeats: true,
+      },
+      {
+        does: "Previous, or next, case",
+        shown: ["Page Up", "Page Down"],
+        keys: { pageup: () => stepCase(-1), pagedown: () => stepCase(1) },
+      },
+      {
+        does: "Zoom in, out, or to the whole case",
+        shown: ["+", "-", "W"],
+        keys: { "+": zoomIn, "=": zoomIn, "-": () => timeline.zoom(0.5), w: () => timeline.zoom(0) },
+        repeats: true,
+      },
+      {
+        does: "Pan the timeline",
+        shown: ["Shift+←", "Shift+→"],
+        keys: { "shift+arrowleft": () => timeline.pan(-0.25), "shift+arrowright": () => timeline.pan(0.25) },
+        repeats: true,
+      },
+    ],
+    Play: [
+      { does: "Play or pause", shown: ["Space", "K"] },
+      { does: "5 s back, or on", shown: ["←", "→"] },
+      { does: "10 s back, or on", shown: ["J", "L"] },
+      { does: "One frame back, or on", shown: [",", "."] },
+      { does: "Start, end", shown: ["Home", "End"] },
+      { does: "Slower, faster", shown: ["<", ">"] },
+      { does: "Sound off or on", shown: ["M"] },
+      { does: "Full screen", shown: ["F"] },
+    ],
+  };
+}
+
+/** @param {KeyboardEvent} event @returns {string} Such as "ctrl+shift+z". */
+function keyName(event) {
+  // Shift changes what a digit's key types, so digits go by their place on the keyboard.
+  const digit = /^(?:Digit|Numpad)([1-9])$/.exec(event.code)?.[1];
+  const key = digit ?? event.key.toLowerCase();
+  const shift = event.shiftKey && /^[a-z0-9]/.test(key); // A sign such as + may need it.
+  return `${event.ctrlKey || event.metaKey ? "ctrl+" : ""}${shift ? "shift+" : ""}${key}`;
+}
+
+/** Whether the focused control has its own use for a key. @param {KeyboardEvent} event */
+function belongsToControl({ target, key }) {
+  if (!(target instanceof HTMLElement)) return false;
+  if (target instanceof HTMLInputElement && !NOT_TYPED_IN.has(target.type)) return true;
+  if (target.matches("textarea, select")) return true;
+  return key === " " && target.matches("button, input, summary");
+}
+
+/** After a click, Space should play the video and not press that button again. */
+function releaseFocusAfterClicks() {
+  let byPointer = false;
+  addEventListener("pointerdown", () => (byPointer = true), true);
+  addEventListener("keydown", () => (byPointer = false), true);
+  /** @param {string} controls */
+  const release = (controls) => () => {
+    const focused = document.activeElement;
+    if (byPointer && focused instanceof HTMLElement && focused.matches(controls)) focused.blur();
+  };
+  addEventListener("click", release("button, a, summary, [type=checkbox], [type=radio], [role=listbox]"));
+  addEventListener("change", release("select, [type=range]"));
+}
+
+/**
+ * @param {Record<string, Binding[]>} groups
+ * @param {import("./player.js").Player} player
+ */
+export function bindKeys(groups, player) {
+  const all = Object.values(groups).flat();
+  addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && event.target instanceof HTMLElement) event.target.blur();
+    if (event.defaultPrevented || event.altKey || belongsToControl(event)) return;
+    const name = keyName(event);
+    const binding = all.find(({ keys }) => keys && Object.hasOwn(keys, name));
+    if (!binding) return void player.handleKey(event);
+    event.preventDefault();
+    if (binding.repeats || !event.repeat) binding.keys?.[name]();
+  });
+  releaseFocusAfterClicks();
+
+  for (const [heading, group] of Object.entries(groups)) {
+    const rows = group.flatMap(({ does, shown }) => [
+      element("dt", {}, ...shown.map((key) => element("kbd", {}, key))),
+      element("dd", {}, does),
+    ]);
+    byId("key-list").append(element("h3", {}, heading), element("dl", {}, ...rows));
+  }
+}

@@ -1,0 +1,136 @@
+/**
+ * The Ask tab. An answer stands out only while its own frame is on the screen.
+ *
+ * @typedef {object} Answer
+ * @property {string} case
+ * @property {number} time
+ * @property {string} question
+ * @property {string} answer
+ * @property {number} entropy
+ * @property {number} max_entropy
+ * @property {boolean} complete
+ * @property {boolean | null} referred Null from a model that is not calibrated.
+ * @property {string} explanation
+ */
+
+import { byId, element, setText, whenChanged } from "../dom.js";
+import { thumbnailUrl } from "../player.js";
+import { explain, request } from "../state/api.js";
+import { clock } from "../wording.js";
+
+const MOST_KEPT = 50;
+const SAME_FRAME_SECONDS = 0.002;
+const REFER = "Refer to a clinician";
+
+/** @param {Answer} answer @param {string} referral */
+function fullCard(answer, referral) {
+  const { time, question, referred, entropy, max_entropy } = answer;
+  const reply = element("span", { className: "reply" }, answer.answer);
+  const reason = element("span", { className: "reason" }, answer.explanation);
+  const uncertainty =
+    `Uncertainty ${entropy.toFixed(3)} on average, and ` +
+    `${max_entropy.toFixed(3)} at the least certain word. 0 is certain.`;
+  return element(
+    "article",
+    { className: referred ? "answer referred" : "answer" },
+    element("p", { className: "quiet" }, `At ${clock(time)}: ${question}`),
+    element("p", { className: "verdict" }, referred ? REFER : reply),
+    referred && element("p", {}, reason, " Its guess: ", reply),
+    !answer.complete && element("p", {}, "The answer was cut off."),
+    element("p", { className: "quiet" }, uncertainty),
+    referred === null
+      ? element("p", {}, "This model is uncalibrated, so it does not refer an answer for being unsure of it.")
+      : element("details", {}, element("summary", {}, "When is an answer referred?"), referral),
+  );
+}
+
+/** With its own picture, so that it cannot be taken for the frame on the screen.
+ * @param {Answer} answer
+ * @param {() => void} onclick
+ */
+function smallCard(answer, onclick) {
+  return element(
+    "button",
+    { className: "earlier row", title: `Go to ${clock(answer.time)}`, onclick },
+    element("img", { src: thumbnailUrl(answer.case, answer.time), alt: "", loading: "lazy" }),
+    element(
+      "span",
+      { className: "grow" },
+      element("span", { className: "quiet" }, `At ${clock(answer.time)}: ${answer.question}`),
+      element("span", {}, answer.referred ? `${REFER}. ${answer.explanation}` : answer.answer),
+    ),
+  );
+}
+
+/**
+ * @param {import("../state/workspace.js").Workspace} workspace
+ * @returns {() => void} Draws it.
+ */
+export function askPanel(workspace) {
+  const { player, archive } = workspace;
+  /** @type {Answer[]} The open case's, newest first. */
+  let answers = [];
+
+  /** @param {string} text @param {string} className */
+  function note(text, className = "quiet") {
+    setText(byId("ask-note"), text);
+    byId("ask-note").className = className;
+  }
+
+  /** @param {string} question */
+  async function ask(question) {
+    const { current } = workspace;
+    const time = current && (await player.settledFrameTime());
+    if (workspace.current !== current) return;
+    if (!current || time === null) return note("Open a video first.", "problem");
+    note(`Asking about ${clock(time)}…`);
+    try {
+      /** @type {Answer} */
+      const answer = await request("POST", "/api/ask", { case: current.id, time, question });
+      if (workspace.current !== current) return;
+      const others = answers.filter((each) => each.time !== answer.time || each.question !== answer.question);
+      answers = [answer, ...others].slice(0, MOST_KEPT);
+      note("");
+      workspace.changed();
+    } catch (error) {
+      if (workspace.current === current) note(explain(error), "problem");
+    }
+  }
+
+  const [question, suggested] = [byId("question"), byId("suggested")];
+  byId("ask-form").onsubmit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    ask(question.value);
+  };
+  // A suggestion is asked as it is, and what the user has typed stays in its box.
+  const questions = [...(archive.session.ask?.questions ?? [])].sort();
+  const suggest = (/** @type {string} */ text) => () => {
+    suggested.open = false;
+    ask(text);
+  };
+  byId("questions").append(...questions.map((text) => element("button", { onclick: suggest(text) }, text)));
+  suggested.hidden = !questions.length;
+
+  workspace.addEventListener("open", () => {
+    answers = [];
+    note("");
+  });
+
+  const drawAnswers = whenChanged((/** @type {Answer[]} */ all, /** @type {number | undefined} */ shownTime) => {
+    const elsewhere = all.filter(({ time }) => time !== shownTime);
+    const here = all.filter(({ time }) => time === shownTime);
+    const goTo = (/** @type {number} */ time) => () => {
+      player.pause();
+      workspace.seek(time);
+    };
+    byId("answers").replaceChildren(...here.map((each) => fullCard(each, archive.session.ask?.referral ?? "")));
+    byId("earlier").replaceChildren(...elsewhere.map((each) => smallCard(each, goTo(each.time))));
+    byId("earlier-heading").hidden = !elsewhere.length;
+  });
+
+  return () => {
+    const frame = player.playing ? null : player.frameTime;
+    const shown = answers.find(({ time }) => frame !== null && Math.abs(time - frame) < SAME_FRAME_SECONDS);
+    drawAnswers(answers, shown?.time);
+  };
+}

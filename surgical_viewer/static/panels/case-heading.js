@@ -1,0 +1,54 @@
+/** The line over the video: the case's name, its reading, and whether it is saved and reviewed. */
+
+import { byId, setText } from "../dom.js";
+import { caseAddress } from "../state/api.js";
+import { percent } from "../wording.js";
+
+/**
+ * @param {import("../state/open-case.js").OpenCase | null} current
+ * @param {boolean} toFolder
+ * @returns {[text: string, className: string]}
+ */
+function saveStatus(current, toFolder) {
+  const corrections = current?.corrections;
+  if (!corrections) return ["", ""];
+  if (corrections.problem) return ["Not saved", "problem"];
+  if (corrections.unsaved) return ["Saving…", "quiet"];
+  if (!current.corrected) return ["", ""];
+  return toFolder ? ["Saved", "good"] : ["Kept until the viewer stops", "warning"];
+}
+
+/**
+ * @param {import("../state/workspace.js").Workspace} workspace
+ * @param {import("../actions.js").Actions} actions
+ * @returns {() => void} Draws it.
+ */
+export function caseHeading(workspace, actions) {
+  /** @param {"POST" | "DELETE"} method */
+  const reading = (method) => () =>
+    workspace.current && workspace.command(method, `${caseAddress(workspace.current.id)}/read`);
+  byId("read").onclick = reading("POST");
+  byId("cancel-read").onclick = reading("DELETE");
+  byId("reviewed").onchange = actions.toggleReviewed;
+
+  return () => {
+    const { current, row, archive } = workspace;
+    setText(byId("case-title"), row?.name ?? "");
+    byId("case-title").title = row?.name ?? "";
+    byId("case-heading").classList.toggle("empty", !row);
+
+    const busy = row?.state === "reading" || row?.state === "queued";
+    byId("reading").hidden = !busy;
+    byId("read").hidden = row?.state !== "unread" && row?.state !== "failed";
+    if (busy) {
+      byId("read-progress").value = row.progress ?? 0;
+      setText(byId("read-share"), row.state === "queued" ? "Waiting" : `Reading ${percent(row.progress)}`);
+    }
+
+    const [text, className] = saveStatus(current, archive.session.labels_folder !== null);
+    setText(byId("saved"), text);
+    byId("saved").className = className;
+    byId("reviewed").checked = current?.reviewed ?? false;
+    byId("reviewed").disabled = !current?.labelled;
+  };
+}

@@ -1,0 +1,62 @@
+/** Fitting a model to the reviewed cases, and its score. */
+
+import { byId, element, setText, whenChanged } from "../dom.js";
+import { counted, percent } from "../wording.js";
+
+const FEWEST_CASES = 2;
+
+/** @param {import("../state/api.js").FitResult} result */
+function scoreTable({ control, tested, warnings, synthetic, ...model }) {
+  /** @param {string} name @param {import("../state/api.js").Scores} scores */
+  const row = (name, { accuracy, f1 }) =>
+    element("tr", {}, element("th", {}, name), element("td", {}, percent(accuracy)), element("td", {}, f1.toFixed(2)));
+  const headings = ["Cross-validated", "Right", "F1"].map((text) => element("th", { className: "quiet" }, text));
+  const notes = warnings.map((text) => element("p", {}, text));
+  return [
+    element("table", {}, element("tr", {}, ...headings), row("Fitted model", model), row(`Control: ${control.name}`, control)),
+    element("p", { className: "quiet" }, tested, synthetic && " These scores are synthetic."),
+    ...(notes.length
+      ? [element("details", { className: "warning" }, element("summary", {}, counted(notes.length, "warning")), ...notes)]
+      : []),
+  ];
+}
+
+/** @param {import("../state/api.js").Fit} fit */
+function note({ state, stage, problem, reviewed }) {
+  if (state === "running") return stage;
+  if (state === "failed") return problem;
+  if (reviewed < FEWEST_CASES) return "Review two cases or more, and a model can learn from them.";
+  return state === "cancelled" ? "The fit was cancelled." : "";
+}
+
+/**
+ * @param {import("../state/workspace.js").Workspace} workspace
+ * @returns {() => void} Draws it.
+ */
+export function fitPanel(workspace) {
+  const { archive } = workspace;
+  let refusal = "";
+
+  /** @param {"POST" | "DELETE"} method */
+  const command = (method) => async () => {
+    if (method === "POST") await workspace.savesEnded(); // The last edit must be part of the fit.
+    refusal = await archive.command(method, "/api/fit");
+    workspace.changed();
+  };
+  byId("fit").onclick = command("POST");
+  byId("cancel-fit").onclick = command("DELETE");
+
+  const draw = whenChanged((/** @type {typeof archive.fit} */ fit, /** @type {string} */ refused) => {
+    const running = fit.state === "running";
+    setText(byId("fit"), `Fit a model to ${counted(fit.reviewed, "reviewed case")}`);
+    byId("fit").disabled = fit.reviewed < FEWEST_CASES;
+    byId("fit").hidden = running;
+    byId("fitting").hidden = !running;
+    if (fit.progress === null) byId("fit-progress").removeAttribute("value");
+    else byId("fit-progress").value = fit.progress;
+    setText(byId("fit-note"), refused || note(fit));
+    byId("fit-note").className = refused || fit.state === "failed" ? "problem" : "quiet";
+    byId("fit-result").replaceChildren(...(fit.result && !running ? scoreTable(fit.result) : []));
+  });
+  return () => draw(archive.fit, refusal);
+}

@@ -1,0 +1,106 @@
+/** The Phases tab: the key to the ribbon, naming new phases, and downloads. */
+
+import { byId, element, setText, whenChanged } from "../dom.js";
+import { fillGaps, indexAt } from "../editing/segments.js";
+import { caseAddress } from "../state/api.js";
+import { phaseLook } from "../timeline/ribbon.js";
+import { clock } from "../wording.js";
+
+/** @typedef {import("../editing/segments.js").Segment} Segment */
+
+/**
+ * @param {import("../state/workspace.js").Workspace} workspace
+ * @param {import("../actions.js").Actions} actions
+ * @returns {() => void} Draws it.
+ */
+export function phasesPanel(workspace, actions) {
+  const { archive } = workspace;
+  let naming = Promise.resolve();
+
+  /** Changes wait their turn, so that each builds on the last. @param {() => string[]} phases */
+  function namePhases(phases) {
+    naming = naming.then(async () => {
+      setText(byId("phase-problem"), await archive.command("PUT", "/api/phases", { phases: phases() }));
+    });
+  }
+
+  byId("add-phase").onsubmit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    const name = byId("new-phase").value.trim();
+    byId("new-phase").value = "";
+    // The phases already on offer are named too, so that they keep their numbers and colours.
+    if (name) namePhases(() => [...new Set([...archive.session.phases, name])]);
+  };
+  byId("drop-corrections").onclick = () => workspace.current?.dropCorrections();
+  byId("fill-gaps").onclick = actions.fillGaps;
+
+  /** @param {string} label @param {number} index @param {string[]} labels */
+  function newItem(label, index, labels) {
+    const remove = () => namePhases(() => archive.session.own_phases.filter((each) => each !== label));
+    const swatch = { className: `swatch ${phaseLook(labels, label)}` };
+    const go = { className: "go row grow", title: `Go to ${label}`, onclick: () => actions.goToPhase(label) };
+    return element(
+      "li",
+      { className: "row" },
+      element(
+        "button",
+        go,
+        element("span", swatch, element("span", {}, String(index + 1))),
+        element("span", { className: "name grow clipped" }, label),
+        element("span", { className: "total quiet" }),
+      ),
+      element("button", { className: "remove", ariaLabel: `Remove ${label}`, title: "Remove", onclick: remove }, "×"),
+      element("button", { className: "start", ariaLabel: `Start ${label} here`, onclick: () => actions.startPhase(label) }, "Start here"),
+    );
+  }
+
+  const drawItems = whenChanged((/** @type {string[]} */ labels) => {
+    byId("legend").replaceChildren(...labels.map(newItem));
+    byId("no-phases").hidden = labels.length > 0;
+  });
+
+  /** @type {(labels: string[], segments: Segment[] | undefined, own: string[]) => void} */
+  const totals = (labels, segments = [], own) => {
+    labels.forEach((label, index) => {
+      const item = byId("legend").children[index];
+      const stretches = segments.filter((each) => each.label === label);
+      const seconds = stretches.reduce((sum, { start, end }) => sum + end - start, 0);
+      setText(item.querySelector(".total"), stretches.length ? clock(seconds) : "none");
+      item.querySelector(".remove").hidden = stretches.length > 0 || !own.includes(label);
+      item.querySelector(".start").disabled = !segments.length;
+    });
+  };
+  const drawTotals = whenChanged(totals);
+
+  const drawCurrent = whenChanged((/** @type {string[]} */ labels, /** @type {unknown} */ now) => {
+    labels.forEach((label, index) => (byId("legend").children[index].ariaCurrent = String(label === now)));
+  });
+
+  /** @type {(segments: Segment[] | undefined, predicted: Segment[] | undefined) => void} */
+  const offerFilling = (segments = [], predicted = []) => {
+    byId("fill-gaps").hidden = segments === predicted || fillGaps(segments, predicted) === segments;
+  };
+  const drawFilling = whenChanged(offerFilling);
+
+  return () => {
+    const { current, labels, time } = workspace;
+    drawItems(labels);
+    drawTotals(labels, current?.segments, archive.session.own_phases);
+    drawCurrent(labels, current?.segments[indexAt(current.segments, time)]?.label);
+    drawFilling(current?.segments, current?.predicted);
+    byId("drop-corrections").hidden = !current?.corrected;
+
+    const whole = Boolean(current?.prediction && !current.prediction.partial);
+    byId("downloads").hidden = !current?.corrected && !whole;
+    byId("instruments-link").hidden = !whole || !Object.keys(current?.prediction?.instruments ?? {}).length;
+    for (const link of byId("downloads").querySelectorAll("a")) {
+      link.href = `${caseAddress(current?.id ?? "")}/${link.dataset.file}`;
+    }
+    const folder = archive.session.labels_folder;
+    const kept = folder === null
+      ? "Corrections last only until the viewer stops. Start it with --labels FOLDER to keep them."
+      : `Corrections are saved in ${folder}`;
+    setText(byId("labels-folder"), kept);
+    byId("labels-folder").className = folder === null ? "warning" : "quiet";
+  };
+}

@@ -1,0 +1,76 @@
+/**
+ * The Search tab.
+ *
+ * @typedef {{case: string, name: string, time: number, score: number}} Moment
+ * @typedef {{text: string, moments: Moment[], searched: number, unsearched: number, waiting: boolean}} Found
+ */
+
+import { byId, element, setText } from "../dom.js";
+import { thumbnailUrl } from "../player.js";
+import { explain, request } from "../state/api.js";
+import { clock, counted } from "../wording.js";
+
+const ASK_AGAIN_MS = 700;
+
+/** @param {Found} found @param {boolean} everywhere */
+function summary({ text, moments, searched, unsearched }, everywhere) {
+  const where = everywhere ? ` in ${counted(searched, "case")}` : "";
+  const nearest = `Nearest to “${text}”${where}, best first. The nearest may still be wrong.`;
+  if (!unsearched) return moments.length ? nearest : "There is no picture to search.";
+  if (!everywhere) return "This case has not been read, so it was not searched.";
+  return `${moments.length ? nearest : ""} Not read, and so not searched: ${counted(unsearched, "case")}.`;
+}
+
+/** @param {import("../state/workspace.js").Workspace} workspace */
+export function searchPanel(workspace) {
+  /** @type {{text: string, case: string | null} | null} The only search whose reply may be shown. */
+  let wanted = null;
+
+  /** @param {Moment} moment */
+  function card({ case: id, name, time, score }) {
+    return element(
+      "button",
+      { title: name, onclick: () => workspace.open(id, time) },
+      element("img", { src: thumbnailUrl(id, time), alt: "", loading: "lazy" }),
+      element("span", { className: "name clipped" }, name),
+      element("span", {}, element("b", {}, clock(time)), element("span", { className: "quiet" }, ` similarity ${score.toFixed(2)}`)),
+    );
+  }
+
+  /** @param {string} note @param {Moment[]} moments @param {string} className */
+  function show(note, moments = [], className = "quiet") {
+    setText(byId("search-note"), note);
+    byId("search-note").className = className;
+    byId("moments").replaceChildren(...moments.map(card));
+  }
+
+  /** @param {NonNullable<typeof wanted>} query @param {boolean} again */
+  async function search(query, again = false) {
+    try {
+      /** @type {Found} */
+      const found = await request("POST", "/api/search", { ...query, again });
+      if (wanted !== query) return;
+      if (!found.waiting) return show(summary(found, query.case === null), found.moments);
+      show("Reading this case, to search it…");
+      setTimeout(() => wanted === query && search(query, true), ASK_AGAIN_MS);
+    } catch (error) {
+      if (wanted === query) show(explain(error), [], "problem");
+    }
+  }
+
+  byId("search-form").onsubmit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    const id = byId("search-all").checked ? null : workspace.current?.id;
+    if (id === undefined) return show("Open a video first.", [], "problem");
+    wanted = { text: byId("search-text").value, case: id };
+    show("Searching…");
+    search(wanted);
+  };
+
+  // Results from all cases stay, since following one of them opens another case.
+  workspace.addEventListener("open", () => {
+    if (wanted?.case === null) return;
+    wanted = null;
+    show("");
+  });
+}

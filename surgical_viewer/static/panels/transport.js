@@ -1,0 +1,52 @@
+/** The picture, and the player's controls under it. */
+
+import { byId, element, setText } from "../dom.js";
+import { SPEEDS } from "../player.js";
+import { clock } from "../wording.js";
+
+/**
+ * @param {import("../state/workspace.js").Workspace} workspace
+ * @returns {() => void} Draws it.
+ */
+export function transport(workspace) {
+  const { player } = workspace;
+  let problem = "";
+  workspace.addEventListener("open", () => (problem = ""));
+  player.addEventListener("error", (event) => (problem = /** @type {CustomEvent} */ (event).detail));
+  for (const name of ["open", "time", "state", "ended", "error"]) {
+    player.addEventListener(name, () => workspace.changed());
+  }
+
+  const clicks = {
+    play: () => player.toggle(),
+    video: () => player.toggle(),
+    back: () => workspace.seek(player.time - 10),
+    forward: () => workspace.seek(player.time + 10),
+    "frame-back": () => player.step(-1),
+    "frame-forward": () => player.step(1),
+    mute: () => (player.muted = !player.muted),
+    "full-screen": () => byId("video").requestFullscreen(),
+  };
+  for (const [id, act] of Object.entries(clicks)) byId(id).onclick = act;
+  // In full screen the browser shows its own controls, and they take the click.
+  document.onfullscreenchange = () => (byId("video").onclick = document.fullscreenElement ? null : clicks.video);
+
+  const [speed, volume] = [byId("speed"), byId("volume")];
+  speed.append(...SPEEDS.map((each) => element("option", { value: String(each) }, `${each}×`)));
+  speed.onchange = () => (player.speed = Number(speed.value));
+  volume.oninput = () => (player.volume = Number(volume.value));
+
+  return () => {
+    const invitation = workspace.current ? "" : "Open a video to begin. It stays on this computer.";
+    setText(byId("screen-message"), problem || invitation);
+    byId("screen").classList.toggle("waiting", player.waiting && !problem);
+    byId("transport").disabled = !player.duration;
+    setText(byId("play"), player.playing ? "Pause" : "Play");
+    setText(byId("clock"), clock(workspace.time));
+    setText(byId("duration"), clock(player.duration));
+    setText(byId("mute"), player.muted ? "Unmute" : "Mute");
+    byId("sound").hidden = !player.hasSound;
+    if (Number(speed.value) !== player.speed) speed.value = player.speed;
+    if (Number(volume.value) !== player.volume) volume.value = player.volume;
+  };
+}

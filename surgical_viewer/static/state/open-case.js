@@ -1,0 +1,113 @@
+/**
+ * The case on the screen. Choosing a case makes a new one of these, and a late reply can only
+ * reach the one that asked for it. So one patient's results never appear under another's video.
+ *
+ * @typedef {import("../editing/segments.js").Segment} Segment
+ */
+
+import { findDoubts } from "../editing/doubts.js";
+import { covering } from "../editing/segments.js";
+import { caseAddress, explain, request } from "./api.js";
+import { keepIfEqual } from "./archive.js";
+import { Corrections } from "./corrections.js";
+
+export class OpenCase {
+  /** 0 until it is known. */
+  seconds = 0;
+  /** @type {import("./api.js").Prediction | null} */
+  prediction = null;
+  /** @type {Segment[]} The model's timeline, with no label where it has said nothing. */
+  predicted = [];
+  /** @type {import("../editing/doubts.js").Doubt[]} */
+  doubts = [];
+  /** @type {import("./api.js").Stretch[] | null} */
+  outside = null;
+  /** @type {Corrections | null} Null until the case has loaded. */
+  corrections = null;
+  problem = "";
+
+  /** @type {unknown} */
+  #version;
+  #loading = false;
+
+  /**
+   * @param {string} id
+   * @param {Map<string, Corrections>} edits Every case's, so that a save outlives a change of case.
+   * @param {() => void} onChange
+   */
+  constructor(id, edits, onChange) {
+    this.id = id;
+    this.edits = edits;
+    this.onChange = onChange;
+  }
+
+  /** The user's timeline if there is one, and otherwise the model's. */
+  get segments() {
+    return this.corrections?.present.segments ?? this.predicted;
+  }
+
+  get corrected() {
+    return Boolean(this.corrections?.present.segments);
+  }
+
+  get reviewed() {
+    return this.corrections?.present.reviewed ?? false;
+  }
+
+  get labelled() {
+    return this.segments.some((segment) => segment.label !== null);
+  }
+
+  /** @param {Segment[]} segments */
+  correct(segments) {
+    if (segments !== this.segments) this.corrections?.set({ segments, reviewed: this.reviewed });
+  }
+
+  /** Marking it accepts the timeline as it stands. @param {boolean} reviewed */
+  review(reviewed) {
+    if (this.labelled) this.corrections?.set({ segments: this.segments, reviewed });
+  }
+
+  dropCorrections() {
+    if (this.corrected) this.corrections?.set({ segments: null, reviewed: false });
+  }
+
+  /** Loads the case again if its row shows that it has changed. @param {import("./api.js").Row} row */
+  async follow(row) {
+    if (this.#loading || row.version === this.#version) return;
+    this.#loading = true;
+    const traffic = this.edits.get(this.id)?.traffic;
+    try {
+      const detail = await request("GET", caseAddress(this.id));
+      this.#take(detail);
+      // A reply that crossed with a save may hold older corrections. The next poll asks again.
+      if (!this.corrections?.unsaved && this.corrections?.traffic === (traffic ?? 0)) {
+        this.corrections.receive(detail.corrections);
+        this.#version = detail.version;
+      }
+      if (!this.corrections) this.#version = detail.version;
+      this.problem = "";
+    } catch (error) {
+      this.problem = explain(error);
+    }
+    this.#loading = false;
+    this.onChange();
+  }
+
+  /** @param {import("./api.js").Detail} detail */
+  #take(detail) {
+    const { seconds } = detail;
+    if (!seconds) return;
+    const prediction = keepIfEqual(this.prediction, detail.prediction);
+    if (prediction !== this.prediction || seconds !== this.seconds) {
+      this.predicted = covering(prediction?.segments ?? [], seconds);
+      this.doubts = prediction ? findDoubts(prediction.edges, prediction.confidence) : [];
+    }
+    this.seconds = seconds;
+    this.prediction = prediction;
+    this.outside = keepIfEqual(this.outside, detail.outside);
+    this.corrections =
+      this.edits.get(this.id) ?? new Corrections({ ...detail, seconds }, this.onChange);
+    this.edits.set(this.id, this.corrections);
+  }
+}

@@ -1,0 +1,97 @@
+/** What this tab is looking at: the archive, one open case, and the player. */
+
+import { caseAddress } from "./api.js";
+import { keepIfEqual } from "./archive.js";
+import { OpenCase } from "./open-case.js";
+
+/** Fires "open" when another case is chosen, and "change" when anything may need drawing. */
+export class Workspace extends EventTarget {
+  /** @type {OpenCase | null} */
+  current = null;
+  /** @type {Map<string, import("./corrections.js").Corrections>} By case. */
+  edits = new Map();
+  /** @type {string[]} The phases on offer. A phase's place here gives its number and its look. */
+  labels = [];
+  /** A remark on what the user has just tried. It goes at the next move or edit. */
+  remark = "";
+
+  /**
+   * @param {import("./archive.js").Archive} archive
+   * @param {import("../player.js").Player} player
+   */
+  constructor(archive, player) {
+    super();
+    this.archive = archive;
+    this.player = player;
+    archive.addEventListener("change", () => this.#afterPoll());
+  }
+
+  get row() {
+    return this.current && (this.archive.cases.get(this.current.id) ?? null);
+  }
+
+  /** The playhead, to the millisecond as boundaries are, so that it can lie exactly on one. */
+  get time() {
+    return Math.round(1000 * this.player.time) / 1000;
+  }
+
+  /**
+   * @param {string} id
+   * @param {number} [time] Without it, choosing the case that is already open does nothing.
+   */
+  open(id, time) {
+    const row = this.archive.cases.get(id);
+    if (!row) return;
+    if (id === this.current?.id) {
+      if (time !== undefined) this.seek(time);
+      return;
+    }
+    this.current = new OpenCase(id, this.edits, () => this.changed());
+    this.remark = "";
+    this.player.open(id, { time: time ?? 0 });
+    this.current.follow(row);
+    this.command("POST", `${caseAddress(id)}/read`);
+    this.dispatchEvent(new Event("open"));
+    this.changed();
+  }
+
+  /** @param {number} time */
+  seek(time) {
+    this.player.seek(time);
+    this.say("");
+  }
+
+  /** @param {string} remark */
+  say(remark) {
+    this.remark = remark;
+    this.changed();
+  }
+
+  /** A command with no place of its own for a refusal. @type {import("./archive.js").Archive["command"]} */
+  async command(...asked) {
+    const problem = await this.archive.command(...asked);
+    if (problem) this.say(problem);
+    return problem;
+  }
+
+  /** Resolves when no save is under way. */
+  async savesEnded() {
+    for (const corrections of this.edits.values()) {
+      while (corrections.saving) await corrections.saving;
+    }
+  }
+
+  changed() {
+    const inUse = (this.current?.segments ?? []).flatMap(({ label }) => label ?? []);
+    this.labels = keepIfEqual(this.labels, [...new Set([...this.archive.session.phases, ...inUse])]);
+    this.dispatchEvent(new Event("change"));
+  }
+
+  #afterPoll() {
+    if (!this.archive.problem) {
+      for (const corrections of this.edits.values()) corrections.save(); // Those that failed.
+      if (this.row) this.current?.follow(this.row);
+    }
+    this.changed();
+  }
+}

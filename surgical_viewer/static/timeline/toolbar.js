@@ -1,0 +1,83 @@
+/** The row of tools over the timeline. */
+
+import { byId, element, setText, whenChanged } from "../dom.js";
+import { indexAt } from "../editing/segments.js";
+import { percent, UNLABELLED } from "../wording.js";
+
+/**
+ * What the model says of a moment.
+ * @param {import("../state/open-case.js").OpenCase} current
+ * @param {number} time
+ * @param {string | null} shownLabel
+ */
+function modelNote({ prediction, outside }, time, shownLabel) {
+  const holds = (/** @type {{start: number, end: number}} */ { start, end }) =>
+    start <= time && time < end;
+  const place = outside?.some(holds) ? "Outside the body. " : "";
+  const said = prediction?.segments.find(holds);
+  if (!prediction || !said) return place;
+  if (said.label === null || said.confidence === null) return `${place}No signal.`;
+  const other = said.label === shownLabel ? "" : `Model: ${said.label}. `;
+  const figure = percent(said.confidence);
+  return prediction.calibrated
+    ? `${place}${other}Confidence ${figure} over this stretch.`
+    : `${place}${other}Score ${figure}: not a chance of being right.`;
+}
+
+/**
+ * @param {import("../state/workspace.js").Workspace} workspace
+ * @param {import("../actions.js").Actions} actions
+ * @param {import("./timeline.js").Timeline} timeline
+ * @returns {() => void} Draws it.
+ */
+export function toolbar(workspace, actions, timeline) {
+  /** @type {HTMLSelectElement} */
+  const phase = byId("phase");
+  const clicks = {
+    split: actions.split,
+    "merge-before": () => actions.merge(-1),
+    "merge-after": () => actions.merge(1),
+    undo: actions.undo,
+    redo: actions.redo,
+    "next-doubt": () => actions.goToDoubt(1),
+    "zoom-out": () => timeline.zoom(0.5),
+    "zoom-in": () => timeline.zoom(2),
+  };
+  for (const [id, act] of Object.entries(clicks)) byId(id).onclick = () => act();
+  phase.onchange = () => actions.relabel(phase.value || null);
+  // The stretch must not change under an open menu.
+  phase.onfocus = () => workspace.player.pause();
+
+  const drawChoices = whenChanged((/** @type {string[]} */ labels) => {
+    const options = labels.map((label) => element("option", { value: label }, label));
+    phase.replaceChildren(...options, element("option", { value: "" }, UNLABELLED));
+  });
+
+  return () => {
+    const { current, labels, time, remark } = workspace;
+    const segments = current?.segments ?? [];
+    const index = indexAt(segments, time);
+    const label = segments[index]?.label ?? null;
+    drawChoices(labels);
+    if (phase.value !== (label ?? "")) phase.value = label ?? "";
+
+    const note = byId("phase-note");
+    setText(note, remark || (current ? modelNote(current, time, label) : ""));
+    note.title = note.textContent;
+    note.classList.toggle("warning", Boolean(remark));
+
+    const { view } = timeline;
+    const enabled = {
+      phase: index >= 0,
+      split: index >= 0,
+      "merge-before": index > 0,
+      "merge-after": index < segments.length - 1,
+      undo: current?.corrections?.history.canUndo,
+      redo: current?.corrections?.history.canRedo,
+      "next-doubt": current?.doubts.length,
+      "zoom-out": view.span < view.seconds,
+      "zoom-in": timeline.ready,
+    };
+    for (const [id, usable] of Object.entries(enabled)) byId(id).disabled = !usable;
+  };
+}
