@@ -6,10 +6,14 @@
  * @typedef {-1 | 1} Direction Earlier or later.
  */
 
+import { byId } from "./dom.js";
 import * as edit from "./editing/segments.js";
+import { SPEEDS } from "./player.js";
 
 /** @param {import("./state/workspace.js").Workspace} workspace */
 export function makeActions(workspace) {
+  const { player } = workspace;
+
   /** @param {(segments: Segment[], time: number) => Segment[]} change */
   function atPlayhead(change) {
     const { current, time } = workspace;
@@ -47,6 +51,16 @@ export function makeActions(workspace) {
     undo: () => workspace.current?.corrections?.undo(),
     redo: () => workspace.current?.corrections?.redo(),
 
+    skip: (/** @type {number} */ seconds) => workspace.seek(player.time + seconds),
+    toggleSound: () => (player.muted = !player.muted),
+    toggleFullScreen: () =>
+      document.fullscreenElement ? document.exitFullscreen() : byId("stage").requestFullscreen(),
+
+    /** @param {-1 | 1} step */
+    changeSpeed(step) {
+      player.speed = SPEEDS[SPEEDS.indexOf(player.speed) + step] ?? player.speed;
+    },
+
     toggleReviewed() {
       const { current } = workspace;
       if (current?.labelled) current.review(!current.reviewed);
@@ -60,7 +74,7 @@ export function makeActions(workspace) {
 
     /** @param {Direction} direction */
     goToDoubt(direction) {
-      workspace.player.pause();
+      player.pause();
       jump(workspace.current?.doubts.map(({ time }) => time) ?? [], direction, "doubtful moment");
     },
 

@@ -6,7 +6,7 @@ import { byId, element } from "./dom.js";
  * @typedef {object} Binding
  * @property {string} does
  * @property {string[]} shown
- * @property {Record<string, () => void>} [keys] By `keyName`. The player handles its own.
+ * @property {Record<string, () => void>} keys By `keyName`.
  * @property {boolean} [repeats] Whether holding the key does it again.
  */
 
@@ -28,6 +28,9 @@ export function bindings(workspace, actions, timeline, stepCase) {
         () => index < workspace.labels.length && act(workspace.labels[index]),
       ]),
     );
+  const { player } = workspace;
+  const toggle = () => player.toggle();
+  const skip = (/** @type {number} */ seconds) => () => actions.skip(seconds);
   const zoomIn = () => timeline.zoom(2);
   return {
     Correct: [
@@ -80,14 +83,14 @@ export function bindings(workspace, actions, timeline, stepCase) {
       },
     ],
     Play: [
-      { does: "Play or pause", shown: ["Space", "K"] },
-      { does: "5 s back, or on", shown: ["←", "→"] },
-      { does: "10 s back, or on", shown: ["J", "L"] },
-      { does: "One frame back, or on", shown: [",", "."] },
-      { does: "Start, end", shown: ["Home", "End"] },
-      { does: "Slower, faster", shown: ["<", ">"] },
-      { does: "Sound off or on", shown: ["M"] },
-      { does: "Full screen", shown: ["F"] },
+      { does: "Play or pause", shown: ["Space", "K"], keys: { " ": toggle, k: toggle } },
+      { does: "5 s back, or on", shown: ["←", "→"], keys: { arrowleft: skip(-5), arrowright: skip(5) }, repeats: true },
+      { does: "10 s back, or on", shown: ["J", "L"], keys: { j: skip(-10), l: skip(10) }, repeats: true },
+      { does: "One frame back, or on", shown: [",", "."], keys: { ",": () => player.step(-1), ".": () => player.step(1) }, repeats: true },
+      { does: "Start, end", shown: ["Home", "End"], keys: { home: () => workspace.seek(0), end: () => workspace.seek(player.duration) } },
+      { does: "Slower, faster", shown: ["<", ">"], keys: { "<": () => actions.changeSpeed(-1), ">": () => actions.changeSpeed(1) } },
+      { does: "Sound off or on", shown: ["M"], keys: { m: actions.toggleSound } },
+      { does: "Full screen", shown: ["F"], keys: { f: actions.toggleFullScreen } },
     ],
   };
 }
@@ -123,20 +126,17 @@ function releaseFocusAfterClicks() {
   addEventListener("change", release("select, [type=range]"));
 }
 
-/**
- * @param {Record<string, Binding[]>} groups
- * @param {import("./player.js").Player} player
- */
-export function bindKeys(groups, player) {
+/** @param {Record<string, Binding[]>} groups */
+export function bindKeys(groups) {
   const all = Object.values(groups).flat();
   addEventListener("keydown", (event) => {
     if (event.key === "Escape" && event.target instanceof HTMLElement) event.target.blur();
     if (event.defaultPrevented || event.altKey || belongsToControl(event)) return;
     const name = keyName(event);
-    const binding = all.find(({ keys }) => keys && Object.hasOwn(keys, name));
-    if (!binding) return void player.handleKey(event);
+    const binding = all.find(({ keys }) => Object.hasOwn(keys, name));
+    if (!binding) return;
     event.preventDefault();
-    if (binding.repeats || !event.repeat) binding.keys?.[name]();
+    if (binding.repeats || !event.repeat) binding.keys[name]();
   });
   releaseFocusAfterClicks();
 

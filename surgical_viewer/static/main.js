@@ -37,7 +37,7 @@ const drawers = [
   () => cases.draw(),
   () => timeline.draw(),
   toolbar(workspace, actions, timeline),
-  transport(workspace),
+  transport(workspace, actions),
   caseHeading(workspace, actions),
   tabs(workspace),
   phasesPanel(workspace, actions),
@@ -49,7 +49,7 @@ const drawers = [
 searchPanel(workspace);
 openFile(workspace);
 bindGestures(timeline, workspace);
-bindKeys(bindings(workspace, actions, timeline, (direction) => cases.step(direction)), workspace.player);
+bindKeys(bindings(workspace, actions, timeline, (direction) => cases.step(direction)));
 
 // However many things change in one event, the page is drawn once, after the last of them.
 let due = false;

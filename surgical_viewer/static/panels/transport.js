@@ -6,9 +6,10 @@ import { clock } from "../wording.js";
 
 /**
  * @param {import("../state/workspace.js").Workspace} workspace
+ * @param {import("../actions.js").Actions} actions
  * @returns {() => void} Draws it.
  */
-export function transport(workspace) {
+export function transport(workspace, actions) {
   const { player } = workspace;
   let problem = "";
   workspace.addEventListener("open", () => (problem = ""));
@@ -20,16 +21,14 @@ export function transport(workspace) {
   const clicks = {
     play: () => player.toggle(),
     video: () => player.toggle(),
-    back: () => workspace.seek(player.time - 10),
-    forward: () => workspace.seek(player.time + 10),
+    back: () => actions.skip(-10),
+    forward: () => actions.skip(10),
     "frame-back": () => player.step(-1),
     "frame-forward": () => player.step(1),
-    mute: () => (player.muted = !player.muted),
-    "full-screen": () => byId("video").requestFullscreen(),
+    mute: actions.toggleSound,
+    "full-screen": actions.toggleFullScreen,
   };
   for (const [id, act] of Object.entries(clicks)) byId(id).onclick = act;
-  // In full screen the browser shows its own controls, and they take the click.
-  document.onfullscreenchange = () => (byId("video").onclick = document.fullscreenElement ? null : clicks.video);
 
   const [speed, volume] = [byId("speed"), byId("volume")];
   speed.append(...SPEEDS.map((each) => element("option", { value: String(each) }, `${each}×`)));

@@ -1,0 +1,123 @@
+"""What predicts the phases: descriptions, a phase model, or a model fitted from corrections."""
+
+import csv
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import vidlpro_jax
+from tests.support import towers
+from tests.support.colour_model import COLOURS
+from tests.support.labelled_operations import frames_of, in_order, write_labelled_operations
+from tests.support.numbered_videos import write_video
+from tests.support.viewer import SlowColourModel
+from tests.support.viewer_tab import MARKUP
+from vidlpro_jax.phases.fitting.fit import fit
+
+pytestmark = pytest.mark.integration
+
+
+@pytest.fixture(scope="module")
+def tower(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tower")
+    towers.dinov2().save_pretrained(folder)
+    return folder
+
+
+def ends(timeline):
+    return [(segment.label, segment.end) for segment in timeline.segments]
+
+
+def test_the_ribbon_follows_the_descriptions_as_they_are_typed(serve, visit):
+    model = SlowColourModel()
+    with serve(vidlpro=model) as viewer, visit(viewer, refusals=[400]) as tab:
+        tab.expect_ribbon(("red", 20), ("green", 50), ("blue", 80))
+        expect(tab["#phase-note"]).to_contain_text("not a chance of being right")
+        tab.show("Model")
+        descriptions = tab.page.get_by_label("Phase descriptions")
+        model.texts.hold()
+        descriptions.fill("early")
+        model.texts.wait_until_blocked()
+        descriptions.fill(f"=1+1: red\n{MARKUP}: green and blue")
+        model.texts.release()
+        tab.expect_ribbon(("=1+1", 20), (MARKUP, 80))
+
+        descriptions.fill(": red")
+        descriptions.blur()
+        expect(tab["#settings-problem"]).to_contain_text("Line 1 needs the name of a phase")
+        tab.after_a_poll()
+        expect(descriptions).to_have_value(": red")
+        tab.show("Phases")
+        rows = csv.DictReader(tab.download("table (CSV)").splitlines())
+        assert [row["label"] for row in rows] == ["'=1+1", MARKUP]
+
+        tab.show("Model")
+        tab.page.get_by_label("Smoothing").fill("120")
+        tab.expect_ribbon((MARKUP, 80))
+        assert len(model.shapes_seen) == 80  # The video was read once.
+
+
+def test_a_phase_model_draws_its_phases_and_instruments(serve, visit, tower, tmp_path):
+    operations = {"a": in_order(20, 30, 15), "b": in_order(30, 20, 20)}
+    fit(write_labelled_operations(tmp_path, operations), tmp_path / "model", tower, cache=False)
+    model, video = vidlpro_jax.load(tmp_path / "model"), tmp_path / "a.mp4"
+    offline, causal = (model.phases(video, causal=each, cache=False) for each in (False, True))
+    with serve([video], vidlpro=model) as viewer, visit(viewer) as tab:
+        tab.expect_ribbon(*ends(offline))
+        expect(tab.page.get_by_role("tab")).to_have_text(["Phases", "Model", "Keys"])
+        expect(tab["#phase-note"]).to_contain_text("Confidence")
+        expect(tab["#instruments span"]).to_have_text(["probe"])
+        assert tab["#instruments .lane"].bounding_box()["x"] == tab["#ribbon"].bounding_box()["x"]
+        shades = tab.pixels("#instruments .lane")[5, :, 0]
+        middles = [shades[int((second + 0.5) * len(shades) / 65)] for second in range(65)]
+        assert np.corrcoef(middles, offline.instruments["probe"])[0, 1] < -0.99
+        assert tab.download("instruments (CSV)").splitlines() == (
+            offline.instruments_csv().splitlines()
+        )
+
+        tab.show("Model")
+        expect(tab["#look-ahead"]).to_contain_text("the whole video")
+        tab.page.get_by_label("Causal").check()
+        expect(tab["#look-ahead"]).to_contain_text("only the past")
+        tab.expect_ribbon(*ends(causal))
+
+
+def test_correcting_two_cases_and_fitting_improves_a_third(serve, visit, tower, tmp_path):
+    lengths = {"a.mp4": (20, 30, 20), "b.mp4": (30, 20, 25), "c.mp4": (25, 35, 20)}
+    for seed, (name, seconds) in enumerate(lengths.items()):
+        write_video(tmp_path / "cases" / name, frames_of(in_order(*seconds), seed), fps=1)
+    # These descriptions take the green phase for the red one.
+    prompts = {"red": ["red and green"], "green": ["a bit of everything"], "blue": ["blue"]}
+    options = {"vidlpro": SlowColourModel(), "prompts": prompts, "backbone": tower}
+
+    def accuracy_of_the_third():
+        truth = np.repeat(COLOURS, lengths["c.mp4"])
+        rows = csv.DictReader(tab.download("table (CSV)").splitlines())
+        shown = [r["label"] for r in rows for _ in range(int(float(r["start"])), int(float(r["end"])))]
+        return np.mean(truth == shown)
+
+    with serve([tmp_path / "cases"], **options) as viewer, visit(viewer) as tab:
+        tab.choose("c.mp4")
+        tab.expect_ribbon(("red", 60), ("blue", 80))
+        before = accuracy_of_the_third()
+        for name in ("a.mp4", "b.mp4"):
+            red, green, blue = np.cumsum(lengths[name]).tolist()
+            expect(tab["#fit"]).to_be_disabled()
+            tab.choose(name)
+            tab.expect_ribbon(("red", green), ("blue", blue))
+            tab.go_to(red)
+            tab.press("Shift+Digit2", "r")
+        tab.choose("c.mp4")
+        tab.click("Fit a model to 2 reviewed cases")
+        expect(tab["#fit-result table"]).to_be_visible(timeout=300_000)
+        result = viewer.get("/api/state")["fit"]["result"]
+        for row, scores in ((1, result), (2, result["control"])):
+            figures = [f"{scores['accuracy']:.0%}", f"{scores['f1']:.2f}"]
+            expect(tab["#fit-result tr"].nth(row).locator("td")).to_have_text(figures)
+
+        expect(tab["#phase-note"]).to_contain_text("Confidence")
+        expect(tab["#downloads"]).to_be_visible()
+        assert before < 0.6 < 0.9 < accuracy_of_the_third()
+        tab.choose("a.mp4")
+        tab.expect_ribbon(("red", 20), ("green", 50), ("blue", 70))
