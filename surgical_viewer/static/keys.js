@@ -34,8 +34,16 @@ export function bindings(workspace, actions, timeline, stepCase) {
   const zoomIn = () => timeline.zoom(2);
   return {
     Correct: [
-      { does: "Give this stretch that phase", shown: ["1 to 9"], keys: numbered("", actions.relabel) },
-      { does: "Start that phase here", shown: ["Shift+1 to 9"], keys: numbered("shift+", actions.startPhase) },
+      {
+        does: "Give this stretch that phase",
+        shown: ["1 to 9"],
+        keys: numbered("", actions.relabel),
+      },
+      {
+        does: "Start that phase here",
+        shown: ["Shift+1 to 9"],
+        keys: numbered("shift+", actions.startPhase),
+      },
       { does: "Take away its label", shown: ["U"], keys: { u: () => actions.relabel(null) } },
       { does: "Split here", shown: ["S"], keys: { s: actions.split } },
       { does: "Bring the nearest boundary here", shown: ["B"], keys: { b: actions.pullBoundary } },
@@ -72,23 +80,54 @@ export function bindings(workspace, actions, timeline, stepCase) {
       {
         does: "Zoom in, out, or to the whole case",
         shown: ["+", "-", "W"],
-        keys: { "+": zoomIn, "=": zoomIn, "-": () => timeline.zoom(0.5), w: () => timeline.zoom(0) },
+        keys: {
+          "+": zoomIn,
+          "=": zoomIn,
+          "-": () => timeline.zoom(0.5),
+          w: () => timeline.zoom(0),
+        },
         repeats: true,
       },
       {
         does: "Pan the timeline",
         shown: ["Shift+←", "Shift+→"],
-        keys: { "shift+arrowleft": () => timeline.pan(-0.25), "shift+arrowright": () => timeline.pan(0.25) },
+        keys: {
+          "shift+arrowleft": () => timeline.pan(-0.25),
+          "shift+arrowright": () => timeline.pan(0.25),
+        },
         repeats: true,
       },
     ],
     Play: [
       { does: "Play or pause", shown: ["Space", "K"], keys: { " ": toggle, k: toggle } },
-      { does: "5 s back, or on", shown: ["←", "→"], keys: { arrowleft: skip(-5), arrowright: skip(5) }, repeats: true },
-      { does: "10 s back, or on", shown: ["J", "L"], keys: { j: skip(-10), l: skip(10) }, repeats: true },
-      { does: "One frame back, or on", shown: [",", "."], keys: { ",": () => player.step(-1), ".": () => player.step(1) }, repeats: true },
-      { does: "Start, end", shown: ["Home", "End"], keys: { home: () => workspace.seek(0), end: () => workspace.seek(player.duration) } },
-      { does: "Slower, faster", shown: ["<", ">"], keys: { "<": () => actions.changeSpeed(-1), ">": () => actions.changeSpeed(1) } },
+      {
+        does: "5 s back, or on",
+        shown: ["←", "→"],
+        keys: { arrowleft: skip(-5), arrowright: skip(5) },
+        repeats: true,
+      },
+      {
+        does: "10 s back, or on",
+        shown: ["J", "L"],
+        keys: { j: skip(-10), l: skip(10) },
+        repeats: true,
+      },
+      {
+        does: "One frame back, or on",
+        shown: [",", "."],
+        keys: { ",": () => player.step(-1), ".": () => player.step(1) },
+        repeats: true,
+      },
+      {
+        does: "Start, end",
+        shown: ["Home", "End"],
+        keys: { home: () => workspace.seek(0), end: () => workspace.seek(player.duration) },
+      },
+      {
+        does: "Slower, faster",
+        shown: ["<", ">"],
+        keys: { "<": () => actions.changeSpeed(-1), ">": () => actions.changeSpeed(1) },
+      },
       { does: "Sound off or on", shown: ["M"], keys: { m: actions.toggleSound } },
       { does: "Full screen", shown: ["F"], keys: { f: actions.toggleFullScreen } },
     ],
@@ -122,7 +161,10 @@ function releaseFocusAfterClicks() {
     const focused = document.activeElement;
     if (byPointer && focused instanceof HTMLElement && focused.matches(controls)) focused.blur();
   };
-  addEventListener("click", release("button, a, summary, [type=checkbox], [type=radio], [role=listbox]"));
+  addEventListener(
+    "click",
+    release("button, a, summary, [type=checkbox], [type=radio], [role=listbox]"),
+  );
   addEventListener("change", release("select, [type=range]"));
 }
 

@@ -110,7 +110,10 @@ export function split(segments, time) {
   const index = indexAt(segments, at);
   const whole = segments[index];
   if (at <= whole.start || at >= whole.end) return segments;
-  const halves = [{ ...whole, end: at }, { ...whole, start: at }];
+  const halves = [
+    { ...whole, end: at },
+    { ...whole, start: at },
+  ];
   return [...segments.slice(0, index), ...halves, ...segments.slice(index + 1)];
 }
 

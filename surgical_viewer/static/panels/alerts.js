@@ -21,8 +21,14 @@ export function alerts(workspace) {
     const lines = [archive.problem, archive.session.labels_problem, current?.problem];
     if (!byId("screen-message").textContent) lines.push(row?.problem);
     for (const { name, problem, overtaken } of edits.values()) {
-      if (problem) lines.push(`The corrections to ${name} are not saved. ${problem} Keep this page open: it tries again.`);
-      if (overtaken) lines.push(`${name} was changed elsewhere first, so that version is shown. Undo brings back yours.`);
+      if (problem)
+        lines.push(
+          `The corrections to ${name} are not saved. ${problem} Keep this page open: it tries again.`,
+        );
+      if (overtaken)
+        lines.push(
+          `${name} was changed elsewhere first, so that version is shown. Undo brings back yours.`,
+        );
     }
     show(JSON.stringify([...new Set(lines.filter(Boolean))]));
     byId("synthetic").hidden = !archive.session.synthetic;

@@ -39,7 +39,11 @@ function fullCard(answer, referral) {
     !answer.complete && element("p", {}, "The answer was cut off."),
     element("p", { className: "quiet" }, uncertainty),
     referred === null
-      ? element("p", {}, "This model is uncalibrated, so it does not refer an answer for being unsure of it.")
+      ? element(
+          "p",
+          {},
+          "This model is uncalibrated, so it does not refer an answer for being unsure of it.",
+        )
       : element("details", {}, element("summary", {}, "When is an answer referred?"), referral),
   );
 }
@@ -88,7 +92,9 @@ export function askPanel(workspace) {
       /** @type {Answer} */
       const answer = await request("POST", "/api/ask", { case: current.id, time, question });
       if (workspace.current !== current) return;
-      const others = answers.filter((each) => each.time !== answer.time || each.question !== answer.question);
+      const others = answers.filter(
+        (each) => each.time !== answer.time || each.question !== answer.question,
+      );
       answers = [answer, ...others].slice(0, MOST_KEPT);
       note("");
       workspace.changed();
@@ -108,7 +114,9 @@ export function askPanel(workspace) {
     suggested.open = false;
     ask(text);
   };
-  byId("questions").append(...questions.map((text) => element("button", { onclick: suggest(text) }, text)));
+  byId("questions").append(
+    ...questions.map((text) => element("button", { onclick: suggest(text) }, text)),
+  );
   suggested.hidden = !questions.length;
 
   workspace.addEventListener("open", () => {
@@ -116,21 +124,27 @@ export function askPanel(workspace) {
     note("");
   });
 
-  const drawAnswers = whenChanged((/** @type {Answer[]} */ all, /** @type {number | undefined} */ shownTime) => {
-    const elsewhere = all.filter(({ time }) => time !== shownTime);
-    const here = all.filter(({ time }) => time === shownTime);
-    const goTo = (/** @type {number} */ time) => () => {
-      player.pause();
-      workspace.seek(time);
-    };
-    byId("answers").replaceChildren(...here.map((each) => fullCard(each, archive.session.ask?.referral ?? "")));
-    byId("earlier").replaceChildren(...elsewhere.map((each) => smallCard(each, goTo(each.time))));
-    byId("earlier-heading").hidden = !elsewhere.length;
-  });
+  const drawAnswers = whenChanged(
+    (/** @type {Answer[]} */ all, /** @type {number | undefined} */ shownTime) => {
+      const elsewhere = all.filter(({ time }) => time !== shownTime);
+      const here = all.filter(({ time }) => time === shownTime);
+      const goTo = (/** @type {number} */ time) => () => {
+        player.pause();
+        workspace.seek(time);
+      };
+      byId("answers").replaceChildren(
+        ...here.map((each) => fullCard(each, archive.session.ask?.referral ?? "")),
+      );
+      byId("earlier").replaceChildren(...elsewhere.map((each) => smallCard(each, goTo(each.time))));
+      byId("earlier-heading").hidden = !elsewhere.length;
+    },
+  );
 
   return () => {
     const frame = player.playing ? null : player.frameTime;
-    const shown = answers.find(({ time }) => frame !== null && Math.abs(time - frame) < SAME_FRAME_SECONDS);
+    const shown = answers.find(
+      ({ time }) => frame !== null && Math.abs(time - frame) < SAME_FRAME_SECONDS,
+    );
     drawAnswers(answers, shown?.time);
   };
 }

@@ -42,7 +42,10 @@ export function caseHeading(workspace, actions) {
     byId("read").hidden = row?.state !== "unread" && row?.state !== "failed";
     if (busy) {
       byId("read-progress").value = row.progress ?? 0;
-      setText(byId("read-share"), row.state === "queued" ? "Waiting" : `Reading ${percent(row.progress)}`);
+      setText(
+        byId("read-share"),
+        row.state === "queued" ? "Waiting" : `Reading ${percent(row.progress)}`,
+      );
     }
 
     const [text, className] = saveStatus(current, archive.session.labels_folder !== null);

@@ -97,7 +97,11 @@ export class CaseList {
   }
 
   #filter = whenChanged(
-    (/** @type {Map<string, Row>} */ cases, /** @type {string} */ text, /** @type {string} */ kind) => {
+    (
+      /** @type {Map<string, Row>} */ cases,
+      /** @type {string} */ text,
+      /** @type {string} */ kind,
+    ) => {
       const part = text.trim().toLowerCase();
       const named = [...cases.values()].filter((row) => row.name.toLowerCase().includes(part));
       this.#rows = named.filter(FILTERS[kind]);
@@ -113,12 +117,22 @@ export class CaseList {
   });
 
   #summarise = whenChanged(
-    (/** @type {Map<string, Row>} */ cases, /** @type {number} */ waiting, /** @type {boolean} */ predicts) => {
+    (
+      /** @type {Map<string, Row>} */ cases,
+      /** @type {number} */ waiting,
+      /** @type {boolean} */ predicts,
+    ) => {
       const rows = [...cases.values()];
       const reviewed = rows.filter(FILTERS.reviewed).length;
       const unread = rows.filter((row) => row.state === "unread").length;
-      setText(byId("case-count"), `${reviewed.toLocaleString("en")} of ${rows.length.toLocaleString("en")} reviewed`);
-      setText(byId("queue"), waiting ? `Reading ${counted(waiting, "case")}` : `${counted(unread, "case")} not read`);
+      setText(
+        byId("case-count"),
+        `${reviewed.toLocaleString("en")} of ${rows.length.toLocaleString("en")} reviewed`,
+      );
+      setText(
+        byId("queue"),
+        waiting ? `Reading ${counted(waiting, "case")}` : `${counted(unread, "case")} not read`,
+      );
       byId("queue-row").hidden = !predicts || !(waiting || unread);
       byId("read-all").hidden = !unread;
       byId("stop-reading").hidden = !waiting;
@@ -129,7 +143,10 @@ export class CaseList {
   #drawItems(predicts) {
     const { current, labels } = this.workspace;
     const first = Math.floor(this.#list.scrollTop / ROW_PIXELS);
-    const rows = this.#rows.slice(first, first + Math.ceil(this.#list.clientHeight / ROW_PIXELS) + 1);
+    const rows = this.#rows.slice(
+      first,
+      first + Math.ceil(this.#list.clientHeight / ROW_PIXELS) + 1,
+    );
     const items = new Map(rows.map(({ id }) => [id, this.#items.get(id) ?? this.#newItem(id)]));
     for (const [id, { item }] of this.#items) if (!items.has(id)) item.remove();
     this.#items = items;

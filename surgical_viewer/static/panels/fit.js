@@ -9,14 +9,35 @@ const FEWEST_CASES = 2;
 function scoreTable({ control, tested, warnings, synthetic, ...model }) {
   /** @param {string} name @param {import("../state/api.js").Scores} scores */
   const row = (name, { accuracy, f1 }) =>
-    element("tr", {}, element("th", {}, name), element("td", {}, percent(accuracy)), element("td", {}, f1.toFixed(2)));
-  const headings = ["Cross-validated", "Right", "F1"].map((text) => element("th", { className: "quiet" }, text));
+    element(
+      "tr",
+      {},
+      element("th", {}, name),
+      element("td", {}, percent(accuracy)),
+      element("td", {}, f1.toFixed(2)),
+    );
+  const headings = ["Cross-validated", "Right", "F1"].map((text) =>
+    element("th", { className: "quiet" }, text),
+  );
   const notes = warnings.map((text) => element("p", {}, text));
   return [
-    element("table", {}, element("tr", {}, ...headings), row("Fitted model", model), row(`Control: ${control.name}`, control)),
+    element(
+      "table",
+      {},
+      element("tr", {}, ...headings),
+      row("Fitted model", model),
+      row(`Control: ${control.name}`, control),
+    ),
     element("p", { className: "quiet" }, tested, synthetic && " These scores are synthetic."),
     ...(notes.length
-      ? [element("details", { className: "warning" }, element("summary", {}, counted(notes.length, "warning")), ...notes)]
+      ? [
+          element(
+            "details",
+            { className: "warning" },
+            element("summary", {}, counted(notes.length, "warning")),
+            ...notes,
+          ),
+        ]
       : []),
   ];
 }
@@ -46,17 +67,19 @@ export function fitPanel(workspace) {
   byId("fit").onclick = command("POST");
   byId("cancel-fit").onclick = command("DELETE");
 
-  const draw = whenChanged((/** @type {typeof archive.fit} */ fit, /** @type {string} */ refused) => {
-    const running = fit.state === "running";
-    setText(byId("fit"), `Fit a model to ${counted(fit.reviewed, "reviewed case")}`);
-    byId("fit").disabled = fit.reviewed < FEWEST_CASES;
-    byId("fit").hidden = running;
-    byId("fitting").hidden = !running;
-    if (fit.progress === null) byId("fit-progress").removeAttribute("value");
-    else byId("fit-progress").value = fit.progress;
-    setText(byId("fit-note"), refused || note(fit));
-    byId("fit-note").className = refused || fit.state === "failed" ? "problem" : "quiet";
-    byId("fit-result").replaceChildren(...(fit.result && !running ? scoreTable(fit.result) : []));
-  });
+  const draw = whenChanged(
+    (/** @type {typeof archive.fit} */ fit, /** @type {string} */ refused) => {
+      const running = fit.state === "running";
+      setText(byId("fit"), `Fit a model to ${counted(fit.reviewed, "reviewed case")}`);
+      byId("fit").disabled = fit.reviewed < FEWEST_CASES;
+      byId("fit").hidden = running;
+      byId("fitting").hidden = !running;
+      if (fit.progress === null) byId("fit-progress").removeAttribute("value");
+      else byId("fit-progress").value = fit.progress;
+      setText(byId("fit-note"), refused || note(fit));
+      byId("fit-note").className = refused || fit.state === "failed" ? "problem" : "quiet";
+      byId("fit-result").replaceChildren(...(fit.result && !running ? scoreTable(fit.result) : []));
+    },
+  );
   return () => draw(archive.fit, refusal);
 }

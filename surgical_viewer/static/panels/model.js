@@ -53,16 +53,22 @@ export function modelPanel(workspace) {
     timer = setTimeout(queue, TYPING_PAUSE_MS);
   }
 
-  const [source, descriptions, smooth, causal] = ["source", "descriptions", "smooth", "causal"].map(byId);
+  const [source, descriptions, smooth, causal] = ["source", "descriptions", "smooth", "causal"].map(
+    byId,
+  );
   source.onchange = () => change("source", source.value);
   descriptions.oninput = () => change("descriptions", descriptions.value);
   smooth.oninput = () => change("smooth", Number(smooth.value));
   causal.onchange = () => change("causal", causal.checked);
 
-  const drawSources = whenChanged((/** @type {import("../state/api.js").Session} */ { sources }) => {
-    source.replaceChildren(...sources.map((value) => element("option", { value }, SOURCES[value] ?? value)));
-    byId("source-row").hidden = sources.length < 2;
-  });
+  const drawSources = whenChanged(
+    (/** @type {import("../state/api.js").Session} */ { sources }) => {
+      source.replaceChildren(
+        ...sources.map((value) => element("option", { value }, SOURCES[value] ?? value)),
+      );
+      byId("source-row").hidden = sources.length < 2;
+    },
+  );
 
   return () => {
     const settings = { ...archive.session.settings, ...edited };

@@ -45,7 +45,8 @@ export function openFile(workspace) {
   }
 
   byId("open-file").onclick = () => chooser.click();
-  byId("open-file").title = `Or drop one on the page. Up to ${archive.session.max_upload_mb.toLocaleString("en")} MB.`;
+  byId("open-file").title =
+    `Or drop one on the page. Up to ${archive.session.max_upload_mb.toLocaleString("en")} MB.`;
   chooser.onchange = () => {
     receive([...chooser.files]);
     chooser.value = ""; // Otherwise choosing the same file again would fire no event.

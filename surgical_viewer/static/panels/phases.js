@@ -20,7 +20,10 @@ export function phasesPanel(workspace, actions) {
   /** Changes wait their turn, so that each builds on the last. @param {() => string[]} phases */
   function namePhases(phases) {
     naming = naming.then(async () => {
-      setText(byId("phase-problem"), await archive.command("PUT", "/api/phases", { phases: phases() }));
+      setText(
+        byId("phase-problem"),
+        await archive.command("PUT", "/api/phases", { phases: phases() }),
+      );
     });
   }
 
@@ -36,9 +39,14 @@ export function phasesPanel(workspace, actions) {
 
   /** @param {string} label @param {number} index @param {string[]} labels */
   function newItem(label, index, labels) {
-    const remove = () => namePhases(() => archive.session.own_phases.filter((each) => each !== label));
+    const remove = () =>
+      namePhases(() => archive.session.own_phases.filter((each) => each !== label));
     const swatch = { className: `swatch ${phaseLook(labels, label)}` };
-    const go = { className: "go row grow", title: `Go to ${label}`, onclick: () => actions.goToPhase(label) };
+    const go = {
+      className: "go row grow",
+      title: `Go to ${label}`,
+      onclick: () => actions.goToPhase(label),
+    };
     return element(
       "li",
       { className: "row" },
@@ -49,8 +57,20 @@ export function phasesPanel(workspace, actions) {
         element("span", { className: "name grow clipped" }, label),
         element("span", { className: "total quiet" }),
       ),
-      element("button", { className: "remove", ariaLabel: `Remove ${label}`, title: "Remove", onclick: remove }, "×"),
-      element("button", { className: "start", ariaLabel: `Start ${label} here`, onclick: () => actions.startPhase(label) }, "Start here"),
+      element(
+        "button",
+        { className: "remove", ariaLabel: `Remove ${label}`, title: "Remove", onclick: remove },
+        "×",
+      ),
+      element(
+        "button",
+        {
+          className: "start",
+          ariaLabel: `Start ${label} here`,
+          onclick: () => actions.startPhase(label),
+        },
+        "Start here",
+      ),
     );
   }
 
@@ -73,7 +93,9 @@ export function phasesPanel(workspace, actions) {
   const drawTotals = whenChanged(totals);
 
   const drawCurrent = whenChanged((/** @type {string[]} */ labels, /** @type {unknown} */ now) => {
-    labels.forEach((label, index) => (byId("legend").children[index].ariaCurrent = String(label === now)));
+    labels.forEach(
+      (label, index) => (byId("legend").children[index].ariaCurrent = String(label === now)),
+    );
   });
 
   /** @type {(segments: Segment[] | undefined, predicted: Segment[] | undefined) => void} */
@@ -92,14 +114,16 @@ export function phasesPanel(workspace, actions) {
 
     const whole = Boolean(current?.prediction && !current.prediction.partial);
     byId("downloads").hidden = !current?.corrected && !whole;
-    byId("instruments-link").hidden = !whole || !Object.keys(current?.prediction?.instruments ?? {}).length;
+    byId("instruments-link").hidden =
+      !whole || !Object.keys(current?.prediction?.instruments ?? {}).length;
     for (const link of byId("downloads").querySelectorAll("a")) {
       link.href = `${caseAddress(current?.id ?? "")}/${link.dataset.file}`;
     }
     const folder = archive.session.labels_folder;
-    const kept = folder === null
-      ? "Corrections last only until the viewer stops. Start it with --labels FOLDER to keep them."
-      : `Corrections are saved in ${folder}`;
+    const kept =
+      folder === null
+        ? "Corrections last only until the viewer stops. Start it with --labels FOLDER to keep them."
+        : `Corrections are saved in ${folder}`;
     setText(byId("labels-folder"), kept);
     byId("labels-folder").className = folder === null ? "warning" : "quiet";
   };

@@ -33,7 +33,12 @@ export function searchPanel(workspace) {
       { title: name, onclick: () => workspace.open(id, time) },
       element("img", { src: thumbnailUrl(id, time), alt: "", loading: "lazy" }),
       element("span", { className: "name clipped" }, name),
-      element("span", {}, element("b", {}, clock(time)), element("span", { className: "quiet" }, ` similarity ${score.toFixed(2)}`)),
+      element(
+        "span",
+        {},
+        element("b", {}, clock(time)),
+        element("span", { className: "quiet" }, ` similarity ${score.toFixed(2)}`),
+      ),
     );
   }
 

@@ -13,7 +13,10 @@ export function transport(workspace, actions) {
   const { player } = workspace;
   let problem = "";
   workspace.addEventListener("open", () => (problem = ""));
-  player.addEventListener("error", (event) => (problem = /** @type {CustomEvent} */ (event).detail));
+  player.addEventListener(
+    "error",
+    (event) => (problem = /** @type {CustomEvent} */ (event).detail),
+  );
   for (const name of ["open", "time", "state", "ended", "error"]) {
     player.addEventListener(name, () => workspace.changed());
   }

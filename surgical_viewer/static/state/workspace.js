@@ -83,7 +83,9 @@ export class Workspace extends EventTarget {
 
   changed() {
     const inUse = (this.current?.segments ?? []).flatMap(({ label }) => label ?? []);
-    this.labels = keepIfEqual(this.labels, [...new Set([...this.archive.session.phases, ...inUse])]);
+    this.labels = keepIfEqual(this.labels, [
+      ...new Set([...this.archive.session.phases, ...inUse]),
+    ]);
     this.dispatchEvent(new Event("change"));
   }
 

@@ -91,7 +91,8 @@ export function bindGestures(timeline, workspace) {
 
   lanes.addEventListener("pointermove", (event) => {
     lanes.classList.toggle("on-boundary", Boolean(timeline.preview) || boundaryUnder(event) > 0);
-    pointer.hidden = !timeline.ready || !(onLane(event) || lanes.hasPointerCapture(event.pointerId));
+    pointer.hidden =
+      !timeline.ready || !(onLane(event) || lanes.hasPointerCapture(event.pointerId));
     if (pointer.hidden) return;
     place(pointer, Math.min(Math.max(timeline.view.shareOf(timeUnder(event)), 0.025), 0.975));
     setText(/** @type {HTMLElement} */ (pointer.firstElementChild), clock(timeUnder(event)));
@@ -113,7 +114,8 @@ export function bindGestures(timeline, workspace) {
   overview.addEventListener("pointerdown", (down) => {
     const { view } = timeline;
     const { left, width } = overview.getBoundingClientRect();
-    const timeAt = (/** @type {MouseEvent} */ event) => (view.seconds * (event.clientX - left)) / width;
+    const timeAt = (/** @type {MouseEvent} */ event) =>
+      (view.seconds * (event.clientX - left)) / width;
     const held = view.shows(timeAt(down)) ? timeAt(down) - view.start : view.span / 2;
     /** @param {PointerEvent} event */
     const move = (event) => {

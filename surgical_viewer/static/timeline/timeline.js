@@ -104,10 +104,14 @@ export class Timeline {
   #drawOutside = this.#stretchDrawer("outside", "Outside the body");
 
   #drawCurves = whenChanged(
-    (/** @type {import("../state/api.js").Prediction | null} */ prediction, /** @type {string} */ _) => {
+    (
+      /** @type {import("../state/api.js").Prediction | null} */ prediction,
+      /** @type {string} */ _,
+    ) => {
       const { edges = [], confidence = [], instruments = {} } = prediction ?? {};
       byId("predictions").hidden &&= !prediction; // A hidden canvas has no size to draw to.
-      byId("confidence-name").textContent = prediction?.calibrated === false ? "Score" : "Confidence";
+      byId("confidence-name").textContent =
+        prediction?.calibrated === false ? "Score" : "Confidence";
       drawCurve(byId("confidence").firstElementChild, edges, confidence, this.view, "height");
       this.#nameInstruments(JSON.stringify(Object.keys(instruments)));
       const canvases = byId("instruments").querySelectorAll("canvas");
