@@ -3,7 +3,7 @@
 import { byId, setText } from "../dom.js";
 import { explain, upload } from "../state/api.js";
 
-const BYTES_PER_MB = 1e6;
+const BYTES_PER_MB = 2 ** 20;
 
 /** @param {import("../state/workspace.js").Workspace} workspace */
 export function openFile(workspace) {

@@ -1,6 +1,7 @@
 /**
  * The Search tab.
  *
+ * @typedef {{text: string, case: string | null}} Query A null case means all of them.
  * @typedef {{case: string, name: string, time: number, score: number}} Moment
  * @typedef {{text: string, moments: Moment[], searched: number, unsearched: number, waiting: boolean}} Found
  */
@@ -23,7 +24,7 @@ function summary({ text, moments, searched, unsearched }, everywhere) {
 
 /** @param {import("../state/workspace.js").Workspace} workspace */
 export function searchPanel(workspace) {
-  /** @type {{text: string, case: string | null} | null} The only search whose reply may be shown. */
+  /** @type {Query | null} The only search whose reply may be shown. */
   let wanted = null;
 
   /** @param {Moment} moment */
@@ -49,7 +50,7 @@ export function searchPanel(workspace) {
     byId("moments").replaceChildren(...moments.map(card));
   }
 
-  /** @param {NonNullable<typeof wanted>} query @param {boolean} again */
+  /** @param {Query} query @param {boolean} again */
   async function search(query, again = false) {
     try {
       /** @type {Found} */

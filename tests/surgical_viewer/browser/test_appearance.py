@@ -68,7 +68,7 @@ def test_all_text_has_a_contrast_of_4_5_in_light_and_dark(serve, visit):
         tab.search("red")
         tab["#moments button"].first.hover()
         measure()
-        for count, question in enumerate(("What colour is it?", "Is it safe?"), 1):
+        for count, question in enumerate(("Which colour is this?", "Is it safe?"), 1):
             tab.ask(question)
             expect(tab[".answer"]).to_have_count(count)
         tab.point_at(0.5)
@@ -109,5 +109,8 @@ def test_nothing_important_is_below_the_fold(serve, visit):
             tab.page.set_viewport_size({"width": 1366, "height": height})
             for part in ("notice", "video", "transport", "reviewed", "timeline", "fit", "tabs"):
                 expect(tab[f"#{part}"]).to_be_in_viewport(ratio=0.99)
-            assert tab["html"].evaluate("page => [page.scrollWidth, page.scrollHeight]") == [1366, height]
+            assert tab["html"].evaluate("page => [page.scrollWidth, page.scrollHeight]") == [
+                1366,
+                height,
+            ]
             assert tab["#video"].bounding_box()["height"] >= video_height

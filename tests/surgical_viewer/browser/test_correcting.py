@@ -84,7 +84,7 @@ def test_correcting_by_keyboard_but_never_while_typing(serve, visit, tmp_path):
 
 
 def test_labelling_from_nothing_with_no_model(serve, visit, tmp_path):
-    with serve(prompts=None) as viewer, visit(viewer) as tab:
+    with serve() as viewer, visit(viewer) as tab:
         tab.expect_ribbon((None, 80))
         expect(tab.page.get_by_role("tab")).to_have_text(["Phases", "Keys"])
         expect(tab["#reviewed"]).to_be_disabled()

@@ -94,7 +94,9 @@ def test_correcting_two_cases_and_fitting_improves_a_third(serve, visit, tower, 
     def accuracy_of_the_third():
         truth = np.repeat(COLOURS, lengths["c.mp4"])
         rows = csv.DictReader(tab.download("table (CSV)").splitlines())
-        shown = [r["label"] for r in rows for _ in range(int(float(r["start"])), int(float(r["end"])))]
+        shown = [
+            r["label"] for r in rows for _ in range(int(float(r["start"])), int(float(r["end"])))
+        ]
         return np.mean(truth == shown)
 
     with serve([tmp_path / "cases"], **options) as viewer, visit(viewer) as tab:

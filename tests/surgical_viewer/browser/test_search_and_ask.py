@@ -8,7 +8,7 @@ from tests.support.viewer import FakePitVqa, SlowColourModel
 from tests.support.viewer_tab import MARKUP
 
 pytestmark = pytest.mark.integration
-COLOUR = "What colour is it?"
+COLOUR = "Which colour is this?"
 
 
 def release_and_deliver(tab, gate, route):
