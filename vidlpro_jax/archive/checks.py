@@ -85,7 +85,7 @@ def _rare(name: str, what: str, alike: int, others: int) -> Finding | None:
     """`alike` of the `others` share the trait that `what` describes."""
     if others + 1 < LEAST_COMPARED or alike > _RARE_SHARE * others:
         return None
-    company = f"like {alike:,} of the {others:,} others" if alike else "unlike any other"
+    company = f"like only {alike:,} of the {others:,} others" if alike else "unlike any other"
     severity = 1 + max(math.log10(_RARE_SHARE * others / max(alike, 0.5)), 0) / 2
     return Finding(name, ORDER, f"{what}, {company}.", severity)
 
@@ -134,6 +134,9 @@ def _poor_recordings(summaries: Sequence[Summary]) -> Iterator[Finding]:
         if each.lost:
             reason = f"Damage or a cut has taken {clock_time(1000 * each.lost)} of it."
             yield Finding(each.name, RECORDING, reason, 1 + min(each.lost / each.seconds, 1))
+        for part in each.doubtful_parts:
+            reason = f"{part} may have been cut off, which would make later times too early."
+            yield Finding(each.name, RECORDING, reason, 1)
         if (share := sum(each.unphased.values()) / each.seconds) > _MOST_UNPHASED_SHARE:
             reason = f"{share:.0%} of it has no phase: {' or '.join(each.unphased)}."
             yield Finding(each.name, RECORDING, reason, 1 + 2 * (share - _MOST_UNPHASED_SHARE))

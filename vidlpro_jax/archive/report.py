@@ -123,7 +123,8 @@ def archive_page(
     )
     parts: Any = environment.get_template("report.html").module
 
-    subtitle = f"{_time(sum(lengths))} of video. {_method(settings)}"
+    total = f"{sum(lengths) / 3600:,.1f} hours" if sum(lengths) > 7200 else _time(sum(lengths))
+    subtitle = f"{total} of video. {_method(settings)}"
     page = Page(f"Phases of {counted(len(summaries), 'operation')}", subtitle)
     page.markup(Markup(parts.style()))
     if settings["synthetic"]:
@@ -141,7 +142,7 @@ def archive_page(
             f"Of {counted(len(summaries), 'operation')}, {len(findings):,} stood out: the model "
             f"may be wrong, or the operation unusual.{rest * (len(findings) > len(first))}"
         )
-        page.markup(Markup(parts.ribbons(first, legend, _time(widest), _MOST_REASONS)))
+        page.markup(Markup(parts.ribbons(first, legend, "", _MOST_REASONS)))
     else:
         page.paragraph("No operation stands out. That does not show that the phases are right.")
 

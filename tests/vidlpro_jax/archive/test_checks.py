@@ -11,13 +11,14 @@ from vidlpro_jax.archive.summaries import RIBBON_COLUMNS, summarise
 USUAL = [("A", 100), ("B", 600), ("C", 200)]
 
 
-def summary(name, stretches, confidence=0.9, gaps=()):
+def summary(name, stretches, confidence=0.9, gaps=(), parts=(), labels="ABC"):
     edges = [0, *itertools.accumulate(seconds for _, seconds in stretches)]
     segments = [
         {"start": round(start, 3), "end": round(end, 3), "label": x, "confidence": x and confidence}
         for (x, _), (start, end) in zip(stretches, itertools.pairwise(edges), strict=True)
     ]
-    return summarise(name, {"segments": segments, "prompts": dict.fromkeys("ABC"), "gaps": gaps})
+    labels = dict.fromkeys(labels)
+    return summarise(name, {"segments": segments, "prompts": labels, "gaps": gaps, "parts": parts})
 
 
 def usual(count):
@@ -50,6 +51,7 @@ def test_every_millisecond_is_counted_once(stretches):
         ({"confidence": 0.7}, "confidence", "is 70%, and the median is 90%"),
         ({"stretches": [*USUAL, (None, 300)]}, "recording", "25% of it has no phase"),
         ({"gaps": [{"start": 3, "end": 10}]}, "recording", "has taken 00:07"),
+        ({"parts": [{"file": "/a/1.ts", "warning": "?"}]}, "recording", "1.ts may have been cut"),
     ],
 )
 def test_the_odd_one_is_found_with_its_reason(count, odd, kind, reason):
@@ -63,6 +65,29 @@ def test_a_common_variant_a_flicker_and_a_short_blackout_are_not_unusual():
     flicker = summary("flicker", [("A", 100), ("B", 300), ("A", 2), ("B", 300), ("C", 200)])
     blackout = summary("blackout", [("A", 100), ("B", 300), (None, 20), ("B", 300), ("C", 200)])
     assert worth_checking([*usual(50), *variants, flicker, blackout], True) == {}
+
+
+def test_a_brief_phase_keeps_its_place_in_the_order():
+    assert summary("op", [("A", 900), ("B", 1), ("C", 2)]).order == [
+        ("A", 0),
+        ("B", 900),
+        ("C", 901),
+    ]
+
+
+def test_real_predictions_that_stand_out_are_less_accurate(real_data):
+    summaries, accuracy = [], {}
+    for path in sorted((real_data / "phase-predictions" / "predicted").iterdir()):
+        predicted = np.loadtxt(path, str)[:, 1]
+        truth = np.loadtxt(path.parents[1] / "truth" / path.name, str)[:, 1]
+        accuracy[path.name] = np.mean(predicted == truth)
+        stretches = [(str(label), len(list(run))) for label, run in itertools.groupby(predicted)]
+        summaries.append(summary(path.name, stretches, labels="0123456"))
+    found = worth_checking(summaries, calibrated=False)
+    flagged = np.mean([accuracy[name] for name in found])
+    others = np.mean([accuracy[name] for name in accuracy.keys() - found.keys()])
+    print(len(found), len(accuracy), flagged, others)
+    assert len(found) < len(accuracy) / 2 and flagged < others - 0.05
 
 
 def test_only_a_calibrated_confidence_is_low_by_itself():

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import vidlpro_jax
+from benchmarks.usage import usage
 from surgical_jax.media.video import read_frames
 from tests.support.archives import contents, durations, write_archive
 from tests.support.dask_cluster import dask_cluster
@@ -196,3 +197,18 @@ def test_embed_gives_each_kind_of_models_own_vectors(folder, run, tmp_path):
         np.testing.assert_equal(embedded(model), [live_features(backbone, x) for x in stored])
     words = "embed", video, "--model=fitted", "--window=3", "--out", tmp_path / "no"
     assert "one frame at a time" in run(*words, fails=True)
+
+
+@pytest.mark.full
+def test_memory_is_flat_and_time_linear_in_the_cases(folder, tmp_path):
+    video = write_video(tmp_path / "op.mp4", frames_of(in_order(30, 60, 30)), fps=1)
+    costs = {}
+    for count in (1, 20, 200):
+        (videos := tmp_path / str(count)).mkdir()
+        for number in range(count):
+            shutil.copy(video, videos / f"case{number}.mp4")
+        words = videos, "--model", folder / "fitted", "--no_cache", "--out", f"{videos}-out"
+        costs[count] = usage("vidlpro", "phases", *words)
+    print(costs)
+    assert costs[200].peak_bytes < 1.2 * costs[20].peak_bytes
+    assert costs[200].cpu_seconds < 10 * costs[20].cpu_seconds
