@@ -19,7 +19,8 @@ from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.video import Recording
 from surgical_jax.tables.reader import csv_lines
 from vidlpro_jax.inference.embedder import Embedder
-from vidlpro_jax.inference.ribbons import NO_SIGNAL, Presence, Span, ribbons
+from vidlpro_jax.inference.outside import Screen, Stretches, cut_rows, screen_first, within
+from vidlpro_jax.inference.ribbons import NO_SIGNAL, OUTSIDE, Presence, Span, ribbons
 from vidlpro_jax.inference.sliding_windows import (
     MAX_WINDOW_SECONDS,
     Progress,
@@ -35,12 +36,18 @@ ARRAYS_FILE = "probabilities.npz"
 
 @dataclasses.dataclass(frozen=True)
 class Segment:
-    """Times are in seconds. Without a signal there is neither a label nor a confidence."""
+    """Times are in seconds. Without a signal, or `outside` the body, there is no label."""
 
     start: float
     end: float
     label: str | None
     confidence: float | None
+    outside: bool = False
+
+    @property
+    def note(self) -> str:
+        """Why it has no label, or ""."""
+        return OUTSIDE if self.outside else "" if self.label else NO_SIGNAL
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +63,7 @@ class Timeline:
         instruments: For each that the model knows, the probability that it is in view at each row.
         gaps: What damage or a cut has taken from the recording. It counts as having no signal.
         parts: Where each file lies, if the case has several. Then `video` is the `Case.path`.
+        outside: The stretches that screening found outside the body. Their rows are NaN too.
     """
 
     video: Path
@@ -68,6 +76,7 @@ class Timeline:
     instruments: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     gaps: Sequence[Gap] = ()
     parts: Sequence[PartSpan] = ()
+    outside: Stretches = ()
 
     @property
     def calibrated(self) -> bool:
@@ -77,6 +86,8 @@ class Timeline:
     def segments(self) -> list[Segment]:
         labels, best = list(self.prompts), self.probabilities.max(axis=1)
         classes = np.where(np.isnan(best), -1, self.probabilities.argmax(axis=1))
+        outside = within(self.edges[:-1], self.outside)
+        classes[outside] = -2
         changes = [0, *(np.flatnonzero(np.diff(classes)) + 1), len(classes)]
         return [
             Segment(
@@ -84,9 +95,29 @@ class Timeline:
                 float(self.edges[stop]),
                 labels[classes[first]] if classes[first] >= 0 else None,
                 round(float(best[first:stop].mean()), 4) if classes[first] >= 0 else None,
+                bool(outside[first]),
             )
             for first, stop in itertools.pairwise(changes)
         ]
+
+    def with_outside(self, stretches: Stretches) -> "Timeline":
+        """A copy with no phase or instrument in these stretches. Rows are cut at their ends."""
+        edges, rows = cut_rows(self.edges, stretches)
+        kept = np.where(within(edges[:-1], stretches), np.nan, 1)
+        return dataclasses.replace(
+            self,
+            edges=edges,
+            probabilities=self.probabilities[rows] * kept[:, None],
+            instruments={name: values[rows] * kept for name, values in self.instruments.items()},
+            outside=sorted([*self.outside, *stretches]),
+        )
+
+    def screened(self, screen: Screen | None, stretches: Stretches) -> "Timeline":
+        """`with_outside`, and with the settings of the screening that found them, if any did."""
+        if not screen:
+            return self
+        settings = self.settings | {"screen": screen.settings}
+        return dataclasses.replace(self.with_outside(stretches), settings=settings)
 
     def locate(self, seconds: float, ending: bool = False) -> tuple[Path, float]:
         """The file at a time in the case, and the seconds within it.
@@ -95,16 +126,21 @@ class Timeline:
         """
         return locate(self.parts, seconds, ending) if self.parts else (self.video, seconds)
 
-    def _files_of(self, segment: Segment) -> dict[str, Any]:
+    def _row(self, segment: Segment, with_note: bool) -> dict[str, Any]:
+        row = {key: getattr(segment, key) for key in ("start", "end", "label", "confidence")}
+        row |= {"note": segment.note} if with_note else {}
         if not self.parts:
-            return {}
+            return row
         (first, start), (last, end) = self.locate(segment.start), self.locate(segment.end, True)
-        return {"file": str(first), "file_start": start, "last_file": str(last), "file_end": end}
+        files = {"file": str(first), "file_start": start, "last_file": str(last), "file_end": end}
+        return row | files
 
     def to_dict(self) -> dict[str, Any]:
+        outside = [{"start": start, "end": end} for start, end in self.outside]
         return {
             "video": str(self.video),
-            "segments": [vars(each) | self._files_of(each) for each in self.segments],
+            "segments": [self._row(each, with_note=each.outside) for each in self.segments],
+            **({"outside": outside} if outside or "screen" in self.settings else {}),
             **({"parts": [part.as_json() for part in self.parts]} if self.parts else {}),
             "look_ahead": self.look_ahead,
             "crop": self.crop,
@@ -115,11 +151,7 @@ class Timeline:
 
     def to_csv(self) -> str:
         """A row for each segment. Once corrected, it serves as a table of labels."""
-        rows = [
-            {"video": str(self.video), **vars(each), "note": "" if each.label else NO_SIGNAL}
-            | self._files_of(each)
-            for each in self.segments
-        ]
+        rows = [{"video": str(self.video)} | self._row(x, with_note=True) for x in self.segments]
         return "".join(csv_lines(list(rows[0]), rows))
 
     def instruments_csv(self) -> str:
@@ -130,10 +162,12 @@ class Timeline:
 
     def to_webvtt(self) -> str:
         """Chapters, for a video player."""
-        return webvtt_chapters((each.start, each.end, each.label) for each in self.segments)
+        return webvtt_chapters((x.start, x.end, x.label or x.note) for x in self.segments)
 
     def to_png(self) -> bytes:
-        spans = [(1000 * each.start, 1000 * each.end, each.label) for each in self.segments]
+        spans = [
+            (1000 * x.start, 1000 * x.end, OUTSIDE if x.outside else x.label) for x in self.segments
+        ]
         return ribbons(
             {"phase": spans},
             list(self.prompts),
@@ -208,6 +242,7 @@ def phase_timeline(
     cache: bool | PathLike = True,
     progress: Progress | None = None,
     so_far: Callable[[Timeline], object] | None = None,
+    screen: Screen | None = None,
 ) -> Timeline:
     """Gives each moment of a recording the class of the nearest prompt.
 
@@ -221,12 +256,14 @@ def phase_timeline(
         cache: A folder for the embeddings, True for the user's cache folder, or False.
         progress: Called with the share of the video that has been read.
         so_far: Called now and then with the timeline of that share. The cache skips both.
+        screen: A `Screener`. What it finds outside the body is marked, and gets no phase.
     """
     check_smoothing(smooth)
     described, windows = load_prompts(prompts), plan_windows(model, window, step, frames, causal)
     classifier = PromptClassifier(model.embed_texts, described, model.temperature)
     case = as_case(video)
     recording = Recording(case, model.preprocessing.get("folder_fps", 1.0))
+    outside, progress = screen_first(screen, recording, cache, progress)
 
     def timeline_of(embedded: VideoEmbeddings) -> Timeline:
         tick = windows.tick_ms / 1000
@@ -253,7 +290,7 @@ def phase_timeline(
                 "weights": model.fingerprint,
                 "synthetic": model.synthetic,
             },
-        )
+        ).screened(screen, outside)
 
     report = so_far and (lambda beginning: so_far(timeline_of(beginning)))
     return timeline_of(embed_recording(model, case, windows, cache, progress, report))

@@ -16,6 +16,7 @@ from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.video import Recording
 from surgical_jax.tables.quantities import clock_time
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
+from vidlpro_jax.inference.outside import Screen, screen_first, within
 from vidlpro_jax.inference.sliding_windows import Progress, steps_between_reports
 from vidlpro_jax.inference.timeline import Timeline
 from vidlpro_jax.phases import features
@@ -127,6 +128,7 @@ class PhaseModel:
         cache: bool | PathLike = True,
         progress: Progress | None = None,
         so_far: Callable[[Timeline], object] | None = None,
+        screen: Screen | None = None,
     ) -> Timeline:
         """The phases and instruments of a video, a folder of frames, a Case or a list of its parts.
 
@@ -136,6 +138,7 @@ class PhaseModel:
             cache: A folder for the features, True for the user's cache folder, or False.
             progress: Called with the share of the video that has been read.
             so_far: Called now and then with the timeline of that share. The cache skips both.
+            screen: A `Screener`. What it finds outside the body is marked, and gets no phase.
         """
         case, seconds = as_case(video), self._step_seconds(step)
         recording = Recording(case, self.preprocessing["folder_fps"])
@@ -150,9 +153,13 @@ class PhaseModel:
                 clock_time(1000 * longest),
             )
         times = step_edges(duration, seconds)
+        outside, progress = screen_first(screen, recording, cache, progress)
 
         def timeline_of(scores: np.ndarray, gaps: Sequence[Gap] = ()) -> Timeline:
-            decoded = decode(self.bundle.recogniser, scores, seconds)
+            # A view of the room is no evidence of a phase. But screening looks ahead to find it.
+            ignored = within(times[: len(scores)].round(3), () if causal else outside)
+            evidence = np.where(ignored[:, None], np.nan, scores)
+            decoded = decode(self.bundle.recogniser, evidence, seconds)
             phases, instruments = decoded.causal if causal else decoded.offline
             lost = _without_signal(np.isnan(scores[:, 0]), seconds, causal)
             phases[lost] = instruments[lost] = np.nan
@@ -174,7 +181,7 @@ class PhaseModel:
                 instruments=dict(zip(self.instruments, instruments.T, strict=True)),
                 gaps=gaps,
                 parts=recording.spans if len(case.parts) > 1 else (),
-            )
+            ).screened(screen, outside)
 
         def reporting(rows: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
             if so_far is None:

@@ -131,12 +131,13 @@ class Screener:
                 self._judge = Judge(model, self.settings["prompts"])
             return self._judge
 
-    def _cache_file(self, case: Case, cache: bool | PathLike) -> Path | None:
+    def _cache_file(self, recording: Recording, cache: bool | PathLike) -> Path | None:
         if not cache:
             return None
         # A hash of samples can miss a short edit to an uncompressed video. Its date does not.
-        video = sampled_hash(case), file_stamp(case), READER_VERSION
-        key = repr((CACHE_VERSION, self.settings["model"], self.settings["prompts"], video))
+        video = sampled_hash(recording.paths), file_stamp(recording.paths), READER_VERSION
+        rate = recording.folder_fps if any(path.is_dir() for path in recording.paths) else None
+        key = repr((CACHE_VERSION, self.settings["model"], self.settings["prompts"], video, rate))
         folder = cache_folder() / "screening" if cache is True else Path(cache).expanduser()
         return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
 
@@ -165,10 +166,12 @@ class Screener:
             parts if len(parts) > 1 else (),
         )
 
-    def cached(self, video: VideoSource, cache: bool | PathLike = True) -> Screening | None:
+    def cached(
+        self, video: VideoSource | Recording, cache: bool | PathLike = True
+    ) -> Screening | None:
         """What `screen` would give, or None if that needs the model."""
-        case = as_case(video)
-        recording, scores = Recording(case), _read_scores(self._cache_file(case, cache))
+        case, recording = _opened(video)
+        scores = _read_scores(self._cache_file(recording, cache))
         for times in self._rounds(recording.info.duration_ms, scores):
             if scores.missing(times):
                 return None
@@ -176,7 +179,7 @@ class Screener:
 
     def screen(
         self,
-        video: VideoSource,
+        video: VideoSource | Recording,
         cache: bool | PathLike = True,
         progress: Progress | None = None,
     ) -> Screening:
@@ -186,9 +189,8 @@ class Screener:
             cache: A folder for the frames' scores, True for the user's cache folder, or False.
             progress: Called with the share of the video that has been read.
         """
-        case = as_case(video)
-        recording = Recording(case)
-        duration_ms, path = recording.info.duration_ms, self._cache_file(case, cache)
+        case, recording = _opened(video)
+        duration_ms, path = recording.info.duration_ms, self._cache_file(recording, cache)
         scores, by_hash = _read_scores(path), dict[bytes, float]()
         for is_finer, times in enumerate(self._rounds(duration_ms, scores)):
             if missing := scores.missing(times):
@@ -205,11 +207,18 @@ class Screener:
 
     def outside(
         self,
-        video: VideoSource,
+        video: VideoSource | Recording,
         cache: bool | PathLike = True,
         progress: Progress | None = None,
     ) -> list[Stretch]:
         return self.screen(video, cache, progress).outside
+
+
+def _opened(video: VideoSource | Recording) -> tuple[Case, Recording]:
+    """A `Recording` is given where a folder's frames are not a second apart."""
+    source, fps = (video.source, video.folder_fps) if isinstance(video, Recording) else (video, 1)
+    case = as_case(source)
+    return case, Recording(case, float(fps))
 
 
 def _identity(model: PathLike | Embedder) -> str:

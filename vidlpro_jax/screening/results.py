@@ -58,11 +58,12 @@ class Blanking:
 def read_stretches(table: PathLike, cases: Sequence[Case]) -> dict[str, list[Stretch]]:
     """For `Blanking.also`. With one case, the table needs no column `operation`."""
     stretches: dict[str, list[Stretch]] = {}
-    for row in read_table(table, ("start", "end", *["operation"] * (len(cases) > 1))):
+    required, optional = (["operation"], []) if len(cases) > 1 else ([], ["operation"])
+    for row in read_table(table, ["start", "end", *required], optional, timed=True):
         start, end = row.milliseconds("start"), row.milliseconds("end")
         if end < start:
             raise UserError(f"{row.where}: the stretch ends before it starts. Correct its times.")
-        name = row.text("operation") if len(cases) > 1 or row.has("operation") else cases[0].name
+        name = row.text("operation") if required or row.has("operation") else cases[0].name
         stretches.setdefault(name, []).append(Stretch(start / 1000, end / 1000))
     return stretches
 
