@@ -9,6 +9,7 @@ import hashlib
 import json
 import logging
 import threading
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,8 @@ class Layout:
 
 _remembered: dict[object, Layout] = {}
 _remembering = threading.Lock()
+# A lock for each file that is being examined, so that threads share one survey.
+_examining = weakref.WeakValueDictionary[object, Any]()
 
 
 def _identity(path: Path) -> object:
@@ -77,10 +80,14 @@ def _identity(path: Path) -> object:
     return None
 
 
+def _kept_survey(path: Path) -> Path:
+    name = hashlib.sha256(repr(_identity(path)).encode(errors="replace")).hexdigest()[:32]
+    return cache_folder() / "surveys" / f"{name}-v{_SURVEY_VERSION}.json"
+
+
 def surveyed(path: Path) -> Survey:
     """The survey of a large file is kept on disk, so that only its first reader waits for it."""
-    name = hashlib.sha256(repr(_identity(path)).encode(errors="replace")).hexdigest()[:32]
-    kept = cache_folder() / "surveys" / f"{name}-v{_SURVEY_VERSION}.json"
+    kept = _kept_survey(path)
     with contextlib.suppress(OSError, ValueError, TypeError):
         parts, entries, *rest = json.loads(kept.read_bytes())
         return Survey([Part(*part) for part in parts], [Entry(*entry) for entry in entries], *rest)
@@ -206,12 +213,25 @@ def _examine(path: Path, container: Any, stream: Any) -> Layout:
 def layout_of(path: Path, opened: tuple[Any, Any] | None = None) -> Layout:
     """`opened` saves opening the file again. No packet is read from it."""
     identity = _identity(path)
-    if layout := _remembered.get(identity):
-        return layout
-    with contextlib.nullcontext(opened) if opened else open_video(path) as (container, stream):
-        layout = _examine(path, container, stream)
     with _remembering:
-        _remembered[identity] = layout
-        if len(_remembered) > _MOST_REMEMBERED:
-            del _remembered[next(iter(_remembered))]
+        turn = _examining.setdefault(identity, threading.Lock())
+    with turn:
+        if layout := _remembered.get(identity):
+            return layout
+        with contextlib.nullcontext(opened) if opened else open_video(path) as (container, stream):
+            layout = _examine(path, container, stream)
+        with _remembering:
+            _remembered[identity] = layout
+            if len(_remembered) > _MOST_REMEMBERED:
+                del _remembered[next(iter(_remembered))]
     return layout
+
+
+def awaits_long_survey(path: Path) -> bool:
+    """Whether `layout_of` would have to read all of a large file."""
+    if not path.is_file() or file_stamp(path)[0] < _KEEP_SURVEY_FROM_BYTES:
+        return False
+    if _identity(path) in _remembered or _kept_survey(path).exists():
+        return False
+    with open_video(path) as (container, _):
+        return container.format.name in _ALWAYS_SURVEYED

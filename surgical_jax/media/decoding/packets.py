@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import av
 
 from surgical_jax.media.decoding.containers import demux, has_flag, open_video, tick_ms
-from surgical_jax.media.decoding.layout import MATROSKA, MP4, layout_of
+from surgical_jax.media.decoding.layout import MATROSKA, MP4, Layout, layout_of
 from surgical_jax.media.decoding.losses import picture_packets
 from surgical_jax.media.decoding.survey import COUNTS_WITHOUT_INDEX, Entry, part_index
 
@@ -19,6 +19,9 @@ from surgical_jax.media.decoding.survey import COUNTS_WITHOUT_INDEX, Entry, part
 _SEEK_OVER_PACKETS = 100
 # The formats that can be entered at any byte.
 ENTERED_BY_BYTE = ("mpegts", "mpeg")
+# A pack of MPEG-PS may begin with the end of a picture, which would take the keyframe's timestamp
+# if reading began there.
+_RUN_UP_BYTES = {"mpeg": 1 << 19}
 
 
 class Packet(NamedTuple):
@@ -35,12 +38,12 @@ class Packet(NamedTuple):
 class PacketReader(contextlib.AbstractContextManager):
     """Holds the file open. Each call of `packets_from` ends the use of the one before."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, layout: Layout | None = None) -> None:
         self.path, self._stack = path, contextlib.ExitStack()
         self._by_index = True
         self.reopen()
         try:
-            self.layout = layout_of(path, (self.container, self.stream))
+            self.layout = layout or layout_of(path, (self.container, self.stream))
         except BaseException:
             self._stack.close()
             raise
@@ -89,11 +92,14 @@ class PacketReader(contextlib.AbstractContextManager):
         return self._has_index or (entry is not None and entry.time_ms > position_ms)
 
     def _seek_byte(self, entry: Entry) -> None:
+        assert entry.place is not None
         with contextlib.suppress(av.FFmpegError):
-            self.container.seek(entry.place, unsupported_byte_offset=True)
+            start = max(entry.place - _RUN_UP_BYTES.get(self.format, 0), 0)
+            self.container.seek(start, unsupported_byte_offset=True)
             packets = demux(self.container, self.stream)
-            # A pack of MPEG-PS may begin with the end of the picture before.
-            for first in itertools.islice(packets, 2):
+            for first in packets:
+                if first.pos is not None and first.pos > entry.place:
+                    break
                 if first.is_keyframe and (first.pos, first.pts) == (entry.place, entry.pts):
                     self._unread, self._number = itertools.chain([first], packets), entry.packet
                     return

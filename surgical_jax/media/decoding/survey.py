@@ -7,6 +7,7 @@ player shows. They differ after a break, where the recording goes on and its clo
 import bisect
 import collections
 import dataclasses
+import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -208,12 +209,13 @@ def part_index(parts: list[Part], packet: int) -> int:
     return bisect.bisect(parts, packet, key=lambda part: part.first_packet) - 1
 
 
-def survey(path: Path, container: Any, stream: Any) -> Survey:
-    """Reads a newly opened container to its end."""
+def survey(path: Path, container: Any, stream: Any, most_packets: int | None = None) -> Survey:
+    """Reads a newly opened container to its end, or through so many of its picture packets."""
     surveyor = _Surveyor(container, stream)
     keyframes: list[Entry] = []
     damaged = []
-    for number, packet in enumerate(picture_packets(path, container, stream, surveyor.see_other)):
+    packets = picture_packets(path, container, stream, surveyor.see_other)
+    for number, packet in enumerate(itertools.islice(packets, most_packets)):
         stamp = surveyor.see_picture(number, packet)
         if packet.is_corrupt:
             damaged.append(number)

@@ -1,15 +1,17 @@
 """Joined, damaged and oddly labelled recordings. The `ffmpeg` program makes them, and judges."""
 
+import concurrent.futures
 import functools
 import random
 import shutil
 import struct
+import threading
 
 import numpy as np
 import pytest
 
 from surgical_jax.errors import UserError
-from surgical_jax.media.decoding import layout, playback
+from surgical_jax.media.decoding import layout, packets, playback
 from surgical_jax.media.gaps import Gap
 from surgical_jax.media.sources import file_stamp, find_videos, sampled_hash
 from surgical_jax.media.video import Recording, probe, read_frames
@@ -261,3 +263,31 @@ def test_gaps_that_touch_are_told_as_one():
         "a.mp4 is damaged, with a gap from 00:05 to 00:08, and was cut off: it ends at 00:50, and "
         "its header says 01:04."
     )
+
+
+@pytest.mark.parametrize("name", ["a.mpg", "a.ts"])
+def test_a_seek_in_an_mpeg_stream_does_not_read_from_its_start(tmp_path, monkeypatch, name):
+    path = record(tmp_path / name, range(400), "mpeg2", "-vf noise=alls=12:allf=t")
+    monkeypatch.setattr(packets, "_RUN_UP_BYTES", {"mpeg": 8192})
+    with packets.PacketReader(path) as reader:
+        monkeypatch.setattr(reader, "reopen", None)
+        far = [entry for entry in reader.layout.survey.entries if entry.packet > 100]
+        for entry in reversed(far):
+            assert next(reader.packets_from(entry.time_ms)[0]).start_ms == entry.time_ms
+    assert len(far) > 2
+    times = [entry.time_ms + 90 for entry in far[:-1]]
+    assert [number_of(Recording(path).frame_at(t)) for t in times] == [t // STEP_MS for t in times]
+
+
+def test_threads_share_one_survey(tmp_path, part, monkeypatch):
+    path, surveys, survey = join(tmp_path / "a.ts", part("h264.ts")), [], layout.survey
+    together = threading.Barrier(4)
+    monkeypatch.setattr(layout, "survey", lambda *file: surveys.append(file) or survey(*file))
+
+    def duration(_):
+        together.wait()
+        return probe(path).duration_ms
+
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(duration, range(4))) == [4000] * 4
+    assert len(surveys) == 1
