@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from surgical_jax.errors import UserError
+from surgical_jax.media.decoding.layout import Layout
+from surgical_viewer.playback.reels import Part
 
 
 class _Reader(Protocol):
@@ -18,33 +19,23 @@ class _Reader(Protocol):
 Reader = TypeVar("Reader", bound=_Reader)
 
 
-def version_of(path: Path) -> tuple[Path, int, int]:
-    """Differs once the file has changed, or a picture was added to the folder."""
-    try:
-        stat = path.stat()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    return path, stat.st_size, stat.st_mtime_ns
-
-
 class OpenReaders(Generic[Reader]):
     """Lends each reader to one thread at a time, and closes the longest unused beyond `most`."""
 
-    def __init__(self, open_reader: Callable[[Path], Reader], most: int) -> None:
+    def __init__(self, open_reader: Callable[[Path, Layout | None], Reader], most: int) -> None:
         self._open, self._most = open_reader, most
-        self._idle: list[tuple[object, Reader]] = []
+        self._idle: list[tuple[Part, Reader]] = []
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def borrow(self, path: Path, time_ms: float) -> Iterator[Reader]:
-        """The idle reader of that file that is nearest to the time, or else a new one."""
-        version = version_of(path)
+    def borrow(self, part: Part, time_ms: float) -> Iterator[Reader]:
+        """The idle reader of that part that is nearest to the time, or else a new one."""
         with self._lock:
-            fitting = [each for each in self._idle if each[0] == version]
+            fitting = [each for each in self._idle if each[0] is part]
             found = min(fitting, key=lambda each: abs(each[1].position_ms - time_ms), default=None)
             if found:
                 self._idle.remove(found)
-        reader = found[1] if found else self._open(path)
+        reader = found[1] if found else self._open(part.path, part.layout)
         try:
             yield reader
         except GeneratorExit:  # The borrower needs no more, and the reader is none the worse.
@@ -53,7 +44,7 @@ class OpenReaders(Generic[Reader]):
             reader.close()
             raise
         with self._lock:
-            self._idle.append((version, reader))
+            self._idle.append((part, reader))
             surplus, self._idle = self._idle[: -self._most], self._idle[-self._most :]
         for _, unused in surplus:
             unused.close()

@@ -11,6 +11,7 @@ import av
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.decoding.decoder import ROUNDING_MS
+from surgical_jax.media.decoding.layout import Layout
 from surgical_jax.media.decoding.packets import PacketReader
 from surgical_jax.media.decoding.pixels import Matrix, display_matrix
 from surgical_jax.media.decoding.playback import Playback
@@ -34,8 +35,8 @@ class Picture(NamedTuple):
 class VideoPictures:
     """Keeps its place in the file, so that one stretch after another is decoded only once."""
 
-    def __init__(self, path: Path) -> None:
-        self._reader = PacketReader(path)
+    def __init__(self, path: Path, layout: Layout | None = None) -> None:
+        self._reader = PacketReader(path, layout)
         self._playback: Playback | None = None
         self._matrices: dict[int, Matrix | None] = {}
         self.position_ms = math.inf
@@ -115,5 +116,5 @@ class StillPictures:
         return next(self.between(time_ms, time_ms))
 
 
-def open_pictures(path: Path) -> VideoPictures | StillPictures:
-    return StillPictures(path) if path.is_dir() or is_picture(path) else VideoPictures(path)
+def open_pictures(path: Path, layout: Layout | None) -> VideoPictures | StillPictures:
+    return StillPictures(path) if path.is_dir() or is_picture(path) else VideoPictures(path, layout)

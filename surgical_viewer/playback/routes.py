@@ -18,7 +18,7 @@ from surgical_jax.media.images import encode_jpeg
 from surgical_jax.media.video import Recording
 from surgical_jax.tables.quantities import MAX_SECONDS
 from surgical_viewer.playback.encoding import CODECS
-from surgical_viewer.playback.reels import reel_of
+from surgical_viewer.playback.reels import Reel, opening_of, quickest_reel, reel_of
 from surgical_viewer.playback.segments import (
     SEGMENT_MS,
     AbandonedError,
@@ -47,14 +47,16 @@ def _milliseconds(request: Request, name: str, default: str = "") -> float:
     return 1000 * seconds
 
 
-def _plan(case: Case, request: Request, abandoned: threading.Event) -> Response:
-    reel = reel_of(case)
+def _plan(
+    find_reel: Callable[[Case], Reel], case: Case, request: Request, abandoned: threading.Event
+) -> Response:
+    reel = find_reel(case)
     codecs = [
         {"name": name, "type": each.media_type(reel.has_sound)} for name, each in CODECS.items()
     ]
     return JSONResponse(
         {
-            "duration": reel.duration_ms / 1000,
+            "duration": reel.duration_ms / 1000 if reel.is_whole else None,
             "frame_rate": reel.frame_rate,
             "has_sound": reel.has_sound,
             "native": reel.native,
@@ -75,7 +77,8 @@ def _file(case: Case, request: Request, abandoned: threading.Event) -> Response:
 def _segment(
     segments: Segments, case: Case, request: Request, abandoned: threading.Event
 ) -> Response:
-    reel, number = reel_of(case), request.path_params["number"]
+    reel = opening_of(case) if "opening" in request.query_params else reel_of(case)
+    number = request.path_params["number"]
     codecs = CODECS.get(request.query_params.get("codecs", ""))
     if codecs is None:
         raise HTTPException(400, f"codecs must be one of {', '.join(CODECS)}.")
@@ -146,7 +149,8 @@ def media_routes(
     A message about a file passes through `reword`.
     """
     handlers: dict[str, _Handler] = {
-        "plan": _plan,
+        "plan": functools.partial(_plan, quickest_reel),
+        "whole-plan": functools.partial(_plan, reel_of),
         "file": _file,
         "segments/{number:int}": functools.partial(_segment, Segments()),
         "thumbnail": functools.partial(_thumbnail, Thumbnails()),

@@ -38,6 +38,9 @@ class Segment(NamedTuple):
 
 
 def segment_count(reel: Reel) -> int:
+    if not reel.is_whole:
+        # The last one must be the same in the whole reel, where it might take in a short rest.
+        return max((reel.duration_ms - 2 * _SHORTEST_SEGMENT_MS) // SEGMENT_MS, 0)
     return max(math.ceil((reel.duration_ms - _SHORTEST_SEGMENT_MS) / SEGMENT_MS), 1)
 
 
@@ -54,7 +57,7 @@ class Segments:
         for part in reel.parts_between(start_ms, end_ms):
             low = max(start_ms - part.start_ms, 0)
             high = min(end_ms, part.end_ms) - part.start_ms - ROUNDING_MS
-            with self._pictures.borrow(part.path, low) as reader:
+            with self._pictures.borrow(part, low) as reader:
                 for picture in reader.between(low, high):
                     if abandoned.is_set():
                         raise AbandonedError
@@ -70,14 +73,14 @@ class Segments:
             if part.has_sound:
                 origin = part.start_ms * SAMPLES_PER_MS
                 low, high = max(start, origin), min(stop, part.end_ms * SAMPLES_PER_MS)
-                with self._sounds.borrow(part.path, (low - origin) / SAMPLES_PER_MS) as sound:
+                with self._sounds.borrow(part, (low - origin) / SAMPLES_PER_MS) as sound:
                     samples[:, low - start : high - start] = sound.read(low - origin, high - low)
         return samples
 
     def convert(
         self, reel: Reel, number: int, codecs: Codecs, abandoned: threading.Event
     ) -> Segment:
-        start_ms, is_last = number * SEGMENT_MS, number == segment_count(reel) - 1
+        start_ms, is_last = number * SEGMENT_MS, reel.is_whole and number == segment_count(reel) - 1
         end_ms, samples = reel.duration_ms if is_last else start_ms + SEGMENT_MS, None
         if reel.has_sound:
             start, stop = start_ms * SAMPLES_PER_MS, end_ms * SAMPLES_PER_MS

@@ -12,7 +12,7 @@ import av
 import numpy as np
 
 from surgical_jax.media.decoding.containers import demux, open_video, tick_ms
-from surgical_jax.media.decoding.layout import layout_of
+from surgical_jax.media.decoding.layout import Layout, layout_of
 from surgical_jax.media.decoding.packets import ENTERED_BY_BYTE
 from surgical_jax.media.decoding.sound import sound_packets
 
@@ -47,8 +47,8 @@ def _stereo(frame: Any) -> np.ndarray:
 class Sound:
     """Keeps its place in the file, so that one stretch follows another to the sample."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._layout = path, layout_of(path)
+    def __init__(self, path: Path, layout: Layout | None) -> None:
+        self._path, self._layout = path, layout or layout_of(path)
         self._stack = contextlib.ExitStack()
         self._pieces: Iterator[_Piece] = iter(())
         self._held = collections.deque[_Piece]()

@@ -26,7 +26,7 @@ class Thumbnails:
         """Of a keyframe at most `within_ms` away, or else of the picture on screen at that time."""
         time_ms = min(time_ms, reel.duration_ms - 1)
         part = reel.parts_between(time_ms, time_ms + 1)[0]
-        with self._pictures.borrow(part.path, time_ms - part.start_ms) as reader:
+        with self._pictures.borrow(part, time_ms - part.start_ms) as reader:
             picture = reader.near(max(time_ms - part.start_ms, 0), within_ms)
             size = even_size(shown_size(picture), min(SHORT_SIDE / min(shown_size(picture)), 1))
             [small] = scaled([picture], size, "rgb24")

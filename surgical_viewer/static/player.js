@@ -1,36 +1,23 @@
 // The browser's own <video>, playing a case on the case's clock. Times are in seconds.
-// Events: "open", "time", "state", "ended", and "error" with a message as its detail.
+// Events: "open" once the duration is known, "time", "state", "ended", and "error" with a message
+// as its detail.
 
-import { mediaUrl, nextEvent, request } from "./player-requests.js";
-import { Screen } from "./player-screen.js";
-import { SegmentFeed } from "./player-segments.js";
+import { requestPlan } from "./player/requests.js";
+import { Source } from "./player/source.js";
 
+export { frameUrl, thumbnailUrl } from "./player/requests.js";
 export const SPEEDS = [0.25, 0.5, 1, 1.5, 2, 4, 8, 16];
 // The server counts a frame as shown from this long before its timestamp, since files round those.
 const ROUNDING = 0.0005;
 // A seek to the very end would show no frame.
 const BEFORE_END = 0.003;
 
-/** A small picture. With `within`, it may be a keyframe that many seconds away, which is quicker. */
-export function thumbnailUrl(caseId, time, within = 0) {
-  return mediaUrl(caseId, `thumbnail?${new URLSearchParams({ time, within })}`);
-}
-
-export function frameUrl(caseId, time) {
-  return mediaUrl(caseId, `frame?${new URLSearchParams({ time })}`);
-}
-
 export class Player extends EventTarget {
   caseId = null;
   #video;
   #plan = null;
-  // Aborting it stops all that belongs to the source: the file, or else its conversion.
-  #source = new AbortController();
-  #screen = null;
-  #feed = null;
-  // The timestamp that the browser gives the first picture.
-  #origin = 0;
-  #ready = false;
+  #case = new AbortController();
+  #source = null;
   #failed = false;
   #wantsToPlay = false;
   // The time of the last seek, until the video plays on from there.
@@ -52,8 +39,7 @@ export class Player extends EventTarget {
       });
     }
     video.addEventListener("seeking", () => {
-      const isOurs = Math.abs(video.currentTime - this.#onVideoClock(this.#sought ?? 0)) < 0.01;
-      if (this.#ready && !isOurs) this.#sought = null;
+      if (this.#ready && Math.abs(this.#source.time - this.#target) > 0.01) this.#sought = null;
       this.#update();
     });
     video.addEventListener("ended", () => this.#ready && video.ended && this.#end());
@@ -62,7 +48,7 @@ export class Player extends EventTarget {
   get duration() { return this.#plan?.duration ?? 0; }
   get frameRate() { return this.#plan?.frame_rate ?? 0; }
   get hasSound() { return this.#plan?.has_sound ?? false; }
-  get converted() { return this.#feed !== null; }
+  get converted() { return this.#source?.converted ?? false; }
   get playing() { return this.#wantsToPlay; }
   get speed() { return this.#video.defaultPlaybackRate; }
   get muted() { return this.#video.muted; }
@@ -75,14 +61,13 @@ export class Player extends EventTarget {
   }
 
   get time() {
-    return this.#sought ?? this.#clamp(this.#video.currentTime - this.#origin);
+    return this.#sought ?? this.#clamp(this.#source.time);
   }
 
   /** The time of exactly the frame on the screen, or null while another is on its way. */
   get frameTime() {
-    if (!this.#ready || !this.#screen.settled) return null;
-    const { mediaTime } = this.#screen;
-    return this.#clamp(this.#feed ? this.#feed.frameTime(mediaTime) : mediaTime - this.#origin);
+    const time = this.#source?.frameTime ?? null;
+    return time && this.#clamp(time);
   }
 
   get waiting() {
@@ -96,25 +81,26 @@ export class Player extends EventTarget {
     this.close();
     this.caseId = caseId;
     this.#sought = time;
-    const { signal } = this.#source;
+    const { signal } = this.#case;
     this.#update();
     try {
-      const plan = await (await request(mediaUrl(caseId, "plan"), signal)).json();
-      signal.throwIfAborted();
-      this.#plan = plan;
+      this.#plan = await requestPlan(caseId, "plan", signal);
     } catch (error) {
       if (!signal.aborted) this.#fail(error.message);
       return false;
     }
     this.#sought = this.#clamp(this.#sought);
     const { native } = this.#plan;
-    this.#load(Boolean(native && this.#video.canPlayType(native.type)));
+    this.#load(!native || !this.#video.canPlayType(native.type));
     const shown = this.#settled();
-    this.dispatchEvent(new Event("open"));
+    if (this.duration) this.dispatchEvent(new Event("open"));
+    else this.#completePlan(signal);
     return shown;
   }
 
   close() {
+    this.#case.abort();
+    this.#case = new AbortController();
     this.#unload();
     this.caseId = this.#plan = null;
     this.#wantsToPlay = false;
@@ -124,15 +110,15 @@ export class Player extends EventTarget {
 
   seek(time) {
     if (this.caseId === null || Number.isNaN(time)) return;
-    this.#sought = this.#plan ? this.#clamp(time) : Math.max(time, 0);
-    if (this.#ready) this.#moveVideo();
-    else if (this.#plan && this.#failed) this.#load(false);
+    this.#sought = this.#clamp(time);
+    if (this.#ready) this.#source.seek(this.#target);
+    else if (this.#plan && this.#failed) this.#load(true);
     this.#update();
   }
 
   play() {
     if (this.caseId === null) return;
-    const isAtEnd = this.#video.ended || this.time >= this.duration - BEFORE_END;
+    const isAtEnd = this.#video.ended || this.time >= this.#endTime - BEFORE_END;
     if (this.#plan && (isAtEnd || this.#failed)) this.seek(isAtEnd ? 0 : this.time);
     this.#wantsToPlay = !this.#failed;
     if (this.#ready) this.#playVideo();
@@ -156,7 +142,7 @@ export class Player extends EventTarget {
     this.pause();
     if (!(await this.#settled()) || plan !== this.#plan) return null;
     // A video that was playing may yet show one more frame. Seeking to this one prevents it.
-    if (this.#sought === null) this.seek(this.#screen.mediaTime - this.#origin);
+    if (this.#sought === null) this.seek(this.#source.shownTime);
     return (await this.#settled()) ? this.frameTime : null;
   }
 
@@ -176,17 +162,29 @@ export class Player extends EventTarget {
     return this.#steps;
   }
 
+  // An MPEG stream has to be read through to learn its length. Its opening plays meanwhile.
+  async #completePlan(signal) {
+    try {
+      Object.assign(this.#plan, await requestPlan(this.caseId, "whole-plan", signal));
+    } catch (error) {
+      if (signal.aborted) return;
+      this.#plan = null;
+      return this.#fail(error.message);
+    }
+    if (this.#sought > this.duration) this.seek(this.duration);
+    this.#update();
+    this.dispatchEvent(new Event("open"));
+  }
+
+  get #ready() { return this.#source?.ready ?? false; }
+  get #endTime() { return this.duration || Infinity; }
+
   #clamp(time) {
-    return Math.min(Math.max(time, 0), this.duration);
+    return Math.min(Math.max(time, 0), this.#endTime);
   }
 
-  #onVideoClock(time) {
-    return Math.max(Math.min(time + ROUNDING, this.duration - BEFORE_END), 0) + this.#origin;
-  }
-
-  #moveVideo() {
-    this.#screen.expectSeek();
-    this.#video.currentTime = this.#onVideoClock(this.#sought);
+  get #target() {
+    return Math.max(Math.min(this.#sought + ROUNDING, this.#endTime - BEFORE_END), 0);
   }
 
   #playVideo() {
@@ -206,71 +204,43 @@ export class Player extends EventTarget {
   }
 
   #unload() {
-    this.#source.abort();
-    this.#source = new AbortController();
-    this.#screen = this.#feed = null;
-    this.#ready = this.#failed = false;
-    this.#origin = 0;
+    this.#source?.stop();
+    this.#source = null;
+    this.#failed = false;
     this.#video.removeAttribute("src");
     this.#video.load();
   }
 
-  async #load(asItIs) {
+  #load(converted) {
     this.#sought = this.time;
     this.#unload();
-    const video = this.#video;
-    const { signal } = this.#source;
-    const giveUp = (message) => {
-      if (signal.aborted) return;
-      if (asItIs) return this.#load(false);
-      return this.#fail(`This browser cannot play the video. ${message}`);
-    };
-    video.addEventListener("error", () => giveUp(video.error?.message ?? ""), { signal });
-    try {
-      this.#screen = new Screen(video, 1 / this.frameRate, () => this.#update(), signal);
-      await (asItIs ? this.#loadFile(signal) : this.#loadSegments(signal));
-    } catch (error) {
-      return giveUp(error.message);
-    }
-    this.#ready = true;
-    if (this.#sought > 0) this.#moveVideo();
-    if (this.#wantsToPlay) this.#playVideo();
-    this.#update();
-  }
-
-  async #loadFile(signal) {
-    const video = this.#video;
-    video.preload = "auto";
-    video.src = mediaUrl(this.caseId, "file");
-    await nextEvent(video, ["loadedmetadata"], signal);
-    // A browser that lacks the picture's codec may play the sound alone.
-    const misshapen = Math.abs(video.videoWidth / video.videoHeight / this.#plan.native.shape - 1);
-    if (!(misshapen < 0.02)) throw new Error("It would show another picture.");
-    // Browsers differ in where they start the clock of a file whose first picture is not at 0.
-    while (this.#screen.mediaTime === null) await nextEvent(this, ["time"], signal);
-    this.#origin = this.#screen.mediaTime;
-  }
-
-  async #loadSegments(signal) {
-    this.#feed = new SegmentFeed(this.#video, this.caseId, this.#plan, () => this.time, signal);
-    this.#feed.addEventListener("error", (event) => this.#fail(event.detail));
-    await this.#feed.start();
-    await nextEvent(this.#video, ["loadedmetadata"], signal);
+    const source = new Source(this.#video, this.caseId, this.#plan, converted, () => this.time);
+    this.#source = source;
+    source.addEventListener("change", () => this.#update());
+    source.addEventListener("error", (event) => {
+      if (converted) this.#fail(event.detail);
+      else this.#load(true);
+    });
+    source.addEventListener("ready", () => {
+      if (this.#sought > 0) source.seek(this.#target);
+      if (this.#wantsToPlay) this.#playVideo();
+      this.#update();
+    });
   }
 
   // The next seek or play tries again.
   #fail(message) {
     this.#sought = this.time;
-    this.#source.abort();
-    this.#ready = false;
+    this.#source?.stop();
     this.#failed = true;
     this.pause();
     this.dispatchEvent(new CustomEvent("error", { detail: message }));
   }
 
   #end() {
-    this.#sought = this.duration;
     this.pause();
+    // A busy browser may have dropped the last frames.
+    this.seek(this.duration);
     this.dispatchEvent(new Event("ended"));
   }
 
@@ -278,8 +248,8 @@ export class Player extends EventTarget {
     const video = this.#video;
     if (this.frameTime !== null && !video.paused && !video.seeking) this.#sought = null;
     // The sound may go on after the last picture.
-    if (this.#ready && !video.paused && this.time >= this.duration) return this.#end();
-    this.#feed?.follow();
+    if (this.#ready && !video.paused && this.time >= this.#endTime) return this.#end();
+    this.#source?.followPlayhead();
     const state = String([this.playing, this.waiting, this.speed, this.muted, this.volume]);
     if (state !== this.#state) {
       this.#state = state;

@@ -86,6 +86,11 @@ _OTHER = {
 }
 
 
+def without_borders(frame):
+    """A part of another shape is shown between black bars until its segment ends."""
+    return frame[frame.mean(axis=(1, 2)) > 20][:, frame.mean(axis=(0, 2)) > 20]
+
+
 class PlayableCases(dict):
     """By the names above. "parts" is a case of three files that differ in codec, size and sound."""
 

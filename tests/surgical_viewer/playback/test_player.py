@@ -2,15 +2,20 @@
 
 import base64
 import random
+import shutil
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from surgical_jax.media.cases import Case
+from surgical_jax.media.decoding import layout
 from surgical_jax.media.images import read_image, resize
 from surgical_jax.media.video import Recording
+from surgical_viewer.playback import reels
 from tests.support.numbered_videos import number_of
-from tests.support.playable_cases import CONVERTED, NATIVE
+from tests.support.playable_cases import CONVERTED, NATIVE, without_borders
 from tests.support.player_page import CHROMIUM, player_app, player_page, served
 
 pytestmark = [
@@ -38,7 +43,7 @@ def page(browser_page):
 
 def run(page, script):
     """The limit only keeps a fault from hanging the tests."""
-    limit = "new Promise((_, fail) => setTimeout(() => fail(new Error('It hangs.')), 20_000))"
+    limit = "new Promise((_, fail) => setTimeout(() => fail(new Error('It hangs.')), 60_000))"
     return page.evaluate(f"Promise.race([(async () => {{ {script} }})(), {limit}])")
 
 
@@ -55,8 +60,8 @@ def shown_number(page, case):
     if not case.parts[1:]:
         assert np.abs(resize(drawn, *expected.shape[1::-1]).astype(int) - expected).mean() < 12
         assert drawn.shape == pytest.approx(expected.shape, abs=1)
-    else:  # A part of another shape may have borders above and below.
-        drawn = drawn[drawn.mean(axis=(1, 2)) > 20]
+    else:
+        drawn = without_borders(drawn)
     assert number_of(upright(drawn)) == number_of(upright(expected)), time
     return number_of(upright(drawn))
 
@@ -177,6 +182,24 @@ def test_the_browser_holds_only_the_video_near_the_playhead(page, cases):
     run(page, "await until(() => player.time > 150); player.pause()")
     held = run(page, "return [video.buffered.length, video.buffered.start(0), player.time]")
     assert held[0] == 1 and held[2] - 45 < held[1] < held[2]
+
+
+def test_a_stream_plays_while_it_is_still_being_surveyed(page, cases, tmp_path, monkeypatch):
+    cases["new"] = Case("new", (Path(shutil.copy(cases["long.ts"].path, tmp_path)),))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(layout, "_KEEP_SURVEY_FROM_BYTES", 0)
+    monkeypatch.setattr(reels, "_OPENING_PACKETS", 40)
+    may_survey, survey = threading.Event(), layout.survey
+    monkeypatch.setattr(layout, "survey", lambda *file: may_survey.wait() and survey(*file))
+    try:
+        open_case(page, cases, "new")
+        run(page, "player.speed = 8; player.play(); await until(() => player.frameTime > 3)")
+        state = run(page, "player.pause(); player.seek(300); return [player.duration, player.time]")
+        assert state == [0, 300]
+    finally:
+        may_survey.set()
+    assert shown_number(page, cases["new"]) == 600
+    assert run(page, "return [player.duration, video.duration, errors]") == [600, 600, []]
 
 
 def test_failures_are_told_and_can_be_retried(page, cases, tmp_path):

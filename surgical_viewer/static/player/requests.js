@@ -4,6 +4,15 @@ export function mediaUrl(caseId, path) {
   return `/media/${encodeURIComponent(caseId)}/${path}`;
 }
 
+/** A small picture. With `within`, it may be a keyframe that many seconds away, for speed. */
+export function thumbnailUrl(caseId, time, within = 0) {
+  return mediaUrl(caseId, `thumbnail?${new URLSearchParams({ time, within })}`);
+}
+
+export function frameUrl(caseId, time) {
+  return mediaUrl(caseId, `frame?${new URLSearchParams({ time })}`);
+}
+
 /** The response, or an Error whose message is for the user. */
 export async function request(url, signal) {
   const response = await fetch(url, { signal }).catch((error) => {
@@ -12,6 +21,13 @@ export async function request(url, signal) {
   if (response.ok) return response;
   const refusal = await response.json().catch(() => ({}));
   throw new Error(refusal.error ?? `The viewer could not read the video (${response.status}).`);
+}
+
+/** How to play the case. "plan" may cover only its opening, and "whole-plan" waits for all. */
+export async function requestPlan(caseId, name, signal) {
+  const plan = await (await request(mediaUrl(caseId, name), signal)).json();
+  signal.throwIfAborted();
+  return plan;
 }
 
 /** Resolves at the first of these events, and rejects once the signal is aborted. */

@@ -1,11 +1,13 @@
 // Feeds a <video> with the converted segments round its playhead, and forgets the others.
 
-import { mediaUrl, nextEvent, request } from "./player-requests.js";
+import { mediaUrl, nextEvent, request } from "./requests.js";
 
 // Counted in segments, of about two seconds each.
 const AHEAD_WHEN_PAUSED = 3;
 const AHEAD_WHEN_PLAYING = 6;
 const KEPT = 12;
+// A browser seeks only within the duration, and takes an infinite one for a live stream.
+const UNKNOWN_DURATION = 1e7;
 // Browsers round times to microseconds.
 const ROUNDING = 1e-4;
 
@@ -22,7 +24,10 @@ export class SegmentFeed extends EventTarget {
   // For each segment in the buffer, the time at which its first picture really began.
   #firstStarts = new Map();
 
-  /** `playhead` gives the time that is wanted. The feed works until `signal` is aborted. */
+  /**
+   * `playhead` gives the time that is wanted. The feed works until `signal` is aborted.
+   * A plan without a duration covers the case's opening, and is completed in place later.
+   */
   constructor(video, caseId, plan, playhead, signal) {
     super();
     this.#video = video;
@@ -41,7 +46,6 @@ export class SegmentFeed extends EventTarget {
     await nextEvent(this.#source, ["sourceopen"], this.#signal).finally(() => {
       URL.revokeObjectURL(url);
     });
-    this.#source.duration = this.#plan.duration;
     this.#buffer = this.#source.addSourceBuffer(this.#codecs.type);
     this.#feed();
   }
@@ -61,12 +65,13 @@ export class SegmentFeed extends EventTarget {
   }
 
   #startOf(number) {
-    return number < this.#plan.segments ? number * this.#plan.segment_seconds : this.#plan.duration;
+    const { duration, segments, segment_seconds: length } = this.#plan;
+    return duration && number >= segments ? duration : number * length;
   }
 
   #current() {
     const number = Math.floor(this.#playhead() / this.#plan.segment_seconds);
-    return Math.min(number, this.#plan.segments - 1);
+    return this.#plan.duration ? Math.min(number, this.#plan.segments - 1) : number;
   }
 
   // The browser may drop a segment by itself when it is short of memory.
@@ -104,7 +109,8 @@ export class SegmentFeed extends EventTarget {
   }
 
   async #load(number, stop) {
-    const url = mediaUrl(this.#caseId, `segments/${number}?codecs=${this.#codecs.name}`);
+    const query = `codecs=${this.#codecs.name}${this.#plan.duration ? "" : "&opening"}`;
+    const url = mediaUrl(this.#caseId, `segments/${number}?${query}`);
     const response = await request(url, AbortSignal.any([this.#signal, stop.signal]));
     const data = await response.arrayBuffer();
     this.#loading = null;
@@ -113,12 +119,16 @@ export class SegmentFeed extends EventTarget {
     await this.#change(() => this.#buffer.appendBuffer(data));
     if (!this.#has(number)) throw new Error("The browser did not keep the converted video.");
     // Any change to the buffer takes this back, and without it the video would wait at its end.
-    if (this.#has(this.#plan.segments - 1)) this.#source.endOfStream();
+    if (this.#plan.duration && this.#has(this.#plan.segments - 1)) this.#source.endOfStream();
   }
 
   async #feed() {
     let failed = null;
+    let duration = null;
     while (!this.#signal.aborted) {
+      if (duration !== (duration = this.#plan.duration ?? UNKNOWN_DURATION)) {
+        this.#source.duration = duration;
+      }
       const number = this.#missing();
       // A segment that failed ahead of the playhead is reported when the playhead gets there.
       if (number === null || (number === failed && !this.#needs(number))) {
