@@ -81,6 +81,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--max_upload_mb", type=int, default=20_000, metavar="N", help="default: %(default)s"
     )
     parser.add_argument("--no_browser", action="store_true", help="only print the address")
+    _flags.add_screen(parser, "mark the stretches outside the body, and give them no phase")
     parser.set_defaults(json=False)
     return parser
 
@@ -113,6 +114,7 @@ def run(args: argparse.Namespace) -> cli.Outcome:
         videos=session.videos or (timelines.cases if timelines else {}),
         labels=args.labels,
         timelines=timelines,
+        screener=_flags.optional_screener(args),
         backbone=args.backbone,
         fps=args.fps,
         cache=args.cache or True,

@@ -15,6 +15,7 @@ from vidlpro_jax.archive.results import Archive
 from vidlpro_jax.inference.embedder import Embedder, require_embedder
 from vidlpro_jax.phases.model import PhaseModel
 from vidlpro_jax.prompts import Prompts, load_prompts
+from vidlpro_jax.screening.finding import Screener
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class Session:
         videos: Each case, under the name that the page shows.
         labels: The folder for corrections. Without one they last until the viewer stops.
         timelines: What `vidlpro phases FOLDER` has computed.
+        screener: Finds the stretches outside the body.
         backbone, fps: For a fit. By default, those of the phase model in use.
         cache: A folder for embeddings and features, or True for the user's cache folder.
     """
@@ -40,6 +42,7 @@ class Session:
     phase_model: PhaseModel | None = None
     labels: Path | None = None
     timelines: Archive | None = None
+    screener: Screener | None = None
     backbone: str | None = None
     fps: float | None = None
     cache: bool | Path = True

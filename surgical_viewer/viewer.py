@@ -19,7 +19,6 @@ from surgical_viewer.reading.predictors import SharedEmbedder
 from surgical_viewer.reading.readings import Readings
 from surgical_viewer.reading.search import Search
 from surgical_viewer.reading.settings import DESCRIPTIONS, FITTED_MODEL, NAMED_MODEL, Settings
-from surgical_viewer.reading.stored import StoredTimelines
 from surgical_viewer.session import Session, prompts_as_text
 from vidlpro_jax.phases.fitting.fit import DEFAULT_BACKBONE
 from vidlpro_jax.phases.model import PhaseModel
@@ -52,11 +51,9 @@ class Viewer:
         self._synced: object = None
         self.readings = Readings(
             self.catalogue,
-            self.settings.predictor(self.models, session.cache),
+            self.settings.predictor(self.models, session),
             self._search,
-            session.cache,
-            StoredTimelines(session.timelines),
-            None,
+            session,
         )
 
     @contextlib.contextmanager
@@ -91,7 +88,7 @@ class Viewer:
     def change_settings(self, changes: Mapping[str, Any]) -> None:
         with self._changing:
             settings = self.settings.changed(changes, list(self.models))
-            predictor = settings.predictor(self.models, self.session.cache)
+            predictor = settings.predictor(self.models, self.session)
             self.settings = settings
             if predictor != self.readings.predictor:
                 self.readings.use(predictor)
@@ -107,11 +104,10 @@ class Viewer:
         self.labels.refresh()
         if self.labels.problem:
             raise UserError(self.labels.problem)
-        found = ((listed.case, self.labels.find(listed)) for listed in self.catalogue)
-        # Two copies of a video can share their labels, and one must not test the other.
-        reviewed = {
-            its.video: (case, its) for case, its in found if its and its.corrections.reviewed
-        }
+        reviewed = {}  # Two copies of a video can share their labels, and must count as one.
+        for listed in self.catalogue:
+            if (labels := self.labels.find(listed)) and labels.corrections.reviewed:
+                reviewed[labels.video] = listed, labels
         frames, backbone = dict[str, Any](), DEFAULT_BACKBONE
         if model := self.models.get(FITTED_MODEL) or self.models.get(NAMED_MODEL):
             frames = {key: model.preprocessing[key] for key in ("fps", "short_side", "crop")}

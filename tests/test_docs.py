@@ -144,7 +144,8 @@ def test_commands(page, training, users_folder, tiny_run, tmp_path, monkeypatch)
         for words in commands(page):
             if words[0] == "surgical-viewer":  # Its own tests start it.
                 arguments = viewer.make_parser().parse_args(words[1:])
-                assert all(Path(p).exists() for p in (arguments.vidlpro, *arguments.videos))
+                named = arguments.vidlpro, arguments.pitvqa, arguments.timelines, *arguments.videos
+                assert all(Path(path).exists() for path in named if path)
             elif training or words[1] not in ("train", "study", "plan"):
                 program, *arguments = at_demo_size(words, chat.url)
                 output = re.search(r"--(?:out |workdir=)(\S+)", " ".join(arguments))

@@ -1,6 +1,5 @@
 """One fit at a time, in the background, and the model that it leaves in the labels' folder."""
 
-import dataclasses
 import json
 import logging
 import shutil
@@ -8,16 +7,15 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import read_json, to_json, whole_directory, write_text
-from surgical_jax.media.cases import Case
+from surgical_jax.files import read_json, to_json, whole_directory
 from surgical_jax.tables.quantities import counted
+from surgical_viewer.fitting.tables import Reviewed, write_tables
 from surgical_viewer.labels.folder import MODEL, LabelFolder
-from surgical_viewer.labels.table import LabelledCase, table_text
 from vidlpro_jax.phases.model import PhaseModel, load
 
 logger = logging.getLogger(__name__)
@@ -42,13 +40,6 @@ def read_fitted(folder: Path) -> tuple[PhaseModel, dict[str, Any]]:
         "control": max(controls, key=lambda control: control["accuracy"]),  # type: ignore[arg-type,return-value]
         **{key: results[key] for key in ("tested", "operations", "warnings", "synthetic")},
     }
-
-
-def _write_tables(folder: Path, reviewed: Sequence[tuple[Case, LabelledCase]]) -> dict[str, Any]:
-    """They name each video where it is now, which for an upload is a temporary folder."""
-    placed = (dataclasses.replace(labels, video=str(case.path)) for case, labels in reviewed)
-    write_text(folder / "labels.csv", table_text(placed))
-    return {"source": folder / "labels.csv"}
 
 
 class FitJob:
@@ -76,7 +67,7 @@ class FitJob:
                 return None
         return model
 
-    def start(self, reviewed: Sequence[tuple[Case, LabelledCase]], **options: Any) -> None:
+    def start(self, reviewed: Reviewed, **options: Any) -> None:
         """`options` are the worker's: the backbone, the cache and how frames are stored."""
         if len(reviewed) < 2:
             raise UserError(
@@ -87,7 +78,7 @@ class FitJob:
             if self.state == "running":
                 return
             folder = Path(tempfile.mkdtemp(prefix="fit-", dir=self._scratch))
-            order = {"tables": _write_tables(folder, reviewed), "out": folder / MODEL, **options}
+            order = {"tables": write_tables(folder, reviewed), "out": folder / MODEL, **options}
             self._process = process = subprocess.Popen(
                 [sys.executable, "-m", "surgical_viewer.fitting.worker"],
                 stdin=subprocess.PIPE,

@@ -15,6 +15,7 @@ from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.inference.timeline import Timeline, phase_timeline
 from vidlpro_jax.phases.model import PhaseModel
 from vidlpro_jax.prompts import Prompts
+from vidlpro_jax.screening.finding import Screener
 
 SoFar = Callable[[Timeline], object]
 
@@ -34,25 +35,39 @@ class SharedEmbedder:
             return self._embed(tuple(texts))
 
 
+def _has_settings(timeline: Timeline, screener: Screener | None, **wanted: Any) -> bool:
+    """A timeline that has been screened also serves where that was not asked for."""
+    wanted |= {"screen": screener.settings} if screener else {}
+    return all(timeline.settings.get(name) == value for name, value in wanted.items())
+
+
 @dataclasses.dataclass(frozen=True)
 class Described:
     model: Embedder
     prompts: Prompts
     smooth: float
     cache: bool | Path
+    screener: Screener | None
 
     @property
     def labels(self) -> list[str]:
         return list(self.prompts)
 
     def timeline(self, case: Case, progress: Progress, so_far: SoFar | None = None) -> Timeline:
-        options: dict[str, Any] = {"smooth": self.smooth, "cache": self.cache, "so_far": so_far}
-        return phase_timeline(self.model, case, self.prompts, progress=progress, **options)
+        return phase_timeline(
+            self.model,
+            case,
+            self.prompts,
+            smooth=self.smooth,
+            cache=self.cache,
+            progress=progress,
+            so_far=so_far,
+            screen=self.screener,
+        )
 
     def would_give(self, timeline: Timeline) -> bool:
-        settings = [timeline.settings.get(name) for name in ("weights", "smooth", "causal")]
-        wanted = [self.model.fingerprint, self.smooth, False]
-        return settings == wanted and timeline.prompts == self.prompts
+        wanted = {"weights": self.model.fingerprint, "smooth": self.smooth, "causal": False}
+        return timeline.prompts == self.prompts and _has_settings(timeline, self.screener, **wanted)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,18 +75,25 @@ class Fitted:
     model: PhaseModel
     causal: bool
     cache: bool | Path
+    screener: Screener | None
 
     @property
     def labels(self) -> list[str]:
         return self.model.labels
 
     def timeline(self, case: Case, progress: Progress, so_far: SoFar | None = None) -> Timeline:
-        options: dict[str, Any] = {"causal": self.causal, "cache": self.cache, "so_far": so_far}
-        return self.model.phases(case, progress=progress, **options)
+        return self.model.phases(
+            case,
+            causal=self.causal,
+            cache=self.cache,
+            progress=progress,
+            so_far=so_far,
+            screen=self.screener,
+        )
 
     def would_give(self, timeline: Timeline) -> bool:
-        settings = [timeline.settings.get(name) for name in ("weights", "causal")]
-        return settings == [self.model.fingerprint, self.causal]
+        weights = self.model.fingerprint
+        return _has_settings(timeline, self.screener, weights=weights, causal=self.causal)
 
 
 Predictor = Described | Fitted

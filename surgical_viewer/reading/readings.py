@@ -6,15 +6,16 @@ import dataclasses
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from surgical_jax.errors import UserError
 from surgical_viewer.catalogue import Catalogue, ListedCase
 from surgical_viewer.reading.predictors import Predictor
 from surgical_viewer.reading.queue import Checkpoint, ReadingQueue
 from surgical_viewer.reading.search import Search
+from surgical_viewer.reading.stored import StoredTimelines
 from surgical_viewer.ribbon import Piece, coarse
+from surgical_viewer.session import Session
 from vidlpro_jax.inference.sliding_windows import (
     Progress,
 )
@@ -57,7 +58,7 @@ class Prediction:
 @dataclasses.dataclass
 class Reading:
     prediction: Prediction | None = None
-    outside: list[tuple[float, float]] | None = None
+    outside: Sequence[tuple[float, float]] | None = None
     progress: float = 0.0
     problem: str = ""
     for_search: bool = False
@@ -71,12 +72,11 @@ class Readings:
         catalogue: Catalogue,
         predictor: Predictor | None,
         search: Search | None,
-        cache: bool | Path,
-        stored: Callable[[ListedCase], Timeline | None],
-        screener: Any,
+        session: Session,
     ) -> None:
-        self.predictor, self._catalogue, self._cache = predictor, catalogue, cache
-        self._search, self._stored, self._screener = search, stored, screener
+        self.predictor, self._catalogue, self._search = predictor, catalogue, search
+        self._cache, self._screener = session.cache, session.screener
+        self._stored = StoredTimelines(session.timelines)
         self.queue = ReadingQueue(self._read, catalogue.touch)
         self._readings = collections.defaultdict[str, Reading](Reading)
         self._lock = threading.Condition()
@@ -127,6 +127,8 @@ class Readings:
             kept = timeline if listed.id in self._opened else None
             labels = list(timeline.prompts)
             reading.prediction = Prediction(by, labels, coarse(pieces), partial, kept)
+            if "screen" in timeline.settings:
+                reading.outside = timeline.outside
         self._catalogue.touch(listed.id)
 
     @contextlib.contextmanager
@@ -163,7 +165,7 @@ class Readings:
                 if listed.seconds is None:
                     listed.measure()
                 if self._screener and (found := self._screener.cached(listed.case, self._cache)):
-                    self[listed].outside = [(each.start, each.end) for each in found.outside]
+                    self[listed].outside = found.outside
 
     def _predict(self, listed: ListedCase, checkpoint: Checkpoint, progress: Progress) -> None:
         predictor = self.predictor
@@ -173,6 +175,9 @@ class Readings:
             checkpoint()
             self._publish(listed, timeline, predictor, partial=True)
 
+        if predictor.screener:  # It is slow, so the phases are drawn without it first.
+            unscreened = dataclasses.replace(predictor, screener=None)
+            so_far(unscreened.timeline(listed.case, progress, so_far))
         timeline = predictor.timeline(listed.case, progress, so_far)
         self._publish(listed, timeline, predictor)
 
@@ -196,8 +201,7 @@ class Readings:
             if self._search and reading.for_search:
                 self._search.read(listed, progress)
             if self._screener and reading.outside is None:
-                found = self._screener.screen(listed.case, cache=self._cache, progress=progress)
-                reading.outside = [(each.start, each.end) for each in found.outside]
+                reading.outside = self._screener.outside(listed.case, self._cache, progress)
 
     def read(self, cases: Iterable[ListedCase], first: bool = False, search: bool = False) -> None:
         """With `search`, also by the embedder, which need not be what predicts the phases."""

@@ -1,0 +1,58 @@
+"""What other commands have computed: stored timelines, and stretches outside the body."""
+
+import shutil
+
+import pytest
+
+from surgical_viewer.reading.stored import read_timelines
+from tests.support.colour_model import COLOURS, ColourModel, write_colour_video
+from tests.support.screening import colour_screener, write_spliced
+from tests.support.viewer import SlowColourModel, eventually, running_viewer
+from vidlpro_jax.archive.timelines import archive_phases
+from vidlpro_jax.inference.timeline import Timeline
+
+pytestmark = pytest.mark.integration
+A = [[0, 20, "red"], [20, 40, "green"]]
+
+
+@pytest.fixture
+def stored(tmp_path, colour_videos, monkeypatch):
+    monkeypatch.setattr(Timeline, "to_png", lambda self: b"")
+    shutil.copytree(colour_videos, tmp_path / "videos")
+    archive_phases(
+        tmp_path / "videos", ColourModel(), tmp_path / "out", prompts=COLOURS, cache=False
+    )
+    return read_timelines(tmp_path / "out")
+
+
+def test_stored_timelines_need_no_model_and_belong_to_the_content(tmp_path, stored):
+    videos = tmp_path / "videos"
+    (videos / "a.mp4").rename(videos / "moved.mp4")
+    write_colour_video(videos / "b.mp4", ("green", 9))
+    with running_viewer(tmp_path, [videos], timelines=stored) as viewer:
+        assert eventually(lambda: viewer.row("moved.mp4")["ribbon"]) == A
+        assert viewer.case("moved.mp4")["prediction"]["edges"] == list(range(41))
+        assert (viewer.row("b.mp4")["seconds"], viewer.row("b.mp4")["ribbon"]) == (9, [])
+        assert viewer.get("/api/state")["session"]["phases"] == list(COLOURS)
+
+
+@pytest.mark.parametrize(("weights", "clips"), [("colours", 0), ("others", 40)])
+def test_only_another_model_reads_a_stored_case_again(tmp_path, stored, weights, clips):
+    model = SlowColourModel(weights)
+    with running_viewer(tmp_path, [tmp_path / "videos"], vidlpro=model, timelines=stored) as viewer:
+        assert eventually(lambda: viewer.row("a.mp4")["ribbon"]) == A
+        assert viewer.case("a.mp4")["prediction"]["stale"] == bool(clips)
+        assert not viewer.read("a.mp4")["prediction"]["stale"]
+    assert model.videos.passed == clips
+
+
+@pytest.mark.parametrize("model", [None, ColourModel()], ids=["no model", "a model"])
+def test_stretches_outside_the_body_are_marked_and_get_no_phase(tmp_path, model):
+    video, options = write_spliced(tmp_path / "a.mp4", 50, range(15, 30)), {"vidlpro": model}
+    with running_viewer(tmp_path, [video], screener=colour_screener(), **options) as viewer:
+        assert viewer.case("a.mp4")["outside"] is None
+        case = viewer.read("a.mp4")
+    assert case["outside"] == [{"start": 3, "end": 6}]
+    assert case["ribbon"] == ([[0, 3, "red"], [3, 6, None], [6, 10, "red"]] if model else [])
+    with running_viewer(tmp_path, [video], screener=colour_screener(), **options) as viewer:
+        assert viewer.settled("a.mp4")["outside"] == case["outside"]

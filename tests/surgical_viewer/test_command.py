@@ -1,0 +1,89 @@
+"""The real command, in a process of its own."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import pitvqa_jax
+import vidlpro_jax
+from input_pipeline import synthetic
+from surgical_jax.media.video import Recording
+from surgical_viewer.command import main
+from tests.support.runs import ROOT
+from tests.support.viewer import Client
+
+pytestmark = pytest.mark.integration
+
+
+@contextlib.contextmanager
+def taken_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def started(folder, *arguments):
+    with taken_port() as port:
+        (folder / "scratch").mkdir()
+    settings = {"XDG_CACHE_HOME": folder, "TMPDIR": folder / "scratch", "PYTHONPATH": ROOT}
+    with subprocess.Popen(
+        [sys.executable, "-m", "surgical_viewer", f"--port={port}", "--no_browser", *arguments],
+        cwd=folder,
+        env=os.environ | {name: str(value) for name, value in settings.items()},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            assert any(f"http://127.0.0.1:{port}" in line for line in process.stderr)
+            yield Client(f"http://127.0.0.1:{port}")
+        finally:
+            process.send_signal(signal.SIGINT)
+            log = process.communicate()[1]
+    assert (process.returncode, "Traceback" in log) == (0, False), log
+    assert not list((folder / "scratch").glob("surgical-viewer-*"))
+
+
+def test_it_gives_what_both_trained_models_give_in_python(tiny_run, tmp_path):
+    video, runs = (
+        synthetic.write_operation(tmp_path, fps=1),
+        {m: tiny_run(m)[1] for m in ("vidlpro", "pitvqa")},
+    )
+    flags = [f"--{model}={run}" for model, run in runs.items()]
+    with started(tmp_path, *flags, "--prompts=prompts.csv", "--labels=labels") as viewer:
+        case, session = viewer.upload(video).json()["id"], viewer.get("/api/state")["session"]
+        segments = viewer.read(video.name)["prediction"]["segments"]
+        found = viewer.post("/api/search", {"text": "the knife", "case": case})["moments"]
+        question = session["ask"]["questions"][0]
+        reply = viewer.post("/api/ask", {"case": case, "time": 10.5, "question": question})
+        too_long = {"case": case, "time": 0, "question": "why " * 500}
+        assert "too long" in viewer.request("POST", "/api/ask", too_long).json()["error"]
+    assert session["synthetic"] and session["labels_folder"] == str(tmp_path / "labels")
+
+    vidlpro = vidlpro_jax.load(runs["vidlpro"])
+    timeline = vidlpro.phases(video, tmp_path / "prompts.csv", cache=False)
+    assert [(s["end"], s["label"]) for s in segments] == [
+        (s.end, s.label) for s in timeline.segments
+    ]
+    moments = vidlpro.search(video, "the knife", 6, cache=False)
+    assert [moment["time"] for moment in found] == [moment.time for moment in moments]
+    [expected] = pitvqa_jax.load(runs["pitvqa"]).ask(Recording(video).frame_at(10_500), question)
+    assert (reply["answer"], reply["reason"]) == (expected.answer, expected.reason)
+    assert reply["entropy"] == pytest.approx(expected.entropy, abs=1e-4)
+
+
+def test_mistakes_that_show_only_at_the_start_exit_2(tmp_path, capsys):
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad" / "labels.csv").write_text("video,start,end,label\na.mp4,5,4,x\n")
+    with taken_port() as port:
+        for flag, message in (
+            (f"--labels={tmp_path / 'good'}", f"Port {port} is in use"),
+            (f"--labels={tmp_path / 'bad'}", "line 2"),
+            (f"--timelines={tmp_path}", "not an archive"),
+        ):
+            assert main([flag, f"--port={port}", "--no_browser"]) == 2
+            assert message in capsys.readouterr().err
