@@ -13,6 +13,11 @@ from surgical_jax.files import PathLike
 from surgical_jax.weights.named_models import is_a_place
 
 
+def is_first_device() -> bool:
+    """Whether this thread works where the command has loaded its models already."""
+    return jax.config.values["jax_default_device"] in (None, jax.local_devices()[0])
+
+
 @dataclasses.dataclass(frozen=True)
 class SharedModel:
     """`name` is None for a model that came already loaded, and so serves only where it is."""
@@ -27,8 +32,7 @@ class SharedModel:
         return SharedModel, (self.name, self.load, self.fingerprint)
 
     def on_this_device(self) -> Any:
-        device = jax.config.values["jax_default_device"]
-        if self.name is None or (self.loaded and device in (None, jax.local_devices()[0])):
+        if self.name is None or (self.loaded and is_first_device()):
             return self.loaded
         model = self.load(self.name)
         if model.fingerprint != self.fingerprint:
@@ -59,14 +63,10 @@ def share_model(model: Any, load: Callable[[str], Any]) -> SharedModel:
     """From a path or a name, which `load` reads, or from a model."""
     if not isinstance(model, str | os.PathLike):
         return SharedModel(None, load, model.fingerprint, model)
-    name, loaded = as_workers_see_it(model), load(os.fspath(model))
+    path, loaded = Path(model).expanduser(), load(os.fspath(model))
+    # Workers have another working folder.
+    name = str(path.resolve()) if path.exists() and is_a_place(model) else os.fspath(model)
     return SharedModel(name, load, loaded.fingerprint, loaded)
-
-
-def as_workers_see_it(model: PathLike) -> str:
-    """Workers have another working folder."""
-    path = Path(model).expanduser()
-    return str(path.resolve()) if path.exists() and is_a_place(model) else os.fspath(model)
 
 
 def shared_cache(cache: bool | PathLike) -> bool | Path:

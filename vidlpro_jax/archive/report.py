@@ -20,10 +20,9 @@ from surgical_jax.tables.quantities import clock_time, counted
 from vidlpro_jax.archive.checks import LEAST_COMPARED, Finding
 from vidlpro_jax.archive.ledger import output_name
 from vidlpro_jax.archive.summaries import Summary
-from vidlpro_jax.inference.ribbons import NO_SIGNAL, label_colours
+from vidlpro_jax.inference.ribbons import label_colours
 
 _MOST_TO_CHECK, _MOST_REASONS, _MOST_PHASES_DRAWN = 20, 4, 40
-_OTHER_CAUSE_COLOUR = "#9aa5ae"
 # One recording that ran all night must not shrink every other ribbon to a sliver.
 _WIDEST_IN_MEDIANS = 4
 
@@ -33,7 +32,8 @@ def _time(seconds: float) -> str:
 
 
 def _cause_colour(cause: str) -> str:
-    return str(label_colours([])[None]) if cause == NO_SIGNAL else _OTHER_CAUSE_COLOUR
+    colours = label_colours([])
+    return str(colours.get(cause, colours[None]))
 
 
 def _ribbon(summary: Summary, colours: Mapping[str, str]) -> bytes:
@@ -100,7 +100,8 @@ def archive_page(
     settings: Mapping[str, Any],
 ) -> Page:
     labels, lengths = list(summaries[0].phases), [each.seconds for each in summaries]
-    colours = {x: to_hex(colour) for x, colour in label_colours(labels).items() if x is not None}
+    palette = label_colours(labels)
+    colours = {label: to_hex(palette[label]) for label in labels}
     causes = {cause: _cause_colour(cause) for each in summaries for cause in each.unphased}
     legend = [*list(colours.items())[:_MOST_PHASES_DRAWN], *causes.items()]
     widest = min(max(lengths), _WIDEST_IN_MEDIANS * float(np.median(lengths)))

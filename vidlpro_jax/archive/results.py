@@ -63,6 +63,7 @@ def read_timeline(folder: PathLike) -> Timeline:
         settings={key: value for key, value in stored.items() if key not in _CONTENT},
         instruments=dict(zip(names, columns, strict=True)),
         gaps=[Gap(*_span_ms(gap), gap["cut_off"]) for gap in stored["gaps"]],
+        outside=[(each["start"], each["end"]) for each in stored.get("outside", ())],
         parts=[
             PartSpan(Path(part["file"]), *_span_ms(part), part["warning"] or "")
             for part in stored.get("parts", ())

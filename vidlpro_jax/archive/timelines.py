@@ -1,11 +1,12 @@
 """The timeline of every operation in a folder, with their durations and a page about them."""
 
+import copy
 import dataclasses
 import functools
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import vidlpro_jax
 from surgical_jax.errors import UserError
@@ -14,12 +15,13 @@ from surgical_jax.media.cases import Case
 from surgical_jax.tables.reader import write_csv
 from vidlpro_jax.archive.batch import Batch, cases_of, check_output, run_cases
 from vidlpro_jax.archive.checks import worth_checking
-from vidlpro_jax.archive.models import SharedModel, share_model, shared_cache
+from vidlpro_jax.archive.models import SharedModel, is_first_device, share_model, shared_cache
 from vidlpro_jax.archive.report import archive_page
 from vidlpro_jax.archive.results import read_description
 from vidlpro_jax.archive.spreading import Progress, Work
 from vidlpro_jax.archive.summaries import Summary, summarise
 from vidlpro_jax.inference.embedder import Embedder
+from vidlpro_jax.inference.outside import Screen
 from vidlpro_jax.inference.sliding_windows import plan_windows
 from vidlpro_jax.inference.timeline import check_smoothing, phase_timeline
 from vidlpro_jax.phases.model import PhaseModel
@@ -29,18 +31,29 @@ from vidlpro_jax.prompts import Prompts, PromptSource, class_vectors, load_promp
 _drawing = threading.Lock()
 
 
+class LoadableScreen(Screen, Protocol):
+    """As `vidlpro_jax.screening.finding.Screener`. A copy of one loads its model anew."""
+
+    def judge(self) -> object:
+        """Loads its model."""
+
+
 @dataclasses.dataclass(frozen=True)
 class _Start:
     model: SharedModel
+    screen: LoadableScreen | None
     options: Mapping[str, Any]
 
     def __call__(self) -> Work:
         model = self.model.on_this_device()
         is_fitted = isinstance(model, PhaseModel)
         phases = model.phases if is_fitted else functools.partial(phase_timeline, model)
+        screen = self.screen if is_first_device() else copy.copy(self.screen)
+        if screen:
+            screen.judge()  # A copy loads its own model, and a failure to do so is no video's.
 
         def work(case: Case, draft: Path, progress: Progress) -> None:
-            timeline = phases(case, progress=progress, **self.options)
+            timeline = phases(case, progress=progress, screen=screen, **self.options)
             with _drawing:
                 timeline.write(draft)
 
@@ -91,6 +104,7 @@ def archive_phases(
     frames: int | None = None,
     smooth: float = 0.0,
     causal: bool = False,
+    screen: LoadableScreen | None = None,
     cache: bool | PathLike = True,
     overwrite: bool = False,
     workers: int | None = None,
@@ -101,6 +115,7 @@ def archive_phases(
     Args:
         videos: A folder, or the cases themselves.
         model: A path or a name. A model that is already loaded works on its own device only.
+        screen: A `Screener`. What it finds outside the body gets no phase.
     """
     found, skipped = cases_of(videos, cases)
     check_output(out, overwrite)
@@ -117,10 +132,13 @@ def archive_phases(
     else:
         options |= zero_shot | {"prompts": load_prompts(prompts)}
         settings |= {"calibrated": False} | _prompted_settings(shared.loaded, **options)
+    if screen:
+        screen.judge()  # A wrong name must fail before --overwrite has removed anything.
+        settings["screen"] = screen.settings
     return run_cases(
         found,
         out,
-        _Start(shared, options | {"cache": shared_cache(cache)}),
+        _Start(shared, screen, options | {"cache": shared_cache(cache)}),
         command="phases",
         settings=settings,
         skipped=skipped,

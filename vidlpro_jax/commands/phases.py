@@ -17,7 +17,7 @@ Example:
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from surgical_jax.cli import Outcome, add_model_flag
 from surgical_jax.errors import UserError
@@ -46,8 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     _flags.add_cases(parser)
     _flags.add_cache(parser)
-    _batch_flags.add_spreading(parser)
     _flags.add_windows(parser)
+    _flags.add_screen(parser, "mark the stretches outside the body, and give them no phase")
+    _batch_flags.add_spreading(parser)
 
 
 def _is_one_recording(args: argparse.Namespace) -> bool:
@@ -83,11 +84,17 @@ def _is_fitted(args: argparse.Namespace) -> bool:
     return False
 
 
+def _options(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names} | {
+        "screen": _flags.optional_screener(args)
+    }
+
+
 def _by_phase_model(args: argparse.Namespace) -> tuple["Timeline", str]:
     from vidlpro_jax.phases.model import load
 
-    model = load(args.model)
-    timeline = model.phases(args.video, causal=args.causal, step=args.step, cache=args.cache)
+    options = _options(args, "causal", "step", "cache")
+    timeline = load(args.model).phases(args.video, **options)
     ahead = "does not look ahead" if args.causal else "uses the whole video"
     return timeline, f"The timeline {ahead}. Confidence is calibrated for videos like those fitted."
 
@@ -97,8 +104,7 @@ def _by_prompts(args: argparse.Namespace) -> tuple["Timeline", str]:
     from vidlpro_jax.prompts import load_prompts
 
     prompts = load_prompts(args.prompts)
-    names = ("window", "step", "frames", "smooth", "causal", "cache")
-    options = {name: getattr(args, name) for name in names}
+    options = _options(args, "window", "step", "frames", "smooth", "causal", "cache")
     timeline = load_embedder(args.model).phases(args.video, prompts, **options)
     smoothing = f"Smoothed over {args.smooth:g} s" if args.smooth else "Not smoothed"
     ahead = (
@@ -112,7 +118,7 @@ def _archive(args: argparse.Namespace) -> Outcome:
 
     _is_fitted(args)
     names = ("cases", "prompts", "window", "step", "frames", "smooth", "causal", "cache")
-    options = {name: getattr(args, name) for name in (*names, "overwrite", "workers", "scheduler")}
+    options = _options(args, *names, "overwrite", "workers", "scheduler")
     batch = archive_phases(args.video, args.model, args.out, **options)
     places = f"Durations: {args.out / 'durations.csv'}\nReport: {args.out / 'report.html'}"
     return Outcome(batch.to_dict(), f"{batch.describe()}\n{places}")
@@ -124,7 +130,6 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
     from surgical_jax.media.video import probe
     from surgical_jax.tables.quantities import clock_time
     from vidlpro_jax.evaluation.score_tables import as_text
-    from vidlpro_jax.inference.ribbons import NO_SIGNAL
 
     # Mistakes should not wait for the model to load.
     if args.scheduler or args.workers:
@@ -140,7 +145,7 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
         [
             clock_time(1000 * each.start),
             clock_time(1000 * each.end),
-            each.label or f"({NO_SIGNAL})",
+            each.label or f"({each.note})",
             "" if each.confidence is None else f"{each.confidence:.0%}",
         ]
         for each in segments[:_MOST_LINES]

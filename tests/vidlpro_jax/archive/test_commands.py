@@ -18,10 +18,12 @@ from tests.support.dask_cluster import dask_cluster
 from tests.support.labelled_operations import frames_of, in_order, write_labelled_operations
 from tests.support.numbered_videos import write_frames, write_video
 from tests.support.runs import ROOT
+from tests.support.screening import colour_screener
 from tests.support.untrained_vidlpro import TINY, untrained
 from vidlpro_jax.archive.models import share_model
 from vidlpro_jax.archive.results import read_archive, read_timeline
 from vidlpro_jax.commands import main
+from vidlpro_jax.inference.timeline import Timeline
 from vidlpro_jax.phases.backbone import load_backbone
 from vidlpro_jax.phases.features import as_stored, live_features
 from vidlpro_jax.phases.fitting.fit import fit
@@ -162,6 +164,15 @@ def test_prompts_and_a_table_of_parts(run, tmp_path):
     assert run(*words, "--model=vidlpro", "--prompts=cholec80")["added"] == ["both"]
     assert sum(durations(tmp_path / "out")["both"].values()) == 39
     assert "by another model" in run(*words, "--model=fitted", fails=True)
+
+
+@pytest.mark.parametrize("videos", ["videos/case4.mp4", "videos"])
+def test_the_flag_screen_reaches_one_video_and_an_archive(run, tmp_path, monkeypatch, videos):
+    monkeypatch.setattr("vidlpro_jax.commands._flags.screener", lambda args: colour_screener())
+    monkeypatch.setattr(Timeline, "to_png", lambda timeline: b"")
+    run("phases", videos, "--model=fitted", "--screen", "--out", tmp_path / "out")
+    last = read_timeline(tmp_path / "out" / ("case4" * (videos == "videos"))).segments[-1]
+    assert (last.outside, last.end) == (True, 27)
 
 
 def test_frames_stay_one_recording_and_odd_folders_get_a_message(run, tmp_path):

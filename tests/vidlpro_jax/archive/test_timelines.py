@@ -11,6 +11,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
 from tests.support.archives import contents, durations, write_archive
 from tests.support.colour_model import COLOURS, ColourModel, write_colour_video
+from tests.support.screening import colour_screener
 from vidlpro_jax.archive.results import read_archive, read_timeline
 from vidlpro_jax.archive.timelines import archive_phases
 from vidlpro_jax.inference.timeline import Timeline, phase_timeline
@@ -66,6 +67,20 @@ def test_a_timeline_is_read_back_as_it_was_computed(tmp_path):
     (tmp_path / "one" / "probabilities.npz").write_text("cut")
     with pytest.raises(UserError, match="probabilities.npz is missing or damaged"):
         read_timeline(tmp_path / "one")
+
+
+def test_time_outside_the_body_has_a_row_of_its_own(tmp_path):
+    video = write_colour_video(tmp_path / "videos/op.mp4", ("red", 8), ("blue", 4), (None, 3))
+    phases(video.parent, tmp_path / "out", prompts=["red"], screen=colour_screener())
+    expected = phase_timeline(ColourModel(), video, ["red"], cache=False, screen=colour_screener())
+    np.testing.assert_equal(vars(read_timeline(tmp_path / "out/op")), vars(expected))
+    found = durations(tmp_path / "out")["op"]
+    assert found == pytest.approx({"red": 8, "outside the body": 4, "no signal": 3}, abs=0.5)
+    assert sum(found.values()) == 15
+    assert "outside the body" in (tmp_path / "out/report.html").read_text()
+    for other in (None, colour_screener(threshold=0.9)):
+        with pytest.raises(UserError, match="with other screen"):
+            phases(video.parent, tmp_path / "out", prompts=["red"], screen=other)
 
 
 def test_an_archive_that_grew_equals_one_made_at_once(tmp_path):
