@@ -55,6 +55,7 @@ def users_folder(tiny_run, tmp_path_factory):
     write_lectures(folder / "videos", 2)
     write_benchmarks(folder)
     write_labels(folder)
+    write_cases(folder)
     # A folder that holds a model comes before the short name, so nothing is downloaded.
     other_models.siglip(folder / "siglip", text_length=192)
     towers.dinov2().save_pretrained(folder / "dinov2-small")
@@ -95,6 +96,15 @@ def write_labels(folder):
         write_video(folder / f"operations/{name}.mp4", 20, fps=1)
         text_file(folder / f"annotations/{name}.eaf", eaf({"Phases": phases}, f"{name}.mp4"))
     text_file(folder / "labels.csv", "video,start,label\ncase_12.mp4,0,Preparation\n")
+
+
+def write_cases(folder):
+    """Two operations in two files each, with a table of the cases and one of their phases."""
+    files = [f"{name}/part{part}.mp4" for name in ("op7", "op8") for part in (1, 2)]
+    for file in files:
+        write_video(folder / "theatre" / file, 10, fps=1)
+    write_csv(folder / "cases.csv", ["operation", "video"], [[file[:3], file] for file in files])
+    text_file(folder / "theatre-labels.csv", "video,start,label\nop7,0,first\nop7,12,second\n")
 
 
 def commands(page):
