@@ -23,7 +23,7 @@ REPORT = "report.html"
 
 
 def _start(screener: Screener, blanking: Blanking | None, cache: bool | PathLike) -> Work:
-    own = copy.copy(screener)  # Each device needs the weights on it.
+    own = copy.copy(screener)
     own.judge()  # A model that cannot be loaded is no fault of one case.
     return functools.partial(fill_folder, own, blanking, cache)
 

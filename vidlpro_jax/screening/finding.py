@@ -119,6 +119,10 @@ class Screener:
             "prompts": screening_prompts(prompts),
         }
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy loads the model for itself, on its own device or worker."""
+        return self.__dict__ | {"_judge": None}
+
     def judge(self) -> Judge:
         """Loads the model, the first time."""
         with _loading:
