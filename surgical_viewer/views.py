@@ -75,10 +75,11 @@ def _prediction_view(viewer: Viewer, listed: ListedCase) -> Json | None:
 def case_view(viewer: Viewer, listed: ListedCase) -> Json:
     """The row comes first. If the case changes meanwhile, its version makes the page ask again."""
     row, prediction = row_view(viewer, listed), _prediction_view(viewer, listed)
-    outside = viewer.readings[listed].outside
+    found = viewer.readings[listed].outside
+    outside = None if found is None else [{"start": start, "end": end} for start, end in found]
     return row | {
         "prediction": prediction,
-        "outside": outside and [{"start": start, "end": end} for start, end in outside],
+        "outside": outside,
         "corrections": corrections_view(listed, viewer.labels.corrections(listed)),
     }
 

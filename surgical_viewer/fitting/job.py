@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import read_json, to_json, whole_directory
+from surgical_jax.files import read_json, whole_directory
 from surgical_jax.tables.quantities import counted
 from surgical_viewer.fitting.tables import Reviewed, write_tables
 from surgical_viewer.labels.folder import MODEL, LabelFolder
@@ -84,9 +85,11 @@ class FitJob:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 encoding="utf-8",
+                # The viewer's own models already hold most of a GPU's memory.
+                env=os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
                 start_new_session=True,  # Ctrl-C is for the viewer, which then ends this.
             )
-            print(to_json(order), file=process.stdin, flush=True)
+            print(json.dumps(order, default=str), file=process.stdin, flush=True)
             self.state, self.stage, self.progress = "running", "Reading the reviewed cases", None
             self.problem = ""
             self._watcher = threading.Thread(target=self._watch, args=(process, folder), name="fit")

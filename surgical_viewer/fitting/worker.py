@@ -26,7 +26,7 @@ def _end_with_the_viewer() -> None:
 
 
 def _fit(
-    tables: dict[str, str], out: str, backbone: str, cache: bool | str, frames: dict[str, Any]
+    tables: dict[str, Any], out: str, backbone: str, cache: bool | str, frames: dict[str, Any]
 ) -> None:
     from input_pipeline.prepare.clips import prepare_clips
     from vidlpro_jax.phases.fitting.fit import fit

@@ -26,7 +26,7 @@ class Settings:
 
     def changed(self, changes: Mapping[str, Any], sources: list[str]) -> "Settings":
         settings = dataclasses.replace(self, **changes)
-        if settings.source not in (sources or [None]):
+        if "source" in changes and settings.source not in sources:
             raise unknown("source", settings.source, sources)
         if not 0 <= settings.smooth <= MAX_SMOOTH_SECONDS:
             raise UserError(f"Smoothing takes 0 to {MAX_SMOOTH_SECONDS} seconds.")
