@@ -1,7 +1,8 @@
 """Write a model, or its converted backbones, as a bundle or for other software.
 
 Examples:
-  pitvqa export --model runs/pitvqa-demo --format transformers --out exported
+  pitvqa export --model runs/pitvqa-demo --format torch --out exported
+  pitvqa export --model fine-tuned-in-torch --out bundle
   pitvqa export --config=pitvqa:laptop --format orbax --out backbones
 """
 

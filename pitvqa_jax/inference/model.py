@@ -1,6 +1,5 @@
 """Asking a trained model about frames."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
@@ -8,59 +7,23 @@ from typing import Any, overload
 import numpy as np
 from tqdm import tqdm
 
-from pitvqa_jax.inference.cropping import is_whole
 from pitvqa_jax.inference.fixed_shapes import (
     FRAMES_A_BATCH,
-    Slot,
     answer_frames,
     encode,
     ready_to_answer,
 )
+from pitvqa_jax.inference.processing import Answer, Processor, Questions, is_several, listed
 from pitvqa_jax.modeling.model import PitVqa
-from pitvqa_jax.modeling.text import decode_answer, encode_prompt
-from pitvqa_jax.referral.pictures import summarise
-from pitvqa_jax.referral.reasons import EXPLANATIONS, Reason
-from pitvqa_jax.weights.bundle import Trained, from_bundle, read_trained
+from pitvqa_jax.weights.bundle import Trained, from_bundle
+from pitvqa_jax.weights.fine_tuned import read_bundle_or_torch
 from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.files import PathLike
 from surgical_jax.media.images import (
     ImageLike,
-    cut_out,
-    read_image,
-    resize_short_side,
-    resize_square,
 )
 from surgical_jax.nn.layers import Compute, default_dtype
 from surgical_jax.weights.tokenizer import END_OF_TEXT
-
-Questions = str | Sequence[str]
-
-
-@dataclasses.dataclass(frozen=True)
-class Answer:
-    """One question's answer.
-
-    Attributes:
-        entropy: The mean entropy of the generated tokens' distributions, in nats.
-        max_entropy: The largest of them, which template words do not dilute.
-        referred: Whether a clinician should answer instead. None if nothing is unfamiliar and
-            the model has no threshold.
-        complete: False if the answer was cut off at the model's length limit.
-        reason: Why it is referred: "unfamiliar_picture", "unfamiliar_question" or "uncertain".
-    """
-
-    question: str
-    answer: str
-    entropy: float
-    max_entropy: float
-    referred: bool | None
-    complete: bool
-    reason: Reason | None = None
-
-    @property
-    def explanation(self) -> str:
-        """The reason as a sentence, or "" if it is not referred."""
-        return EXPLANATIONS[self.reason] if self.reason else ""
 
 
 class Model:
@@ -78,9 +41,13 @@ class Model:
         self._description, self._tokenizer = merged.description, merged.tokenizer
         self._network = PitVqa(merged.description.model, Compute(default_dtype()))
         self._params = ready_to_answer(self._network, merged.params)
-        self._familiar = merged.description.familiar
+        stored = merged.description
+        patches = stored.model.vision.grid**2
+        self._processor = Processor(
+            stored.preprocessing, stored.referral, stored.familiar, merged.tokenizer, patches
+        )
         self.calibrated: bool = self._description.referral.threshold is not None
-        self.referral: str = f"{self._description.referral.describe()} {self._familiar.describe()}"
+        self.referral: str = self._processor.describe()
         self.synthetic: bool = self._description.training.synthetic
         self.known_questions: list[str] = list(self._description.questions)
 
@@ -107,8 +74,8 @@ class Model:
         Raises:
             UserError: If the image cannot be read, or a question is empty or too long.
         """
-        questions = _listed(questions)
-        if not _is_several(image):
+        questions = listed(questions)
+        if not is_several(image):
             return next(self.ask_each([(image, questions)], crop=crop))
         answers = self.ask_each(((each, questions) for each in image), crop=crop)
         return list(tqdm(answers, total=len(image), unit="frame", delay=5, disable=None))
@@ -117,67 +84,30 @@ class Model:
         self, frames: Iterable[tuple[ImageLike, Questions]], *, crop: bool | None = None
     ) -> Iterator[list[Answer]]:
         """`ask` for each (image, questions) in turn, in batches. Memory does not grow with them."""
-        prepared = ((self._pixels(image, crop), _listed(questions)) for image, questions in frames)
+        pixels = self._processor.pixels
+        prepared = ((pixels(image, crop), listed(questions)) for image, questions in frames)
         while batch := list(itertools.islice(prepared, FRAMES_A_BATCH)):
             yield from self._answer_batch(*zip(*batch, strict=True))
 
     def check_question(self, question: str) -> None:
         """Raises the UserError that asking it would, without running the model."""
-        self._prompt(question)
-
-    def _prompt(self, question: str) -> tuple[int, ...]:
-        encode_prompt(self._tokenizer, question)  # Limits hold for it as it was typed too.
-        return encode_prompt(self._tokenizer, self._familiar.questions.as_learnt(question))
-
-    def _pixels(self, image: ImageLike, crop: bool | None) -> np.ndarray:
-        settings, pixels = self._description.preprocessing, read_image(image)
-        if settings.crop and crop is None:
-            crop = is_whole(pixels.shape[1::-1], settings.crop, settings.cropped_sizes)
-        pixels = resize_short_side(
-            cut_out(pixels, settings.crop if crop else None), settings.short_side
-        )
-        # A copy, since the caller may read its next frame into the same array.
-        return resize_square(pixels, settings.image_size).copy()
+        self._processor.prompt(question)
 
     def _answer_batch(
         self, pixels: Sequence[np.ndarray], questions: Sequence[list[str]]
     ) -> Iterator[list[Answer]]:
-        prompts = [list(map(self._prompt, asked)) for asked in questions]
+        prompts = [list(map(self._processor.prompt, asked)) for asked in questions]
         features = encode(self._network, self._params, pixels)
-        summaries = summarise(features, self._description.model.vision.grid**2)
-        unfamiliar = self._familiar.pictures.are_unfamiliar(summaries)
-        unfamiliar |= [self._familiar.pictures.refuses_as_blank(each) for each in pixels]
+        unfamiliar = self._processor.are_unfamiliar(pixels, features)
         steps = self._description.preprocessing.answer_tokens
         end = self._tokenizer.token_id(END_OF_TEXT)
         slots = answer_frames(self._network, self._params, features, prompts, steps, end)
         for asked, unfamiliar_picture in zip(questions, unfamiliar, strict=True):
-            yield [self._answer(text, next(slots), unfamiliar_picture) for text in asked]
-
-    def _answer(self, question: str, slot: Slot, unfamiliar_picture: bool) -> Answer:
-        tokens, mean, largest = slot
-        text, complete = decode_answer(self._tokenizer, tokens)
-        reply = Answer(question, text, float(mean), float(largest), None, complete)
-        objection = self._familiar.objection(unfamiliar_picture, question)
-        referred, reason = self._description.referral.verdict(reply, objection)
-        return dataclasses.replace(reply, referred=referred, reason=reason)
-
-
-def _listed(questions: Questions) -> list[str]:
-    return [questions] if isinstance(questions, str) else list(questions)
-
-
-def _is_several(image: Any) -> bool:
-    """A list may also be the rows of one picture."""
-    if not isinstance(image, list | tuple):
-        return False
-    if image and isinstance(image[0], list | tuple | np.ndarray):
-        shape = np.shape(image[0])
-        return len(shape) == 3 or (len(shape) == 2 and shape[1] > 4)
-    return True
+            yield [self._processor.answer(text, next(slots), unfamiliar_picture) for text in asked]
 
 
 def load(path: PathLike, *, adapters: bool = True, base: PathLike | None = None) -> Model:
-    """Loads a bundle, a finished run's workdir or a hub name.
+    """Loads a bundle, a finished run's workdir, a `torch` export or a hub name.
 
     The adapters are merged into GPT-2, or switched off with `adapters=False`. An export in the
     `adapters` format needs the bundle that holds its frozen weights as `base`.
@@ -190,5 +120,5 @@ def load(path: PathLike, *, adapters: bool = True, base: PathLike | None = None)
 
         trained = from_bundle(read_adapters(path, base), path)
     else:
-        trained = read_trained(path)
+        trained = from_bundle(read_bundle_or_torch(path), path)
     return Model(trained if adapters else trained.without_adapters())

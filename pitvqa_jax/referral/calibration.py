@@ -8,7 +8,7 @@ import numpy as np
 
 from pitvqa_jax.referral import threshold as thresholds
 from pitvqa_jax.referral.reasons import EXPLANATIONS, Reason
-from pitvqa_jax.referral.threshold import UNCERTAINTIES
+from pitvqa_jax.referral.threshold import UNCERTAINTIES, check_target
 from surgical_jax.errors import unknown
 
 # Both uncertainties, "exact_match", "rouge_l" and each reason that `Familiar` objects with (as 0
@@ -31,7 +31,7 @@ class Target:
     def __post_init__(self) -> None:
         if self.uncertainty not in UNCERTAINTIES:
             raise unknown("uncertainty", self.uncertainty, UNCERTAINTIES)
-        thresholds.check_target(coverage=self.coverage, error_rate=self.error_rate)
+        check_target(coverage=self.coverage, error_rate=self.error_rate)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.crop import is_blank
@@ -25,7 +24,7 @@ _LARGEST_FOLD = 0.8
 _KEPT_SHARE = 0.9
 # Of a standardised feature's variance. Below it, rounding in bfloat16 would count as novelty.
 _LEAST_VARIANCE = 0.01
-Summaries = Float[np.ndarray, "frames features"]
+Summaries = np.ndarray  # [frames, features]. Exports ship this code, and have no jaxtyping.
 
 
 def summarise(features: Any, patches: int) -> Any:

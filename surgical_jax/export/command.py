@@ -10,7 +10,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.files import refuse_existing, whole_directory
 from surgical_jax.training.command import add_config_flag, config_from
 
-FORMATS = ("bundle", "orbax", "transformers", "stablehlo", "timm")
+FORMATS = ("bundle", "orbax", "transformers", "stablehlo", "timm", "torch", "onnx")
 
 
 def add_export_flags(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:

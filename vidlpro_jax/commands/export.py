@@ -17,7 +17,7 @@ from surgical_jax.export import command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    command.add_export_flags(parser, (*command.FORMATS, "torch", "onnx"))
+    command.add_export_flags(parser, command.FORMATS)
     parser.add_argument(
         "--step",
         type=float,

@@ -1,0 +1,1 @@
+"""Code that is written into exports, where it runs without JAX or this project."""
