@@ -20,7 +20,7 @@ def read_ahead(items: Iterable[Item], count: int = FRAMES_AHEAD) -> Iterator[Ite
     thread = concurrent.futures.ThreadPoolExecutor(1)
 
     def ask() -> concurrent.futures.Future[Any]:
-        return thread.submit(context.run, next, source, _END)
+        return thread.submit(lambda: context.run(next, source, _END))
 
     def in_order() -> Iterator[Item]:
         asked = collections.deque(ask() for _ in range(count))
