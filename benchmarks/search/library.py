@@ -60,7 +60,7 @@ def build(folder: Path, videos: int, minutes: int, size: int, like: Sequence[Pat
     index, landmarks = Index(folder, WEIGHTS, WEIGHTS, WINDOWS, {}), LandmarkWriter(folder)
     best = np.empty((videos, QUERIES), np.float32)
     for number in tqdm(range(videos), "Building", unit="video", disable=None):
-        turned = courses[number % len(courses)] * rng.choice(np.float32([-1, 1]), size)
+        turned = courses[number % len(courses)] * rng.choice(np.array([-1, 1], np.float32), size)
         vectors = _unit(turned + centre)
         embedded = VideoEmbeddings(WINDOWS, 1000 * seconds, None, np.zeros(seconds, bool), vectors)
         key = hashlib.sha256(str(number).encode()).hexdigest()[:32]

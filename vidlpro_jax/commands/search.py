@@ -10,6 +10,7 @@ import argparse
 import dataclasses
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _MOST_MOMENTS = 1000
+_THUMBNAIL_THREADS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,10 +65,13 @@ def _show(moments: Sequence["Moment"], text: str, out: Path) -> list[dict[str, A
     from surgical_jax.reports.page import Card, Page
 
     rows, cards = [], []
+    # Each thumbnail is a seek in another file, which together can take longer than the search.
+    with ThreadPoolExecutor(_THUMBNAIL_THREADS) as pool:
+        pictures = list(pool.map(_thumbnail, moments))
     with whole_directory(out, overwrite=True) as draft:
         (draft / "thumbnails").mkdir()
-        for rank, moment in enumerate(moments, 1):
-            picture, name = _thumbnail(moment), f"thumbnails/{rank}.jpg"
+        for rank, (moment, picture) in enumerate(zip(moments, pictures, strict=True), 1):
+            name = f"thumbnails/{rank}.jpg"
             if picture:
                 (draft / name).write_bytes(picture)
             rows.append(

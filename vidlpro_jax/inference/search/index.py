@@ -141,7 +141,8 @@ def read_index(folder: PathLike) -> Index:
     changes, stored = _read_changes(folder / CHANGES_FILE), read_json(path)
     check_format_version(stored, FORMAT_VERSION, path)
     try:
-        tables = {name: dict(stored.get(name, {})) for name in (*_TABLES[1:], "groupings")}
+        names = (*_TABLES[1:], "groupings")
+        tables: dict[str, Any] = {name: dict(stored.get(name, {})) for name in names}
         head = stored["model"], stored["weights"], Windows(**stored["windows"])
         edition = stored.get("edition", "")
         index = Index(folder, *head, dict(stored["videos"]), edition=edition, **tables)

@@ -127,9 +127,8 @@ class LandmarkWriter:
             with pack.open("ab") as file:
                 file.truncate(start)  # Of what a kill left unfinished.
                 file.write(data)
-        self._packs[pack].append(
-            _Entry(key, *_HEADER.unpack_from(data)[2:], start, start + len(data))
-        )
+        *_, rows, columns, scale = _HEADER.unpack_from(data)
+        self._packs[pack].append(_Entry(key, rows, columns, scale, start, start + len(data)))
         self._keys.add(key)
 
     def keep_only(self, keys: Collection[str]) -> None:
