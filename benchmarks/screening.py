@@ -109,8 +109,7 @@ def main() -> None:
         kind = ("slides" if is_slide else "pictures") + " through a mask" * is_masked
         print(f"{kind}: {len(names) - len(missed)} of {len(names)} found. Missed: {missed}")
     of_found = [frame for name in found if found[name] for frame in places[name]]
-    for title, frames in {"stretches": flagged, "pictures": of_found}.items():
-        shown = light[frames]
+    for title, shown in {"stretches": light[flagged], "pictures": light[of_found]}.items():
         print(f"{(shown > 0).sum()} of the {len(shown)} frames of found {title} are not black")
 
 
