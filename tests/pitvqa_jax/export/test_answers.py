@@ -11,7 +11,7 @@ from PIL import Image
 
 import pitvqa_jax
 from pitvqa_jax.commands import main
-from pitvqa_jax.export.shipped.onnx_model import PitVQA
+from pitvqa_jax.export.shipped import onnx_model, torch_model
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.files import read_json, write_json
 from surgical_jax.media.images import read_image
@@ -105,7 +105,7 @@ def test_onnx_runtime(bundle, graphs, frames, expected, tmp_path):
 
 
 def test_one_frame_and_one_question_are_a_batch_too(graphs, frames, expected):
-    (reply,) = PitVQA.load(graphs).ask(frames[2], QUESTIONS[0])
+    (reply,) = onnx_model.PitVQA.load(graphs).ask(frames[2], QUESTIONS[0])
     assert vars(reply) == pytest.approx(vars(expected[2][0]), abs=1e-4)
 
 
@@ -126,7 +126,8 @@ def test_a_bundle_of_the_first_release_is_asked_as_it_was(frames, tmp_path):
     out = export(OLD_RUN, tmp_path / "out", "torch")
     replies = pitvqa_jax.load(OLD_RUN).ask(frames[5], QUESTIONS)
     assert not {reply.reason for reply in replies} - {None, "uncertain"}
-    assert_example_agrees(out, frames[5], replies)
+    found = torch_model.PitVQA.load(out).ask(frames[5], QUESTIONS)
+    assert list(map(vars, found)) == [pytest.approx(vars(reply), abs=1e-4) for reply in replies]
 
 
 def test_without_the_extra_one_line_says_what_to_install(pitvqa, monkeypatch, tmp_path):
