@@ -61,9 +61,9 @@ def users_folder(tiny_run, tmp_path_factory):
     towers.dinov2().save_pretrained(folder / "dinov2-small")
     tower = [f"--model={tiny_run('vidlpro')[1]}", "--format=transformers", f"--out={folder}/tower"]
     assert cli.main("vidlpro", "vidlpro_jax.commands", ["export", *tower]) == 0
-    for name in ("exported", "tuned"):
-        whole = [tower[0], "--format=torch", f"--out={folder / name}"]
-        assert cli.main("vidlpro", "vidlpro_jax.commands", ["export", *whole]) == 0
+    for model, name in (("vidlpro", "exported"), ("vidlpro", "tuned"), ("pitvqa", "answering")):
+        whole = [f"--model={tiny_run(model)[1]}", "--format=torch", f"--out={folder / name}"]
+        assert cli.main(model, f"{model}_jax.commands", ["export", *whole]) == 0
     labelled = folder / "records" / "labelled"
     prepare_clips(folder / "annotations", labelled, videos=folder / "operations", workers=1)
     fit(labelled, folder / "phase-model", folder / "dinov2-small", cache=False)
