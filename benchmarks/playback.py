@@ -1,6 +1,6 @@
 """The playback figures in docs/viewer.md. It needs Chromium and `ffmpeg`.
 
-python -m benchmarks.playback build FOLDER [--clip VIDEO]   writes 2-hour files, 13 GB in all
+python -m benchmarks.playback build FOLDER [--clip VIDEO]   writes 2-hour files, about 11 GB
 python -m benchmarks.playback time FOLDER                   opens, plays and seeks each of them
 """
 
@@ -57,11 +57,13 @@ def measure(path: Path, seeks: int) -> None:
     with served(player_app({"case": Case("case", (path,))})) as port, player_page(port) as page:
         play = "player.play(); await until(() => player.frameTime > 0 || errors.length)"
         start = _seconds(page, f"await player.open('case'); {play}")
+        known = start + _seconds(page, "await until(() => player.duration || errors.length)")
         again = _seconds(page, f"await player.open('case'); {play}")
         duration, converted = page.evaluate("[player.duration, player.converted]")
         how = "converted" if converted else "as it is"
         print(f"{path.name}: {path.stat().st_size / 1e9:.1f} GB, {duration / 3600:.2f} h, {how}")
         print(f"  playing after {start:.2f} s, and {again:.2f} s when opened again")
+        print(f"  its length known after {known:.2f} s")
         rng, waits = random.Random(0), []
         for count in range(1, seeks + 1):
             seek = f"player.seek({rng.uniform(0, duration - 10)})"

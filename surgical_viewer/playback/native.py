@@ -45,8 +45,9 @@ def _media_type(container: Any, stream: Any) -> str | None:
     picture, *sounds = (each.codec_context.codec.canonical_name for each in (stream, *tracks))
     if picture not in _PICTURE_CODECS or not set(sounds) <= set(_SOUND_CODECS):
         return None
-    if container.format.name == MATROSKA:
-        kind = "webm" if {picture, *sounds} <= _WEBM_CODECS else "x-matroska"
+    # Firefox plays other Matroska files too, but shows their frames at the wrong times.
+    if container.format.name == MATROSKA and {picture, *sounds} <= _WEBM_CODECS:
+        kind = "webm"
     elif container.format.name == MP4 and not _is_edited(stream):
         kind = "mp4"
     else:

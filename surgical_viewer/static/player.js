@@ -67,7 +67,7 @@ export class Player extends EventTarget {
   /** The time of exactly the frame on the screen, or null while another is on its way. */
   get frameTime() {
     const time = this.#source?.frameTime ?? null;
-    return time && this.#clamp(time);
+    return time && this.#clamp(time - (this.#source.isRestamped ? ROUNDING : 0));
   }
 
   get waiting() {
@@ -154,6 +154,7 @@ export class Player extends EventTarget {
       const shown = plan === this.#plan ? await this.settledFrameTime() : null;
       if (shown === null) return;
       const length = 1 / this.frameRate;
+      if (this.#source.isRestamped) return this.seek(shown + frames * length);
       if (frames < 0) return this.seek(shown + (frames + 0.5) * length);
       // The playhead may be further on, in a frame that lasts longer than usual.
       const from = this.time > shown + length ? this.time : shown;

@@ -48,7 +48,7 @@ NATIVE = {
     "plain.mp4": _recorded("h264", "aac"),
     "ntsc.mov": _recorded("h264", None, "-vf setpts=N*1001/30000/TB -r 30000/1001"),
     "late.mp4": _copied(after="-use_editlist 0"),
-    "late.mkv": _copied(after="-output_ts_offset 0.2"),
+    "late.webm": _recorded("vp9", None, "-output_ts_offset 0.2"),
     "vp9.webm": _recorded("vp9", "libopus", rate=48000),
     "uneven.mp4": lambda path: write_video(
         path, len(_UNEVEN_MS), times_ms=_UNEVEN_MS, options={"bf": "0"}

@@ -45,6 +45,12 @@ export class Source extends EventTarget {
     return this.#feed ? this.#feed.frameTime(mediaTime) : mediaTime - this.#origin;
   }
 
+  /** After a seek, Firefox gives the frame the time that was sought in place of its own. */
+  get isRestamped() {
+    const { currentTime, paused } = this.#video;
+    return paused && Math.abs(this.#screen.mediaTime - currentTime) < 1e-5;
+  }
+
   /** A time to seek to for the frame on the screen. In damage it is later than `frameTime`. */
   get shownTime() {
     return this.#screen.mediaTime - this.#origin;

@@ -127,9 +127,12 @@ def test_a_browser_without_h264_gets_vp9(page, cases):
     )
     with page.expect_request("**/segments/2?codecs=vp9"):
         open_case(page, cases, "plain.mp4")
-        run(page, "MediaSource.isTypeSupported = supported; delete video.canPlayType")
         run(page, "player.seek(5.01)")
     assert shown_number(page, cases["plain.mp4"]) == 125
+    open_case(page, cases, "frames")
+    run(page, "MediaSource.isTypeSupported = supported; delete video.canPlayType")
+    run(page, "player.speed = 8; player.play(); await until(() => !player.playing)")
+    assert run(page, "return [video.buffered.length, video.buffered.end(0), errors]") == [1, 8, []]
 
 
 def test_a_file_that_fails_midway_plays_on_converted(page, cases):
