@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
 
+from surgical_jax.files import read_json
 from surgical_jax.tables.quantities import clock_time
 
 MARKUP = "<img src=x onerror=document.title=1><b>${7*6}{{x}}&amp;"
@@ -24,7 +25,13 @@ def stretches(*phases):
     return [(label, start, end) for start, (label, end) in zip(starts, phases, strict=False)]
 
 
-def saved_labels(folder, video):
+def drafted_labels(folder, video):
+    """(label, start, end) as last saved, whether or not the case is reviewed."""
+    drafts = map(read_json, (folder / "drafts").glob(f"{video}-*.json"))
+    return [(label, start, end) for draft in drafts for start, end, label in draft["segments"]]
+
+
+def reviewed_labels(folder, video):
     """(label, start, end) as the label table has them."""
     with (folder / "labels.csv").open(encoding="utf-8-sig", newline="") as table:
         rows = [row for row in csv.DictReader(table) if row["video"].endswith(video)]

@@ -1,13 +1,12 @@
 """Editing a timeline, and keeping the edits."""
 
 import contextlib
-import urllib.parse
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.viewer import SlowColourModel
-from tests.support.viewer_tab import MARKUP, saved_labels, stretches
+from tests.support.viewer_tab import MARKUP, drafted_labels, reviewed_labels, stretches
 
 pytestmark = pytest.mark.integration
 PREDICTED = ("red", 20), ("green", 50), ("blue", 80)
@@ -29,7 +28,7 @@ def test_correcting_by_mouse(serve, visit, tmp_path):
         tab.expect_time(30)  # The video follows the boundary.
         tab.expect_saved()
         pixel = 80 / tab["#ribbon"].bounding_box()["width"]
-        _, _, end = saved_labels(tmp_path / "labels", "a.mp4")[0]
+        _, _, end = drafted_labels(tmp_path / "labels", "a.mp4")[0]
         assert end == pytest.approx(30.5, abs=pixel)
 
         tab.drag(65.5 / 80, 65.5 / 80)
@@ -49,7 +48,8 @@ def test_correcting_by_mouse(serve, visit, tmp_path):
 
         tab.click("Discard this case's corrections")
         tab.expect_ribbon(*PREDICTED)
-        tab.wait_for(lambda: saved_labels(tmp_path / "labels", "a.mp4"), [])
+        expect(tab["#saved"]).to_have_text("")
+        assert drafted_labels(tmp_path / "labels", "a.mp4") == []
 
 
 def test_correcting_by_keyboard_but_never_while_typing(serve, visit, tmp_path):
@@ -69,7 +69,7 @@ def test_correcting_by_keyboard_but_never_while_typing(serve, visit, tmp_path):
         tab.expect_ribbon(*final)
         expect(tab.case("a.mp4")).to_contain_text("Reviewed")
         tab.expect_saved()
-        assert saved_labels(tmp_path / "labels", "a.mp4") == stretches(*final)
+        assert reviewed_labels(tmp_path / "labels", "a.mp4") == stretches(*final)
 
         boxes = {"Phases": "#new-phase", "Search": "#search-text", "Model": "#descriptions"}
         for panel, box in boxes.items():
@@ -99,7 +99,8 @@ def test_labelling_from_nothing_with_no_model(serve, visit, tmp_path):
         expect(tab["#ribbon span"]).to_have_text(["1 opening", f"2 {MARKUP}"])
         tab["#reviewed"].check()
         tab.expect_saved()
-        assert saved_labels(tmp_path / "labels", "a.mp4") == [("opening", 0, 30), (MARKUP, 30, 80)]
+        table = reviewed_labels(tmp_path / "labels", "a.mp4")
+        assert table == [("opening", 0, 30), (MARKUP, 30, 80)]
         assert "00:00:00.000 --> 00:00:30.000\nopening" in tab.download("chapters (WebVTT)")
 
 
@@ -155,7 +156,7 @@ def test_a_second_tab_follows_and_neither_loses_an_edit(serve, visit, tmp_path):
             second.press("Control+z")
             first.expect_ribbon(("blue", 80))
             expect(second["#alerts"]).to_have_text("")
-        assert saved_labels(tmp_path / "labels", "a.mp4") == [("blue", 0, 80)]
+        assert drafted_labels(tmp_path / "labels", "a.mp4") == [("blue", 0, 80)]
 
 
 def test_edits_behind_a_slow_save_reach_their_own_case(serve, visit, tmp_path):
@@ -169,8 +170,8 @@ def test_edits_behind_a_slow_save_reach_their_own_case(serve, visit, tmp_path):
         tab.expect_ribbon(("blue", 25), ("red", 40))
         held[0].continue_()
         tab.expect_ribbon(("blue", 80), lane=tab.case("a.mp4").locator(".ribbon"))
-        assert saved_labels(tmp_path / "labels", "a.mp4") == [("blue", 0, 80)]
-        assert saved_labels(tmp_path / "labels", "b.mp4") == []
+        assert drafted_labels(tmp_path / "labels", "a.mp4") == [("blue", 0, 80)]
+        assert drafted_labels(tmp_path / "labels", "b.mp4") == []
 
 
 def test_a_failed_save_shows_and_is_made_once_the_server_is_back(serve, visit, tmp_path):
@@ -187,11 +188,11 @@ def test_a_failed_save_shows_and_is_made_once_the_server_is_back(serve, visit, t
             leaving = "dispatchEvent(new Event('beforeunload', {cancelable: true}))"
             assert not tab.page.evaluate(leaving)
 
-            with serve(port=urllib.parse.urlsplit(viewer.address).port):
+            with serve(port=viewer.port):
                 tab.expect_saved()
                 expect(tab["#alerts"]).to_have_text("")
                 assert tab.page.evaluate(leaving)
-    assert saved_labels(tmp_path / "labels", "a.mp4") == [("red", 0, 50), ("blue", 50, 80)]
+    assert drafted_labels(tmp_path / "labels", "a.mp4") == [("red", 0, 50), ("blue", 50, 80)]
 
 
 def test_without_a_folder_the_page_does_not_say_saved(serve, visit):
