@@ -121,7 +121,7 @@ class Tab:
         give_up = time.monotonic() + _PATIENCE_SECONDS
         while (found := read()) != expected and time.monotonic() < give_up:
             self.page.wait_for_timeout(50)
-        assert found == expected
+        assert found == expected, found
 
     def bars(self, lane="#ribbon"):
         lane = self[lane] if isinstance(lane, str) else lane

@@ -27,7 +27,7 @@ export function alerts(workspace) {
         );
       if (overtaken)
         lines.push(
-          `${name} was changed elsewhere first, so that version is shown. Undo brings back yours.`,
+          `${name} was changed elsewhere first, so that version is kept. Undo in that case brings back yours.`,
         );
     }
     show(JSON.stringify([...new Set(lines.filter(Boolean))]));

@@ -70,8 +70,12 @@ export function fitPanel(workspace) {
   const draw = whenChanged(
     (/** @type {typeof archive.fit} */ fit, /** @type {string} */ refused) => {
       const running = fit.state === "running";
-      setText(byId("fit"), `Fit a model to ${counted(fit.reviewed, "reviewed case")}`);
-      byId("fit").disabled = fit.reviewed < FEWEST_CASES;
+      const possible = fit.reviewed >= FEWEST_CASES;
+      setText(
+        byId("fit"),
+        possible ? `Fit a model to ${counted(fit.reviewed, "case")}` : "Fit a model",
+      );
+      byId("fit").disabled = !possible;
       byId("fit").hidden = running;
       byId("fitting").hidden = !running;
       if (fit.progress === null) byId("fit-progress").removeAttribute("value");

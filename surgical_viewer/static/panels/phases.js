@@ -54,7 +54,7 @@ export function phasesPanel(workspace, actions) {
         "button",
         go,
         element("span", swatch, element("span", {}, String(index + 1))),
-        element("span", { className: "name grow clipped" }, label),
+        element("span", { className: "name grow" }, label),
         element("span", { className: "total quiet" }),
       ),
       element(

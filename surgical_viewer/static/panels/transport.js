@@ -42,10 +42,10 @@ export function transport(workspace, actions) {
     const invitation = workspace.current ? "" : "Open a video to begin. It stays on this computer.";
     setText(byId("screen-message"), problem || invitation);
     byId("screen").classList.toggle("waiting", player.waiting && !problem);
-    byId("transport").disabled = !player.duration;
+    byId("transport").disabled = !player.duration && !player.playing && player.frameTime === null;
     setText(byId("play"), player.playing ? "Pause" : "Play");
     setText(byId("clock"), clock(workspace.time));
-    setText(byId("duration"), clock(player.duration));
+    setText(byId("duration"), player.duration ? clock(player.duration) : "…");
     setText(byId("mute"), player.muted ? "Unmute" : "Mute");
     byId("sound").hidden = !player.hasSound;
     if (Number(speed.value) !== player.speed) speed.value = player.speed;

@@ -46,6 +46,7 @@ export class Workspace extends EventTarget {
       if (time !== undefined) this.seek(time);
       return;
     }
+    if (this.current?.corrections) this.current.corrections.overtaken = false; // It has been seen.
     this.current = new OpenCase(id, this.edits, () => this.changed());
     this.remark = "";
     this.player.open(id, { time: time ?? 0 });

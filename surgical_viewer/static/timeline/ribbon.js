@@ -11,7 +11,8 @@ import { clock, UNLABELLED } from "../wording.js";
 // How many styles/phases.css defines. They share no factor, so 56 phases all look different.
 const COLOURS = 7;
 const PATTERNS = 8;
-const NARROWEST_NAMED_PIXELS = 14;
+const PIXELS_FOR_A_NUMBER = 18;
+const PIXELS_FOR_A_NAME = 56;
 
 /**
  * @param {string[]} labels
@@ -57,10 +58,12 @@ export function drawRibbon(lane, segments, labels, view, { pixels, named = false
     const { start, end, label } = segment;
     const title = `${label ?? UNLABELLED}, ${clock(start)} to ${clock(end)}`;
     const bar = element("div", { className: phaseLook(labels, label), title });
-    if (named && (right - left) * pixels >= NARROWEST_NAMED_PIXELS) {
-      const name = label === null ? UNLABELLED : `${labels.indexOf(label) + 1} ${label}`;
-      bar.append(element("span", {}, name));
-    }
+    const width = (right - left) * pixels;
+    const words = [
+      label !== null && width >= PIXELS_FOR_A_NUMBER && labels.indexOf(label) + 1,
+      width >= PIXELS_FOR_A_NAME && (label ?? UNLABELLED),
+    ];
+    if (named) bar.append(element("span", {}, words.filter(Boolean).join(" ")));
     return place(bar, left, right);
   });
   lane.replaceChildren(...bars);

@@ -3,7 +3,7 @@
 import { element, place } from "../dom.js";
 import { thumbnailUrl } from "../player.js";
 
-const NARROWEST_TILE_PIXELS = 56;
+const NARROWEST_TILE_PIXELS = 44;
 // A browser has six connections to a server. The rest stay free for the video and for saving.
 const LOADING_AT_ONCE = 2;
 

@@ -1,6 +1,6 @@
 /** The lanes under the video, all on one scale of time. */
 
-import { byId, element, place, whenChanged } from "../dom.js";
+import { byId, element, place, setText, whenChanged } from "../dom.js";
 import { clock } from "../wording.js";
 import { drawCurve } from "./curves.js";
 import { drawRibbon } from "./ribbon.js";
@@ -25,6 +25,10 @@ export class Timeline {
   constructor(workspace) {
     this.workspace = workspace;
     workspace.addEventListener("open", () => (this.view = new Viewport(0)));
+    byId("fold").onclick = () => {
+      byId("instruments").hidden = !byId("instruments").hidden;
+      workspace.changed();
+    };
     DARK.addEventListener("change", () => workspace.changed());
     new ResizeObserver(([{ contentRect }]) => {
       this.#pixels = contentRect.width;
@@ -64,14 +68,22 @@ export class Timeline {
     const prediction = shown?.prediction ?? null;
 
     this.#drawScale(shown, scale);
+    // Until the player knows the length, the server is surveying the file and pictures would wait.
+    this.#drawThumbnails(this.workspace.player.duration ? shown?.id : undefined, scale);
     this.#drawRibbon(this.preview ?? shown?.segments, labels, scale);
     this.#drawPredicted(prediction && shown?.predicted, labels, scale);
-    this.#drawCurves(prediction, scale);
+    const folded = byId("instruments").hidden;
+    this.#drawCurves(prediction, `${scale},${folded}`);
+    setText(byId("fold"), folded ? "Instruments" : "Hide instruments");
+    byId("fold").hidden = !byId("instruments").childElementCount;
     this.#drawDoubts(shown?.doubts, scale);
     this.#drawOutside(shown?.outside, scale);
     this.#drawSliderValue(Math.floor(time), view.seconds);
     // The lanes are there before they are filled, so that the ribbon does not jump as it is read.
     byId("predictions").hidden = !this.workspace.archive.session.settings.source && !prediction;
+    // An empty lane would say that a case which was never screened is all inside the body.
+    byId("outside-track").hidden = !shown?.outside;
+    setText(byId("predicted-name"), prediction?.stale ? "Out of date" : "Model");
     byId("playhead").hidden = !shown;
     if (shown) place(byId("playhead"), view.shareOf(time));
   }
@@ -89,14 +101,14 @@ export class Timeline {
   #drawScale = whenChanged((/** @type {{id: string} | null} */ shown, /** @type {string} */ _) => {
     const { view } = this;
     byId("overview").classList.toggle("whole", view.span === view.seconds);
-    if (!shown) {
-      this.#thumbnails.clear();
-      return byId("ruler").replaceChildren();
-    }
+    if (!shown) return byId("ruler").replaceChildren();
     drawRuler(byId("ruler"), view, this.#pixels);
-    this.#thumbnails.draw(shown.id, view, this.#pixels);
     place(byId("overview").firstElementChild, view.start / view.seconds, view.end / view.seconds);
   });
+
+  #drawThumbnails = whenChanged((/** @type {string | undefined} */ id, /** @type {string} */ _) =>
+    id ? this.#thumbnails.draw(id, this.view, this.#pixels) : this.#thumbnails.clear(),
+  );
 
   #drawRibbon = this.#ribbonDrawer("ribbon", true);
   #drawPredicted = this.#ribbonDrawer("predicted", false);

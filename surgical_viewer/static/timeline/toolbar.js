@@ -16,7 +16,8 @@ function modelNote({ prediction, outside }, time, shownLabel) {
   const place = outside?.some(holds) ? "Outside the body. " : "";
   const said = prediction?.segments.find(holds);
   if (!prediction || !said) return place;
-  if (said.label === null || said.confidence === null) return `${place}No signal.`;
+  if (said.label === null || said.confidence === null) return place || "No signal.";
+  if (prediction.stale) return `${place}The prediction is from other settings or another model.`;
   const other = said.label === shownLabel ? "" : `Model: ${said.label}. `;
   const figure = percent(said.confidence);
   return prediction.calibrated

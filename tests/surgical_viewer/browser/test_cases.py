@@ -94,7 +94,7 @@ def test_two_thousand_cases_are_listed_without_being_read(serve, visit, videos, 
 
 
 def test_an_opened_file_joins_the_list_under_its_own_name(serve, visit, videos, tmp_path):
-    name = f"{MARKUP}.mp4"
+    name = "opération #2 & more.mp4"
     upload = shutil.copy(videos / "b.mp4", tmp_path / name)
     with serve([videos / "a.mp4"], vidlpro=SlowColourModel()) as viewer, visit(viewer) as tab:
         tab.expect_ribbon(*A)
@@ -113,6 +113,15 @@ def test_an_opened_file_joins_the_list_under_its_own_name(serve, visit, videos, 
             tab.expect_ribbon(*B)
         expect(tab[".case .name"]).to_have_text(["a.mp4", name])
         expect(tab[".problem:visible, #alerts p"]).to_have_count(0)
+
+
+def test_a_file_name_shows_as_text(serve, visit, videos, tmp_path):
+    name = f"{MARKUP}.mp4"
+    video = shutil.copy(videos / "b.mp4", tmp_path / name)
+    with serve([video], vidlpro=SlowColourModel()) as viewer, visit(viewer) as tab:
+        tab.search("red")
+        for place in ("#case-title", ".case .name", "#moments .name"):
+            expect(tab[place].first).to_have_text(name)
 
 
 def test_a_dropped_file_opens_and_a_bad_one_is_explained(serve, visit, videos, tmp_path):

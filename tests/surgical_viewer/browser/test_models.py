@@ -76,6 +76,13 @@ def test_a_phase_model_draws_its_phases_and_instruments(serve, visit, tower, tmp
             offline.instruments_csv().splitlines()
         )
 
+        heights = [tab["#video"].bounding_box()["height"]]
+        for button in ("Hide instruments", "Instruments"):
+            tab.click(button)
+            heights.append(tab["#video"].bounding_box()["height"])
+        assert heights[1] > heights[0] == heights[2]
+        assert np.array_equal(tab.pixels("#instruments .lane")[5, :, 0], shades)
+
         tab.show("Model")
         expect(tab["#look-ahead"]).to_contain_text("the whole video")
         tab.page.get_by_label("Causal").check()
@@ -87,8 +94,8 @@ def test_correcting_two_cases_and_fitting_improves_a_third(serve, visit, tower, 
     lengths = {"a.mp4": (20, 30, 20), "b.mp4": (30, 20, 25), "c.mp4": (25, 35, 20)}
     for seed, (name, seconds) in enumerate(lengths.items()):
         write_video(tmp_path / "cases" / name, frames_of(in_order(*seconds), seed), fps=1)
-    # These descriptions take the green phase for the red one.
-    prompts = {"red": ["red and green"], "green": ["a bit of everything"], "blue": ["blue"]}
+    # These descriptions miss the green phase, and take it for the red one.
+    prompts = {"red": ["red and green"], "blue": ["blue"]}
     options = {"vidlpro": SlowColourModel(), "prompts": prompts, "backbone": tower}
 
     def accuracy_of_the_third():
@@ -103,15 +110,16 @@ def test_correcting_two_cases_and_fitting_improves_a_third(serve, visit, tower, 
         tab.choose("c.mp4")
         tab.expect_ribbon(("red", 60), ("blue", 80))
         before = accuracy_of_the_third()
+        tab.add_phase("green")
         for name in ("a.mp4", "b.mp4"):
             red, green, blue = np.cumsum(lengths[name]).tolist()
             expect(tab["#fit"]).to_be_disabled()
             tab.choose(name)
             tab.expect_ribbon(("red", green), ("blue", blue))
             tab.go_to(red)
-            tab.press("Shift+Digit2", "r")
+            tab.press("Shift+Digit3", "r")
         tab.choose("c.mp4")
-        tab.click("Fit a model to 2 reviewed cases")
+        tab.click("Fit a model to 2 cases")
         expect(tab["#fit-result table"]).to_be_visible(timeout=300_000)
         result = viewer.get("/api/state")["fit"]["result"]
         for row, scores in ((1, result), (2, result["control"])):

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.colour_model import colour_frame
 from tests.support.numbered_videos import write_video
+from tests.support.screening import colour_screener, write_spliced
 from tests.support.viewer import SlowColourModel
 
 pytestmark = pytest.mark.integration
@@ -33,7 +34,7 @@ def check_scale(tab, start, span, playhead):
         # A line, one pixel wide, marks the start of each bar but the first.
         assert columns[0] - (left > 0) == pytest.approx(left, abs=1)
         assert columns[-1] + 1 == pytest.approx(right, abs=1)
-    line = columns_in(tab.pixels("#outside")[5], INK)
+    line = columns_in(tab.pixels("#ruler")[1], INK)
     assert line.mean() + 0.5 == pytest.approx((playhead - start) * per_second, abs=1)
 
     origin, ticks = tab["#ribbon"].bounding_box()["x"], tab["#ruler span"].all()
@@ -76,11 +77,24 @@ def test_the_ribbon_lines_up_with_the_time_to_a_pixel_at_any_zoom(serve, visit):
 def test_thumbnails_show_their_own_time(serve, visit):
     with serve() as viewer, visit(viewer) as tab:
         tab.expect_ribbon((None, 80))
+        expect(tab["#outside"]).to_be_hidden()  # It has not been screened.
         expect(tab["#thumbnails img"].first).to_be_visible()
         expect(tab["#thumbnails img:not(.loaded)"]).to_have_count(0)
         strip = tab.pixels("#thumbnails")[20]
         seconds = np.array([5, 13, 28, 44, 60, 77])
         assert strip[seconds * len(strip) // 80].argmax(axis=1).tolist() == [0, 0, 1, 1, 2, 2]
+
+
+def test_stretches_outside_the_body_are_marked(serve, visit, tmp_path):
+    video = write_spliced(tmp_path / "a.mp4", 50, outside=range(15, 30))
+    options = {"vidlpro": SlowColourModel(), "screener": colour_screener()}
+    with serve([video], **options) as viewer, visit(viewer) as tab:
+        tab.wait_for(lambda: tab.bars("#outside"), ["Outside the body, 00:03 to 00:06"])
+        row = tab.pixels("#outside")[5]
+        marked = columns_in(row, INK)[1:]  # The first is the playhead.
+        assert marked[[0, -1]] == pytest.approx(np.array([0.3, 0.6]) * len(row), abs=1.5)
+        tab.go_to(4)
+        expect(tab["#phase-note"]).to_have_text("Outside the body.")
 
 
 def test_a_key_goes_to_each_doubtful_moment(serve, visit, tmp_path):
