@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 
 from surgical_jax.files import read_json
 from surgical_jax.tables.quantities import clock_time
+from tests.support.viewer import PATIENCE_SECONDS
 
 MARKUP = "<img src=x onerror=document.title=1><b>${7*6}{{x}}&amp;"
-_PATIENCE_SECONDS = 60
 
 
 def clock(seconds):
@@ -118,7 +118,7 @@ class Tab:
             self.page.wait_for_event("request", lambda request: "/api/state" in request.url)
 
     def wait_for(self, read, expected):
-        give_up = time.monotonic() + _PATIENCE_SECONDS
+        give_up = time.monotonic() + PATIENCE_SECONDS
         while (found := read()) != expected and time.monotonic() < give_up:
             self.page.wait_for_timeout(50)
         assert found == expected, found

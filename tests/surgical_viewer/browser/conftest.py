@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.colour_model import COLOURS, write_colour_video
-from tests.support.viewer import running_viewer
+from tests.support.viewer import PATIENCE_SECONDS, running_viewer
 from tests.support.viewer_tab import Tab
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -15,8 +15,7 @@ OFFLINE = [
     "--disable-quic",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-# Only a failing test waits this long.
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
 
 @pytest.fixture(scope="package")
@@ -24,7 +23,8 @@ def browser():
     if not CHROMIUM:
         pytest.skip("Chromium is not on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+        # Without a GPU, Chromium would otherwise spend most of its time emulating one.
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*OFFLINE, "--disable-gpu"])
 
 
 @pytest.fixture(scope="package")
@@ -55,6 +55,7 @@ def visit(browser):
     but for the HTTP statuses in `refusals`. There, "net::" stands for a server that has stopped.
     """
     context = browser.new_context(viewport={"width": 1366, "height": 768})
+    context.set_default_timeout(1000 * PATIENCE_SECONDS)
 
     @contextlib.contextmanager
     def visit(viewer, refusals=()):

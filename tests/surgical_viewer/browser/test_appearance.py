@@ -88,7 +88,6 @@ def test_all_text_has_a_contrast_of_4_5_in_light_and_dark(serve, visit):
     assert len(backgrounds) == 2
     assert {("dark", "Refer to a clinician"), ("light", "Not saved")} <= set(contrasts)
     assert {key: ratio for key, ratio in contrasts.items() if ratio < 4.5} == {}
-    print("lowest contrast", min(contrasts.values()), "of", len(contrasts))
 
 
 def test_phases_differ_without_colour(serve, visit):

@@ -31,7 +31,7 @@ def test_a_case_chosen_while_another_is_read_gets_its_own_ribbon(serve, visit):
 
 def test_reading_fills_the_ribbon_and_can_be_cancelled(serve, visit, tmp_path):
     video, model = tmp_path / "long.mp4", SlowColourModel()
-    write_colour_video(video, ("red", 20), ("green", 380))
+    write_colour_video(video, ("red", 60), ("green", 340))
     model.videos.hold(after=200)
     with serve([video], vidlpro=model) as viewer, visit(viewer) as tab:
         model.videos.wait_until_blocked()
@@ -45,7 +45,7 @@ def test_reading_fills_the_ribbon_and_can_be_cancelled(serve, visit, tmp_path):
         tab.after_a_poll()
         assert len(model.shapes_seen) < 400
         tab.click("Read this case")
-        tab.expect_ribbon(("red", 20), ("green", 400))
+        tab.expect_ribbon(("red", 60), ("green", 400))
 
 
 def test_leaving_the_list_or_choosing_the_same_case_changes_nothing(serve, visit):

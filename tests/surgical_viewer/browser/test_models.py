@@ -120,7 +120,7 @@ def test_correcting_two_cases_and_fitting_improves_a_third(serve, visit, tower, 
             tab.press("Shift+Digit3", "r")
         tab.choose("c.mp4")
         tab.click("Fit a model to 2 cases")
-        expect(tab["#fit-result table"]).to_be_visible(timeout=300_000)
+        expect(tab["#fit-result table"]).to_be_visible()
         result = viewer.get("/api/state")["fit"]["result"]
         for row, scores in ((1, result), (2, result["control"])):
             figures = [f"{scores['accuracy']:.0%}", f"{scores['f1']:.2f}"]

@@ -23,6 +23,7 @@ def columns_in(row, colour):
 
 def check_scale(tab, start, span, playhead):
     """Reads the pixels on the screen, where the timeline shows `span` seconds from `start`."""
+    tab.page.mouse.move(0, 0)  # The time under the mouse would be drawn on the ruler.
     top_row = tab.pixels("#ribbon")[0]
     per_second = len(top_row) / span
     edges = np.clip((np.array([0, 20, 50, 80]) - start) * per_second, 0, len(top_row))
