@@ -86,7 +86,7 @@ def write_onnx(folder: Path, bundle: Bundle, dtype: str) -> None:
     with torch.no_grad():
         _, *state = model.prefill(features, prompts)
     past = _caches(config, "past", "slots") | pictures
-    graphs = {
+    graphs: dict[str, tuple[dict[str, tuple[torch.Tensor, Axes]], dict[str, Axes]]] = {
         "encode_images": ({"images": (images, frames)}, {"features": frames}),
         "prefill": (
             {"features": (features, frames), "prompts": (prompts, grid | {2: "length"})},
