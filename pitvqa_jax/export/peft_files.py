@@ -13,12 +13,14 @@ BASE = "decoder_without_adapters"
 _USAGE = """
 ## In PEFT
 
-peft/ holds the LoRA adapters as they were exported. {where} The result takes the place of decoder/ in
-the `transformers` format: it reads the grounded encoder's output, and cannot answer without it.
+peft/ holds the LoRA adapters as they were exported, so export again after fine-tuning.
+{where}
+The result takes the place of decoder/ in the `transformers` format: it reads the grounded
+encoder's output, and cannot answer without it.
 
     base = transformers.GPT2LMHeadModel.from_pretrained("{base}", dtype=torch.float32)
     decoder = peft.PeftModel.from_pretrained(base, "FOLDER/peft")
-"""  # noqa: E501
+"""
 _BASE_HERE = f"They go on {BASE}/, since decoder/ has them merged in already."
 _BASE_ELSEWHERE = (
     f"They go on the frozen GPT-2 that they were trained beside, which is {BASE}/ in this model's "
