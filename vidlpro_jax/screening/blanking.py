@@ -13,6 +13,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from tqdm import tqdm
 
@@ -113,6 +114,7 @@ def _encode(
                 packet.duration = next(lengths)
                 container.mux(packet)
 
+        previous = None
         for picture, tick in zip(pictures, edges[:-1], strict=True):
             frame = scaler.reformat(
                 av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24"),
@@ -121,7 +123,11 @@ def _encode(
                 dst_color_range=ColorRange.MPEG,
             )
             frame.pts, frame.time_base = tick, _TIME_BASE
+            # Built on the picture before it, black would keep a faint trace of that.
+            if picture is canvas and previous is not canvas:
+                frame.pict_type = PictureType.I
             write(frame)
+            previous = picture
         write(None)
 
 

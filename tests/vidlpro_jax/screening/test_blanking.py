@@ -44,7 +44,7 @@ def blank(video, folder, margin=0):
 
 
 def numbers(frames):
-    return [number_of(frame) if frame.max() > 8 else None for frame in frames]
+    return [number_of(frame) if frame.any() else None for frame in frames]
 
 
 def test_only_the_stretch_and_its_margin_are_black(tmp_path):
