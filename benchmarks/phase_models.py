@@ -52,7 +52,7 @@ def our_accuracies(
 
 
 def tcn_accuracies(*splits: Sequence[LabelledFeatures], classes: int) -> dict[str, float]:
-    from benchmarks.torch_tcn import train_tcn
+    from benchmarks.baselines.torch_tcn import train_tcn
 
     training, validation, tested = ([(v.features(), v.phases) for v in each] for each in splits)
     found = {}

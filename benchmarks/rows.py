@@ -40,17 +40,19 @@ def _rows(key: str, baseline: str, savings: bool = False, **ours: dict[str, Any]
 
 
 ROWS = [
-    Row("matrix_product", "pytorch", "torch_running", {}),
+    Row("matrix_product", "pytorch", "baselines.torch_running", {}),
     Row("matrix_product", "ours", "ours", {}),
     *_rows(
         "vidlpro_train",
-        "torch_vidlpro",
+        "baselines.torch_vidlpro",
         ours_remat={"remat": True},
         ours_half_the_patches={"patch_drop": 0.5},
     ),
-    *_rows("vidlpro_embed", "torch_vidlpro"),
-    *_rows("pitvqa_train", "torch_pitvqa", savings=True),
-    *_rows("pitvqa_answer", "torch_pitvqa", savings=True, ours_one_question={"questions": 1}),
+    *_rows("vidlpro_embed", "baselines.torch_vidlpro"),
+    *_rows("pitvqa_train", "baselines.torch_pitvqa", savings=True),
+    *_rows(
+        "pitvqa_answer", "baselines.torch_pitvqa", savings=True, ours_one_question={"questions": 1}
+    ),
 ]
 
 

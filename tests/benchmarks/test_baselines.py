@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import ours, torch_pitvqa, torch_vidlpro
+from benchmarks import ours
 from benchmarks.__main__ import describe, summarise
-from benchmarks.torch_running import pixel_values, tokens_on_device
+from benchmarks.baselines import torch_pitvqa, torch_vidlpro
+from benchmarks.baselines.torch_running import pixel_values, tokens_on_device
 from benchmarks.workload import WORKLOADS
 from pitvqa_jax.inference import fixed_shapes
 from pitvqa_jax.modeling import model as pitvqa

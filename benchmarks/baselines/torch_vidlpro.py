@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.models.bert.modeling_bert import BertAttention
 
-from benchmarks import torch_running as running
+from benchmarks.baselines import torch_running as running
 from benchmarks.workload import Contender, Workload
 
 _MASK_ID = 103

@@ -8,7 +8,7 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from benchmarks import torch_running as running
+from benchmarks.baselines import torch_running as running
 from benchmarks.workload import Contender, Workload
 
 _NO_LOSS = -100

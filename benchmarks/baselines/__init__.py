@@ -1,0 +1,1 @@
+"""The PyTorch programs that this project is measured against."""
