@@ -146,6 +146,6 @@ def test_several_cases_are_searched_without_an_index(tmp_path):
     [green] = search.search_recordings(model, cases, "green", 1, skipped=skipped, **options)
     assert (green.operation, green.time, green.file, green.file_time) == ("a", 15, str(second), 3)
     assert [each["source"] for each in skipped] == [str(tmp_path / "v/junk.mp4")]
-    assert shares == sorted(shares) and 1 / 3 < shares[-1] < 2 / 3
+    assert shares == sorted(shares) and {0, 1 / 3, 1 / 2} <= set(shares)
     blue, *_ = search.search_recordings(model, cases[:2], "blue", only_cached=True, **options)
     assert blue.file == blue.video == str(tmp_path / "v/b/1.mp4")
