@@ -137,7 +137,7 @@ export function bindings(workspace, actions, timeline, stepCase) {
 /** @param {KeyboardEvent} event @returns {string} Such as "ctrl+shift+z". */
 function keyName(event) {
   // Shift changes what a digit's key types, so digits go by their place on the keyboard.
-  const digit = /^(?:Digit|Numpad)([1-9])$/.exec(event.code)?.[1];
+  const digit = /^Digit([1-9])$/.exec(event.code)?.[1];
   const key = digit ?? event.key.toLowerCase();
   const shift = event.shiftKey && /^[a-z0-9]/.test(key); // A sign such as + may need it.
   return `${event.ctrlKey || event.metaKey ? "ctrl+" : ""}${shift ? "shift+" : ""}${key}`;

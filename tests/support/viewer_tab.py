@@ -1,5 +1,6 @@
 """A browser tab on the viewer, with what a user does there and sees."""
 
+import contextlib
 import csv
 import io
 import time
@@ -107,6 +108,18 @@ class Tab:
             second,
         )
         self.expect_time(second)
+
+    @contextlib.contextmanager
+    def saves_held(self):
+        """What the tab saves in the block reaches the server only after it."""
+        held, holding = [], True
+        self.page.route(
+            "**/corrections", lambda save: held.append(save) if holding else save.continue_()
+        )
+        yield
+        self.wait_for(lambda: len(held), 1)
+        holding = False
+        held[0].continue_()
 
     def pixels(self, selector):
         picture = Image.open(io.BytesIO(self[selector].screenshot()))

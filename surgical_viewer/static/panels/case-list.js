@@ -124,7 +124,7 @@ export class CaseList {
     ) => {
       const rows = [...cases.values()];
       const reviewed = rows.filter(FILTERS.reviewed).length;
-      const unread = rows.filter((row) => row.state === "unread").length;
+      const unread = rows.filter((row) => row.state === "unread" && !row.reviewed).length;
       setText(
         byId("case-count"),
         `${reviewed.toLocaleString("en")} of ${rows.length.toLocaleString("en")} reviewed`,

@@ -16,7 +16,7 @@ function scoreTable({ control, tested, warnings, synthetic, ...model }) {
       element("td", {}, percent(accuracy)),
       element("td", {}, f1.toFixed(2)),
     );
-  const headings = ["Cross-validated", "Right", "F1"].map((text) =>
+  const headings = ["", "Accuracy", "F1"].map((text) =>
     element("th", { className: "quiet" }, text),
   );
   const notes = warnings.map((text) => element("p", {}, text));
@@ -28,7 +28,7 @@ function scoreTable({ control, tested, warnings, synthetic, ...model }) {
       row("Fitted model", model),
       row(`Control: ${control.name}`, control),
     ),
-    element("p", { className: "quiet" }, tested, synthetic && " These scores are synthetic."),
+    element("p", { className: "quiet" }, tested.replace(/\.?$/, "."), synthetic && " These scores are synthetic."),
     ...(notes.length
       ? [
           element(

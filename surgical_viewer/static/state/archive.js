@@ -5,7 +5,10 @@ import { explain, request } from "./api.js";
 const BUSY_POLL_MS = 400;
 const IDLE_POLL_MS = 1000;
 
-/** Fires "change" after every poll. A property keeps its identity until its content changes. */
+/**
+ * Fires "change" after every poll, and "restart" first if the server is a new one.
+ * A property keeps its identity until its content changes.
+ */
 export class Archive extends EventTarget {
   /** @type {Map<string, import("./api.js").Row>} By id, in the list's order. */
   cases = new Map();
@@ -55,6 +58,7 @@ export class Archive extends EventTarget {
   /** @param {any} state */
   #take({ token, whole, cases, session, fit, waiting }) {
     this.#since = `?since=${encodeURIComponent(token)}`;
+    if (whole) this.dispatchEvent(new Event("restart"));
     if (whole || cases.length) {
       this.cases = new Map(whole ? [] : this.cases);
       for (const row of cases) this.cases.set(row.id, row);

@@ -72,6 +72,11 @@ export class OpenCase {
     if (this.corrected) this.corrections?.set({ segments: null, reviewed: false });
   }
 
+  /** A new server counts its versions from the start, so an equal one proves nothing. */
+  forgetVersion() {
+    this.#version = undefined;
+  }
+
   /** Loads the case again if its row shows that it has changed. @param {import("./api.js").Row} row */
   async follow(row) {
     if (this.#loading || row.version === this.#version) return;

@@ -24,6 +24,7 @@ export class Workspace extends EventTarget {
     this.archive = archive;
     this.player = player;
     archive.addEventListener("change", () => this.#afterPoll());
+    archive.addEventListener("restart", () => this.current?.forgetVersion());
   }
 
   get row() {

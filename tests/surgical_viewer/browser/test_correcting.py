@@ -144,13 +144,11 @@ def test_a_second_tab_follows_and_neither_loses_an_edit(serve, visit, tmp_path):
             first.press("2")
             second.expect_ribbon(("green", 50), ("blue", 80))
 
-            held = []
-            second.page.route("**/corrections", lambda route: held.append(route), times=1)
-            second.press("3")
-            second.wait_for(lambda: len(held), 1)
-            first.press("1")
             first.expect_saved()
-            held[0].continue_()
+            with second.saves_held():
+                second.press("3")
+                first.press("1")
+                first.expect_saved()
             expect(second["#alerts"]).to_contain_text("a.mp4 was changed elsewhere first")
             second.expect_ribbon(("red", 50), ("blue", 80))
             second.press("Control+z")
@@ -162,13 +160,11 @@ def test_a_second_tab_follows_and_neither_loses_an_edit(serve, visit, tmp_path):
 def test_edits_behind_a_slow_save_reach_their_own_case(serve, visit, tmp_path):
     with serve(vidlpro=SlowColourModel()) as viewer, visit(viewer) as tab:
         tab.expect_ribbon(*PREDICTED)
-        held = []
-        tab.page.route("**/corrections", lambda route: held.append(route), times=1)
-        tab.press("2", "3")
-        expect(tab["#saved"]).to_have_text("Saving…")
-        tab.choose("b.mp4")
-        tab.expect_ribbon(("blue", 25), ("red", 40))
-        held[0].continue_()
+        with tab.saves_held():
+            tab.press("2", "3")
+            expect(tab["#saved"]).to_have_text("Saving…")
+            tab.choose("b.mp4")
+            tab.expect_ribbon(("blue", 25), ("red", 40))
         tab.expect_ribbon(("blue", 80), lane=tab.case("a.mp4").locator(".ribbon"))
         assert drafted_labels(tmp_path / "labels", "a.mp4") == [("blue", 0, 80)]
         assert drafted_labels(tmp_path / "labels", "b.mp4") == []
