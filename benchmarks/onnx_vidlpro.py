@@ -5,6 +5,8 @@
 
 Both sides take one input at a time, from a 854 x 480 frame or a text to its result, on the CPU in
 float32. Each figure is the median of the calls that follow a first one, which compiles.
+
+With --videos, it compares a phase model's export with `vidlpro phases --causal` instead.
 """
 
 import argparse
@@ -19,6 +21,7 @@ import jax
 import numpy as np
 
 import vidlpro_jax
+from surgical_jax.media.video import Recording
 from vidlpro_jax.weights.kinds import is_phase_model
 
 _TEXT = "the hook separates the gallbladder from the liver while the grasper lifts it"
@@ -53,6 +56,24 @@ def _phase_step(model: Any, export: Path) -> dict[str, tuple[Call, Call]]:
     }
 
 
+def _compare_timelines(model: Any, export: Path, videos: list[Path]) -> None:
+    stream = runpy.run_path(str(export / "phases_onnx.py"))["Stream"]()
+    for video in videos:
+        timeline = model.phases(video, causal=True, step=stream.config["step_seconds"])
+        expected = np.column_stack([timeline.probabilities, *timeline.instruments.values()])
+        found = np.full_like(expected, np.nan)
+        stream.reset()
+        for tick, frame in enumerate(Recording(video).frames(np.rint(1000 * timeline.edges[:-1]))):
+            phases, instruments = stream.push(frame)
+            found[tick] = [*phases.values(), *instruments.values()] or np.nan
+        # A frame without a signal on only one side then counts as a difference of 1 or more.
+        difference = np.abs(np.nan_to_num(found, nan=-1) - np.nan_to_num(expected, nan=-1)).max()
+        lost = np.isnan(expected[:, 0]).sum()
+        print(
+            f"{video.name}: {len(found)} frames, {lost} without a signal, within {difference:.1e}"
+        )
+
+
 def timed(call: Call, repeats: int) -> tuple[float, np.ndarray]:
     """The median in milliseconds, and the last result."""
     result, times = call(), []
@@ -70,11 +91,16 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("export", type=Path)
     parser.add_argument("--repeats", type=int, default=9)
+    parser.add_argument("--videos", type=Path, nargs="+")
     args = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
+    model = vidlpro_jax.load(args.model)
+    if args.videos:
+        _compare_timelines(model, args.export, args.videos)
+        return
     make_calls = _phase_step if is_phase_model(args.model) else _towers
     print("| Input | This project | ONNX Runtime | Largest difference |\n|---|---|---|---|")
-    for name, calls in make_calls(vidlpro_jax.load(args.model), args.export).items():
+    for name, calls in make_calls(model, args.export).items():
         (ours, expected), (theirs, found) = (timed(call, args.repeats) for call in calls)
         print(
             f"| {name} | {ours:.0f} ms | {theirs:.0f} ms | {np.abs(found - expected).max():.0e} |"

@@ -12,8 +12,8 @@ MODULES = {
     "example": "vidlpro_jax.export.shipped.torch_example",
 }
 _FRAMES_ADVICE = (
-    "A clip may have any number of frames. The model trained on {num_frames}, spread evenly over "
-    "{clip_seconds:g} seconds{cropped}."
+    "A clip may have any number of frames. From a file, surgical-jax takes {num_frames}, evenly "
+    "spread{cropped}. Its clips last {clip_seconds:g} seconds."
 )
 _USAGE = """## In PyTorch
 
@@ -63,7 +63,7 @@ def with_every_setting(bundle: Bundle) -> Bundle:
 
 def frames_advice(bundle: Bundle) -> str:
     settings = bundle.config["preprocessing"]
-    cropped = ", with the black border cut off: cut it off yours too" * bool(settings["crop"])
+    cropped = ", and cuts off their black border, as you should too" * bool(settings["crop"])
     return _FRAMES_ADVICE.format(**settings, cropped=cropped)
 
 
