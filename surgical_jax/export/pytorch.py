@@ -40,7 +40,7 @@ def to_state_dict(flat: Mapping[str, Any]) -> dict[str, np.ndarray]:
     for name, value in flat.items():
         renamed = re.sub(r"/(kernel|scale)$", "/weight", re.sub(r"_(\d+)/", r"/\1/", name))
         value = np.transpose(value) if name.endswith("/kernel") else value
-        tensors[renamed.replace("/", ".")] = np.require(value, requirements="CW")
+        tensors[renamed.replace("/", ".")] = np.require(value, requirements=("C", "W"))
     return tensors
 
 
@@ -93,7 +93,8 @@ def _fine_tuned_card(title: str, bundle: Bundle, before: Provenance, operations:
     )
     usage = f'import {bundle.kind}_jax\n\nmodel = {bundle.kind}_jax.load("FOLDER")'
     scores = "None. Those of the model that it started from do not hold for these weights."
-    return model_card(title, usage, before.backbones, data, scores, before.synthetic)
+    data += " The earlier training's data was synthetic." * before.synthetic
+    return model_card(title, usage, before.backbones, data, scores, synthetic=False)
 
 
 def read_export(model: PathLike, kind: str, title: str = "") -> tuple[Bundle, bool]:

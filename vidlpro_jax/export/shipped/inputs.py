@@ -4,19 +4,22 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image
 from tokenizers import Tokenizer
 
 from surgical_jax.media.images import resize_short_side, resize_square
 
+RgbFrame = ArrayLike | Image.Image
 
-def as_rgb(frame: ArrayLike) -> np.ndarray:
+
+def as_rgb(frame: RgbFrame) -> np.ndarray:
     array = np.asarray(frame)
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3:
         raise ValueError(f"A frame is uint8 RGB [h, w, 3], not {array.dtype} {array.shape}.")
     return array
 
 
-def resize_clip(frames: Iterable[ArrayLike], short_side: int, size: int) -> np.ndarray:
+def resize_clip(frames: Iterable[RgbFrame], short_side: int, size: int) -> np.ndarray:
     """uint8 [frames, size, size, 3]. Training frames were also resized in these two steps."""
     return np.stack([resize_square(resize_short_side(as_rgb(x), short_side), size) for x in frames])
 

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from surgical_jax.export.shipped.sessions import open_session
 from surgical_jax.export.shipped.text import read_tokenizer
-from vidlpro_jax.export.shipped.inputs import resize_clip, tokenize
+from vidlpro_jax.export.shipped.inputs import RgbFrame, resize_clip, tokenize
 
 
 class VidLPRO:
@@ -24,7 +23,7 @@ class VidLPRO:
         self.video = open_session(folder / "embed_video.onnx", providers)
         self.text = open_session(folder / "embed_text.onnx", providers)
 
-    def embed_videos(self, clips: Iterable[Iterable[ArrayLike]]) -> np.ndarray:
+    def embed_videos(self, clips: Iterable[Iterable[RgbFrame]]) -> np.ndarray:
         """Each clip is equally many RGB frames of any size: arrays or Pillow images."""
         sizes = [self.config["preprocessing"][key] for key in ("short_side", "image_size")]
         batch = np.stack([resize_clip(frames, *sizes) for frames in clips])

@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from surgical_jax.export.shipped.sessions import open_session
 from surgical_jax.media.crop import is_blank
 from surgical_jax.media.images import resize_square
-from vidlpro_jax.export.shipped.inputs import as_rgb
+from vidlpro_jax.export.shipped.inputs import RgbFrame, as_rgb
 from vidlpro_jax.phases.features import as_stored, without_border
 
 
-def prepare_frame(frame: ArrayLike | None, config: Mapping[str, Any]) -> tuple[np.ndarray, bool]:
+def prepare_frame(frame: RgbFrame | None, config: Mapping[str, Any]) -> tuple[np.ndarray, bool]:
     """A row of the graph's `frames` and of its `seen`, from an RGB frame of any size."""
     size = config["image_size"]
     stored = None if frame is None else as_stored(as_rgb(frame), config["preprocessing"])
@@ -41,7 +40,7 @@ class Stream:
         """Starts another operation."""
         self.state = np.zeros((1, self.config["state_size"]), np.float32)
 
-    def push(self, frame: ArrayLike | None) -> tuple[dict[str, float], dict[str, float]]:
+    def push(self, frame: RgbFrame | None) -> tuple[dict[str, float], dict[str, float]]:
         """The probabilities of the phases and of the instruments. Both are empty without a signal.
 
         `frame` is an RGB array or Pillow image, or None for one that was lost.

@@ -6,7 +6,6 @@ For research only. This is not a medical device.
 from collections.abc import Iterable, Sequence
 
 import torch
-from numpy.typing import ArrayLike
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,7 +14,7 @@ from surgical_jax.export.shipped.bert import BertEmbeddings, BertLayer
 from surgical_jax.export.shipped.folders import Exported
 from surgical_jax.export.shipped.layers import ACTIVATIONS, Attention, Config, table
 from surgical_jax.export.shipped.tower import Vit
-from vidlpro_jax.export.shipped.inputs import resize_clip, tokenize
+from vidlpro_jax.export.shipped.inputs import RgbFrame, resize_clip, tokenize
 
 
 class TimeAttention(nn.Module):
@@ -139,7 +138,7 @@ class VidLPRO(Exported):
         self.video, self.text = VideoEncoder(config.model), TextEncoder(config.model)
         self.heads = Heads(config.model)
 
-    def prepare_clips(self, clips: Iterable[Iterable[ArrayLike]]) -> Tensor:
+    def prepare_clips(self, clips: Iterable[Iterable[RgbFrame]]) -> Tensor:
         """Each clip is equally many RGB frames of any size: arrays, tensors or Pillow images."""
         sizes = self.config.preprocessing.short_side, self.config.preprocessing.image_size
         return torch.stack([torch.from_numpy(resize_clip(frames, *sizes)) for frames in clips])
