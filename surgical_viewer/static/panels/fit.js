@@ -28,7 +28,12 @@ function scoreTable({ control, tested, warnings, synthetic, ...model }) {
       row("Fitted model", model),
       row(`Control: ${control.name}`, control),
     ),
-    element("p", { className: "quiet" }, tested.replace(/\.?$/, "."), synthetic && " These scores are synthetic."),
+    element(
+      "p",
+      { className: "quiet" },
+      tested.replace(/\.?$/, "."),
+      synthetic && " These scores are synthetic.",
+    ),
     ...(notes.length
       ? [
           element(

@@ -22,7 +22,7 @@ function modelNote({ prediction, outside }, time, shownLabel) {
   const figure = percent(said.confidence);
   return prediction.calibrated
     ? `${place}${other}Confidence ${figure} over this stretch.`
-    : `${place}${other}Score ${figure}: not a chance of being right.`;
+    : `${place}${other}Score ${figure}, which is not a probability.`;
 }
 
 /**

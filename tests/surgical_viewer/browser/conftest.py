@@ -19,12 +19,15 @@ expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
 
 @pytest.fixture(scope="package")
-def browser():
+def context():
     if not CHROMIUM:
         pytest.skip("Chromium is not on the PATH")
     with sync_playwright() as playwright:
         # Without a GPU, Chromium would otherwise spend most of its time emulating one.
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*OFFLINE, "--disable-gpu"])
+        flags = [*OFFLINE, "--disable-gpu"]
+        context = playwright.chromium.launch(executable_path=CHROMIUM, args=flags).new_context()
+        context.set_default_timeout(1000 * PATIENCE_SECONDS)
+        yield context
 
 
 @pytest.fixture(scope="package")
@@ -47,33 +50,49 @@ def serve(tmp_path, videos):
     return serve
 
 
+@pytest.fixture(scope="package")
+def idle_pages():
+    """Pages are used again, since opening one costs Chromium more than most tests do."""
+    return []
+
+
 @pytest.fixture
-def visit(browser):
+def visit(context, idle_pages):
     """`visit(viewer)` is a Tab, as a context manager.
 
-    Closing it checks that it asked nothing of another origin, and that its console has no error
+    Leaving it checks that it asked nothing of another origin, and that its console has no error
     but for the HTTP statuses in `refusals`. There, "net::" stands for a server that has stopped.
     """
-    context = browser.new_context(viewport={"width": 1366, "height": 768})
-    context.set_default_timeout(1000 * PATIENCE_SECONDS)
 
     @contextlib.contextmanager
     def visit(viewer, refusals=()):
-        with context.new_page() as page:
-            asked, errors = [], []
-            page.on("request", lambda request: asked.append(request.url))
-            page.on("pageerror", lambda error: errors.append(error.stack))
-            page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+        page, asked, errors = idle_pages.pop() if idle_pages else context.new_page(), [], []
+        listeners = {
+            "request": lambda request: asked.append(request.url),
+            "pageerror": lambda error: errors.append(error.stack),
+            "console": lambda line: line.type == "error" and errors.append(line.text),
+        }
+        for event, listener in listeners.items():
+            page.on(event, listener)
+        page.set_viewport_size({"width": 1366, "height": 768})
+        page.emulate_media(color_scheme="light")
+        page.mouse.move(0, 0)
+        try:
             page.goto(viewer.address)
-            try:
-                yield Tab(page)
-            except Exception as failure:
-                failure.add_note(f"The console's errors: {errors}")
-                raise
+            expect(page.locator("#key-list")).not_to_be_empty()  # Its modules have run.
+            yield Tab(page)
             assert page.title() == "Surgical viewer"
             own = f"{viewer.address}/", f"blob:{viewer.address}/"
             assert [url for url in asked if not url.startswith(own)] == []
             assert [line for line in errors if not any(str(x) in line for x in refusals)] == []
+        except BaseException as failure:
+            failure.add_note(f"The console's errors: {errors}")
+            page.close()
+            raise
+        for event, listener in listeners.items():
+            page.remove_listener(event, listener)
+        page.goto("about:blank")
+        page.unroute_all()
+        idle_pages.append(page)
 
-    with context:
-        yield visit
+    return visit

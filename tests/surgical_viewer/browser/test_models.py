@@ -33,7 +33,7 @@ def test_the_ribbon_follows_the_descriptions_as_they_are_typed(serve, visit):
     model = SlowColourModel()
     with serve(vidlpro=model) as viewer, visit(viewer, refusals=[400]) as tab:
         tab.expect_ribbon(("red", 20), ("green", 50), ("blue", 80))
-        expect(tab["#phase-note"]).to_contain_text("not a chance of being right")
+        expect(tab["#phase-note"]).to_contain_text("not a probability")
         tab.show("Model")
         descriptions = tab.page.get_by_label("Phase descriptions")
         model.texts.hold()

@@ -15,6 +15,10 @@ pytestmark = pytest.mark.integration
 PREDICTED = ("red", 20), ("green", 50), ("blue", 80)
 PHASE_COLOURS = [(0x00, 0x72, 0xB2), (0xE6, 0x9F, 0x00), (0x00, 0x9E, 0x73)]
 INK = (0x1B, 0x21, 0x29)
+FILLED_SHARES = """canvas => Array.from({length: canvas.width}, (_, x) => {
+    const {data} = canvas.getContext("2d").getImageData(x, 0, 1, canvas.height);
+    return data.filter((level, at) => at % 4 === 3 && level > 127).length / canvas.height;
+})"""
 
 
 def columns_in(row, colour):
@@ -106,7 +110,7 @@ def test_a_key_goes_to_each_doubtful_moment(serve, visit, tmp_path):
     with serve([video], vidlpro=SlowColourModel()) as viewer, visit(viewer) as tab:
         doubts = ["Doubtful, 00:20 to 00:23", "Doubtful, 00:53 to 00:56"]
         tab.wait_for(lambda: tab.bars("#doubts"), doubts)
-        heights = (tab.pixels("#confidence").sum(axis=2) < 600)[4:].mean(axis=0)
+        heights = np.array(tab["#confidence canvas"].evaluate(FILLED_SHARES))
         sure, unsure = (heights[int(len(heights) * second / 80)] for second in (10, 22.8))
         assert sure > 0.9 > 0.75 > unsure > 0.4
 
