@@ -1,5 +1,6 @@
 """Phases along time, as coloured bars."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ class Presence(NamedTuple):
 
 def label_colours(labels: Sequence[str]) -> dict[str | None, Any]:
     colours = _COLOURS if len(labels) <= len(_COLOURS) else matplotlib.color_sequences["tab20"]
-    phases = {label: colours[i % len(colours)] for i, label in enumerate(labels)}
+    phases: dict[str | None, Any] = dict(zip(labels, itertools.cycle(colours)))
     return {None: "#222222", OUTSIDE: "#b4bcc4", **phases}
 
 

@@ -292,5 +292,5 @@ def phase_timeline(
             },
         ).screened(screen, outside)
 
-    report = so_far and (lambda beginning: so_far(timeline_of(beginning)))
+    report = (lambda beginning: so_far(timeline_of(beginning))) if so_far else None
     return timeline_of(embed_recording(model, case, windows, cache, progress, report))
