@@ -70,6 +70,22 @@ def _question_scores(choices: Choices, right: np.ndarray | None) -> list[dict[st
     ]
 
 
+def _pair_weights(
+    choices: Choices, scores: list[dict[str, Any]], rarer: float
+) -> dict[tuple[str, str], float]:
+    """Moves the weight that a rejected question's rarer answers lose to its commonest.
+
+    With less weight in all than other questions, the decoder would not learn that answer's words.
+    """
+    weights = {}
+    for row, answers in zip(scores, choices.answers, strict=True):
+        if not row["used"] and (share := row["commonest_answer"]):
+            factors = [rarer + (1 - rarer) / share, *[rarer] * (len(answers) - 1)]
+            for answer, factor in zip(answers, factors, strict=True):
+                weights[normalise(row["question"]), normalise(answer)] = factor
+    return weights
+
+
 def _log_scores(scores: list[dict[str, Any]]) -> None:
     table = [["Right answers, %", "Probe, operation held out", "Commonest answer", "Probe used"]]
     for row in scores[:_LOGGED_QUESTIONS]:
@@ -127,11 +143,7 @@ def probe_start(
     scores = _question_scores(choices, right)
     _log_scores(scores)
     used = np.array([row["used"] for row in scores])
-    pair_weights = {
-        (normalise(choices.questions[question]), normalise(answer)): settings.rarer_answer_weight
-        for question in np.flatnonzero(~used)
-        for answer in choices.answers[question][1:]
-    }
+    pair_weights = _pair_weights(choices, scores, settings.rarer_answer_weight)
     rejected = tuple(row["question"] for row in scores if not row["used"])
     guessed = () if settings.rarer_answer_weight else rejected
     if not used.any():

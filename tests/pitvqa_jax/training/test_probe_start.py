@@ -97,11 +97,11 @@ def test_a_probe_that_helps_with_nothing_sets_no_weights(tmp_path):
     for frame in frames:
         frame.pairs = frame.pairs[1:2]
     start, *_ = probed(features, frames, tmp_path / "features", **{"probe.steps": 5})
-    assert not start.weights and len(start.pair_weights) == 2
+    assert not start.weights and len(start.pair_weights) == 3
     assert start.guessed == ("What happens?",)
     changes = {"probe.steps": 5, "probe.rarer_answer_weight": 0.5}
     start, *_ = probed(features, frames, tmp_path / "features", **changes)
-    assert set(start.pair_weights.values()) == {0.5} and not start.guessed
+    assert list(start.pair_weights.values()) == pytest.approx([2, 0.5, 0.5]) and not start.guessed
 
 
 @pytest.mark.integration
@@ -116,7 +116,8 @@ def test_the_probe_is_used_only_where_it_helps_on_other_operations(started):
         "used": False,
     }
     assert len(scores) == 3 and all(x["used"] and x["held_out"] > 0.9 for x in scores.values())
-    assert start.pair_weights == {("what happens?", f"it is {deed}"): 0 for deed in DEEDS[1:]}
+    assert list(start.pair_weights) == [("what happens?", f"it is {deed}") for deed in DEEDS]
+    assert list(start.pair_weights.values()) == pytest.approx([3, 0, 0])
     assert start.guessed == ("What happens?",)
 
 
