@@ -49,7 +49,7 @@ class PacketReader(contextlib.AbstractContextManager):
             raise
         self.format, survey = self.container.format.name, self.layout.survey
         self.step_ms = 1000 / self.layout.fps
-        self._has_index = survey is None or (
+        self.has_index = survey is None or (
             self.format in (MP4, MATROSKA) and not survey.has_breaks
         )
         self._counts_frames = has_flag(self.container, "no_timestamps")
@@ -89,7 +89,7 @@ class PacketReader(contextlib.AbstractContextManager):
     def can_skip(self, position_ms: float, time_ms: float) -> bool:
         """Whether a keyframe may lie between the two times."""
         entry = self.entry_before(time_ms)
-        return self._has_index or (entry is not None and entry.time_ms > position_ms)
+        return self.has_index or (entry is not None and entry.time_ms > position_ms)
 
     def _seek_byte(self, entry: Entry) -> None:
         assert entry.place is not None
@@ -133,8 +133,8 @@ class PacketReader(contextlib.AbstractContextManager):
 
         An inexact index may give a keyframe after that time.
         """
-        entry = None if self._has_index else self.entry_before(time_ms)
-        if time_ms <= 0 or not (entry or self._has_index):
+        entry = None if self.has_index else self.entry_before(time_ms)
+        if time_ms <= 0 or not (entry or self.has_index):
             if self._moved:
                 self.reopen()
         elif entry:
@@ -148,7 +148,7 @@ class PacketReader(contextlib.AbstractContextManager):
             else:
                 self._moved = True
         from_start, self._moved = not (self._moved or self._number), True
-        if self._has_index:
+        if self.has_index:
             packets = picture_packets(self.path, self.container, self.stream)
             return self._timed(packets, 0), from_start
         return self._timed(self._numbered(), self._number), from_start

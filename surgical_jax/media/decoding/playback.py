@@ -18,6 +18,7 @@ from surgical_jax.media.decoding.decoder import (
 )
 from surgical_jax.media.decoding.layout import END_TOLERANCE_MS
 from surgical_jax.media.decoding.packets import PacketReader
+from surgical_jax.media.decoding.unused_packets import without_unused
 
 # Decoding through a shorter stretch is cheaper than starting again from a keyframe.
 _SEEK_OVER_MS = 15_000
@@ -90,13 +91,17 @@ class Playback:
         # An MPEG stream does not say how long it should be.
         may_be_cut = reader.format in ("mpegts", "mpeg") and survey and survey.steady_rate
         can_drop = codec.name == "h264" and reader.format != "mpeg"
+        wanted = None if self._careful or self._by_order else self._times
+        # This reads ahead, and only a file with an index can go back at no cost.
+        if wanted and reader.has_index:
+            packets = without_unused(packets, codec, wanted)
         method = Method(
             careful=self._careful,
             by_order=self._by_order,
             ragged_end=bool(reader.layout.stated_ms or may_be_cut),
             sparse_stamps=reader.format == "mpeg",
             step_ms=reader.step_ms,
-            wanted=self._times if can_drop and not (self._careful or self._by_order) else None,
+            wanted=wanted if can_drop else None,
         )
         return decode(codec, packets, method, from_start)
 
