@@ -3,9 +3,11 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from surgical_jax.compilation import release_memory_after_compiling
+from surgical_jax.nn.fusion import unfused
 from surgical_jax.training.micro_batching import sum_over_parts
 from surgical_jax.training.objective import Batch, Metrics, Objective
 from surgical_jax.training.sharding import Placement
@@ -27,6 +29,13 @@ def gradients(
     )
 
 
+def _with_norm(grads: trees.Params) -> tuple[trees.Params, jax.Array]:
+    """Each gradient is tied to its sum of squares, so that a CPU sums it while it is in cache."""
+    leaves, tree = jax.tree.flatten(grads)
+    tied = [unfused((leaf, jnp.sum(leaf * leaf))) for leaf in leaves]
+    return tree.unflatten(leaf for leaf, _ in tied), jnp.sqrt(sum(squares for _, squares in tied))
+
+
 def make_step(
     objective: Objective,
     optimizer: optax.GradientTransformation,
@@ -40,10 +49,10 @@ def make_step(
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), 1), state.step)
         grads, metrics = gradients(objective, state, batch, key, micro_batches)
         grads = jax.lax.with_sharding_constraint(grads, shardings_of(abstract.trained))
+        grads, metrics["gradient_norm"] = _with_norm(grads)
         updates, moments = optimizer.update(grads, state.optimizer, state.trained)
         updated = trees.flatten(optax.apply_updates(state.trained, updates))  # type: ignore[arg-type]
         trained = trees.nest(objective.constrain(updated))
-        metrics["gradient_norm"] = optax.tree.norm(grads)
         # The throughput count and any host's request to stop travel with the metrics, so that
         # all hosts learn them at the same step with no extra communication.
         metrics |= {name: batch[name].sum() for name in ("count", "stop") if name in batch}
