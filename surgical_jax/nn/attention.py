@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from surgical_jax.errors import UserError
 from surgical_jax.nn import precision
-from surgical_jax.nn.fusion import recomputed
+from surgical_jax.nn.fusion import for_each_row
 from surgical_jax.nn.layers import Compute, Dropout, DropoutSeeds, Linear
 
 log = logging.getLogger(__name__)
@@ -66,20 +66,24 @@ def plain_attention(
     queries = queries * queries.shape[-1] ** -0.5
     elementwise = queries.shape[2] * keys.shape[2] <= _ELEMENTWISE_UP_TO
     if elementwise:
-        scores = jnp.sum(queries[:, :, :, None] * keys[:, :, None], -1, dtype=jnp.float32)
+        # A key at a time, or a CPU would write out the products of all pairs before it sums them.
+        each = jnp.unstack(keys[:, :, None], axis=3)
+        scores = jnp.stack([jnp.sum(queries * key, -1, dtype=jnp.float32) for key in each], -1)
     else:
         scores = precision.einsum(
             "bhqd,bhkd->bhqk", queries, keys, preferred_element_type=jnp.float32
         )
     if bias is not None:
-        scores = scores + bias
+        scores = scores + for_each_row(bias, scores.shape[0])
     if mask is not None:
         scores = jnp.where(mask[:, None], scores, jnp.finfo(jnp.float32).min)
     weights = jax.nn.softmax(scores).astype(values.dtype)
     if drop is not None:
         weights = drop(weights)
     if elementwise:
-        return jnp.sum(weights[..., None] * values[:, :, None], -2)
+        shares = jnp.unstack(weights[..., None].astype(jnp.float32), axis=3)
+        each = jnp.unstack(values[:, :, None], axis=3)
+        return jnp.asarray(sum(map(jnp.multiply, shares, each)), values.dtype)
     return precision.einsum("bhqk,bhkd->bhqd", weights, values)
 
 
@@ -203,8 +207,6 @@ def attend(
         queries, source.keys.shape[2], bias is not None, mask is not None, drop is not None, kernel
     )
     log.debug("%s: %s", "/".join(layer), f"xla, since {reason}" if reason else "cudnn")
-    if reason and not drop and queries.shape[2] * source.keys.shape[2] <= _ELEMENTWISE_UP_TO:
-        return recomputed(plain_attention)(queries, source, bias, mask)
     if reason:
         return plain_attention(queries, source, bias, mask, drop)
     try:

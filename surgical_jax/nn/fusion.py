@@ -9,6 +9,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
+
+from surgical_jax.nn import precision
 
 Values = TypeVar("Values")
 
@@ -28,3 +31,15 @@ def recomputed(function: Callable[..., Values]) -> Callable[..., Values]:
     Computing that again saves memory, and takes about as long as Linux needs to hand that over.
     """
     return jax.checkpoint(function) if jax.default_backend() == "cpu" else function
+
+
+def for_each_row(shared: jax.Array, rows: int) -> jax.Array:
+    """`shared`, to be added to each of a batch's rows.
+
+    On a CPU it is repeated by a product with ones, so that its gradient is a product too. As a sum
+    over the rows, the gradient is fused with the work before it, and takes several times as long.
+    """
+    if jax.default_backend() != "cpu":
+        return shared
+    repeated = precision.matmul(jnp.ones((rows, 1), shared.dtype), shared.reshape(1, -1))
+    return repeated.reshape(rows, *shared.shape)

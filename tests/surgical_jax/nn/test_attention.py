@@ -25,6 +25,18 @@ def test_plain_attention_is_the_equation(queries, keys):
     np.testing.assert_allclose(found, weights / weights.sum(-1, keepdims=True) @ v, atol=1e-5)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(4, 4), (1, 3), (5, 7)])
+def test_plain_attention_has_the_gradients_of_jaxs_own(queries, keys):
+    def reference(q, source, bias):
+        return jax.nn.dot_product_attention(*(x.swapaxes(1, 2) for x in (q, *source)), bias[None])
+
+    def gradients(kernel):
+        return jax.jit(jax.grad(lambda x: jnp.sum(kernel(*x) ** 3)))(inputs(queries, keys))
+
+    close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
+    jax.tree.map(close, gradients(attention.plain_attention), gradients(reference))
+
+
 @pytest.mark.parametrize("biased", [True, False])
 def test_padding_to_even_lengths_changes_no_output_or_gradient(biased):
     def with_gradients(kernel):
