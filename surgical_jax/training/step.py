@@ -33,7 +33,8 @@ def _with_norm(grads: trees.Params) -> tuple[trees.Params, jax.Array]:
     """Each gradient is tied to its sum of squares, so that a CPU sums it while it is in cache."""
     leaves, tree = jax.tree.flatten(grads)
     tied = [unfused((leaf, jnp.sum(leaf * leaf))) for leaf in leaves]
-    return tree.unflatten(leaf for leaf, _ in tied), jnp.sqrt(sum(squares for _, squares in tied))
+    same, squares = zip(*tied, strict=True)
+    return jax.tree.unflatten(tree, same), jnp.sqrt(sum(squares))
 
 
 def make_step(
