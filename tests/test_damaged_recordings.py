@@ -42,7 +42,8 @@ def table(folder, text):
 
 def test_a_clip_keeps_its_intact_frames_if_they_are_most_of_it(tmp_path, damaged, caplog):
     rows = "bad.mp4,0,3,before\nbad.mp4,3,10,across\nbad.mp4,5,8,inside\nbad.mp4,17,19,after"
-    info = prepare_clips(table(tmp_path, f"video,start,end,caption\n{rows}"), tmp_path / "out")
+    manifest = table(tmp_path, f"video,start,end,caption\n{rows}")
+    info = prepare_clips(manifest, tmp_path / "out", fps=1.0)
     clips = list(ClipRecords(tmp_path / "out", "train"))
     assert {clip.caption: [number_of(frame) for frame in clip.frames] for clip in clips} == {
         "before": [0, 5, 10],

@@ -9,7 +9,7 @@ from typing import Any
 
 from input_pipeline.clips.manifest import ClipRow
 from input_pipeline.clips.records import Clip, to_record
-from input_pipeline.clips.settings import ClipSettings
+from input_pipeline.clips.settings import ClipSettings, fps_for
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.store import Record
 from input_pipeline.records.writer import Skipped
@@ -77,6 +77,19 @@ def plan_jobs(
         jobs[-1].append(_source(path, rows, source_of))
         frames += len(rows) * (1 if is_picture(path) else settings.max_frames)
     return jobs
+
+
+def suitable_fps(jobs: Sequence[Sequence[Source]], folder_fps: float) -> float:
+    """The rate that gives short clips several frames. The shortest hundredth are strays."""
+    sources = [source for job in jobs for source in job if not is_picture(source.path)]
+    lengths_ms = []
+    for source in sources:
+        with contextlib.suppress(UserError, PermissionError):  # Cutting it will say why.
+            to_the_end = any(clip.end_ms is None for clip in source.clips)
+            duration = probe(source.video, folder_fps).duration_ms if to_the_end else 0
+            lengths_ms += [(clip.end_ms or duration) - clip.start_ms for clip in source.clips]
+    lengths_ms = sorted(length for length in lengths_ms if length > 0)
+    return fps_for(lengths_ms[len(lengths_ms) // 100] / 1000) if lengths_ms else 1.0
 
 
 def frame_times(span: Span, settings: ClipSettings) -> list[int]:

@@ -101,6 +101,8 @@ def summarize_clips(path: PathLike) -> Outcome:
         + counted(len(info.operations[split]), "operation")
         for split, count in info.counts.items()
     ]
+    if info.settings["fps"] != 1:
+        lines.append(f"Frames are stored at {info.settings['fps']:g} a second.")
     method = (
         f"the tokenizer of {_BERT}"
         if exact

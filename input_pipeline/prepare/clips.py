@@ -1,5 +1,6 @@
 """A clip manifest, the labels of one's own videos or a benchmark's folder, made into records."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -10,7 +11,7 @@ from typing import Any
 from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.sources import label_files, read_instruments, read_labels
 from input_pipeline.annotations.tables import NEEDED
-from input_pipeline.clips.cutting import Extract, cut_clips, extract_frames, plan_jobs
+from input_pipeline.clips.cutting import Extract, cut_clips, extract_frames, plan_jobs, suitable_fps
 from input_pipeline.clips.manifest import read_clips
 from input_pipeline.clips.records import FIELDS, FIELDS_WITH_INSTRUMENTS, KIND
 from input_pipeline.clips.settings import ClipSettings
@@ -21,8 +22,9 @@ from input_pipeline.phases.jobs import plan_labelled, store_labelled, videos_of
 from input_pipeline.phases.labelled_videos import LabelledSet, read_label_table
 from input_pipeline.records.earlier_splits import earlier_splits
 from input_pipeline.records.splits import VALIDATION_SHARE, some_of
-from input_pipeline.records.store import RecordsInfo
+from input_pipeline.records.store import RecordsInfo, read_info
 from input_pipeline.records.writer import write_records
+from surgical_jax.buckets import is_bucket
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from surgical_jax.media.sources import VIDEO_SUFFIXES
@@ -36,7 +38,7 @@ _Plan = tuple[dict[str, Any], dict[str, Any]]
 
 def _plan_clips(
     rows: Sequence[Row],
-    settings: ClipSettings,
+    frames: dict[str, Any],
     extract: Extract,
     share: float | None,
     out: PathLike,
@@ -46,9 +48,14 @@ def _plan_clips(
         logger.warning("%s has no end column: clips run to their video's end.", rows[0].source)
     drawn = VALIDATION_SHARE if share is None else share
     clips = read_clips(rows, drawn, earlier_splits(out, drawn))
+    settings = ClipSettings(**frames)
+    jobs = plan_jobs(clips, settings, footage.source)
+    if "fps" not in frames:
+        settings = dataclasses.replace(settings, fps=suitable_fps(jobs, settings.folder_fps))
     return {
         "fields": FIELDS,
-        "jobs": plan_jobs(clips, settings, footage.source),
+        "settings": dataclasses.asdict(settings),
+        "jobs": jobs,
         "produce": functools.partial(cut_clips, settings, extract),
         "job_size": lambda job: sum(len(each.clips) for each in job),
         "videos_of": lambda job: [each.path for each in job],
@@ -74,7 +81,7 @@ def _read_benchmark(source: Path, dataset: str | None) -> LabelledSet | None:
 
 def _plan(
     source: Path,
-    settings: ClipSettings,
+    frames: dict[str, Any],
     extract: Extract,
     share: float | None,
     dataset: str | None,
@@ -82,6 +89,7 @@ def _plan(
     footage: Footage,
     out: PathLike,
 ) -> _Plan:
+    settings = ClipSettings(**frames)
     instrument_rows: Sequence[Row] = ()
     if labelled := _read_benchmark(source, dataset):
         if settings.fps != 1:
@@ -98,7 +106,7 @@ def _plan(
                     f"--instruments goes with phase labels, and {source} has captions. Remove its "
                     "caption column."
                 )
-            return _plan_clips(labels.rows, settings, extract, share, out, footage)
+            return _plan_clips(labels.rows, frames, extract, share, out, footage)
         earlier, instrument_rows = earlier_splits(out, share or 0), labels.instruments
         labelled = read_label_table(labels.rows, settings, share or 0, earlier, footage.source)
     if instruments:
@@ -115,6 +123,7 @@ def _plan_operations(labelled: LabelledSet, settings: ClipSettings, share: float
         labelled.notes.append(f"{some_of(without)}: no instrument labels, so phases only.")
     return {
         "fields": FIELDS_WITH_INSTRUMENTS if names else FIELDS,
+        "settings": dataclasses.asdict(settings),
         "jobs": plan_labelled(labelled),
         "produce": functools.partial(store_labelled, settings),
         "job_size": lambda video: video.frame_count,
@@ -130,6 +139,14 @@ def _plan_operations(labelled: LabelledSet, settings: ClipSettings, share: float
         "splits_given": labelled.splits_given,
         "validation_share": share or 0,
     }
+
+
+def _earlier_fps(out: PathLike) -> dict[str, float]:
+    """Clips that were prepared at another rate keep it, so that the same command does nothing."""
+    with contextlib.suppress(UserError):
+        if (info := read_info(out, KIND)).extra["content"] == "clips":
+            return {"fps": info.settings["fps"]}
+    return {}
 
 
 def prepare_clips(
@@ -155,14 +172,16 @@ def prepare_clips(
     instance with a cache. Without a `validation_share`, a fifth of a clip manifest's operations
     is held out, and labelled videos are not split. `videos` is a folder in which to look for the
     videos, and `label_fps` the rate at which labels count frames, if it is not each video's own.
-    With `cases`, as for `find_cases`, labels may name a case of several files.
+    With `cases`, as for `find_cases`, labels may name a case of several files. Without an `fps`,
+    a manifest's short clips are stored at more than a frame a second.
     """
+    frames = frames if overwrite or is_bucket(out) else _earlier_fps(out) | frames
     settings = ClipSettings(**frames)
     table = Path(instruments).absolute() if instruments else None
     footage = Footage(Path(videos).absolute() if videos else None, label_fps, settings.folder_fps)
     footage.group(cases, Path(source).absolute())
     work, extra = _plan(
-        Path(source).absolute(), settings, extract, validation_share, dataset, table, footage, out
+        Path(source).absolute(), frames, extract, validation_share, dataset, table, footage, out
     )
     work["skipped"] = list(dict.fromkeys([*footage.skipped, *work["skipped"]]))
     if footage.notes:
@@ -170,7 +189,6 @@ def prepare_clips(
     info = write_records(
         out,
         kind=KIND,
-        settings=dataclasses.asdict(settings),
         workers=workers,
         scheduler=scheduler,
         synthetic=synthetic,

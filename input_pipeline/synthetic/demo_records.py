@@ -25,7 +25,8 @@ def demo_clips(folder: Path) -> str:
         from input_pipeline.prepare.clips import prepare_clips
 
         synthetic.write_operation(folder / "unseen")
-        prepare_clips(synthetic.write_clips(folder), records, synthetic=True, overwrite=True)
+        manifest = synthetic.write_clips(folder)
+        prepare_clips(manifest, records, synthetic=True, overwrite=True, fps=1.0)
 
     return _records(folder, render)
 

@@ -12,11 +12,12 @@ Example:
 """
 
 import argparse
+import dataclasses
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from input_pipeline.clips.settings import ClipSettings, add_record_flags, record_flags
+from input_pipeline.clips.settings import ClipSettings, add_record_flags, fps_for, record_flags
 from input_pipeline.curation.settings import Captioning, Filters, Settings, Transcription
 from input_pipeline.workers import add_worker_flags
 from surgical_jax.cli import Outcome
@@ -56,6 +57,17 @@ _FLAGS: dict[Any, dict[str, tuple[type, str, str]]] = {
 log = logging.getLogger(__name__)
 
 
+def add_stage_flags(parser: argparse.ArgumentParser, stage: Any) -> None:
+    group = parser.add_argument_group(stage.__name__.lower())
+    for name, (kind, metavar, meaning) in _FLAGS[stage].items():
+        if kind is bool:
+            group.add_argument(f"--{name}", action="store_true", help=meaning)
+            continue
+        default = getattr(stage, name)
+        shown = "" if default is None or metavar == "FILE" else f" (default: {default})"
+        group.add_argument(f"--{name}", type=kind, metavar=metavar, help=meaning + shown)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("videos", metavar="VIDEOS", help="a folder, with its subfolders, or a file")
     parser.add_argument("--out", required=True, metavar="DIR", help="for the records and the audit")
@@ -83,15 +95,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="of the operations, to hold out (default: %(default)s)",
     )
-    for stage, flags in _FLAGS.items():
-        group = parser.add_argument_group(stage.__name__.lower())
-        for name, (kind, metavar, meaning) in flags.items():
-            if kind is bool:
-                group.add_argument(f"--{name}", action="store_true", help=meaning)
-                continue
-            default = getattr(stage, name)
-            shown = "" if default is None or metavar == "FILE" else f" (default: {default})"
-            group.add_argument(f"--{name}", type=kind, metavar=metavar, help=meaning + shown)
+    for stage in _FLAGS:
+        add_stage_flags(parser, stage)
     _flags.add_screen(parser, "drop a clip if any of it is outside the body")
     add_record_flags(parser)
     add_worker_flags(parser)
@@ -105,17 +110,23 @@ def _given(args: argparse.Namespace, stage: Any) -> dict[str, Any]:
     }
 
 
+def captioning_from(args: argparse.Namespace) -> Captioning:
+    given = _given(args, Captioning)
+    if "caption_model" in given:  # Whoever names a model wants that model's captions.
+        given.setdefault("reuse_captions", "")
+    return Captioning(**given)
+
+
 def _settings(args: argparse.Namespace) -> Settings:
     captioning = _given(args, Captioning)
     if captioning and args.captioner != "openai":
         log.warning("--%s has no effect without --captioner openai.", next(iter(captioning)))
-    if "caption_model" in captioning:  # Whoever names a model wants that model's captions.
-        captioning.setdefault("reuse_captions", "")
+    filters = Filters(**_given(args, Filters))
     return Settings(
         Transcription(**_given(args, Transcription)),
-        Filters(**_given(args, Filters)),
-        Captioning(**captioning) if args.captioner == "openai" else None,
-        ClipSettings(**record_flags(args)),
+        filters,
+        captioning_from(args) if args.captioner == "openai" else None,
+        dataclasses.replace(ClipSettings(fps=fps_for(filters.clip_seconds)), **record_flags(args)),
         args.validation_share,
     )
 

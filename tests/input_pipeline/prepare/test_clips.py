@@ -45,6 +45,7 @@ def test_each_caption_gets_its_own_frames_and_broken_files_shift_nothing(tmp_pat
         "absent.mp4;;;lost\na.mp4;18;21;overrun\na.mp4;19;60;lost\n"
         "cut.mp4;0;2;before the cut\ncut.mp4;17;19;lost\n"
         "op3;1;;folder\nop3\\3.png;;;picture\njunk.png;;;lost\n",
+        fps=1.0,
     )
     assert stored(tmp_path) == {
         "early": [2, 7, 12],
