@@ -13,7 +13,7 @@ def paper() -> ConfigDict:
     config = ConfigDict()
     config.name = "pitvqa"
     config.preset = "paper"
-    config.recipe_version = 1  # Rises when a preset changes. Earlier runs keep their own settings.
+    config.recipe_version = 2  # Rises when a preset changes. Earlier runs keep their own settings.
     config.seed = 0
 
     config.data = data = ConfigDict()
@@ -31,6 +31,9 @@ def paper() -> ConfigDict:
     model.tokenizer = ""  # A folder, for a random decoder. Unset: made from the training text.
     model.decoder_input = "grounded"  # Or "residual": added to GPT-2's own embeddings.
     model.decoder_dropout = 0.1
+    model.imagenet_pixels = (
+        True  # Scales a plain ViT's pixels as the authors do, not as Google did.
+    )
     model.freeze_vision = False
     model.standardise_features = False  # Starts the image encoder's last norm from the frames.
     model.grounded_layers = placeholder(int)  # Only the lowest so many are built. Unset: all.
@@ -61,7 +64,7 @@ def paper() -> ConfigDict:
     config.optimizer = optimizer = ConfigDict()
     optimizer.learning_rate = 2e-7
     optimizer.adapter_rate_scale = 1.0  # Also for the residual input's projection.
-    optimizer.schedule = "constant"
+    optimizer.schedule = "plateau"  # Times 0.8 after each 5 epochs with no better `best_by` score.
     optimizer.warmup_epochs = 0.0
     optimizer.beta1 = 0.9
     optimizer.beta2 = 0.999
@@ -97,15 +100,25 @@ def paper() -> ConfigDict:
     return config
 
 
+def endovis18() -> ConfigDict:
+    """The paper on EndoVis18-VQA, for which its authors use lower ranks."""
+    config = paper()
+    config.preset = "endovis18"
+    config.adapters.lora_ranks = (18, 18, 16, 16, 14, 14, 12, 12, 10, 10, 8, 8)
+    config.adapters.mora_ranks = (26, 26, 24, 24, 22, 22, 20, 20, 18, 18, 16, 16)
+    config.adapters.update(lora_rank=13, mora_rank=22)  # The means. MoRA's must be even.
+    config.train.eval_every = 195  # An epoch of its 1,560 frames.
+    return config
+
+
 def laptop() -> ConfigDict:
     """For a few thousand pairs on a CPU. A probe learns to look, and GPT-2 to say what it saw."""
     config = paper()
     config.preset = "laptop"
-    config.recipe_version = 2
     config.data.row_tokens = 48
     config.probe.steps = 450
     config.model.update(vision_init="facebook/dinov2-small", grounded_layers=2)
-    config.model.update(decoder_input="residual", decoder_dropout=0.0)
+    config.model.update(imagenet_pixels=False, decoder_input="residual", decoder_dropout=0.0)
     config.model.update(freeze_vision=True, standardise_features=True, frozen_grounded_layers=1)
     config.optimizer.update(
         learning_rate=1e-4,
@@ -126,6 +139,7 @@ def demo() -> ConfigDict:
     config.preset = "demo"
     config.data.update(image_size=48, row_tokens=80)
     config.model.update(vision_init="", grounded_init="", decoder_init="", decoder_dropout=0.0)
+    config.model.imagenet_pixels = False
     config.adapters.update(lora_ranks=(32, 12), mora_ranks=(64, 24), mora_factor=1, dropout=0.0)
     config.optimizer.update(
         learning_rate=2e-3, schedule="linear", warmup_epochs=0.1, beta2=0.95, clip_norm=1.0
@@ -135,7 +149,7 @@ def demo() -> ConfigDict:
     return config
 
 
-PRESETS = {"paper": paper, "laptop": laptop, "demo": demo}
+PRESETS = {"paper": paper, "endovis18": endovis18, "laptop": laptop, "demo": demo}
 
 
 def get_config(preset: str) -> ConfigDict:

@@ -163,6 +163,10 @@ def _add_referral(page: Page, results: Results, calibration: Calibration) -> Non
     page.table(["Referral by", "Area (lower is better)", "Exact match with 20% referred"], rows)
 
 
+def thumbnail(jpeg: bytes) -> bytes:
+    return encode_jpeg(resize_short_side(decode_jpeg(jpeg), 200))
+
+
 def _add_gallery(page: Page, scored: Scored, calibration: Calibration) -> None:
     cards = []
     for prediction, picture in scored.samples:
@@ -179,8 +183,7 @@ def _add_gallery(page: Page, scored: Scored, calibration: Calibration) -> None:
             "Prediction": f"{prediction.text} ({'right' if prediction.exact else 'wrong'})",
             "Referral": f"{verdict[referred]}, at {uncertainty:.3f} nats",
         }
-        small = encode_jpeg(resize_short_side(decode_jpeg(picture), 200))
-        cards.append(Card([small], fields, "good" if prediction.exact else "bad"))
+        cards.append(Card([thumbnail(picture)], fields, "good" if prediction.exact else "bad"))
     page.heading("Sample answers, drawn at random")
     page.gallery(cards)
 

@@ -37,11 +37,15 @@ RANK_VECTORS = (
 
 @dataclasses.dataclass(frozen=True)
 class Arm:
-    """A row of a study. Each dataset's name has that row's results for every seed."""
+    """A row of a study. Each dataset's name has that row's results for every seed.
+
+    `records` are those of its last dataset.
+    """
 
     label: str
     decoder_parameters: int
     results: dict[str, list[Results]]
+    records: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,25 +133,27 @@ VARIANTS = {
 }
 
 
-def _arms(variants: Sequence[Variant], seeds: Sequence[int]) -> list[Arm]:
+def _arms(runs: Runs, variants: Sequence[Variant], seeds: Sequence[int]) -> list[Arm]:
     arms = []
     for variant in variants:
         workdirs, scores = zip(*map(variant.run, seeds), strict=True)
         results = {dataset: [seed[dataset] for seed in scores] for dataset in scores[0]}
-        arms.append(Arm(variant.label, _trained_in_decoder(workdirs[0]), results))
+        adapted = runs.is_demo or len(results) > 1
+        records = runs.datasets[-1 if adapted else 0]
+        arms.append(Arm(variant.label, _trained_in_decoder(workdirs[0]), results, records))
     return arms
 
 
 def adapters(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
-    return _arms(_adapter_variants(runs), seeds)
+    return _arms(runs, _adapter_variants(runs), seeds)
 
 
 def ranks(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
-    return _arms(_rank_variants(runs), seeds)
+    return _arms(runs, _rank_variants(runs), seeds)
 
 
 def forgetting(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
-    return _arms(_forgetting_variants(runs), seeds)
+    return _arms(runs, _forgetting_variants(runs), seeds)
 
 
 STUDIES = {"adapters": adapters, "ranks": ranks, "forgetting": forgetting}

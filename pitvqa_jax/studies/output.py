@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from pitvqa_jax.evaluation.report import METRIC_NAMES
+from input_pipeline.questions.records import QuestionRecords
+from pitvqa_jax.evaluation.report import METRIC_NAMES, thumbnail
 from pitvqa_jax.studies.designs import Arm
 from pitvqa_jax.studies.runs import Results
 from surgical_jax.files import whole_directory, write_json
 from surgical_jax.reports import plots
-from surgical_jax.reports.page import Page
+from surgical_jax.reports.page import Card, Page
 from surgical_jax.reports.training import SYNTHETIC
 from surgical_jax.tables.formatting import as_markdown, score_cell
 from surgical_jax.tables.reader import write_csv
@@ -99,6 +100,26 @@ def _plot(study: str, arms: Sequence[Arm]) -> bytes:
         return plots.to_png(drawing)
 
 
+def _add_answers(page: Page, arms: Sequence[Arm], seed: int) -> None:
+    """The paper's Figure 4. Every run draws the same sample questions from the same records."""
+    dataset = list(arms[-1].results)[-1]
+    runs = {arm.label: arm.results[dataset][0] for arm in arms if dataset in arm.results}
+    # Runs of earlier releases kept no samples.
+    samples = {label: run["samples"] for label, run in runs.items() if "samples" in run}
+    if not (samples and arms[-1].records):
+        return
+    frames, cards = QuestionRecords(arms[-1].records, runs[arms[-1].label]["split"]), []
+    for answers in zip(*samples.values(), strict=True):
+        asked = answers[0]
+        fields = {"Question": asked["question"], "Right answer": " / ".join(asked["answers"])}
+        for label, answer in zip(samples, answers, strict=True):
+            fields[label] = f"{'✓' if answer['right'] else '✗'} {answer['prediction']}"
+        cards.append(Card([thumbnail(frames[asked["frame"]].image)], fields))
+    page.heading("Answers side by side")
+    page.paragraph(f"The questions were drawn at random, and the answers are those of seed {seed}.")
+    page.gallery(cards)
+
+
 def write_study(
     study: str, arms: Sequence[Arm], seeds: Sequence[int], folder: Path
 ) -> tuple[dict[str, Any], str]:
@@ -117,6 +138,7 @@ def write_study(
         page.notice(note)
     page.table(headings, ([cell.replace(" ± ", "\xa0±\xa0") for cell in row] for row in rows))
     page.figure(plot)
+    _add_answers(page, arms, seeds[0])
     with whole_directory(folder, overwrite=True) as draft:
         write_json(draft / "results.json", results)
         write_csv(draft / "table.csv", headings, rows)

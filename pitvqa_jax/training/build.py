@@ -26,6 +26,7 @@ from surgical_jax.weights import bundle
 from surgical_jax.weights.mapping import LazyParams
 from surgical_jax.weights.provenance import Provenance, backbone_provenance, combined
 from surgical_jax.weights.tokenizer import END_OF_TEXT, Tokenizer, byte_tokenizer, load_tokenizer
+from surgical_jax.weights.towers.families import IMAGENET_PIXELS
 from surgical_jax.weights.vit import load_vit, read_vit_config
 
 _POSITIONS = MAX_PROMPT_TOKENS + MAX_ANSWER_TOKENS
@@ -61,6 +62,16 @@ def _adapted(model: PitVqaConfig, config: PitVqaRunConfig) -> PitVqaConfig:
     return dataclasses.replace(model, decoder=decoder, adapters=adapters)
 
 
+def _pretrained_tower(config: PitVqaRunConfig) -> VitConfig:
+    source = config.model.vision_init
+    tower = read_vit_config(source, config.data.image_size)
+    # Any other tower, and one that a run has trained, keeps the statistics that it has learnt with.
+    plain = (tower.kind, tower.pixel_mean) == (VitConfig.kind, VitConfig.pixel_mean)
+    if config.model.imagenet_pixels and plain and not backbone_provenance(source).operations:
+        return dataclasses.replace(tower, **IMAGENET_PIXELS)
+    return tower
+
+
 def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str]) -> Start:
     chosen, small = config.model, config.model.random
     for key in small:
@@ -85,7 +96,7 @@ def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str]) -> Start:
     layers = chosen.grounded_layers or grounded.layers
     grounded = dataclasses.replace(grounded, vocabulary=decoder.vocabulary, layers=layers)
     if chosen.vision_init:
-        vision = read_vit_config(chosen.vision_init, config.data.image_size)
+        vision = _pretrained_tower(config)
     else:
         vision = VitConfig(image_size=config.data.image_size, patch_size=small.patch_size, **sizes)
     model = PitVqaConfig(vision, grounded, decoder, decoder_input=chosen.decoder_input)

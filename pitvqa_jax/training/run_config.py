@@ -24,6 +24,7 @@ class ModelSection(shared.Section, Protocol):
     tokenizer: str
     decoder_input: str
     decoder_dropout: float
+    imagenet_pixels: bool
     freeze_vision: bool
     standardise_features: bool
     grounded_layers: int | None
@@ -73,7 +74,6 @@ class ReferralSection(shared.Section, Protocol):
 
 
 class PitVqaRunConfig(shared.RunConfig, Protocol):
-    recipe_version: int
     data: DataSection
     model: ModelSection
     probe: ProbeSection

@@ -248,5 +248,10 @@ class AnsweringTask:
         distributed.on_every_host(True)
         distributed.on_first_host(lambda: shutil.rmtree(self._features, ignore_errors=True))
         results = main.results | {split: other.results for split, other in scored.items()}
+        results["samples"] = [
+            {"frame": each.record, "question": each.asked.question}
+            | {"answers": each.asked.references, "prediction": each.text, "right": each.exact}
+            for each, _ in main.samples
+        ]
         results |= {"probe": self._probe.questions} if self._probe.questions else {}
         return RunOutputs(bundle, results, page.render(), summary)

@@ -18,7 +18,7 @@ def add_config_flag(parser: argparse.ArgumentParser, default: str | None) -> Non
         "--config",
         metavar="FILE_OR_MODEL[:PRESET]",
         default=default,
-        help="presets: paper, laptop, demo. Change any key with --config.KEY=VALUE",
+        help="presets include paper, laptop and demo. Change any key with --config.KEY=VALUE",
     )
 
 

@@ -72,15 +72,21 @@ class Loop:
     evaluate: Callable[[int, TrainState], dict[str, float]]
     log: Callable[[Line], None]
     save: Callable[[int, TrainState], None]
+    # A further factor on the learning rate, which is asked for again after each evaluation.
+    rate_factor: Callable[[], float] | None = None
 
     def _due(self, step: int, every: int) -> bool:
         return step == self.steps or (every > 0 and step % every == 0)
 
-    def _on_devices(self, batch: Batch, rows: np.ndarray, stop: StopRequest) -> Batch:
-        extras = {
+    def _on_devices(
+        self, batch: Batch, rows: np.ndarray, stop: StopRequest, factor: float
+    ) -> Batch:
+        extras: Batch = {
             "example": rows.astype(np.int32),
             "stop": np.full(len(rows), bool(stop.signal_number), np.int32),
         }
+        if self.rate_factor:
+            extras["rate_factor"] = np.full(len(rows), factor, np.float32)
         return self.placement.put_batch(batch | extras, self.config.train.batch_size)
 
     def run(self, state: TrainState, batches: Iterator[Batch], stop: StopRequest) -> TrainState:
@@ -88,6 +94,7 @@ class Loop:
         train, first = self.config.train, int(state.step)
         rows = self.placement.local_rows(train.batch_size)
         meter, stopping = _Meter(), False
+        factor = self.rate_factor() if self.rate_factor else 1.0
         in_flight: list[tuple[int, Any]] = []
         bar = tqdm(
             total=self.steps,
@@ -119,7 +126,7 @@ class Loop:
                 asked = time.perf_counter()
                 batch = next(batches)
                 meter.waited += time.perf_counter() - asked
-                batch = self._on_devices(batch, rows, stop)
+                batch = self._on_devices(batch, rows, stop, factor)
                 state, metrics = self.train_step(state, batch, self.config.seed)
                 if step == first + 1:
                     meter.restart()
@@ -135,8 +142,10 @@ class Loop:
                     continue
                 line = settle()
                 if logging or scoring:
-                    line["learning_rate"] = float(self.learning_rate(step - 1))
+                    line["learning_rate"] = factor * float(self.learning_rate(step - 1))
                     self.log(line | (self.evaluate(step, state) if scoring else {}))
+                if scoring and self.rate_factor:
+                    factor = self.rate_factor()
                 if saving or stopping:
                     self.save(step, state)
                 if stopping:

@@ -1,7 +1,8 @@
 """AdamW with warm-up, decay and clipping."""
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 
 import jax
 import optax
@@ -9,7 +10,8 @@ import optax
 from surgical_jax.errors import unknown
 from surgical_jax.weights import trees
 
-SCHEDULES = ("cosine", "linear", "constant")
+SCHEDULES = ("cosine", "linear", "constant", "plateau")
+_PLATEAU_EPOCHS, _PLATEAU_FACTOR = 5, 0.8  # As in the code of PitVQA++'s authors.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +35,24 @@ def make_schedule(config: OptimizerConfig) -> optax.Schedule:
     decay = {
         "cosine": optax.cosine_decay_schedule(peak, remaining),
         "linear": optax.linear_schedule(peak, 0.0, remaining),
-        "constant": optax.constant_schedule(peak),
-    }[config.schedule]
+    }.get(config.schedule, optax.constant_schedule(peak))
     if not warmup:
         return decay
     rise = optax.linear_schedule(peak / (warmup + 1), peak, warmup)
     return optax.join_schedules([rise, decay], [warmup])
+
+
+def plateau_factor(scores: Iterable[tuple[int, float]], steps_per_epoch: float) -> float:
+    """What the "plateau" schedule multiplies the rate by, after these (step, validation score)s.
+
+    It depends on nothing else, so a resumed run finds it again from its log.
+    """
+    best, best_step, cuts, cuts_until_best = -math.inf, 0, 0, 0
+    for step, score in scores:
+        if score > best:
+            best, best_step, cuts_until_best = score, step, cuts
+        cuts = cuts_until_best + int((step - best_step) / steps_per_epoch / _PLATEAU_EPOCHS)
+    return _PLATEAU_FACTOR**cuts
 
 
 def make_optimizer(

@@ -58,6 +58,7 @@ class MeshSection(Section, Protocol):
 class RunConfig(Section, Protocol):
     name: str
     preset: str
+    recipe_version: int
     seed: int
     train: TrainSection
     mesh: MeshSection

@@ -52,6 +52,8 @@ def make_step(
         grads = jax.lax.with_sharding_constraint(grads, shardings_of(abstract.trained))
         grads, metrics["gradient_norm"] = _with_norm(grads)
         updates, moments = optimizer.update(grads, state.optimizer, state.trained)
+        if "rate_factor" in batch:  # It follows validation, so the schedule cannot know it.
+            updates = jax.tree.map(lambda update: update * batch["rate_factor"][0], updates)
         updated = trees.flatten(optax.apply_updates(state.trained, updates))  # type: ignore[arg-type]
         trained = trees.nest(objective.constrain(updated))
         # The throughput count and any host's request to stop travel with the metrics, so that

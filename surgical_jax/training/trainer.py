@@ -16,7 +16,7 @@ from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import StoppedError, UserError
 from surgical_jax.training import distributed, recipe
 from surgical_jax.training.loop import Loop, stop_requests
-from surgical_jax.training.optimizer import make_optimizer, make_schedule
+from surgical_jax.training.optimizer import make_optimizer, make_schedule, plateau_factor
 from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.training.state import (
@@ -158,6 +158,11 @@ def _fit(
             distributed.on_first_host(lambda: workdir.publish("metrics.jsonl", "tensorboard"))
             checkpoints.save(step, state)
 
+        def after_plateaus() -> float:
+            key = task.best_by
+            scores = ((line["step"], line[key]) for line in history.lines if key in line)
+            return plateau_factor(scores, task.steps_per_epoch)
+
         loop = Loop(
             make_step(task.objective, optimizer, placement, abstract, config.train.micro_batches),
             placement,
@@ -168,6 +173,7 @@ def _fit(
             evaluate,
             history.add,
             save,
+            after_plateaus if settings.schedule == "plateau" else None,
         )
         state = _run(loop, state, task, checkpoints)
         state = best.choose(state) if best else state

@@ -11,6 +11,8 @@ from surgical_jax.training.storage.workdir import Workdir
 
 log = logging.getLogger(__name__)
 Config = TypeVar("Config", bound=RunConfig)
+# What a run did if it is older than a key. For any other key, that is the value in `paper`.
+_BEFORE_THE_KEY = {"recipe_version": 1, "model.imagenet_pixels": False}
 
 
 def earlier_settings(workdir: Workdir, config: dict[str, Any]) -> dict[str, Any]:
@@ -26,8 +28,7 @@ def earlier_settings(workdir: Workdir, config: dict[str, Any]) -> dict[str, Any]
         return {}
     log.info("%s began with an earlier %s preset, and keeps its settings.", workdir, preset)
     today, paper = (recipe_of(load_config(f"{name}:{p}").to_dict()) for p in (preset, "paper"))
-    # A key that is newer than the run has the old behaviour in `paper`.
-    own = paper | recipe_of(before)
+    own = paper | _BEFORE_THE_KEY | recipe_of(before)
     return {key: own[key] for key, value in recipe_of(config).items() if value == today[key]}
 
 

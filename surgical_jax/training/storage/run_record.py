@@ -31,6 +31,7 @@ _FREE_KEYS = (
     "preset",
     "data.path",
     "data.workers",
+    "data.stills_preset",
     "mesh.",
     "train.log_every",
     "train.eval_every",

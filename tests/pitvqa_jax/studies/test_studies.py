@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from input_pipeline.prepare.questions import prepare_questions
+from input_pipeline.questions.records import QuestionRecords
 from input_pipeline.synthetic import write_questions
 from pitvqa_jax.studies.designs import RANK_VECTORS, Arm, fit_ranks
 from pitvqa_jax.studies.output import write_study
@@ -38,6 +39,28 @@ def test_a_table_gives_the_mean_and_deviation_over_seeds(workdir, tmp_path):
         model, blind = csv.DictReader(file)
     assert model["METEOR"] == "n/a"
     assert blind["Exact match"] == f"{100 * results['baselines']['blind']['exact_match']:.1f}"
+
+
+def test_endovis18_has_the_authors_ranks():
+    adapters = load_config("pitvqa:endovis18").adapters
+    assert adapters.mora_ranks == fit_ranks(26, 16, 12)
+    assert adapters.lora_ranks == fit_ranks(18, 8, 12)
+
+
+def test_the_report_sets_the_methods_answers_side_by_side(workdir, questions, tmp_path):
+    results = read_json(workdir / "results.json")
+    frames = QuestionRecords(questions, results["split"])
+    for sample in results["samples"]:
+        asked = {pair[:2] for pair in frames.pairs(sample["frame"])}
+        assert (sample["question"], sample["answers"][0]) in asked
+    right = [each | {"prediction": "<b>Yes", "right": True} for each in results["samples"]]
+    earlier = {key: value for key, value in results.items() if key != "samples"}
+    seeds = {"Full": earlier, "LoRA": results, "MoRA": results | {"samples": right}}
+    arms = [Arm(label, 1, {"": [seed]}, questions) for label, seed in seeds.items()]
+    write_study("adapters", arms, [0], tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    marks = "data:image/jpeg", "<dt>LoRA</dt>", "<dt>MoRA</dt><dd>✓ &lt;b&gt;Yes</dd>"
+    assert [page.count(mark) for mark in marks] == [len(right)] * 3 and right
 
 
 def test_a_study_that_cannot_finish_does_not_start(questions, pitvqa, tmp_path):

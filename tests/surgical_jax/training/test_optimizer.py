@@ -4,10 +4,16 @@ import optax
 import pytest
 import torch
 
-from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer, make_schedule
+from surgical_jax.training.optimizer import (
+    OptimizerConfig,
+    make_optimizer,
+    make_schedule,
+    plateau_factor,
+)
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.training.state import abstract_state
-from tests.support.toy_task import ToyTask
+from tests.support import runs
+from tests.support.toy_task import ToyTask, stop_at, train
 
 
 def test_updates_match_pytorch():
@@ -40,3 +46,36 @@ def test_frozen_parameters_have_no_optimizer_state():
     state = abstract_state(ToyTask.objective, optimizer, placement)
     assert list(state.frozen) == ["fixed"]
     assert sum(x.size for x in jax.tree.leaves(state.optimizer) if x.ndim) == 2 * 2 * 64 * 64
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_plateau_schedule_cuts_after_every_five_epochs_without_a_better_score(seed):
+    scores = np.random.default_rng(seed).random(60) + np.arange(60) / 200
+    factor, stalled = 1.0, 0
+    for epoch, score in enumerate(scores):
+        stalled = 0 if score > scores[:epoch].max(initial=0) else stalled + 1
+        factor *= 0.8 if stalled and stalled % 5 == 0 else 1
+        so_far = [(7 * (n + 1), each) for n, each in enumerate(scores[: epoch + 1])]
+        assert plateau_factor(so_far, 7) == pytest.approx(factor)
+    assert factor < 0.7
+
+
+class Stalled(ToyTask):
+    steps_per_epoch, best_by = 0.4, "validation_score"
+
+    def evaluate(self, params, placement):
+        return {"validation_score": 0.5}
+
+
+def test_a_stalled_run_takes_smaller_steps_and_resumes_exactly(tmp_path, monkeypatch):
+    settings = {"optimizer__schedule": "plateau", "optimizer__warmup_epochs": 0.0}
+    train(tmp_path / "whole", Stalled, **settings)
+    rates = [line["learning_rate"] for line in runs.logged(tmp_path / "whole")]
+    assert rates == pytest.approx([0.01] * 4 + [0.008] * 2)
+    train(tmp_path / "constant", Stalled, **settings | {"optimizer__schedule": "constant"})
+    cut, constant = runs.losses(tmp_path / "whole"), runs.losses(tmp_path / "constant")
+    assert cut[:5] == pytest.approx(constant[:5]) and cut[5] != pytest.approx(constant[5])
+    monkeypatch.setattr("tests.support.toy_task.ToyTask", Stalled)
+    stop_at(tmp_path / "stopped", 5, **settings)
+    train(tmp_path / "stopped", Stalled, **settings)
+    assert runs.weights(tmp_path / "stopped") == runs.weights(tmp_path / "whole")
