@@ -57,7 +57,8 @@ def loader(path: Path, scratch: Path) -> None:
     make = StepBatches(
         examples, word_tokenizer([_CAPTION]), data.text_length, size, np.arange(size)
     )
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    if hasattr(os, "sched_setaffinity"):  # macOS lacks it.
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     batches = prefetched(make, 0, workers=0)
     next(batches)
     started = time.perf_counter()

@@ -13,6 +13,7 @@ def paper() -> ConfigDict:
     config = ConfigDict()
     config.name = "vidlpro"
     config.preset = "paper"
+    config.recipe_version = 2  # Rises when a preset changes. Earlier runs keep their own settings.
     config.seed = 0
 
     config.data = data = ConfigDict()
@@ -22,17 +23,21 @@ def paper() -> ConfigDict:
     data.image_size = 224
     data.text_length = 64
     data.min_crop_area = 0.5
-    data.flip = True
+    data.flip = placeholder(bool)  # Unset: on, unless any caption speaks of left or right.
     data.colour_jitter = 0.0
     data.label_as_caption = 0.0  # The share of labelled clips that train on their label's text.
     data.balance_labels = False  # Draw every label equally often.
     data.prompts = ""  # Describes the classes: cholec80, autolaparo or a file. Unset: the labels.
     data.window_seconds = 45.0  # Labelled operations are cut into clips of at most this length.
+    data.stills_preset = ""  # The preset that takes over if every clip is one picture.
 
     config.model = model = ConfigDict()
     # A name from `vidlpro models`, a hub name, a folder or a file. "" is random.
     model.vision_init = "microsoft/beit-base-patch16-224-pt22k-ft22k"
     model.text_init = "google-bert/bert-base-uncased"
+    model.vision_layers = placeholder(int)  # Only the lowest so many are built. Unset: all.
+    model.time_gate = 0.0  # Where the gates of the attention across frames start.
+    model.time_focus = 0.0  # How strongly each of its heads is drawn to one moment of the clip.
     model.fusion_layers = 3
     model.embedding_size = 256
     model.pooling = "cls"  # Or "mean", of the patch tokens.
@@ -58,6 +63,7 @@ def paper() -> ConfigDict:
     config.optimizer = optimizer = ConfigDict()
     optimizer.learning_rate = 1e-4
     optimizer.head_rate_scale = 1.0  # For the projections and the matching head.
+    optimizer.new_layer_rate_scale = 1.0  # For temporal attention, cross-attention, the word head.
     optimizer.schedule = "cosine"
     optimizer.warmup_epochs = 1.0
     optimizer.beta1 = 0.9
@@ -85,7 +91,32 @@ def paper() -> ConfigDict:
 
 
 def laptop() -> ConfigDict:
-    """Full-size backbones with their lower layers frozen, for a small labelled set on a CPU."""
+    """For some hundred clips on a CPU. Small backbones leave time to learn motion."""
+    config = paper()
+    config.preset = "laptop"
+    config.data.update(image_size=112, text_length=32, stills_preset="laptop_stills")
+    config.data.update(min_crop_area=0.8, colour_jitter=0.2, label_as_caption=0.5)
+    config.model.update(
+        vision_init="facebook/dinov2-small",
+        vision_layers=8,
+        frozen_vision_layers=7,
+        time_gate=0.1,
+        time_focus=18.0,
+        text_init="sentence-transformers/all-MiniLM-L6-v2",
+        fusion_layers=2,
+        frozen_text_layers=4,
+        pooling="mean",
+        fit_projections=512,
+        dropout=0.0,
+    )
+    config.optimizer.update(learning_rate=1e-4, head_rate_scale=10.0, new_layer_rate_scale=10.0)
+    config.optimizer.update(warmup_epochs=0.5, clip_norm=1.0)
+    config.train.update(steps=300, batch_size=16, eval_every=0, checkpoint_every=100)
+    return config
+
+
+def laptop_stills() -> ConfigDict:
+    """`laptop` for single pictures. With no motion to learn, the time goes to a larger tower."""
     config = paper()
     config.preset = "laptop"
     config.data.update(text_length=32, min_crop_area=0.7, colour_jitter=0.2, label_as_caption=0.5)
@@ -108,7 +139,6 @@ def demo() -> ConfigDict:
     config = paper()
     config.preset = "demo"
     config.data.update(image_size=48, text_length=24, min_crop_area=0.8, label_as_caption=0.25)
-    config.data.flip = False  # The captions speak of left and right.
     config.model.update(vision_init="", text_init="", fusion_layers=1, embedding_size=64)
     config.model.update(pooling="mean", dropout=0.0)
     config.optimizer.update(learning_rate=1.5e-3, warmup_epochs=3.0, clip_norm=1.0)
@@ -116,7 +146,7 @@ def demo() -> ConfigDict:
     return config
 
 
-PRESETS = {"paper": paper, "laptop": laptop, "demo": demo}
+PRESETS = {"paper": paper, "laptop": laptop, "laptop_stills": laptop_stills, "demo": demo}
 
 
 def get_config(preset: str) -> ConfigDict:

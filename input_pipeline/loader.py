@@ -12,7 +12,7 @@ import numpy as np
 from absl import flags
 
 from input_pipeline import shared_memory
-from input_pipeline.workers import usable_cores
+from surgical_jax.cores import usable_cores
 
 Batch = dict[str, Any]
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}

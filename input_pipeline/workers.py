@@ -14,6 +14,7 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
+from surgical_jax.cores import usable_cores
 from surgical_jax.errors import UserError, import_extra
 from surgical_jax.tables.text_files import named_encoding, use_encoding
 
@@ -25,13 +26,6 @@ _MOST_DEFAULT_WORKERS = 8
 _CONNECT_SECONDS = 15
 
 log = logging.getLogger(__name__)
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, which under SLURM are fewer than the node's."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def add_worker_flags(parser: argparse.ArgumentParser) -> None:

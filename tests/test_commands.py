@@ -71,3 +71,9 @@ def test_output_goes_where_the_user_means(tmp_path, monkeypatch, capsys):
     for out, message in (("~/taken", "already exists"), ("gs://bucket/model", "local folder")):
         assert vidlpro_jax.commands.main(["export", "--model=m", f"--out={out}"]) == 2
         assert message in capsys.readouterr().err
+
+
+def test_training_on_clips_needs_no_video_decoder():
+    """The host of `benchmarks.accelerator.offline` has none."""
+    program = "import sys; sys.modules['av'] = None; import vidlpro_jax.training.task"
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)

@@ -25,7 +25,7 @@ from tests.support.question_samples import picture, text_file
 from tests.support.runs import ROOT
 from vidlpro_jax.phases.fitting.fit import fit
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
@@ -41,6 +41,7 @@ def users_folder(tiny_run, tmp_path_factory):
         shutil.copytree(records, folder / "records" / name)
         for preset in ("demo", "laptop", "paper"):
             shutil.copytree(workdir / "model", folder / "runs" / f"{model}-{preset}" / "model")
+    runs.with_a_learnt_head(folder / "runs" / "vidlpro-demo" / "model")
     video = synthetic.write_operation(folder, fps=1)
     for name in ("clip.mp4", "case_12.mp4"):
         shutil.copy(video, folder / name)
@@ -58,6 +59,7 @@ def users_folder(tiny_run, tmp_path_factory):
     write_cases(folder)
     # A folder that holds a model comes before the short name, so nothing is downloaded.
     other_models.siglip(folder / "siglip", text_length=192)
+    other_models.clip(folder / "clip", text_length=512)
     towers.dinov2().save_pretrained(folder / "dinov2-small")
     tower = [f"--model={tiny_run('vidlpro')[1]}", "--format=transformers", f"--out={folder}/tower"]
     assert cli.main("vidlpro", "vidlpro_jax.commands", ["export", *tower]) == 0
@@ -129,7 +131,7 @@ def at_demo_size(words, chat_url):
     if name == "study":
         line += " --seeds=0 --config.adapters.mora_rank=4 --config.adapters.lora_rank=2"
         line += " --config.model.random.width=96 --config.evaluation.final_frames=2"
-    if "--captioner openai" in line:
+    if "--captioner openai" in line or name == "rewrite":
         line += f" --base_url={chat_url}"
     return shlex.split(
         line

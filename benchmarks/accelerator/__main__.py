@@ -22,6 +22,7 @@ from typing import Any
 
 from benchmarks import rows
 from benchmarks.workers import Worker, has_gpu
+from surgical_jax.cores import usable_cores
 from surgical_jax.files import write_json
 
 _SPEEDS = {
@@ -53,7 +54,7 @@ def _start(name: str, size: str) -> Worker:
 
 def _host_can_compile_at_once() -> int:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(min(len(os.sched_getaffinity(0)), memory // _MEMORY_TO_COMPILE), 1)
+    return max(min(usable_cores(), memory // _MEMORY_TO_COMPILE), 1)
 
 
 def run_in_order(names: list[str], size: str, seconds: float) -> Iterator[tuple[str, Result]]:

@@ -128,7 +128,7 @@ class Pretraining(nn.Module):
         belongs = (torch.arange(2 * count, device=device) < count).float()
         vtm = F.binary_cross_entropy_with_logits(self.match(fused[: 2 * count, 0])[:, 0], belongs)
         logits = self.text.cls(fused[2 * count :][rows[:, None], chosen])
-        return vtc + vtm + F.cross_entropy(logits.flatten(0, 1), targets.flatten())
+        return vtc + 2 * vtm + F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
 def vidlpro_train(work: Workload, compiled: bool = False) -> Contender:

@@ -1,14 +1,24 @@
 """Training augmentation. One draw serves all frames of a clip, so motion survives it."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from surgical_jax.labels import label_as_text
 from surgical_jax.media.images import resample
 
 _MOST_STRETCH = 4 / 3
+# What a mirror makes false, in English and the commonest other languages of captions.
+_SIDES = re.compile(
+    r"\b(left|right)(wards?|most|hand\w*)?\b|clockwise|o['’ ]clock"
+    r"|\b(link(s|e[mnrs]?)|recht(s|e[mnrs]?)|gauches?|droite?s?|(izquierd|derech|esquerd)[ao]s?"
+    r"|direit[ao]s?|(sinistr|destr)[aeio])\b|\b((с|на|в)?(лев|прав)(а|о|ы|ая|ую|ой|ый|ом|ого))\b"
+    r"|[左右]|왼|오른|좌측|우측",
+    re.IGNORECASE,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +28,10 @@ class Augmentation:
     colour_jitter: float = (
         0.0  # The most that brightness and contrast change; half that by channel.
     )
+
+
+def names_a_side(text: str) -> bool:
+    return _SIDES.search(label_as_text(text)) is not None
 
 
 def _crop_fractions(rng: np.random.Generator, min_area: float) -> np.ndarray:

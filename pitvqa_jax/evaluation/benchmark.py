@@ -114,7 +114,7 @@ def score_records(
     exam = open_evaluation_set(QuestionRecords(data, split), vision, trained.tokenizer, most_frames)
     placed, placement = on_all_devices(trained, dtype)
     scored = score(placed, exam, split, placement, compute_for(dtype), **options)
-    if (used := resolve_dtype(dtype)) == resolve_dtype("auto"):
+    if (used := resolve_dtype(dtype)) == "float32":
         return scored
     return dataclasses.replace(scored, results=scored.results | {"dtype": used})
 

@@ -34,10 +34,12 @@ def ready_to_answer(model: PitVqa, params: Params, dtype: str = "float32") -> Pa
     type is `dtype`, and elsewhere the model's own.
     """
     if not packs() or model.compute.dtype != "float32":
-        own = model.compute.dtype
-        return jax.tree.map(
-            lambda x: jax.device_put(x.astype(own, copy=False) if x.ndim > 1 else x), params
-        )
+        # Tables stay in float32, since they begin the residual stream and give the logits.
+        def placed(path: Any, x: Any) -> Any:
+            narrow = path[-1].key == "kernel"
+            return jax.device_put(x.astype(model.compute.dtype, copy=False) if narrow else x)
+
+        return jax.tree.map_with_path(placed, params)
     # In int8, the image encoder would change more answers than all the other parts together.
     wide = {"vision": params["vision"]} if dtype == "int8" else {}
     narrow = {part: values for part, values in params.items() if part not in wide}

@@ -122,7 +122,7 @@ class Gpt2(nn.Module):
         self.norm = layer_norm(config.norm_epsilon, self.compute)
 
     def embed(self, tokens: Int[Array, "texts length"]) -> Hidden:
-        return jnp.take(self.words, tokens, axis=0).astype(self.compute.dtype)
+        return jnp.take(self.words, tokens, axis=0).astype(self.compute.stream_dtype)
 
     def __call__(
         self,

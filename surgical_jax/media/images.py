@@ -118,6 +118,13 @@ def resize_square(image: np.ndarray, size: int) -> np.ndarray:
     return resize(image, size, size)
 
 
+def centre_square(image: np.ndarray, size: int) -> np.ndarray:
+    """How CLIP sees a frame: scaled to `size` on its short side, with the ends cut off."""
+    height, width = (side * size // min(image.shape[:2]) for side in image.shape[:2])
+    top, left = (height - size) // 2, (width - size) // 2
+    return resize(image, width, height)[top : top + size, left : left + size]
+
+
 def cut_out(image: np.ndarray, crop: Box | None) -> np.ndarray:
     """The part (left, top, right, bottom), given in fractions of the width and height."""
     if crop is None:

@@ -5,6 +5,7 @@ stream is one chain of additions, so each layer's gradient would be summed anew 
 above it. Constants are copied in too, so layers that differ in one cannot share a compiled kernel.
 """
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -30,7 +31,9 @@ def recomputed(function: Callable[..., Values]) -> Callable[..., Values]:
 
     Computing that again saves memory, and takes about as long as Linux needs to hand that over.
     """
-    return jax.checkpoint(function) if jax.default_backend() == "cpu" else function
+    return functools.partial(
+        jax.lax.platform_dependent, cpu=jax.checkpoint(function), default=function
+    )
 
 
 def for_each_row(shared: jax.Array, rows: int) -> jax.Array:
@@ -39,7 +42,11 @@ def for_each_row(shared: jax.Array, rows: int) -> jax.Array:
     On a CPU it is repeated by a product with ones, so that its gradient is a product too. As a sum
     over the rows, the gradient is fused with the work before it, and takes several times as long.
     """
-    if jax.default_backend() != "cpu":
-        return shared
-    repeated = precision.matmul(jnp.ones((rows, 1), shared.dtype), shared.reshape(1, -1))
-    return repeated.reshape(rows, *shared.shape)
+    shape = (rows, *shared.shape)
+
+    def by_product(x: jax.Array) -> jax.Array:
+        return precision.matmul(jnp.ones((rows, 1), x.dtype), x.reshape(1, -1)).reshape(shape)
+
+    return jax.lax.platform_dependent(
+        shared, cpu=by_product, default=lambda x: jnp.broadcast_to(x, shape)
+    )

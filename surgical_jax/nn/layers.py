@@ -29,6 +29,12 @@ class Compute:
     dtype: str = "float32"
     remat: bool = False
     attention: str = "auto"  # auto, xla or cudnn
+    # Keeps the residual stream and the norms in float32, so that only the products are in `dtype`.
+    wide_stream: bool = False
+
+    @property
+    def stream_dtype(self) -> str:
+        return "float32" if self.wide_stream else self.dtype
 
 
 def default_dtype() -> str:
@@ -56,7 +62,7 @@ class Linear(nn.Dense):
 
 def layer_norm(epsilon: float, compute: Compute, name: str | None = None) -> nn.LayerNorm:
     # The one-pass variance loses digits on pretrained models' large activations.
-    return nn.LayerNorm(epsilon, dtype=compute.dtype, use_fast_variance=False, name=name)
+    return nn.LayerNorm(epsilon, dtype=compute.stream_dtype, use_fast_variance=False, name=name)
 
 
 def by_batch(x: Float[Array, "batch ..."]) -> Float[Array, "batch ..."]:

@@ -29,14 +29,18 @@ def resolve_dtype(dtype: str) -> str:
 
 
 def unusual_dtype(model: object) -> dict[str, str]:
-    """What joins a cache's key or a result's settings. It is empty at this machine's default."""
+    """What joins a cache's key or a result's settings: the precision used, unless it is float32.
+
+    "auto" differs between machines that may share a cache, so it is never left unnamed.
+    """
     dtype = getattr(model, "dtype", None)
-    return {} if dtype in (None, default_dtype()) else {"dtype": str(dtype)}
+    return {} if dtype in (None, "float32") else {"dtype": str(dtype)}
 
 
 def compute_for(dtype: str) -> Compute:
-    """A CPU has narrow products and no other narrow arithmetic, so only its weights are narrow."""
-    return Compute("float32" if packs() else resolve_dtype(dtype))
+    """Only products are narrow. On a CPU the packed weights make them so."""
+    narrow = not packs() and resolve_dtype(dtype) != "float32"
+    return Compute("bfloat16", wide_stream=True) if narrow else Compute()
 
 
 def ready_to_predict(

@@ -228,7 +228,7 @@ class Vit(nn.Module):
         patches = einops.rearrange(
             pixels, "b (h p) (w q) c -> b (h w) (p q c)", p=config.patch_size, q=config.patch_size
         )
-        x = self.patches(patches)
+        x = self.patches(patches).astype(self.compute.stream_dtype)
         if config.class_token:
             cls = jnp.broadcast_to(self.cls.astype(x.dtype), (x.shape[0], 1, config.width))
             x = jnp.concatenate([cls, x], axis=1)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import re
+from collections.abc import Container
 from pathlib import Path
 
 from surgical_jax import buckets
@@ -34,6 +35,8 @@ class NamedModel:
         datasets: Public surgical datasets in its training data, on which it cannot be tested.
         tried: Whether the real weights have been run here, and not only random ones like them.
         pixels: The mean and deviation, where the file does not say and they are not ImageNet's.
+        cholec80_videos: The numbers of those in its training data, if it had only some of them.
+        page: Where its file is to be had, if that is not on the hub.
     """
 
     name: str
@@ -47,6 +50,12 @@ class NamedModel:
     datasets: tuple[str, ...] = ()
     tried: bool = False
     pixels: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    cholec80_videos: tuple[int, ...] = ()
+    page: str = ""
+
+    @property
+    def origin(self) -> str:
+        return self.repository or self.page
 
 
 def _dinov2(size: str, architecture: str, parameters: int) -> NamedModel:
@@ -67,6 +76,34 @@ def _surgenet(name: str, architecture: str, parameters: int, file: str) -> Named
         "rlpddejong/SurgeNetXL_DINOv1-v3",
         f"{file}_SurgeNetXL.pth",
         datasets=("Cholec80", "DSAD", "ESAD", "HeiChole", "MultiBypass140", "PSI-AVA"),
+    )
+
+
+_ENDOVIT = NamedModel(
+    "endovit",
+    "MAE ViT-B/16",
+    (TOWER,),
+    86,
+    "Apache-2.0; Cholec80 is CC BY-NC-SA",
+    "Endo700k: frames of nine public datasets",
+    "egeozsoy/EndoViT",
+    _USUAL_FILE,
+    datasets=("Cholec80", "DSAD", "ESAD", "HeiCo", "PSI-AVA"),
+    pixels=((0.3464, 0.2280, 0.2228), (0.2520, 0.2128, 0.2093)),
+)
+
+
+def _endovit_for(task: str, left_out: Container[int]) -> NamedModel:
+    """EndoViT as it was trained for one task, without that task's held-out Cholec80 videos."""
+    return dataclasses.replace(
+        _ENDOVIT,
+        name=f"endovit-{task.lower()}",
+        licence="Not stated; Cholec80 is CC BY-NC-SA",
+        repository="",
+        file=f"endovit_{task}.pth",
+        datasets=tuple(name for name in _ENDOVIT.datasets if name != "Cholec80"),
+        cholec80_videos=tuple(n for n in range(1, 81) if n not in left_out),
+        page="https://github.com/DominikBatic/EndoViT",
     )
 
 
@@ -91,6 +128,15 @@ _ROWS = (
         "google/siglip-base-patch16-224",
         tried=True,
     ),
+    NamedModel(
+        "clip",
+        "CLIP ViT-B/16 and its text tower",
+        (EMBEDDER,),
+        150,
+        "MIT",
+        "General pictures with captions",
+        "openai/clip-vit-base-patch16",
+    ),
     _dinov2("small", "DINOv2 ViT-S/14", 22),
     _dinov2("base", "DINOv2 ViT-B/14", 87),
     _surgenet("dinov1-small", "DINO ViT-S/16", 22, "DINOv1_ViTs16_size224"),
@@ -103,23 +149,15 @@ _ROWS = (
         "ViT-B/16",
         (TOWER,),
         86,
-        "Not stated for the weights",
+        "MIT",
         "LEMON: surgical videos from YouTube",
         "visurg/PL-Stitch",
         "pl_lemon.pth",
     ),
-    NamedModel(
-        "endovit",
-        "MAE ViT-B/16",
-        (TOWER,),
-        86,
-        "Not stated for the weights; Cholec80 is CC BY-NC-SA",
-        "Endo700k: frames of nine public datasets",
-        "egeozsoy/EndoViT",
-        _USUAL_FILE,
-        datasets=("Cholec80", "DSAD", "ESAD", "HeiCo", "PSI-AVA"),
-        pixels=((0.3464, 0.2280, 0.2228), (0.2520, 0.2128, 0.2093)),
-    ),
+    _ENDOVIT,
+    _endovit_for("SPR", range(41, 81)),
+    _endovit_for("ATD", (1, 4, 13, 35, 43, 56, 62, 74, 78)),
+    _endovit_for("seg", (12, 17, 27, 52)),
 )
 NAMED_MODELS = {model.name: model for model in _ROWS}
 
@@ -157,7 +195,7 @@ def find_named(source: PathLike) -> NamedModel | None:
             return None
         return next((m for m in NAMED_MODELS.values() if m.file and _is_copy(str(file), m)), None)
     name = str(source).casefold()
-    found = [m for m in NAMED_MODELS.values() if name in (m.name, m.repository.casefold())]
+    found = [m for m in NAMED_MODELS.values() if name in (m.name, m.origin.casefold())]
     if len(found) > 1:
         raise UserError(
             f"{source} holds several models. Name one of: {', '.join(m.name for m in found)}."
@@ -168,7 +206,7 @@ def find_named(source: PathLike) -> NamedModel | None:
 @functools.cache
 def _announce(model: NamedModel) -> None:
     untried = "" if model.tried else " Its reader has been tested only on random weights."
-    log.info("%s is %s. Licence: %s.%s", model.name, model.repository, model.licence, untried)
+    log.info("%s is %s. Licence: %s.%s", model.name, model.origin, model.licence, untried)
 
 
 def fetch(source: PathLike) -> PathLike:
@@ -188,6 +226,8 @@ def fetch(source: PathLike) -> PathLike:
         return source
     if not model.file:
         return model.repository
+    if model.page:
+        raise UserError(f"Download {model.file} from {model.page}, and give that file's path.")
     try:
         return require_file(model.repository, model.file)
     except UserError as error:

@@ -156,7 +156,9 @@ def backbone_provenance(source: PathLike) -> Provenance:
     path = Path(source).expanduser()
     name = path.resolve().name if path.exists() else str(source)  # A card shows no local path.
     if named := find_named(source):
-        return Provenance(backbones=(named.name,), datasets=named.datasets)
+        videos = [f"video{number:02}" for number in named.cholec80_videos]
+        known = Provenance(backbones=(named.name,), datasets=named.datasets)
+        return known.trained_on(videos, "cholec80")
     return combined([Provenance(backbones=(name,)), read_provenance(_exported_record(source))])
 
 

@@ -44,7 +44,7 @@ class _Checkpoint:
 def _locate(source: PathLike) -> _Checkpoint:
     named = find_named(source)
     if named and TOWER not in named.uses:
-        raise unsupported(source, f"{named.architecture}, which is a whole video model")
+        raise unsupported(source, f"{named.architecture}, which is a whole video model or embedder")
     place = fetch(source)
     if (file := Path(place).expanduser()).is_file():
         if file.name not in WEIGHT_FILES or not file.with_name("config.json").is_file():

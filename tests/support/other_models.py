@@ -1,4 +1,4 @@
-"""SurgCLIP and SigLIP in PyTorch with every tensor randomised, saved as their authors save them."""
+"""Other labs' models in PyTorch with every tensor randomised, saved as their authors save them."""
 
 import importlib
 import io
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import sentencepiece
+import tokenizers
 import torch
 import transformers
 
@@ -80,6 +81,28 @@ def siglip(folder, text_length=48):
     config = transformers.SiglipConfig(text_config=SMALL | text, vision_config=SMALL | PICTURE)
     model = randomised(transformers.SiglipModel(config))
     pictures = transformers.SiglipImageProcessorPil(size={"height": 24, "width": 24})
+    for part in (model, tokenizer, pictures):
+        part.save_pretrained(folder)
+    return model, tokenizer, pictures
+
+
+def clip(folder, text_length=77, full_size=False):
+    """A model and its processor, saved in `folder`. Its tokenizer spells all but one word."""
+    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    words = [*letters, *(f"{x}</w>" for x in letters), "th", "the</w>"]
+    ids = {word: n for n, word in enumerate([*words, "<|startoftext|>", "<|endoftext|>"])}
+    tokenizer = transformers.CLIPTokenizer(vocab=ids, merges=[("t", "h"), ("th", "e</w>")])
+    text = {"bos_token_id": len(ids) - 2, "eos_token_id": len(ids) - 1}
+    if full_size:
+        config = transformers.CLIPConfig(text_config=text, vision_config={"patch_size": 16})
+    else:
+        text |= {"vocab_size": len(ids), "max_position_embeddings": text_length, "hidden_size": 16}
+        sections = {"text_config": SMALL | text, "vision_config": SMALL | PICTURE}
+        config = transformers.CLIPConfig(**sections, projection_dim=12)
+    model, side = transformers.CLIPModel(config), config.vision_config.image_size
+    scale, model.logit_scale = model.logit_scale, None
+    randomised(model).logit_scale = scale
+    pictures = transformers.CLIPImageProcessorPil(size={"shortest_edge": side}, crop_size=side)
     for part in (model, tokenizer, pictures):
         part.save_pretrained(folder)
     return model, tokenizer, pictures

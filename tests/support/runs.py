@@ -182,3 +182,10 @@ def first_update(objective):
     optimizer = make_optimizer(settings, objective.rate_scale)
     updates, _ = optimizer.update(ones, optimizer.init(ones), ones)
     return {name: round(-float(x), 3) for name, x in trees.flatten(updates).items()}
+
+
+def with_a_learnt_head(bundle):
+    """Lets a tiny VidLPRO bundle match, where only the mechanics are tested."""
+    path, learnt = bundle / "config.json", {"accuracy": 1.0, "pairs": 99, "learnt": True}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"matching": learnt}))
+    return bundle

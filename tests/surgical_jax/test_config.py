@@ -21,8 +21,8 @@ def edited(tmp_path, old, new):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("data.flip = True", "data.flip = true", r"mine.py, line \d+: NameError"),
-        ("data.flip = True", "data.flip = = 1", r"mine.py, line \d+: invalid syntax"),
+        ("data.frames = 4", "data.frames = true", r"mine.py, line \d+: NameError"),
+        ("data.frames = 4", "data.frames = = 1", r"mine.py, line \d+: invalid syntax"),
         ("train.batch_size = ", "train.batchsize = ", "Did you mean train.batch_size"),
         ('name = "vidlpro"', 'name = "other"', "vidlpro or pitvqa"),
     ],

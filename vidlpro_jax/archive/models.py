@@ -1,6 +1,7 @@
 """One model for a whole archive: loaded once here, and once on every other device or worker."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ import jax
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
-from surgical_jax.nn.prediction import unusual_dtype
+from surgical_jax.nn.prediction import resolve_dtype, unusual_dtype
 from surgical_jax.weights.named_models import is_a_place
 
 
@@ -61,8 +62,10 @@ class SharedModel:
         return {"workers": 1}
 
 
-def share_model(model: Any, load: Callable[[str], Any]) -> SharedModel:
-    """From a path or a name, which `load` reads, or from a model."""
+def share_model(model: Any, load: Callable[..., Any], dtype: str = "auto") -> SharedModel:
+    """From a path or a name, which `load(name, dtype=dtype)` reads, or from a model."""
+    # Resolved here, since "auto" may mean another precision on a worker.
+    load = functools.partial(load, dtype=resolve_dtype(dtype))
     if not isinstance(model, str | os.PathLike):
         return SharedModel(None, load, model.fingerprint, model)
     path, loaded = Path(model).expanduser(), load(os.fspath(model))

@@ -5,13 +5,15 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import os
 import threading
 import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from input_pipeline.workers import map_jobs, usable_cores
+from input_pipeline.workers import map_jobs
+from surgical_jax.cores import usable_cores
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
 
@@ -70,6 +72,8 @@ class _OnWorker:
     run: str
 
     def __call__(self, case: Case) -> tuple[Case, str]:
+        # JAX would take most of each card that it sees, and other workers may share this host.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         with _choosing:
             if self.run not in _stations_by_run:
                 _stations_by_run.clear()

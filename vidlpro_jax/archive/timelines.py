@@ -121,7 +121,7 @@ def archive_phases(
     """
     found, skipped = cases_of(videos, cases)
     check_output(out, overwrite)
-    shared = share_model(model, functools.partial(vidlpro_jax.load, dtype=dtype))
+    shared = share_model(model, vidlpro_jax.load, dtype)
     options: dict[str, Any] = {"step": step, "causal": causal}
     zero_shot = {"prompts": prompts, "smooth": smooth, "window": window, "frames": frames}
     settings = shared.settings() | {"causal": causal}

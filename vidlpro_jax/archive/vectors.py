@@ -199,7 +199,7 @@ def embed_archive(
     """
     found, skipped = cases_of(videos, cases)
     check_output(out, overwrite)
-    shared = share_model(_as_encoder(model), functools.partial(_load, dtype=dtype))
+    shared = share_model(_as_encoder(model), _load, dtype)
     options = {"step": step, "window": window, "frames": frames, "cache": shared_cache(cache)}
     return run_cases(
         found,

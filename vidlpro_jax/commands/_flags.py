@@ -1,12 +1,14 @@
 """Flags that several commands share."""
 
 import argparse
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from surgical_jax.dtypes import DTYPE_HELP, DTYPES
 from surgical_jax.errors import UserError
+from surgical_jax.training import command
 
 if TYPE_CHECKING:
     from vidlpro_jax.screening.finding import Screener
@@ -135,3 +137,17 @@ def add_windows(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--frames", type=frame_count, metavar="N", help="of each window (default: as in training)"
     )
+
+
+def choose_preset_for_stills(args: argparse.Namespace) -> None:
+    """Points `args.config` at its data.stills_preset, if every training clip is one picture."""
+    config = command.config_from(args, "vidlpro")
+    if not (config.data.stills_preset and config.data.path):
+        return
+    from input_pipeline.clips.records import ClipRecords
+    from vidlpro_jax.training.data import all_stills
+
+    with contextlib.suppress(UserError):  # The command itself says what is wrong with the records.
+        if all_stills(ClipRecords(config.data.path, "train")):
+            file = args.config if Path(args.config).is_file() else args.config.partition(":")[0]
+            args.config = f"{file}:{config.data.stills_preset}"

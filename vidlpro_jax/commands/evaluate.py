@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--model",
         required=True,
         action="append",
-        help="a bundle, a workdir, a hub name, siglip or surgclip; repeat it to compare models",
+        help="a bundle, a workdir, a hub name, or one of `vidlpro models`; repeat it to compare",
     )
     add_dtype_flag(parser)
     parser.add_argument("--data", required=True, metavar="DIR", help="from `vidlpro prepare`")
@@ -142,22 +142,29 @@ def _score_one(
     return results, summary(results)
 
 
+def _rerank_of(name: str, model: "Embedder", rerank: int) -> int:
+    from vidlpro_jax.inference.embedder import require_matcher
+
+    try:
+        return rerank if rerank and require_matcher(model, "--rerank") else 0
+    except UserError:
+        logger.warning("%s has no matching head that has learnt, so --rerank leaves it out.", name)
+        return 0
+
+
 def _compare(
     args: argparse.Namespace, names: list[str], benchmark: "Benchmark", folder: Path
 ) -> tuple[dict[str, Any], str]:
     from surgical_jax.files import write_json
     from vidlpro_jax.evaluation.benchmark import file_name
     from vidlpro_jax.evaluation.comparison import comparison_summary, write_comparison
-    from vidlpro_jax.inference.embedder import Matcher
 
     # Each is loaded once beforehand, so that a mistyped last name does not waste the others' work.
-    can_rerank = {name: isinstance(_load(name, args.dtype), Matcher) for name in names}
+    reranks = {name: _rerank_of(name, _load(name, args.dtype), args.rerank) for name in names}
     compared = []
     for number, name in enumerate(names, 1):
-        if args.rerank and not can_rerank[name]:
-            logger.warning("%s has no matching head, so --rerank leaves it out.", name)
-        own, rerank = f"{number}-{file_name(name)}", args.rerank * can_rerank[name]
-        results = _score(args, _load(name, args.dtype), benchmark, rerank, folder / own)
+        own = f"{number}-{file_name(name)}"
+        results = _score(args, _load(name, args.dtype), benchmark, reranks[name], folder / own)
         compared.append({"model": name, "folder": own, **results})
     write_json(folder / "results.json", {"models": compared})
     write_comparison(folder, compared)

@@ -3,7 +3,7 @@
 Run it again after adding videos: only new and changed ones are read. --cases is remembered
 for each folder.
 
-MODEL can also be siglip or surgclip, which need no training: see `vidlpro models`.
+MODEL can also be siglip, surgclip or clip, which need no training: see `vidlpro models`.
 
 Example:
   vidlpro index recordings --model runs/vidlpro-laptop --out library

@@ -23,13 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _describe(model: "NamedModel") -> str:
+    some = [f"{len(model.cholec80_videos)} of Cholec80's videos"] * bool(model.cholec80_videos)
     lines = {
         "Size": f"{model.million_parameters} million parameters",
         "Licence": model.licence,
         "Trained on": model.training_data,
-        "Has seen": ", ".join(model.datasets),
+        "Has seen": ", ".join([*model.datasets, *some]),
         "Real file": "tried" if model.tried else "not tried: tested on random weights only",
-        "From": f"{model.repository} {model.file}".strip(),
+        "From": f"{model.origin} {model.file}".strip(),
     }
     title = f"{model.name}: {model.architecture} ({' and '.join(model.uses)})"
     return "\n".join([title, *(f"  {key:<11} {value}" for key, value in lines.items() if value)])

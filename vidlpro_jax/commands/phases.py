@@ -7,7 +7,7 @@ Writes timeline.csv, timeline.vtt (chapters), timeline.png and timeline.json. A 
 A folder of videos gives a folder of those files for each operation, durations.csv and report.html.
 Run it again to resume, or after adding videos: only new and changed ones are read.
 
-MODEL can also be siglip or surgclip, which need no training: see `vidlpro models`.
+MODEL can also be siglip, surgclip or clip, which need no training: see `vidlpro models`.
 
 Example:
   vidlpro phases case12.mp4 --model models/mine --out case12

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from surgical_jax.cli import Outcome
 from surgical_jax.training import command
+from vidlpro_jax.commands import _flags
 from vidlpro_jax.training.run_config import VidLproRunConfig
 
 if TYPE_CHECKING:
@@ -42,4 +43,5 @@ def _open_records(path: str) -> object:
 
 
 def run(args: argparse.Namespace) -> Outcome:
+    _flags.choose_preset_for_stills(args)
     return command.run_plan(args, "vidlpro", objective_and_batch, _open_weights, _open_records)

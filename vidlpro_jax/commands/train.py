@@ -10,6 +10,7 @@ from typing import Any
 
 from surgical_jax.cli import Outcome
 from surgical_jax.training import command
+from vidlpro_jax.commands import _flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,4 +24,5 @@ def _task_builder() -> Any:
 
 
 def run(args: argparse.Namespace) -> Outcome:
+    _flags.choose_preset_for_stills(args)
     return command.run_training(args, "vidlpro", _task_builder)

@@ -27,7 +27,7 @@ from vidlpro_jax.evaluation.phase_metrics import phase_scores
 from vidlpro_jax.evaluation.predict import COSINE, Predictions, rows_by_video
 from vidlpro_jax.evaluation.retrieval import Captions
 from vidlpro_jax.evaluation.sequence_metrics import sequence_scores
-from vidlpro_jax.inference.embedder import Embedder
+from vidlpro_jax.inference.embedder import Embedder, require_matcher
 from vidlpro_jax.prompts import Prompts, PromptSource, prompts_for
 
 logger = logging.getLogger(__name__)
@@ -157,7 +157,7 @@ def evaluate(
 ) -> Evaluation:
     """The headline is the nearest prompt's score at the trained frame count, or else the first."""
     if rerank_top:  # Before the probes, which take long.
-        predict.require_matcher(model)
+        require_matcher(model, "--rerank")
     trained = model.preprocessing["num_frames"]
     counts, examples = list(counts or [trained]), benchmark.examples
     tested = {item.operation for item in (*examples.items, *examples.without_label)}

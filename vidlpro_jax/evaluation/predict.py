@@ -10,11 +10,11 @@ import numpy as np
 from tqdm import tqdm
 
 from input_pipeline.clips.protocols import Example, Examples
-from input_pipeline.workers import in_order, usable_cores
-from surgical_jax.errors import UserError
-from surgical_jax.media.images import decode_jpeg, resize_short_side, resize_square
+from input_pipeline.workers import in_order
+from surgical_jax.cores import usable_cores
+from surgical_jax.media.images import decode_jpeg, resize_short_side
 from vidlpro_jax.evaluation.linear_probe import fit_probe
-from vidlpro_jax.inference.embedder import Embedder, Matcher
+from vidlpro_jax.inference.embedder import Embedder, as_square, require_matcher
 from vidlpro_jax.inference.timeline import moving_average
 from vidlpro_jax.prompts import PromptClassifier, Prompts
 
@@ -47,7 +47,7 @@ def _batches(
     @functools.lru_cache(maxsize=256)
     def decode(jpeg: bytes) -> np.ndarray:
         frame = resize_short_side(decode_jpeg(jpeg), short_side)
-        return resize_square(frame, size) if size <= (short_side or size) else frame
+        return as_square(model, frame) if size <= (short_side or size) else frame
 
     def read(rows: slice) -> tuple[slice, dict[int, Clips]]:
         clips: dict[int, Clips] = {count: [] for count in counts}
@@ -116,12 +116,6 @@ def fit_probes(
     return {count: fit_probe(its, targets, len(labels)) for count, its in vectors.items()}
 
 
-def require_matcher(model: Embedder) -> Matcher:
-    if not isinstance(model, Matcher):
-        raise UserError("--rerank needs a matching head, which only VidLPRO has. Leave it out.")
-    return model
-
-
 def rerank(nearness: np.ndarray, matches: np.ndarray, prompts: Prompts, top: int) -> np.ndarray:
     """Each of the `top` nearest classes scores its prompts' mean match probability, the rest 0."""
     sizes = np.array([len(texts) for texts in prompts.values()])
@@ -139,7 +133,8 @@ def predict(
     probes: Mapping[int, Probe] | None = None,
 ) -> dict[int, dict[str, Predictions]]:
     """Frame count -> method -> predictions, for COSINE and for the methods that were asked for."""
-    matcher, protocol = require_matcher(model) if rerank_top else None, examples.protocol
+    matcher = require_matcher(model, "--rerank") if rerank_top else None
+    protocol = examples.protocol
     classifier = PromptClassifier(model.embed_texts, prompts, model.temperature)
     texts = [text for its_texts in prompts.values() for text in its_texts]
     found: dict[tuple[int, str], list[np.ndarray]] = collections.defaultdict(list)

@@ -12,6 +12,7 @@ from vidlpro_jax.inference.model import read_vidlpro
 from vidlpro_jax.training.build import blueprint
 from vidlpro_jax.training.bundling import make_bundle
 from vidlpro_jax.training.run_config import VidLproRunConfig
+from vidlpro_jax.weights.description import UNTRAINED
 
 
 def trained(args: argparse.Namespace) -> Bundle:
@@ -20,7 +21,8 @@ def trained(args: argparse.Namespace) -> Bundle:
 
 def untrained(config: VidLproRunConfig) -> Bundle:
     plan = blueprint(config)
-    return make_bundle(plan, starting_params(plan.objective.init, plan.pretrained(), config.seed))
+    params = starting_params(plan.objective.init, plan.pretrained(), config.seed)
+    return make_bundle(plan, params, matching=UNTRAINED)
 
 
 WRITERS = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from surgical_jax.export import pytorch
 from surgical_jax.weights.bundle import Bundle
-from vidlpro_jax.inference.model import read_model_config
+from vidlpro_jax.weights.description import as_description
 
 MODULES = {
     "vidlpro": "vidlpro_jax.export.shipped.torch_model",
@@ -57,8 +57,9 @@ that surgical-jax can warn when one of them is later used as a test.
 
 def with_every_setting(bundle: Bundle) -> Bundle:
     """An older bundle leaves later settings at their defaults, which shipped code does not know."""
-    model = dataclasses.asdict(read_model_config(bundle))
-    return dataclasses.replace(bundle, config=bundle.config | {"model": model})
+    description = as_description(bundle.config)
+    settings = {"model": dataclasses.asdict(description.model), "matching": description.matching}
+    return dataclasses.replace(bundle, config=bundle.config | settings)
 
 
 def frames_advice(bundle: Bundle) -> str:

@@ -11,11 +11,12 @@ from PIL import Image
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
-from surgical_jax.media.images import ImageLike, read_image, resize_short_side, resize_square
+from surgical_jax.media.images import ImageLike, read_image, resize_short_side
 from surgical_jax.media.sampling import clip_frame_times, sample_frames
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.nn.prediction import resolve_dtype
 from surgical_jax.weights.provenance import Provenance
+from vidlpro_jax.inference.embedder import as_square
 from vidlpro_jax.prompts import PromptClassifier, PromptSource, load_prompts
 
 if TYPE_CHECKING:  # They import PyAV and Matplotlib, which embedding arrays does not need.
@@ -102,8 +103,7 @@ class EmbeddingModel(abc.ABC):
             chosen = sample_frames(len(given), frames or len(given))
             short_side = self.preprocessing["short_side"]
             pictures = [resize_short_side(read_image(given[i]), short_side) for i in chosen]
-        size = self.preprocessing["image_size"]
-        return np.stack([resize_square(picture, size) for picture in pictures])
+        return np.stack([as_square(self, picture) for picture in pictures])
 
     def _clips(self, videos: Video | Iterable[Video], frames: int | None) -> Iterator[np.ndarray]:
         return (self._clip(video, frames) for video in _as_videos(videos))

@@ -1,14 +1,20 @@
 """Loads any model that embeds clips and texts."""
 
+from collections.abc import Callable
+
 from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike
 from vidlpro_jax.inference import model as vidlpro
 from vidlpro_jax.inference.embedding_model import EmbeddingModel
-from vidlpro_jax.inference.other_models import SiglipModel, SurgClipModel
-from vidlpro_jax.weights.kinds import OTHER_CHECKPOINT, SIGLIP, SURGCLIP, model_kind
+from vidlpro_jax.inference.other_models import ClipModel, SiglipModel, SurgClipModel
+from vidlpro_jax.weights.kinds import CLIP, OTHER_CHECKPOINT, SIGLIP, SURGCLIP, model_kind
 
-_OTHER_MODELS = {SURGCLIP: SurgClipModel, SIGLIP: SiglipModel}
+_OTHER_MODELS: dict[str, Callable[[PathLike, str], EmbeddingModel]] = {
+    SURGCLIP: SurgClipModel,
+    SIGLIP: SiglipModel,
+    CLIP: ClipModel,
+}
 
 
 def load_embedder(model: PathLike, dtype: str = "auto") -> EmbeddingModel:
@@ -16,8 +22,9 @@ def load_embedder(model: PathLike, dtype: str = "auto") -> EmbeddingModel:
     if kind == OTHER_CHECKPOINT:
         raise UserError(
             f"{model} is not one of the models that embed both clips and texts: VidLPRO (a bundle, "
-            "a workdir or a hub name), SurgCLIP (surgclip or its .pth file) and SigLIP (siglip, a "
-            "hub name or a folder). An image tower alone can start a run, as model.vision_init."
+            "a workdir or a hub name), SurgCLIP (surgclip or its .pth file), and SigLIP or CLIP "
+            "(siglip, clip, a hub name or a folder). An image tower alone can start a run, as "
+            "model.vision_init."
         )
     if kind in _OTHER_MODELS:
         use_compilation_cache()

@@ -1,5 +1,6 @@
 """A trained VidLPRO model, ready to use."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from surgical_jax.files import PathLike
 from surgical_jax.nn.prediction import compute_for, ready_to_predict
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle
+from vidlpro_jax.inference.embedder import require_matcher
 from vidlpro_jax.inference.embedding_model import EmbeddingModel, Video
 from vidlpro_jax.inference.fixed_shapes import TEXT_ROWS, embed_clips, padded, padded_tokens, run
 from vidlpro_jax.modeling.model import KIND, ModelConfig, VidLPRO, param_shapes
@@ -25,7 +27,10 @@ class Model(EmbeddingModel):
 
     def __init__(self, bundle: Bundle, dtype: str = "auto") -> None:
         description = as_description(bundle.config)
-        self._config = description.model
+        self._config, self.why_it_cannot_match = (
+            description.model,
+            description.why_it_cannot_match(),
+        )
         super().__init__(
             preprocessing=dict(description.preprocessing),
             fingerprint=bundle.config.get("fingerprint") or trees.fingerprint(bundle.params),
@@ -65,6 +70,7 @@ class Model(EmbeddingModel):
         self, videos: Video | Iterable[Video], texts: str | Sequence[str], frames: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The results of `embed_videos` and `match`, from one encoding of each clip."""
+        require_matcher(self, "match")
         texts = self._texts(texts)
         encoded = [
             (count, self._run("encode_text", tokens, lengths)[0], lengths)
@@ -94,11 +100,12 @@ def read_model_config(bundle: Bundle) -> ModelConfig:
 
 def read_vidlpro(model: PathLike) -> Bundle:
     refuse_other_labs_model(model)
-    bundle = (
-        read_export(model, KIND, "VidLPRO")[0]
-        if is_torch_export(model)
-        else read_bundle(model, KIND)
-    )
+    if is_torch_export(model):
+        bundle, fine_tuned = read_export(model, KIND, "VidLPRO")
+        if fine_tuned:  # What was measured of the old matching head no longer holds.
+            bundle = dataclasses.replace(bundle, config=bundle.config | {"matching": None})
+    else:
+        bundle = read_bundle(model, KIND)
     expected = param_shapes(as_description(bundle.config, model).model)
     check_shapes(trees.flatten(bundle.params), expected, model)
     return bundle

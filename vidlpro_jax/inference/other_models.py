@@ -11,10 +11,13 @@ from surgical_jax.nn.prediction import compute_for, ready_to_predict
 from surgical_jax.weights import trees
 from surgical_jax.weights.named_models import fetch
 from surgical_jax.weights.provenance import backbone_provenance
+from surgical_jax.weights.tokenizer import END_OF_TEXT, load_tokenizer
 from vidlpro_jax.inference.embedding_model import EmbeddingModel
 from vidlpro_jax.inference.fixed_shapes import embed_clips, embed_tokens, padded_tokens
+from vidlpro_jax.modeling.clip import Clip
 from vidlpro_jax.modeling.siglip import Siglip
 from vidlpro_jax.modeling.surgclip import SurgClip
+from vidlpro_jax.weights.clip import read_clip
 from vidlpro_jax.weights.siglip import SiglipTokenizer, read_siglip
 from vidlpro_jax.weights.surgclip import read_surgclip, read_surgclip_tokenizer
 
@@ -24,7 +27,7 @@ _REMEMBERED_FRAMES = 4096
 
 
 def _preprocessing(image_size: int, frames: int, seconds: float) -> dict[str, Any]:
-    """Both squash a whole frame straight to their size, so there is no `short_side`."""
+    """They take a frame straight to their size, so there is no `short_side`."""
     reading = {"fps": 1.0, "max_frames": 45, "short_side": None, "crop": False}
     return reading | {"image_size": image_size, "num_frames": frames, "clip_seconds": seconds}
 
@@ -65,26 +68,30 @@ class SurgClipModel(EmbeddingModel):
         return embed_tokens(self._network, self._params, tokens, lengths)
 
 
-class SiglipModel(EmbeddingModel):
-    """SigLIP. A clip's vector is the mean direction of its frames' vectors."""
+class _FrameModel(EmbeddingModel):
+    """A model of single pictures. A clip's vector is the mean direction of its frames' vectors."""
 
-    def __init__(self, source: PathLike, dtype: str = "auto") -> None:
-        """`source` is "siglip", a hub name or a folder."""
-        source = fetch(source)
-        self._tokenizer = SiglipTokenizer(source)
-        config, params = read_siglip(source)
+    def __init__(
+        self,
+        source: PathLike,
+        network: Siglip | Clip,
+        params: trees.Params,
+        embedding_size: int,
+        dtype: str,
+        **preprocessing: Any,
+    ) -> None:
+        # One frame in five seconds lets a laptop through an operation in minutes.
+        windows = _preprocessing(network.config.vision.image_size, 1, 5.0) | {"step_seconds": 5.0}
         super().__init__(
-            # One frame in five seconds lets a laptop through an operation in minutes.
-            preprocessing=_preprocessing(config.vision.image_size, 1, 5.0) | {"step_seconds": 5.0},
+            preprocessing=windows | preprocessing,
             fingerprint=trees.fingerprint(params),
             temperature=float(np.exp(-params["logit_scale"])),
             provenance=backbone_provenance(source),
-            embedding_size=config.vision.width,
+            embedding_size=embedding_size,
             dtype=dtype,
         )
-        self._text_length = config.text_length
-        self._params = ready_to_predict(params, dtype)
-        self._network = Siglip(config, compute_for(dtype))
+        self._text_length = network.config.text_length
+        self._params, self._network = ready_to_predict(params, dtype), network
         self._recent_frames: dict[bytes, np.ndarray] = {}
 
     def _embed_clips(self, clips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -106,7 +113,37 @@ class SiglipModel(EmbeddingModel):
             total = np.sum([known[key] for key in keys], axis=0, keepdims=True)
             yield total / np.linalg.norm(total)
 
+
+class SiglipModel(_FrameModel):
+    def __init__(self, source: PathLike, dtype: str = "auto") -> None:
+        """`source` is "siglip", a hub name or a folder."""
+        source = fetch(source)
+        self._tokenizer = SiglipTokenizer(source)
+        config, params = read_siglip(source)
+        network = Siglip(config, compute_for(dtype))
+        super().__init__(source, network, params, config.vision.width, dtype)
+
     def _embed_texts(self, texts: list[str]) -> Iterator[np.ndarray]:
         tokenizer = self._tokenizer
         tokens, _ = padded_tokens(texts, tokenizer.encode, self._text_length, tokenizer.pad)
         return embed_tokens(self._network, self._params, tokens)
+
+
+class ClipModel(_FrameModel):
+    def __init__(self, source: PathLike, dtype: str = "auto") -> None:
+        """`source` is "clip", a hub name or a folder."""
+        source = fetch(source)
+        self._tokenizer = load_tokenizer(source)
+        config, params = read_clip(source)
+        network = Clip(config, compute_for(dtype))
+        super().__init__(source, network, params, config.embedding_size, dtype, centre_crop=True)
+
+    def _embed_texts(self, texts: list[str]) -> Iterator[np.ndarray]:
+        first, last = map(self._tokenizer.token_id, ("<|startoftext|>", END_OF_TEXT))
+        tokens, lengths = padded_tokens(
+            texts,
+            lambda text: [first, *self._tokenizer.encode_prompt(text), last],
+            self._text_length,
+            last,
+        )
+        return embed_tokens(self._network, self._params, tokens, lengths)

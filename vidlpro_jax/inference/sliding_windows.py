@@ -17,14 +17,14 @@ from surgical_jax.files import PathLike, cache_folder, check_format_version, who
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.crop import estimate_crop, is_blank
 from surgical_jax.media.gaps import Gap, describe_gaps, merged
-from surgical_jax.media.images import Box, resize_square
+from surgical_jax.media.images import Box
 from surgical_jax.media.read_ahead import read_ahead
 from surgical_jax.media.reader_version import READER_VERSION, was_misread
 from surgical_jax.media.sources import VideoSource, sampled_hash
 from surgical_jax.media.video import Recording
 from surgical_jax.media.windows import window_frames
 from surgical_jax.nn.prediction import unusual_dtype
-from vidlpro_jax.inference.embedder import Clip, Embedder
+from vidlpro_jax.inference.embedder import Clip, Embedder, as_square
 
 logger = logging.getLogger(__name__)
 
@@ -164,7 +164,7 @@ def _compute(
     read = recording.frames(times, trained["short_side"], crop=crop)
     frames = (_BLACK if frame is None else frame for frame in read)
     if trained["short_side"] is None:  # A window of full-size frames could fill the memory.
-        frames = (resize_square(frame, trained["image_size"]) for frame in frames)
+        frames = (as_square(model, frame) for frame in frames)
 
     def counted(ready: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         bar = tqdm(ready, video.path.name, len(blank), leave=False, unit="frame", disable=None)

@@ -50,9 +50,10 @@ def matching(
 ) -> Term:
     """Video-text matching loss (VTM, Eq. 8 and 9).
 
-    Binary cross-entropy of the matching head's logits for a clip's own caption and for another.
+    The sum of two binary cross-entropies: of the matching head's logit for a clip's own caption,
+    and of its logit for another.
     """
-    return Term(jax.nn.softplus(-own) + has_other * jax.nn.softplus(other), 1.0 + has_other)
+    return Term(jax.nn.softplus(-own) + has_other * jax.nn.softplus(other), jnp.ones(len(own)))
 
 
 def masked_words(
@@ -60,6 +61,9 @@ def masked_words(
     targets: Int[Array, "batch slots"],
     used: Bool[Array, "batch slots"],
 ) -> Term:
-    """Masked language modelling loss (MLM, Eq. 10 and 11): cross-entropy at the chosen tokens."""
-    entropy = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-    return Term(jnp.sum(entropy * used, axis=1), used.sum(axis=1, dtype=jnp.float32))
+    """Masked language modelling loss (MLM, Eq. 10 and 11).
+
+    A caption's loss is the mean cross-entropy at its chosen tokens, so long ones weigh no more.
+    """
+    entropy, chosen = optax.softmax_cross_entropy_with_integer_labels(logits, targets), used.sum(1)
+    return Term(jnp.sum(entropy * used, axis=1) / jnp.maximum(chosen, 1), 1.0 * (chosen > 0))

@@ -37,6 +37,7 @@ class ModelConfig:
     temperature: float = 0.07  # The initial value of the contrastive loss's temperature.
     # The layer before which the frame embedding is added, if that is not `first_time_layer`.
     frame_embedding_layer: int | None = None
+    time_focus: float = 0.0  # See `video_encoder.focus_bias`. The paper has none.
 
     def __post_init__(self) -> None:
         if self.pooling not in POOLINGS:
@@ -76,6 +77,7 @@ class VidLPRO(nn.Module):
             config.first_time_layer,
             self.compute,
             config.frame_embedding_layer,
+            config.time_focus,
         )
         self.text = TextEncoder(config.text, config.fusion_layers, self.compute)
         self.heads = Heads(config)

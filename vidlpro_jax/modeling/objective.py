@@ -19,6 +19,7 @@ from vidlpro_jax.modeling.model import Embeddings, ModelConfig, VidLPRO, init_pa
 
 TEMPERATURE = "heads/temperature"
 TEMPERATURE_RANGE = (0.001, 0.5)
+_NEW_LAYERS = ("video/time_", "/cross_attention/", "/word_head/")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Pretraining:
     patch_drop: float = 0.0
     head_rate_scale: float = 1.0
     micro_batches: int = 1
+    new_layer_rate_scale: float = 1.0
+    time_gate: float = 0.0  # Where the gates of the attention across frames start.
+    # Runs of recipe version 1 average VTM over pairs and MLM over tokens, and resume that way.
+    pooled_means: bool = False
 
     def total(self, terms: dict[str, Any]) -> Any:
         """The full objective (Eq. 12): the weighted sum of the three losses."""
@@ -45,9 +50,12 @@ class Pretraining:
 
 
 class Pass(NamedTuple):
+    """`preferred` counts the clips whose own caption the matching head puts above another."""
+
     terms: dict[str, losses.Term]
     video: Embeddings
     text: Embeddings
+    preferred: losses.Term | None = None
 
 
 def _interleave(*arrays: Array) -> Array:
@@ -120,12 +128,15 @@ def forward(
             "example": examples,
         },
     )
-    terms = {
-        "vtc": losses.contrastive(similarity, negatives),
-        "vtm": losses.matching(match[:, 0], match[:, 1], negatives.any(axis=1)),
-        "mlm": words,
-    }
-    return Pass(terms, video, text)
+    has_other = negatives.any(axis=1)
+    matching = losses.matching(match[:, 0], match[:, 1], has_other)
+    if settings.pooled_means:
+        chosen = 1.0 * masked.used.sum(axis=1)
+        matching = losses.Term(matching.sums, 1.0 + has_other)
+        words = losses.Term(words.sums * chosen, chosen)
+    terms = {"vtc": losses.contrastive(similarity, negatives), "vtm": matching, "mlm": words}
+    preferred = losses.Term(1.0 * (has_other & (match[:, 0] > match[:, 1])), 1.0 * has_other)
+    return Pass(terms, video, text, preferred)
 
 
 def frozen_parts(config: ModelConfig, settings: Pretraining) -> tuple[str, ...]:
@@ -147,6 +158,13 @@ def frozen_parts(config: ModelConfig, settings: Pretraining) -> tuple[str, ...]:
 
 
 def make_objective(model: VidLPRO, settings: Pretraining) -> Objective:
+    def init(key: Array) -> Params:
+        params = init_params(model.config, key)
+        for name, layer in params["video"].items():
+            if name.startswith("time_"):
+                layer["gate"] += settings.time_gate
+        return params
+
     def loss(params: Params, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         terms = forward(model, settings, params, batch, key, train=True).terms
         means = {name: term.mean() for name, term in terms.items()}
@@ -154,6 +172,8 @@ def make_objective(model: VidLPRO, settings: Pretraining) -> Objective:
         return settings.total(means), means | (learned if settings.learn_temperature else {})
 
     def rate_scale(name: str) -> float:
+        if any(part in name for part in _NEW_LAYERS):
+            return settings.new_layer_rate_scale
         head = name.startswith("heads/") and name != TEMPERATURE
         return settings.head_rate_scale if head else 1.0
 
@@ -163,7 +183,7 @@ def make_objective(model: VidLPRO, settings: Pretraining) -> Objective:
         return trained | {TEMPERATURE: trained[TEMPERATURE].clip(*TEMPERATURE_RANGE)}
 
     return Objective(
-        init=functools.partial(init_params, model.config),
+        init=init,
         loss=loss,
         trains=all_but(frozen_parts(model.config, settings)),
         rate_scale=rate_scale,

@@ -32,7 +32,7 @@ class SiglipText(nn.Module):
         config, blocks = self.config, self.config.text
         words = self.param("words", table_init, (config.vocabulary, blocks.width))
         positions = self.param("positions", table_init, (config.text_length, blocks.width))
-        x = (jnp.take(words, tokens, axis=0) + positions).astype(self.compute.dtype)
+        x = (jnp.take(words, tokens, axis=0) + positions).astype(self.compute.stream_dtype)
         for index in range(blocks.layers):
             x = VitBlock(blocks, self.compute, 0.0, name=f"layer_{index}")(
                 x, None, None, None, None

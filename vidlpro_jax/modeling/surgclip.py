@@ -83,7 +83,7 @@ class SurgClipVideo(nn.Module):
         patches = Linear(config.width, dtype=compute.dtype, name="patches")(patches)
         positions = self.param("positions", table_init, (config.grid**2, config.width))
         times = self.param("times", table_init, (self.frames, config.width))
-        patches = patches + positions.astype(patches.dtype)
+        patches = patches + positions.astype(compute.stream_dtype)
         if frames > 1:
             patches = patches + times[nearest_rows(self.frames, frames), None].astype(patches.dtype)
         for index in range(config.layers):

@@ -2,6 +2,7 @@
 
 import einops
 import flax.linen as nn
+import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
 from surgical_jax.nn import precision
@@ -16,6 +17,17 @@ Clips = UInt8[Array, "batch frames size size 3"]
 ClipTokens = Float[Array, "batch frames tokens width"]
 
 
+def focus_bias(heads: int, frames: int) -> Float[Array, "heads frames frames"]:
+    """Draws each head to its own moment of the clip, so that together they see the frames' order.
+
+    The moments crowd towards the clip's ends, which differ most. A frame scores minus its distance
+    from the moment, as a share of the clip.
+    """
+    moments = (1 - jnp.cos(jnp.linspace(0, jnp.pi, heads))) / 2
+    distances = jnp.abs(moments[:, None, None] - jnp.linspace(0, 1, frames))
+    return jnp.broadcast_to(-distances, (heads, frames, frames))
+
+
 class TimeAttention(nn.Module):
     """Temporal attention: each token attends to the tokens at its position in the other frames.
 
@@ -24,6 +36,7 @@ class TimeAttention(nn.Module):
 
     config: VitConfig
     compute: Compute
+    focus: float = 0.0  # The factor on `focus_bias`.
 
     @nn.compact
     def __call__(self, x: ClipTokens) -> ClipTokens:
@@ -31,7 +44,8 @@ class TimeAttention(nn.Module):
         normed = layer_norm(config.norm_epsilon, self.compute, "norm")(x)
         tracks = einops.rearrange(normed, "b f t d -> (b t) f d")
         attention = Attention(config.width, config.heads, self.compute, name="attention")
-        attended = attention(tracks, attention.keys_values(tracks))
+        bias = self.focus * focus_bias(config.heads, x.shape[1]) if self.focus else None
+        attended = attention(tracks, attention.keys_values(tracks), bias=bias)
         gate = self.param("gate", nn.initializers.zeros, (config.width,)).astype(x.dtype)
         return by_batch(x + gate * einops.rearrange(attended, "(b t) f d -> b f t d", b=x.shape[0]))
 
@@ -45,11 +59,13 @@ class VideoEncoder(nn.Module):
     first_time_layer: int = 0
     compute: Compute = Compute()
     frame_embedding_layer: int | None = None  # By default, `first_time_layer`.
+    time_focus: float = 0.0
 
     def setup(self) -> None:
         self.image = Vit(self.config, self.compute)
         block = rematerialised(TimeAttention, self.compute)
-        self.time = [block(self.config, self.compute) for _ in range(self.config.layers)]
+        layers = range(self.config.layers)
+        self.time = [block(self.config, self.compute, self.time_focus) for _ in layers]
         shape = (self.frames, self.config.width)
         self.frame_embedding = self.param("frame_embedding", nn.initializers.zeros, shape)
 

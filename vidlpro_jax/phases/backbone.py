@@ -26,7 +26,7 @@ from surgical_jax.weights.vit import load_tower, read_vit_config
 from vidlpro_jax.inference.fixed_shapes import embed_clips, run
 from vidlpro_jax.inference.loading import load_embedder
 from vidlpro_jax.inference.model import read_model_config, read_vidlpro
-from vidlpro_jax.weights.kinds import OTHER_CHECKPOINT, SIGLIP, SURGCLIP, model_kind
+from vidlpro_jax.weights.kinds import CLIP, OTHER_CHECKPOINT, SIGLIP, SURGCLIP, model_kind
 
 # A tower that was trained on larger pictures is run at this size. Records hold 256 pixels.
 _USUAL_SIZE, _LARGEST_SIZE = 224, 256
@@ -139,7 +139,7 @@ def load_backbone(source: PathLike, dtype: str = "auto") -> tuple[Backbone, Prov
         bundle = read_vidlpro(source)
         config, params = read_model_config(bundle).vision, bundle.params["video"]["image"]
         return _new_tower(name, config, params, dtype), read_provenance(bundle.config["training"])
-    if kind == SURGCLIP:
+    if kind in (SURGCLIP, CLIP):
         return _embedder(str(path.resolve()) if path.exists() else str(source), dtype)
     if kind not in ("", OTHER_CHECKPOINT, SIGLIP):
         raise UserError(

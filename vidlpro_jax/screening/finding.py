@@ -13,15 +13,14 @@ import numpy as np
 from tqdm import tqdm
 
 from surgical_jax.buckets import is_bucket
-from surgical_jax.dtypes import DTYPES
-from surgical_jax.errors import UserError, unknown
+from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, cache_folder, whole_file
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.gaps import Gap, describe_gaps, merged
 from surgical_jax.media.reader_version import READER_VERSION
 from surgical_jax.media.sources import VideoSource, file_stamp, sampled_hash
 from surgical_jax.media.video import Recording
-from surgical_jax.nn.prediction import unusual_dtype
+from surgical_jax.nn.prediction import resolve_dtype, unusual_dtype
 from surgical_jax.weights.named_models import is_a_place
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.sliding_windows import Progress
@@ -104,8 +103,7 @@ class Screener:
         prompts: PromptSource | None = None,
         dtype: str = "auto",
     ) -> None:
-        if dtype not in DTYPES:
-            raise unknown("dtype", dtype, DTYPES)
+        dtype = resolve_dtype(dtype)  # Here, since "auto" may mean another on a worker.
         low, high = _STEP_RANGE
         if not low <= step <= high:
             raise UserError(
@@ -114,12 +112,13 @@ class Screener:
             )
         if not 0 < threshold < 1:
             raise UserError(f"The threshold is {threshold:g}. Give a score between 0 and 1.")
+        is_named = not isinstance(model, Embedder)
         if not isinstance(model, Embedder) and is_a_place(model) and not is_bucket(model):
             model = Path(model).expanduser().resolve()  # A cluster's workers start elsewhere.
         self._model, self._dtype = model, dtype
         self._judge: Judge | None = None
         self.settings: dict[str, Any] = {
-            "model": _identity(model) + ("" if dtype == "auto" else f" in {dtype}"),
+            "model": _identity(model) + (f" in {dtype}" if is_named and dtype != "float32" else ""),
             "step": step,
             "threshold": threshold,
             "prompts": screening_prompts(prompts),

@@ -1,6 +1,7 @@
 """From a run's config to its model, tokenizer and objective. No records are needed."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -75,7 +76,9 @@ def _check(config: VidLproRunConfig) -> None:
         "loss.vtm_weight",
         "loss.mlm_weight",
         "model.fit_projections",
+        "model.time_focus",
         "optimizer.head_rate_scale",
+        "optimizer.new_layer_rate_scale",
     ):
         check_range(config, key, 0)
     for key in ("data.colour_jitter", "data.label_as_caption", "loss.mask_rate"):
@@ -106,6 +109,9 @@ def _from_backbones(
             layers=small.vision_layers,
             **sizes,
         )
+    if chosen.vision_layers is not None:
+        check_range(config, "model.vision_layers", 1)
+        vision = dataclasses.replace(vision, layers=min(chosen.vision_layers, vision.layers))
     if chosen.text_init:
         text, tokenizer = read_bert_config(chosen.text_init), load_tokenizer(chosen.text_init)
     else:
@@ -123,6 +129,7 @@ def _from_backbones(
         embedding_size=chosen.embedding_size,
         pooling=chosen.pooling,
         temperature=config.loss.temperature,
+        time_focus=chosen.time_focus,
     )
     return model, tokenizer
 
@@ -171,8 +178,9 @@ def blueprint(
     if config.model.dropout is not None:
         model = _with_dropout(model, config.model.dropout)
     check_range(config, "data.text_length", 3, model.text.max_positions)
-    check_range(config, "model.frozen_vision_layers", 0, model.vision.layers)
-    check_range(config, "model.frozen_text_layers", 0, model.text.layers)
+    for part, layers in (("vision", model.vision.layers), ("text", model.text.layers)):
+        # A bundle may have fewer layers than the preset's own backbones. All are then frozen.
+        check_range(config, f"model.frozen_{part}_layers", 0, math.inf if resumed else layers)
     if config.model.fit_projections:
         check_range(config, "model.embedding_size", 1, min(model.vision.width, model.text.width))
     if len(tokenizer) > model.text.vocabulary:
@@ -198,7 +206,11 @@ def blueprint(
         single_frames=single_frames or config.data.frames == 1,
         patch_drop=config.model.patch_drop,
         head_rate_scale=config.optimizer.head_rate_scale,
+        new_layer_rate_scale=config.optimizer.new_layer_rate_scale,
+        # Layers that are added to a trained model must not change it at first.
+        time_gate=0.0 if resumed else config.model.time_gate,
         micro_batches=config.train.micro_batches,
+        pooled_means=config.recipe_version == 1,
     )
     network = VidLPRO(model, compute_settings(config))
     return Blueprint(config, network, tokenizer, settings, _provenance(config))

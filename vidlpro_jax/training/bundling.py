@@ -8,7 +8,7 @@ from surgical_jax.weights.bundle import Bundle
 from surgical_jax.weights.trees import Params
 from vidlpro_jax.modeling.model import KIND
 from vidlpro_jax.training.build import Blueprint
-from vidlpro_jax.weights.description import Description, Preprocessing
+from vidlpro_jax.weights.description import Description, Matching, Preprocessing
 
 _USAGE = (
     'import vidlpro_jax\n\nmodel = vidlpro_jax.load("FOLDER")\nmodel.embed_videos(["clip.mp4"])'
@@ -33,6 +33,7 @@ def make_bundle(
     data: str = "None: these are the converted backbones, and the new parameters are untrained.",
     scores: str = "None.",
     dataset: str = "",
+    matching: Matching | None = None,
 ) -> Bundle:
     """`frames` says how the training records were prepared, so prediction can do the same."""
     config = plan.config
@@ -47,6 +48,6 @@ def make_bundle(
         "text_length": config.data.text_length,
     }
     preprocessing = cast(Preprocessing, _DEFAULT_FRAMES | (frames or {}) | sizes)
-    description = Description(plan.model.config, preprocessing, provenance)
+    description = Description(plan.model.config, preprocessing, provenance, matching)
     card = model_card("VidLPRO", _USAGE, provenance.backbones, data, scores, synthetic)
     return Bundle(KIND, dataclasses.asdict(description), params, plan.tokenizer, card)

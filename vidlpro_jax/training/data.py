@@ -5,7 +5,6 @@ import hashlib
 import logging
 
 from input_pipeline.clips.records import KIND, ClipRecords
-from input_pipeline.datasets.phase_benchmarks import phase_dataset
 from input_pipeline.phases.sequences import splits_given
 from input_pipeline.phases.windows import LabelledWindows
 from input_pipeline.records.store import RecordsInfo, read_info
@@ -33,7 +32,13 @@ class TrainingData:
         return isinstance(self.train, LabelledWindows)
 
 
+def all_stills(records: ClipRecords) -> bool:
+    return all(len(clip.frame_times_ms) == 1 for clip in records.without_frames())
+
+
 def _labelled_operations(path: str, info: RecordsInfo, data: DataSection) -> TrainingData:
+    from input_pipeline.datasets.phase_benchmarks import phase_dataset  # It imports PyAV.
+
     dataset = info.extra.get("dataset")
     source = data.prompts or (phase_dataset(dataset).prompts if dataset else "")
     labels = {label for split in info.counts for label in ClipRecords(path, split).labels()}

@@ -9,7 +9,8 @@ class DataSection(shared.DataSection, Protocol):
     frames: int
     text_length: int
     min_crop_area: float
-    flip: bool
+    flip: bool | None
+    stills_preset: str
     colour_jitter: float
     label_as_caption: float
     balance_labels: bool
@@ -27,6 +28,9 @@ class RandomSection(shared.Section, Protocol):
 
 class ModelSection(shared.Section, Protocol):
     vision_init: str
+    vision_layers: int | None
+    time_gate: float
+    time_focus: float
     text_init: str
     fusion_layers: int
     embedding_size: int
@@ -51,6 +55,7 @@ class LossSection(shared.Section, Protocol):
 
 class OptimizerSection(shared.OptimizerSection, Protocol):
     head_rate_scale: float
+    new_layer_rate_scale: float
 
 
 class VidLproRunConfig(shared.RunConfig, Protocol):

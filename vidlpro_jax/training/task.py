@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from input_pipeline.clips.augment import Augmentation
+from input_pipeline.clips.augment import Augmentation, names_a_side
 from input_pipeline.clips.examples import TrainingClips
+from input_pipeline.clips.records import ClipRecords
 from input_pipeline.loader import prefetched
-from input_pipeline.synthetic.demo_records import demo_clips
 from surgical_jax.labels import label_as_text
 from surgical_jax.training import distributed
 from surgical_jax.training.objective import Batch
@@ -25,16 +25,34 @@ from vidlpro_jax.training import report as training_report
 from vidlpro_jax.training.batches import StepBatches, collate
 from vidlpro_jax.training.build import blueprint
 from vidlpro_jax.training.bundling import make_bundle
-from vidlpro_jax.training.data import open_training_data
+from vidlpro_jax.training.data import all_stills, open_training_data
 from vidlpro_jax.training.projection_init import fit_projections
 from vidlpro_jax.training.run_config import VidLproRunConfig
-from vidlpro_jax.training.validation import HeldOut, Scored
+from vidlpro_jax.training.validation import HeldOut
 
 log = logging.getLogger(__name__)
 _SURVEYED_CLIPS = 10_000  # Enough for a vocabulary, and it keeps the start quick on any dataset.
 # The projections overfit the random crops that they are fitted on. If the first steps drew the same
 # crops, their loss would be falsely low, so the fit reads from far past the end of any run.
 _FIT_FROM_POSITION = 2**40
+_CLIPS_IF_NONE_HELD_OUT = 256
+
+
+def _demo_records(workdir: Path) -> str:
+    # Rendering needs PyAV, which a host that only trains on records may lack.
+    from input_pipeline.synthetic.demo_records import demo_clips
+
+    return demo_clips(workdir / "data")
+
+
+def _flips(asked: bool | None, records: ClipRecords) -> bool:
+    """All clips or none: if only some classes were mirrored, a mirror would give those away."""
+    if asked is not None:
+        return asked
+    if any(names_a_side(f"{clip.caption} {clip.label}") for clip in records.without_frames()):
+        log.info("The captions speak of left and right, so no clip is mirrored.")
+        return False
+    return True
 
 
 class PretrainingTask:
@@ -43,12 +61,12 @@ class PretrainingTask:
 
     def __init__(self, config: VidLproRunConfig, workdir: Path) -> None:
         self._config, data = config, config.data
-        path = data.path or distributed.on_first_host(lambda: demo_clips(workdir / "data"))
+        path = data.path or distributed.on_first_host(lambda: _demo_records(workdir))
         self._data = opened = open_training_data(path, data)
         records = opened.train
         survey = list(itertools.islice(records.without_frames(), _SURVEYED_CLIPS))
         texts = [text for clip in survey for text in (clip.caption, label_as_text(clip.label))]
-        stills = all(len(clip.frame_times_ms) == 1 for clip in records.without_frames())
+        stills = all_stills(records)
         if stills and data.frames > 1:
             log.info("Every clip is one picture, so this run trains on single frames.")
         self._plan = blueprint(config, texts, stills)
@@ -57,7 +75,7 @@ class PretrainingTask:
             records,
             self._plan.frames,
             data.image_size,
-            Augmentation(data.min_crop_area, data.flip, data.colour_jitter),
+            Augmentation(data.min_crop_area, _flips(data.flip, records), data.colour_jitter),
             config.seed,
             data.label_as_caption,
             data.balance_labels,
@@ -79,7 +97,6 @@ class PretrainingTask:
         for split, leaks in self._leaks.items():  # Now, while the splits can still be changed.
             for warning in leaks.warnings:
                 log.warning("The %s split: %s", split, warning)
-        self._latest: dict[str, Scored] = {}
         self.objective = self._plan.objective
         self.steps_per_epoch = len(records) / config.train.batch_size
         self.data_fingerprint = opened.fingerprint
@@ -117,26 +134,30 @@ class PretrainingTask:
     def evaluate(self, params: Params, placement: Placement) -> dict[str, float]:
         if "validation" not in self._held_out:
             return {}
-        self._latest["validation"] = self._held_out["validation"].score(params, placement)
-        results = self._latest["validation"].results
+        results = self._held_out["validation"].score(params, placement).results
         found = results | results["retrieval"]["video_to_text"]
-        names = ("loss", "vtc", "vtm", "mlm", "recall_at_5", "accuracy", "f1")
-        return {f"validation_{name}": found[name] for name in names if name in found}
+        found["matching"] = results["matching"]["accuracy"]
+        names = ("loss", "vtc", "vtm", "mlm", "recall_at_5", "accuracy", "f1", "matching")
+        return {f"validation_{name}": found[name] for name in names if found.get(name) is not None}
 
     def finish(
         self, params: Params, placement: Placement, history: list[dict[str, Any]]
     ) -> RunOutputs:
-        # The trainer has just evaluated these weights, unless it resumed at the very end.
         scored = [
-            (held_out.records, self._latest.get(split) or held_out.score(params, placement))
-            for split, held_out in self._held_out.items()
+            (held_out.records, held_out.score(params, placement, controls=True))
+            for held_out in self._held_out.values()
         ]
         for (_, each), leaks in zip(scored, self._leaks.values(), strict=True):
             each.results.update(leaks.results(), warnings=list(leaks.warnings))
         info, found = self._data.train.info, [each.results for _, each in scored]
-        results = {"synthetic": info.synthetic} | (found[0] if found else {})
+        results: dict[str, Any] = {"synthetic": info.synthetic} | (found[0] if found else {})
         results |= {other["split"]: other for other in found[1:]}
-        summary = "\n".join(map(training_report.summary, found)) or training_report.NOTHING_HELD_OUT
+        summary = "\n".join(map(training_report.summary, found))
+        if not found:  # The bundle must still know whether its matching head has learnt.
+            seen = HeldOut(self._data.train, self._plan, set(), most_clips=_CLIPS_IF_NONE_HELD_OUT)
+            matching = seen.score(params, placement).results["matching"]
+            results["matching"] = matching | {"split": "train"}
+            summary = training_report.nothing_held_out(matching)
         kind = "labelled windows" if self._data.from_labels else "captioned clips"
         bundle = make_bundle(
             self._plan,
@@ -148,6 +169,7 @@ class PretrainingTask:
             f"operations (records {info.fingerprint}).",
             scores=summary,
             dataset=self._dataset,
+            matching=results["matching"],
         )
-        report = training_report.report(self._config, history, scored, info.synthetic)
+        report = training_report.report(self._config, history, scored, info.synthetic, summary)
         return RunOutputs(bundle, results, report, summary)

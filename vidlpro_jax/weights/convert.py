@@ -1,5 +1,6 @@
 """VidLPRO's backbones from PyTorch checkpoints of an image tower and BERT."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -26,7 +27,7 @@ from surgical_jax.weights.mapping import (
 )
 from surgical_jax.weights.resizing import interpolation_matrix
 from surgical_jax.weights.sources import read_config
-from surgical_jax.weights.vit import load_vit, vit_links
+from surgical_jax.weights.vit import load_vit, read_vit_config, vit_links
 from vidlpro_jax.modeling.model import ModelConfig, param_shapes
 from vidlpro_jax.weights.description import read_description
 
@@ -67,7 +68,11 @@ def load_backbones(config: ModelConfig, vision_init: PathLike, text_init: PathLi
     """Readers of the pretrained parameters. An empty name leaves that backbone random."""
     shapes, loaded = param_shapes(config), LazyParams()
     if vision_init:
-        loaded |= load_vit(vision_init, config.vision, shapes, IMAGE_PREFIX)
+        # The whole checkpoint is checked, even if only its lower layers are used.
+        tower = dataclasses.replace(config.vision, layers=read_vit_config(vision_init).layers)
+        whole = param_shapes(dataclasses.replace(config, vision=tower))
+        readers = load_vit(vision_init, tower, whole, IMAGE_PREFIX)
+        loaded |= {name: read for name, read in readers.items() if name in shapes}
     if text_init:
         loaded |= from_pytorch(
             text_init,

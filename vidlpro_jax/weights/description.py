@@ -29,11 +29,36 @@ class Preprocessing(TypedDict):
     text_length: int
 
 
+class Matching(TypedDict):
+    """How often the matching head put a clip's own caption above another, in `pairs` tries."""
+
+    accuracy: float | None
+    pairs: int
+    learnt: bool
+
+
+UNTRAINED: Matching = {"accuracy": None, "pairs": 0, "learnt": False}
+
+
 @dataclasses.dataclass(frozen=True)
 class Description:
+    """`matching` is None where it was not measured, as in bundles of earlier releases."""
+
     model: ModelConfig
     preprocessing: Preprocessing
     training: Provenance
+    matching: Matching | None = None
+
+    def why_it_cannot_match(self) -> str:
+        """Empty unless the matching head is known not to have learnt."""
+        if self.matching is None or self.matching["learnt"]:
+            return ""
+        if not self.matching["pairs"]:
+            return "nothing shows that it has"
+        return (
+            f"it put a clip's own caption above another in {self.matching['accuracy']:.0%} "
+            f"of {self.matching['pairs']:,} tries, which is too little"
+        )
 
 
 def as_description(config: Mapping[str, Any], source: PathLike = "the model") -> Description:
@@ -41,6 +66,9 @@ def as_description(config: Mapping[str, Any], source: PathLike = "the model") ->
     description = restore_description(Description, config, source)
     if missing := Preprocessing.__required_keys__.difference(description.preprocessing):
         raise UserError(f"The config.json of {source} is damaged: it has no {min(missing)}.")
+    # Before runs measured their matching head, the laptop preset left it at chance.
+    if description.matching is None and description.training.preset == "laptop":
+        return dataclasses.replace(description, matching=UNTRAINED)
     return description
 
 

@@ -8,14 +8,14 @@ from surgical_jax.weights.bundle import locate_bundle
 from surgical_jax.weights.named_models import EMBEDDER, find_named
 from surgical_jax.weights.sources import open_tensors, read_config
 
-SURGCLIP, SIGLIP = "surgclip", "siglip"
+SURGCLIP, SIGLIP, CLIP = "surgclip", "siglip", "clip"
 PHASES = "phases"  # The kind of bundle that `vidlpro fit` writes.
 OTHER_CHECKPOINT = "other checkpoint"  # Such as an image tower alone.
 _CHECKPOINT_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".safetensors")
 
 
 def model_kind(model: PathLike) -> str:
-    """SURGCLIP, SIGLIP, OTHER_CHECKPOINT, or a bundle's `kind`, such as "vidlpro".
+    """SURGCLIP, SIGLIP, CLIP, OTHER_CHECKPOINT, or a bundle's `kind`, such as "vidlpro".
 
     It is empty for a config.json that states neither a kind nor an architecture.
     """
@@ -31,7 +31,7 @@ def model_kind(model: PathLike) -> str:
     if not isinstance(config, dict):
         return ""
     if "model_type" in config:
-        return SIGLIP if config["model_type"] == SIGLIP else OTHER_CHECKPOINT
+        return config["model_type"] if config["model_type"] in (SIGLIP, CLIP) else OTHER_CHECKPOINT
     return str(config.get("kind", ""))
 
 
@@ -44,7 +44,7 @@ def is_phase_model(model: PathLike) -> bool:
 def refuse_other_labs_model(model: PathLike) -> None:
     """For exports and `train.init_from`, which work on VidLPRO's own parameters."""
     kind = model_kind(model)
-    if kind in (SURGCLIP, SIGLIP):
+    if kind in (SURGCLIP, SIGLIP, CLIP):
         tower = " To train from its image tower, name it as model.vision_init." * (kind == SIGLIP)
         raise UserError(
             f"{model} is another lab's model. It serves phases, index, search and evaluate, but "

@@ -10,6 +10,7 @@ import sentencepiece
 
 from surgical_jax.errors import UserError
 from surgical_jax.files import PathLike, read_json
+from surgical_jax.nn.vit import VitConfig
 from surgical_jax.weights import trees
 from surgical_jax.weights.bert import TRANSFORMER_KEYS, config_fields
 from surgical_jax.weights.mapping import Link, from_pytorch, linear, norm, within
@@ -20,7 +21,7 @@ from surgical_jax.weights.towers.links import every_layer, siglip_layer_links
 from surgical_jax.weights.vit import read_vit_config, vit_links
 from vidlpro_jax.modeling.siglip import Siglip, SiglipConfig
 
-_SIZE_KEYS = {"vocabulary": "vocab_size", "text_length": "max_position_embeddings"}
+TEXT_SIZE_KEYS = {"vocabulary": "vocab_size", "text_length": "max_position_embeddings"}
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -60,18 +61,22 @@ def read_siglip_config(source: PathLike) -> SiglipConfig:
     return SiglipConfig(
         vision,
         dataclasses.replace(FAMILIES[vision.kind].defaults, **blocks),
-        **config_fields(text, _SIZE_KEYS, source),
+        **config_fields(text, TEXT_SIZE_KEYS, source),
     )
 
 
-def siglip_links(config: SiglipConfig) -> list[Link]:
-    text = [
+def text_tower_links(blocks: VitConfig) -> list[Link]:
+    """CLIP's text tower has the same names."""
+    return [
         Link("words", "embeddings.token_embedding.weight"),
         Link("positions", "embeddings.position_embedding.weight"),
-        *every_layer(config.text, "encoder.layers", siglip_layer_links()),
+        *every_layer(blocks, "encoder.layers", siglip_layer_links()),
         *norm("norm", "final_layer_norm"),
-        *linear("head", "head"),
     ]
+
+
+def siglip_links(config: SiglipConfig) -> list[Link]:
+    text = [*text_tower_links(config.text), *linear("head", "head")]
     return [
         *within("image/", "vision_model.", vit_links(config.vision)),
         *within("text/", "text_model.", text),

@@ -1,5 +1,6 @@
 """The captioning server: its address, its key, and how long it asks a client to wait."""
 
+import contextlib
 import email.utils
 import os
 import time
@@ -40,7 +41,13 @@ def api_key(settings: Captioning) -> str:
 
 
 def asked_wait(headers: Mapping[str, str]) -> float:
-    """The seconds that Retry-After asks for, as a number or a date; 0 if it is absent or junk."""
+    """The seconds that a reply asks a client to wait; 0 if its headers are absent or junk.
+
+    OpenAI and Azure send retry-after-ms. The standard Retry-After is seconds or a date.
+    """
+    with contextlib.suppress(ValueError):
+        if (milliseconds := float(headers.get("retry-after-ms", ""))) > 0:
+            return milliseconds / 1000
     text = headers.get("retry-after", "")
     try:
         seconds = float(text)

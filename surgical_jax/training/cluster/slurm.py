@@ -2,6 +2,8 @@
 
 import os
 
+from surgical_jax.cores import usable_cores
+
 
 def _count(variable: str) -> int:
     text = os.environ.get(variable, "")
@@ -24,7 +26,7 @@ def waste(processes: int) -> list[str]:
         )
     # From Slurm 22.05 to 23.11, srun does not inherit sbatch's --cpus-per-task.
     if granted := _count("SLURM_CPUS_PER_TASK"):
-        cores = len(os.sched_getaffinity(0))
+        cores = usable_cores()
         if cores < granted:
             found.append(
                 f"This task may use {cores} of its {granted} cores, so the GPUs may wait for the "

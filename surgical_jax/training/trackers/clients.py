@@ -107,10 +107,16 @@ class MLflow:
                 "train.report_to names mlflow, so set MLFLOW_TRACKING_URI to your MLflow server."
             )
 
-    def _find_or_create(self, run: RunIdentity) -> Any:
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or _DEFAULT_PROJECT
+    def _experiment_id(self) -> str:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        if not name and (number := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+            return number
+        name = name or _DEFAULT_PROJECT
         found = self._client.get_experiment_by_name(name)
-        experiment = found.experiment_id if found else self._client.create_experiment(name)
+        return found.experiment_id if found else self._client.create_experiment(name)
+
+    def _find_or_create(self, run: RunIdentity) -> Any:
+        experiment = self._experiment_id()
         # MLflow picks its own ids, so ours is a tag.
         earlier = self._client.search_runs([experiment], f"tags.{self._ID_TAG} = '{run.id}'")
         if earlier:

@@ -28,6 +28,16 @@ def test_the_command_and_load_answer_at_the_precision_asked_for(workdir, questio
         pitvqa_jax.load(workdir, dtype="half")
 
 
+def test_an_accelerators_bfloat16_gives_the_same_answer(workdir, questions, monkeypatch):
+    picture = questions.parent / "images" / "synthetic_06" / "00002.jpg"
+    [expected] = pitvqa_jax.load(workdir).ask(picture, QUESTION)
+    for module in ("surgical_jax.nn.prediction", "pitvqa_jax.inference.fixed_shapes"):
+        monkeypatch.setattr(f"{module}.packs", lambda: False)
+    [found] = pitvqa_jax.load(workdir, dtype="bfloat16").ask(picture, QUESTION)
+    assert found.answer == expected.answer and found.entropy != expected.entropy
+    assert found.entropy == pytest.approx(expected.entropy, rel=0.1)
+
+
 def test_int8_leaves_the_image_encoder_and_so_the_picture_check_exact(workdir):
     trained = read_trained(workdir).merged()
     network, size = PitVqa(trained.description.model), trained.description.model.vision.image_size

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 
 from surgical_jax.compilation import compiler_options
+from surgical_jax.nn.fusion import for_each_row, recomputed
 from surgical_jax.nn.vit import BEIT_BASE, Vit
 
 SMALL = {"image_size": 16, "patch_size": 8, "width": 16, "heads": 2, "mlp_width": 32}
@@ -23,3 +24,13 @@ def longest_kernel(layers):
 
 def test_no_compiled_kernel_grows_with_the_number_of_layers():
     assert longest_kernel(6) == longest_kernel(3)
+
+
+def test_the_cpus_forms_follow_the_target_and_not_the_host():
+    def loss(x):
+        return (recomputed(jax.numpy.tanh)(for_each_row(x, 3)) ** 2).sum()
+
+    traced = jax.jit(jax.grad(loss)).trace(np.ones((2, 2), "f"))
+    cpu, tpu = (traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "tpu"))
+    for form in ("dot_general", "optimization_barrier"):
+        assert form in cpu and form not in tpu

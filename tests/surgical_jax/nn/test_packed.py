@@ -1,3 +1,7 @@
+import dataclasses
+import functools
+from types import SimpleNamespace
+
 import jax
 import ml_dtypes
 import numpy as np
@@ -68,3 +72,17 @@ def test_an_accelerator_keeps_its_kernels_and_refuses_int8(monkeypatch):
         prediction.ready_to_predict(params, "int8")
     with pytest.raises(UserError, match="bfloat16"):
         prediction.resolve_dtype("float16")
+
+
+def test_an_accelerator_narrows_only_products_and_names_its_precision(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    compute = dataclasses.replace(prediction.compute_for("auto"), attention="xla")
+    tower = Vit(VitConfig(image_size=16, patch_size=8, width=16, layers=1, heads=2), compute)
+    inputs = jax.random.key(0), np.zeros((1, 16, 16, 3), np.uint8)
+    traced = functools.partial(tower.init_with_output, capture_intermediates=True, mutable=True)
+    block = jax.eval_shape(traced, *inputs)[1]["intermediates"]["layer_0"]
+    outputs = block["mlp"]["__call__"][0], block["__call__"][0]
+    assert [x.dtype.name for x in outputs] == ["bfloat16", "float32"]
+    for asked, named in (("auto", {"dtype": "bfloat16"}), ("float32", {})):
+        model = SimpleNamespace(dtype=prediction.resolve_dtype(asked))
+        assert prediction.unusual_dtype(model) == named

@@ -11,7 +11,7 @@ import torch
 from surgical_jax import cli
 from surgical_jax.errors import UserError
 from surgical_jax.weights.named_models import NAMED_MODELS, fetch, find_named
-from surgical_jax.weights.provenance import backbone_provenance
+from surgical_jax.weights.provenance import backbone_provenance, find_leaks
 from surgical_jax.weights.vit import read_vit_config
 from tests.support import runs
 from tests.support.towers import TimmLike
@@ -97,6 +97,21 @@ def test_a_cloned_repository_has_its_pixel_statistics(tmp_path):
     assert read_vit_config(tmp_path / "EndoViT").pixel_std == (0.2520, 0.2128, 0.2093)
 
 
+@pytest.mark.parametrize(
+    ("file", "unseen"),
+    [("endovit_SPR.pth", (52, 78)), ("endovit_ATD.pth", (4, 78)), ("endovit_seg.pth", (12, 52))],
+)
+def test_endovit_for_a_task_has_its_pixels_and_knows_its_videos(file, unseen, tmp_path):
+    torch.save({"model": TimmLike().timm_names()}, tmp_path / file)
+    assert read_vit_config(tmp_path / file).pixel_mean == (0.3464, 0.2280, 0.2228)
+    known, names = backbone_provenance(tmp_path / file), [f"VID{n:02}" for n in (4, 12, 52, 78)]
+    leaks = find_leaks(known, names, "cholect50")
+    assert set(names) - set(leaks.operations) == {f"VID{n:02}" for n in unseen}
+    assert not leaks.datasets and not find_leaks(known, ["video_04"], "pitvqa").warnings
+    with pytest.raises(UserError, match="Download endovit_SPR.pth from https://github.com/"):
+        fetch("endovit-spr")
+
+
 @pytest.mark.integration
 def test_a_refused_and_a_broken_download_leave_nothing_and_the_next_works(tmp_path):
     torch.save({"model": TimmLike().timm_names()}, tmp_path / "served")
@@ -145,6 +160,6 @@ def test_a_refused_and_a_broken_download_leave_nothing_and_the_next_works(tmp_pa
     for said, stored in outcomes[:2]:
         assert "as endovit.bin and give that file's path" in said and said.endswith("exit 2\n")
         assert not stored
-    assert "Licence: Not stated" in outcomes[0][0]
+    assert "Licence: Apache-2.0" in outcomes[0][0]
     assert outcomes[2][0].endswith("mean (0.3464, 0.228, 0.2228)\nexit 0\n")
     assert outcomes[2][1] == {len(content)} and user.returncode == 0

@@ -39,7 +39,8 @@ def families(quick):
 
 def write_vidlpro(folder, family):
     folder.mkdir()
-    write_bundle(folder, random_bundle(tower(family, layer_position_bias=family == "beit")))
+    vision = tower(family, layer_position_bias=family == "beit")
+    write_bundle(folder, random_bundle(vision, time_focus=5.0 * (family != "vit")))
     return folder
 
 

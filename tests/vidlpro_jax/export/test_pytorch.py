@@ -34,7 +34,7 @@ ARCHITECTURES = {
     "vit": (tower("vit"), {"pooling": "mean", "frames": 1}),
     "timm": (tower("vit", mean_pooling=True, norm_epsilon=1e-6), {"pooling": "mean"}),
     "beit": (tower("beit", shared_position_bias=True, layer_position_bias=True), {}),
-    "dinov2": (tower("dinov2", gated_mlp=True), {"first_time_layer": 1}),
+    "dinov2": (tower("dinov2", gated_mlp=True), {"first_time_layer": 1, "time_focus": 5.0}),
     "dinov2_with_registers": (
         tower("dinov2_with_registers"),
         {"pooling": "mean", "frame_embedding_layer": 1},
@@ -196,6 +196,20 @@ def test_a_fine_tuned_model_claims_nothing_of_its_old_weights(folders, tmp_path,
     assert before.config["fingerprint"] in after.card
     with pytest.raises(UserError, match="Make it a bundle first: vidlpro export --model"):
         read_description(tmp_path / "second")
+
+
+def test_a_head_that_did_not_learn_is_refused_until_it_is_fine_tuned(tmp_path):
+    bundle, clips = random_bundle(PAPER), torch.tensor(random_clips(1, 2))
+    bundle.config["matching"] = {"accuracy": 0.5, "pairs": 100, "learnt": False}
+    write_bundle(tmp_path, bundle)
+    assert export(tmp_path, tmp_path / "torch", "--format=torch") == 0
+    model = load(tmp_path / "torch")
+    with pytest.raises(ValueError, match="has not learnt"):
+        model.match(clips, "the hook")
+    model.heads.match.bias.data += 1
+    model.save(tmp_path / "tuned", trained_on="video07")
+    assert load(tmp_path / "tuned").match(clips, "the hook").shape == (1, 1)
+    assert not vidlpro_jax.load(tmp_path / "tuned").why_it_cannot_match
 
 
 def test_saving_replaces_nothing_unasked(folders, tmp_path):

@@ -1,4 +1,4 @@
-"""SurgCLIP against its authors' package and SigLIP against transformers, from the saved files."""
+"""SurgCLIP against its authors' package, and SigLIP and CLIP against transformers, from files."""
 
 import json
 import os
@@ -154,6 +154,29 @@ def test_the_real_siglip_matches_on_real_frames(real_data):
     error = siglip_error("siglip", *theirs, pictures, TEXTS + AWKWARD_TEXTS)
     print(error)
     assert error < 1e-4
+
+
+@pytest.mark.parametrize("full_size", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_clip_matches_transformers(full_size, tmp_path):
+    theirs, tokenizer, processor = other_models.clip(tmp_path, full_size=full_size)
+    ours, texts = vidlpro_jax.load(tmp_path), TEXTS + AWKWARD_TEXTS
+    pictures = [noise(300, 400), noise(401, 230), noise(20, 31)]
+    with torch.no_grad():
+        expected = theirs(
+            **tokenizer(texts, padding=True, return_tensors="pt"),
+            **processor(pictures, return_tensors="pt"),
+        ).logits_per_image
+    found = ours.embed_videos(pictures) @ ours.embed_texts(texts).T / ours.temperature
+    print(relative_error(found, expected))
+    assert relative_error(found, expected) < 1e-5
+
+
+def test_clip_cuts_the_same_square_from_a_recording(tmp_path):
+    other_models.clip(tmp_path)
+    model, video = vidlpro_jax.load(tmp_path), write_video(tmp_path / "a.mp4", noise(1, 48, 96))
+    timeline = model.phases(video, ["red", "blue"], cache=False)
+    [alone] = model.classify(list(read_frames(video, [0])), ["red", "blue"])
+    np.testing.assert_allclose(timeline.probabilities[0, 0], alone.probabilities["red"], 1e-5)
 
 
 def test_a_siglip_with_only_a_tokenizer_json(tmp_path):

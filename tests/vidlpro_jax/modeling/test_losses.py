@@ -34,7 +34,8 @@ def test_matching():
     own, other = np.random.default_rng(0).normal(0, 3, (2, 5))
     has_other = np.array([True, True, False, True, False])
     chances = np.concatenate([1 / (1 + np.exp(-own)), 1 - 1 / (1 + np.exp(-other[has_other]))])
-    assert losses.matching(own, other, has_other).mean() == pytest.approx(-np.log(chances).mean())
+    expected = -np.log(chances).sum() / 5
+    assert losses.matching(own, other, has_other).mean() == pytest.approx(expected)
 
 
 def test_masked_words():
@@ -45,7 +46,9 @@ def test_masked_words():
         rng.random((3, 4)) < 0.5,
     )
     chances = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
-    expected = np.mean([-np.log(chances[b, s, targets[b, s]]) for b, s in np.argwhere(used)])
+    used[1] = False  # A caption with no chosen token does not count.
+    surprise = -np.log(np.take_along_axis(chances, targets[..., None], -1)[..., 0])
+    expected = np.mean([surprise[b, used[b]].mean() for b in (0, 2)])
     term = jax.jit(lambda used: losses.masked_words(logits, targets, used).mean())
     assert term(used) == pytest.approx(expected, rel=1e-5)
     assert term(used & False) == 0

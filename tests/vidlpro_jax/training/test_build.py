@@ -31,6 +31,14 @@ def embedded(plan, params):
     return run(trees.nest(params))
 
 
+def test_a_shallow_bundle_starts_a_preset_that_freezes_more_layers(tmp_path):
+    first = planned()
+    write_bundle(tmp_path, make_bundle(first, trees.nest(random_params(first, 0))))
+    second = planned(train__init_from=tmp_path, model__frozen_vision_layers=9)
+    trained = list(filter(second.objective.trains, param_shapes(second.model.config)))
+    assert "heads/match/bias" in trained and not any("video/image/layer" in x for x in trained)
+
+
 @pytest.mark.parametrize("single_frames", [False, True])
 def test_unfreezing_starts_from_the_same_embeddings(single_frames, tmp_path):
     first = planned(model__frozen_vision_layers=1)

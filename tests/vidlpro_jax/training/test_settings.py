@@ -37,6 +37,19 @@ def test_the_loss_is_the_weighted_sum_of_its_terms():
     assert loss == pytest.approx(2 * terms["vtc"] + 0.5 * terms["vtm"] + 3 * terms["mlm"])
 
 
+def test_a_run_of_the_first_recipe_keeps_its_lighter_matching_loss():
+    first, today = (loss_and_terms(recipe_version=version)[1] for version in (1, 2))
+    assert first["vtm"] == pytest.approx(today["vtm"] / 2) and first["vtc"] == today["vtc"]
+
+
+def test_the_new_layer_rate_scale_speeds_up_what_no_backbone_has():
+    plan = blueprint(config(optimizer__new_layer_rate_scale=7.0), ["a"])
+    moved = runs.first_update(plan.objective)
+    faster = {"/".join(name.split("/")[:2]) for name, size in moved.items() if size > 6}
+    assert faster == {"video/time_0", "video/time_1", "text/layer_1", "text/word_head"}
+    assert moved["text/layer_1/attention/key/kernel"] == 1
+
+
 def test_the_head_rate_scale_speeds_up_the_heads_alone():
     plan = blueprint(config(optimizer__head_rate_scale=7.0), ["a"])
     moved = runs.first_update(plan.objective)

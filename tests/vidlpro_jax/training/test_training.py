@@ -17,8 +17,9 @@ from vidlpro_jax.training.build import blueprint
 
 
 @pytest.fixture(scope="module")
-def model(tiny_run):
-    return vidlpro_jax.load(tiny_run("vidlpro")[1])
+def model(tiny_run, tmp_path_factory):
+    copy = shutil.copytree(tiny_run("vidlpro")[1] / "model", tmp_path_factory.mktemp("run") / "m")
+    return vidlpro_jax.load(runs.with_a_learnt_head(copy))
 
 
 @pytest.fixture

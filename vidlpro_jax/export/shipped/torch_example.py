@@ -21,7 +21,8 @@ def main() -> None:
     clips = model.prepare_clips([[Image.open(path).convert("RGB") for path in args.frames]])
     with torch.inference_mode():
         similarities = model.embed_videos(clips) @ model.embed_texts(args.texts).T
-        matches = model.match(clips, args.texts)
+        unknown = torch.full_like(similarities, torch.nan)
+        matches = model.match(clips, args.texts) if model.can_match() else unknown
     print("similarity\tmatch\ttext")
     for text, similarity, match in zip(args.texts, similarities[0], matches[0], strict=True):
         print(f"{similarity:.6f}\t{match:.6f}\t{text}")

@@ -25,11 +25,11 @@ class TimeAttention(nn.Module):
         self.norm = nn.LayerNorm(config.width, config.norm_epsilon)
         self.attention, self.gate = Attention(config.width, config.heads), table(config.width)
 
-    def forward(self, x: Tensor, frames: int, strength: Tensor) -> Tensor:
+    def forward(self, x: Tensor, frames: int, strength: Tensor, bias: Tensor | None) -> Tensor:
         """`x` is [clips * frames, tokens, width]."""
         _, tokens, width = x.shape
         tracks = self.norm(x).reshape(-1, frames, tokens, width).transpose(1, 2)
-        attended = self.attention(tracks.reshape(-1, frames, width))
+        attended = self.attention(tracks.reshape(-1, frames, width), mask=bias)
         attended = attended.reshape(-1, tokens, frames, width).transpose(1, 2)
         return x + strength * self.gate * attended.reshape(x.shape)
 
@@ -51,6 +51,12 @@ class VideoEncoder(nn.Module):
         distances = (centres[:, None] - torch.arange(count, device=places.device)).abs()
         return F.relu(1 - distances).to(self.frame_embedding.dtype) @ self.frame_embedding
 
+    def _focus_bias(self, places: Tensor) -> Tensor:
+        """[1, heads, 1, frames]. It draws each head to its own moment of the clip."""
+        angles = torch.linspace(0, torch.pi, self.config.vision.heads, device=places.device)
+        distances = ((1 - angles.cos())[:, None] / 2 - places / places[-1].clamp(min=1)).abs()
+        return -self.config.time_focus * distances[None, :, None]
+
     def forward(self, clips: Tensor) -> tuple[Tensor, Tensor]:
         """All tokens [clips, frames * tokens, width], and summaries [clips, frames, width]."""
         config, size = self.config, self.config.vision.image_size
@@ -64,12 +70,13 @@ class VideoEncoder(nn.Module):
         places = torch.arange(frames, device=clips.device)
         # A single frame gets the image tower alone. As a factor, this holds in a traced graph too.
         several = places[-1].clamp(max=1).to(x.dtype)
+        bias = self._focus_bias(places).to(x.dtype) if config.time_focus else None
         for index in range(config.vision.layers):
             if index == (config.frame_embedding_layer or config.first_time_layer):
                 x = x + several * self._frame_embeddings(places).repeat(count, 1)[:, None]
             x = self.image.block(index, x)
             if index >= config.first_time_layer:
-                x = self.time[str(index)](x, frames, several)
+                x = self.time[str(index)](x, frames, several, bias)
         tokens = self.image.finish(x)
         if config.pooling == "mean":
             summaries = self.image.mean_of_patches(x)
@@ -173,8 +180,15 @@ class VidLPRO(Exported):
     def embed_texts(self, texts: str | Sequence[str]) -> Tensor:
         return self.embed_tokens(*self.tokenize(texts))
 
+    def can_match(self) -> bool:
+        """False if its training run found that the matching head had not learnt."""
+        measured = self.config.matching
+        return not measured or measured.learnt or hasattr(self.config, "fine_tuned_on")
+
     def match(self, clips: Tensor, texts: str | Sequence[str]) -> Tensor:
         """The matching head's probability that each text describes each clip, [clips, texts]."""
+        if not self.can_match():
+            raise ValueError("The matching head has not learnt. Fine-tune, save and load again.")
         tokens, lengths = self.tokenize(texts)
         hidden, videos = self.text(tokens, lengths), self.encode_video(clips)[0]
         return torch.cat([self.match_logits(hidden, lengths, x[None]) for x in videos]).sigmoid()
@@ -193,5 +207,5 @@ class VidLPRO(Exported):
         other = (torch.rand(wrong.shape, device=own.device) + wrong).argmax(1)
         rows, has_other = torch.stack([own, other], 1).flatten(), wrong.any(1)
         right, false = self.match_logits(hidden[rows], lengths[rows], video_tokens).T
-        matching = torch.cat([F.softplus(-right), F.softplus(false[has_other])]).mean()
+        matching = (F.softplus(-right) + has_other * F.softplus(false)).mean()
         return {"contrastive": contrastive, "matching": matching}

@@ -94,6 +94,8 @@ def test_a_rate_limit_is_waited_out_as_asked(ask):
 def test_retry_after_may_be_a_date_or_junk():
     date = email.utils.formatdate(time.time() + 3600, usegmt=True)
     assert captioner.asked_wait({"retry-after": date}) == pytest.approx(3600, abs=60)
+    assert captioner.asked_wait({"retry-after-ms": "250", "retry-after": "1"}) == 0.25
+    assert captioner.asked_wait({"retry-after-ms": "soon", "retry-after": "1"}) == 1
     assert [captioner.asked_wait({"retry-after": text}) for text in ("x", "-1", "nan")] == [0] * 3
 
 

@@ -127,6 +127,13 @@ def test_mlflow_continues_one_run_after_a_stop_and_after_a_kill(mlflow, tmp_path
     assert stored.data.tags["train.keep_checkpoints"] == "3"
 
 
+def test_mlflow_reports_to_the_experiment_whose_id_is_set(mlflow, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", experiment := mlflow.create_experiment("the lab's"))
+    toy_task.train(tmp_path / "run", train__report_to="mlflow")
+    assert len(mlflow.search_runs([experiment])) == 1
+    assert mlflow.get_experiment_by_name("surgical-jax") is None
+
+
 def test_mlflow_takes_any_label_as_a_score_s_name(mlflow):
     labels = ["Calot's triangle (1)", "a/", "..", "", "胆嚢", "long " * 100]
     scores = reporter._scores({"f1": dict.fromkeys(labels, 0.5), "note": "text", "real": True})
