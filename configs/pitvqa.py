@@ -31,9 +31,7 @@ def paper() -> ConfigDict:
     model.tokenizer = ""  # A folder, for a random decoder. Unset: made from the training text.
     model.decoder_input = "grounded"  # Or "residual": added to GPT-2's own embeddings.
     model.decoder_dropout = 0.1
-    model.imagenet_pixels = (
-        True  # Scales a plain ViT's pixels as the authors do, not as Google did.
-    )
+    model.imagenet_pixels = True  # Normalises a plain ViT's pixels as the authors do.
     model.freeze_vision = False
     model.standardise_features = False  # Starts the image encoder's last norm from the frames.
     model.grounded_layers = placeholder(int)  # Only the lowest so many are built. Unset: all.

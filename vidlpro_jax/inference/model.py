@@ -27,10 +27,8 @@ class Model(EmbeddingModel):
 
     def __init__(self, bundle: Bundle, dtype: str = "auto") -> None:
         description = as_description(bundle.config)
-        self._config, self.why_it_cannot_match = (
-            description.model,
-            description.why_it_cannot_match(),
-        )
+        self._config = description.model
+        self.why_it_cannot_match = description.why_it_cannot_match()
         super().__init__(
             preprocessing=dict(description.preprocessing),
             fingerprint=bundle.config.get("fingerprint") or trees.fingerprint(bundle.params),

@@ -103,7 +103,10 @@ class Screener:
         prompts: PromptSource | None = None,
         dtype: str = "auto",
     ) -> None:
-        dtype = resolve_dtype(dtype)  # Here, since "auto" may mean another on a worker.
+        # Resolved here, since "auto" may mean another precision on a worker.
+        self._dtype = resolve_dtype(dtype)
+        if not isinstance(model, Embedder) and self._dtype != "float32":
+            dtype = self._dtype
         low, high = _STEP_RANGE
         if not low <= step <= high:
             raise UserError(
@@ -112,13 +115,12 @@ class Screener:
             )
         if not 0 < threshold < 1:
             raise UserError(f"The threshold is {threshold:g}. Give a score between 0 and 1.")
-        is_named = not isinstance(model, Embedder)
         if not isinstance(model, Embedder) and is_a_place(model) and not is_bucket(model):
             model = Path(model).expanduser().resolve()  # A cluster's workers start elsewhere.
-        self._model, self._dtype = model, dtype
+        self._model = model
         self._judge: Judge | None = None
         self.settings: dict[str, Any] = {
-            "model": _identity(model) + (f" in {dtype}" if is_named and dtype != "float32" else ""),
+            "model": _identity(model) + ("" if dtype == "auto" else f" in {dtype}"),
             "step": step,
             "threshold": threshold,
             "prompts": screening_prompts(prompts),
