@@ -10,7 +10,7 @@ import importlib
 import sys
 
 from surgical_jax import cli
-from surgical_jax.huge_pages import restart_with_huge_pages
+from surgical_jax.host import restart_with_huge_pages
 from surgical_jax.training import command
 
 

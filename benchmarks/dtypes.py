@@ -11,7 +11,7 @@ import numpy as np
 
 from pitvqa_jax.evaluation import benchmark
 from pitvqa_jax.weights.bundle import read_trained
-from surgical_jax.dtypes import DTYPES
+from surgical_jax.host import DTYPES
 from vidlpro_jax.phases.features import features_folder
 from vidlpro_jax.phases.model import load
 

@@ -18,17 +18,16 @@ import numpy as np
 from PIL import Image
 
 from input_pipeline.clips import records as clip_records
-from input_pipeline.clips.augment import Augmentation
-from input_pipeline.clips.examples import TrainingClips
+from input_pipeline.clips.examples import Augmentation, TrainingClips
 from input_pipeline.loader import prefetched
 from input_pipeline.prepare.clips import prepare_clips
 from input_pipeline.prepare.questions import prepare_questions
 from input_pipeline.questions import records as question_records
 from input_pipeline.records.store import Record, read_info
 from input_pipeline.records.writer import write_records
-from surgical_jax.config import load_config
 from surgical_jax.media.images import encode_jpeg
 from surgical_jax.tables.reader import write_csv
+from surgical_jax.training.config import load_config
 from surgical_jax.weights.tokenizer import word_tokenizer
 from vidlpro_jax.training.batches import StepBatches
 

@@ -18,8 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.simulated_operations import read_sequences, simulate
-from vidlpro_jax.phases.fitting.cross_validation import cross_validate, fold_count
-from vidlpro_jax.phases.fitting.scores import score_predictions
+from vidlpro_jax.phases.fitting.scores import cross_validate, fold_count, score_predictions
 from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.labelled_features import LabelledFeatures
 from vidlpro_jax.phases.recogniser import decode, frame_scores

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from surgical_jax.huge_pages import huge_page_variables
+from surgical_jax.host import huge_page_variables
 
 _READY = "ready"
 _SETTINGS = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

@@ -1,18 +1,66 @@
 """The Grain loader. A batch is a function of its step, so there is no position to save."""
 
+import dataclasses
+import mmap
 import multiprocessing
 import os
+import pickle
 import signal
+import tempfile
 import threading
 from collections.abc import Callable, Generator, Sequence
-from typing import Any
+from multiprocessing import reduction
+from typing import IO, Any
 
 import grain
 import numpy as np
 from absl import flags
 
-from input_pipeline import shared_memory
-from surgical_jax.cores import usable_cores
+from surgical_jax.host import usable_cores
+
+_ALIGNMENT = 64  # On a CPU, JAX takes an array that starts at such an address without a copy.
+
+
+@dataclasses.dataclass(frozen=True)
+class SharedBatch:
+    """What goes through the worker's queue: all of a batch but the contents of its arrays."""
+
+    structure: bytes
+    spans: list[slice]
+    descriptor: Any
+
+
+def _nameless_file() -> IO[bytes]:
+    """Grain would use /dev/shm, to which Docker gives 64 MB, and the paper's batch is 154 MB.
+
+    A file with no name is also freed however the processes end.
+    """
+    if hasattr(os, "memfd_create"):  # macOS and some builds of Python lack it.
+        return os.fdopen(os.memfd_create("batch"), "w+b")
+    return tempfile.TemporaryFile()
+
+
+def share(batch: dict[str, Any]) -> SharedBatch:
+    """Runs in the worker, which must stay alive until the batch has been received."""
+    contents: list[pickle.PickleBuffer] = []
+    structure = pickle.dumps(batch, protocol=5, buffer_callback=contents.append)
+    spans = []
+    with _nameless_file() as file:
+        for content in contents:
+            start = file.tell()
+            spans.append(slice(start, start + file.write(content.raw())))
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+        file.write(b"\0")  # An empty file cannot be mapped.
+        file.flush()
+        return SharedBatch(structure, spans, reduction.DupFd(file.fileno()))
+
+
+def receive(shared: SharedBatch) -> dict[str, Any]:
+    """The arrays are views of the worker's file, which is freed with the last of them."""
+    with os.fdopen(shared.descriptor.detach(), "r+b") as file:
+        memory = memoryview(mmap.mmap(file.fileno(), 0))
+    return pickle.loads(shared.structure, buffers=[memory[span] for span in shared.spans])
+
 
 Batch = dict[str, Any]
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
@@ -72,9 +120,9 @@ def prefetched(
     dataset = steps.to_iter_dataset(ahead)
     if workers:
         options = grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=1)
-        dataset = dataset.map(shared_memory.share)
+        dataset = dataset.map(share)
         dataset = dataset.mp_prefetch(options, worker_init_fn=_start_worker)
-        dataset = dataset.map(shared_memory.receive)
+        dataset = dataset.map(receive)
     batches = iter(dataset)
     try:
         # Workers inherit the mask, which shields them until they have set their own handlers.

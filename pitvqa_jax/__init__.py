@@ -8,14 +8,11 @@ for reply in model.ask("frame.png", ["Which phase is this?"]):
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from surgical_jax.compatibility import follow_moves
-
 if TYPE_CHECKING:
-    from pitvqa_jax.inference.model import Answer, Model, load
+    from pitvqa_jax.inference.model import Model, load
+    from pitvqa_jax.inference.processing import Answer
 
 __all__ = ["Answer", "Model", "load"]
-
-follow_moves(__file__)
 
 
 def __getattr__(name: str) -> Any:

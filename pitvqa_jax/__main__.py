@@ -1,7 +1,7 @@
 import sys
 
 from pitvqa_jax.commands import main
-from surgical_jax.huge_pages import restart_with_huge_pages
+from surgical_jax.host import restart_with_huge_pages
 
 
 def start() -> int:

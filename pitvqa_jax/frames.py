@@ -16,9 +16,9 @@ from input_pipeline.loader import stack
 from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax.modeling.model import PitVqa
 from surgical_jax.errors import UserError
-from surgical_jax.files import whole_file
 from surgical_jax.media.images import decode_jpeg, resize_square
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.files import whole_file
 from surgical_jax.training import distributed
 from surgical_jax.training.objective import Batch
 from surgical_jax.training.sharding import Placement

@@ -18,10 +18,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from surgical_jax.cuda_wheels import warn_of_mixed_cuda
-from surgical_jax.dtypes import DTYPE_HELP, DTYPES
 from surgical_jax.errors import StoppedError, UserError
-from surgical_jax.files import to_json
+from surgical_jax.host import DTYPE_HELP, DTYPES, warn_of_mixed_cuda
+from surgical_jax.storage.files import to_json
 from surgical_jax.tables.text_files import use_encoding
 
 OUR_PACKAGES = ("surgical_jax", "input_pipeline", "vidlpro_jax", "pitvqa_jax", "surgical_viewer")

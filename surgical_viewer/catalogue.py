@@ -14,9 +14,9 @@ from pathlib import Path
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.cases.case import safe_name
-from surgical_jax.media.playlists import playlist_parts
-from surgical_jax.media.sources import file_stamp, sampled_hash
-from surgical_jax.media.video import Recording, is_picture, open_video, read_frames
+from surgical_jax.media.decoding.containers import open_video
+from surgical_jax.media.sources import file_stamp, playlist_parts, sampled_hash
+from surgical_jax.media.video import Recording, is_picture, read_frames
 
 
 class UnknownCase(KeyError):

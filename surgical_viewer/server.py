@@ -1,6 +1,7 @@
 """Serves the viewer on the loopback address, from a thread."""
 
 import contextlib
+import re
 import signal
 import socket
 import threading
@@ -8,10 +9,85 @@ import time
 from collections.abc import Iterator
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from surgical_jax.errors import UserError
-from surgical_viewer.guards import Guards
+
+# Any port will do, since `ssh -L` may forward another.
+_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d{1,5})?", re.IGNORECASE)
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src 'self' blob: data:; media-src 'self' blob:; worker-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def _is_from_elsewhere(scope: Scope, headers: Headers) -> bool:
+    """Browsers say where a request comes from. A link from elsewhere may still open the page."""
+    if scope["path"] == "/" and scope["method"] == "GET":
+        return False
+    own = f"http://{headers['host']}"
+    site = headers.get("sec-fetch-site", "none")
+    return headers.get("origin", own).lower() != own.lower() or site not in ("none", "same-origin")
+
+
+class Guards:
+    """Plain ASGI middleware, so that the routes behind it still notice a closed connection."""
+
+    def __init__(self, app: ASGIApp, max_upload_mb: int) -> None:
+        self._app, self._max_bytes = app, max_upload_mb * 2**20
+        self._too_large = (
+            f"The file is over the limit of {max_upload_mb:,} MB. Name it in the command "
+            "instead, or raise --max_upload_mb."
+        )
+
+    def _refusal(self, scope: Scope) -> tuple[int, str] | None:
+        headers = Headers(scope=scope)
+        # This keeps out a web page that points its own name at this machine.
+        if not _OWN_HOST.fullmatch(headers.get("host", "")):
+            return 400, "The viewer answers only to 127.0.0.1 and localhost."
+        if _is_from_elsewhere(scope, headers):
+            return 403, "Only the viewer's own page may do this."
+        if int(headers.get("content-length", 0)) > self._max_bytes:
+            return 413, self._too_large
+        return None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        received = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > self._max_bytes:  # A body in chunks states no length.
+                raise HTTPException(413, self._too_large)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        refusal = self._refusal(scope)
+        app = JSONResponse({"error": refusal[1]}, refusal[0]) if refusal else self._app
+        await app(scope, receive_within_limit, send_with_headers)
+
 
 LOOPBACK = "127.0.0.1"
 _USUAL_PORTS = range(7860, 7960)

@@ -9,8 +9,8 @@ from pathlib import Path
 import pitvqa_jax
 import vidlpro_jax
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.cases import Case, find_cases
+from surgical_jax.storage.files import PathLike
 from vidlpro_jax.archive.results import Archive
 from vidlpro_jax.inference.embedder import Embedder, require_embedder
 from vidlpro_jax.phases.model import PhaseModel

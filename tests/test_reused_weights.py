@@ -8,7 +8,7 @@ import pitvqa_jax
 from input_pipeline.prepare.clips import prepare_clips
 from input_pipeline.prepare.questions import prepare_questions
 from surgical_jax import cli
-from surgical_jax.files import read_json
+from surgical_jax.storage.files import read_json
 from tests.support import runs
 
 pytestmark = pytest.mark.integration

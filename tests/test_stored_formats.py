@@ -10,8 +10,8 @@ import pitvqa_jax
 import vidlpro_jax
 from input_pipeline.clips.records import ClipRecords
 from input_pipeline.questions.records import QuestionRecords
-from surgical_jax.files import read_json
 from surgical_jax.media.images import decode_jpeg
+from surgical_jax.storage.files import read_json
 from tests.fixtures import make
 from tests.support import runs
 from vidlpro_jax.inference.search import read_index, search

@@ -2,17 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from surgical_jax.compatibility import follow_moves
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.storage.files import PathLike
 
 if TYPE_CHECKING:
     from vidlpro_jax.inference.embedding_model import EmbeddingModel
     from vidlpro_jax.phases.model import PhaseModel
 
 __all__ = ["UserError", "load"]
-
-follow_moves(__file__)
 
 
 def load(model: PathLike, *, dtype: str = "auto") -> "EmbeddingModel | PhaseModel":

@@ -1,6 +1,6 @@
 import sys
 
-from surgical_jax.huge_pages import restart_with_huge_pages
+from surgical_jax.host import restart_with_huge_pages
 from vidlpro_jax.commands import main
 
 

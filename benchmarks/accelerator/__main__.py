@@ -22,8 +22,8 @@ from typing import Any
 
 from benchmarks import rows
 from benchmarks.workers import Worker, has_gpu
-from surgical_jax.cores import usable_cores
-from surgical_jax.files import write_json
+from surgical_jax.host import usable_cores
+from surgical_jax.storage.files import write_json
 
 _SPEEDS = {
     f"speed/{row.key}/{row.name}": row

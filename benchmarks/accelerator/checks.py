@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks import ours
 from benchmarks.precision import Differences, compile_comparison
 from benchmarks.workload import WORKLOADS, Workload
-from surgical_jax.cuda_wheels import mixed_cuda_wheels
+from surgical_jax.host import mixed_cuda_wheels
 from surgical_jax.nn import attention
 from surgical_jax.nn.layers import Compute, Linear, default_dtype
 from surgical_jax.training.optimizer import OptimizerConfig

@@ -59,11 +59,10 @@ def write_random_start(records: str, folder: str) -> None:
     import jax
 
     from input_pipeline.clips.records import ClipRecords
-    from surgical_jax.config import load_config
+    from surgical_jax.training.config import load_config
     from surgical_jax.weights.bundle import write_bundle
     from vidlpro_jax.modeling.model import ModelConfig, VidLPRO, init_params
-    from vidlpro_jax.training.build import blueprint
-    from vidlpro_jax.training.bundling import make_bundle
+    from vidlpro_jax.training.build import blueprint, make_bundle
 
     captions = [clip.caption for clip in ClipRecords(records, "train").without_frames()]
     random = {"model.vision_init": "", "model.text_init": "", "model.random.text_layers": 4}

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from surgical_jax.files import refuse_existing
+from surgical_jax.storage.files import refuse_existing
 from vidlpro_jax.inference.search import Index
 from vidlpro_jax.inference.search.landmarks import LandmarkWriter
 from vidlpro_jax.inference.sliding_windows import VideoEmbeddings, Windows, write_embeddings

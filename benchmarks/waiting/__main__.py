@@ -26,9 +26,9 @@ from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax.frames import spread
 from pitvqa_jax.inference.model import Model
 from pitvqa_jax.weights.bundle import read_trained
-from surgical_jax.compilation import use_compilation_cache
-from surgical_jax.huge_pages import huge_page_variables, restart_with_huge_pages
+from surgical_jax.host import huge_page_variables, restart_with_huge_pages
 from surgical_jax.media.video import Recording
+from surgical_jax.nn.compilation import use_compilation_cache
 from vidlpro_jax.phases.features import as_stored, frame_features
 from vidlpro_jax.phases.model import load
 from vidlpro_jax.phases.recording_features import step_edges

@@ -15,9 +15,10 @@ from input_pipeline.annotations import documents
 from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.spans import Span
 from surgical_jax.errors import UserError
-from surgical_jax.labels import label_key
 from surgical_jax.tables.columns import plain_name
-from surgical_jax.tables.reader import Row, read_table
+from surgical_jax.tables.labels import label_key
+from surgical_jax.tables.reader import read_table
+from surgical_jax.tables.rows import Row
 from surgical_jax.tables.text_files import HEADER_WITHIN_LINES
 from surgical_jax.tables.workbooks import first_lines
 

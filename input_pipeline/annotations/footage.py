@@ -15,16 +15,16 @@ import numpy as np
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.cases import Case, find_cases
 from surgical_jax.media.cases.case import safe_name
 from surgical_jax.media.cases.finding import FILES
 from surgical_jax.media.cases.folders import case_or_path
-from surgical_jax.media.decoding.frame_times import frame_start_times
+from surgical_jax.media.decoding.packets import frame_start_times
 from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.images import IMAGE_SUFFIXES
 from surgical_jax.media.sources import VIDEO_SUFFIXES
 from surgical_jax.media.video import Recording, VideoInfo, is_picture, probe
+from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.quantities import clock_time
 
 FrameClock = Callable[[int], int]

@@ -10,7 +10,8 @@ from pathlib import Path
 from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.tracks import INSTRUMENT_NAME, PHASE_NAMES
 from surgical_jax.errors import UserError
-from surgical_jax.tables.reader import Row, read_table, several_sheets
+from surgical_jax.tables.reader import read_table, several_sheets
+from surgical_jax.tables.rows import Row
 from surgical_jax.tables.workbooks import split_sheet
 
 MAX_ROWS = 5_000_000

@@ -10,7 +10,7 @@ from pathlib import Path
 from input_pipeline.annotations.spans import Span
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError, unknown
-from surgical_jax.labels import FirstSpelling, label_key
+from surgical_jax.tables.labels import FirstSpelling, label_key
 from surgical_jax.tables.quantities import MAX_SECONDS, clock_time, counted
 
 INSTRUMENT_NAME = re.compile(r"instrument|tool", re.IGNORECASE)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from input_pipeline.records.splits import assign_splits, read_split, some_of
 from surgical_jax.errors import UserError
-from surgical_jax.labels import FirstSpelling
 from surgical_jax.media.video import is_picture
+from surgical_jax.tables.labels import FirstSpelling
 from surgical_jax.tables.quantities import clock_time
-from surgical_jax.tables.reader import Row
+from surgical_jax.tables.rows import Row
 
 logger = logging.getLogger(__name__)
 

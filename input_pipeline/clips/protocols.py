@@ -10,8 +10,7 @@ import numpy as np
 
 from input_pipeline.clips.records import Clip, ClipRecords
 from surgical_jax.errors import UserError, unknown
-from surgical_jax.media.sampling import sample_frames
-from surgical_jax.media.windows import window_frames
+from surgical_jax.media.sampling import sample_frames, window_frames
 
 PROTOCOLS = ("clips", "frames")
 # A label file that skips a frame or two has not changed phase.

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from input_pipeline.records.store import Record, Records
-from surgical_jax.files import PathLike
 from surgical_jax.media.images import Box
+from surgical_jax.storage.files import PathLike
 
 KIND = "clips"
 FIELDS = {

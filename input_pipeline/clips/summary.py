@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from input_pipeline.clips.records import KIND, Clip, ClipRecords
-from input_pipeline.records.operation_parts import parts_in_several_splits
-from input_pipeline.records.splits import shared_operations
+from input_pipeline.records.splits import parts_in_several_splits, shared_operations
 from input_pipeline.records.store import RecordsInfo, read_info
 from input_pipeline.records.writer import describe_skipped
 from surgical_jax.cli import Outcome
-from surgical_jax.files import PathLike
 from surgical_jax.media.images import decode_jpeg, encode_jpeg, resize_short_side
 from surgical_jax.reports.page import Card, Page
+from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.quantities import clock_time, counted
 
 CONTACT_SHEET = "contact_sheet.html"

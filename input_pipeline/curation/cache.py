@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from surgical_jax.files import check_format_version, to_json, write_text
 from surgical_jax.media.sources import hash_with_parts
+from surgical_jax.storage.files import check_format_version, to_json, write_text
 
 FORMAT_VERSION = 1
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from input_pipeline.clips.cutting import Span, extract_frames
 from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.curation.cache import FORMAT_VERSION, Cache, digest
-from surgical_jax.files import check_format_version, whole_file
 from surgical_jax.media.images import Box
 from surgical_jax.media.reader_version import READER_VERSION, was_misread
+from surgical_jax.storage.files import check_format_version, whole_file
 
 
 def _read(path: Path) -> list[bytes] | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from input_pipeline.records.writer import only_writer
 from surgical_jax.errors import UserError
-from surgical_jax.files import (
+from surgical_jax.storage.files import (
     check_format_version,
     read_json,
     refuse_existing,

@@ -21,12 +21,11 @@ from input_pipeline.curation.outside import Screen, screen_videos
 from input_pipeline.curation.settings import Captioning, Settings
 from input_pipeline.curation.videos import Video, inspect_videos, list_videos, transcribe_videos
 from input_pipeline.prepare.clips import prepare_clips
-from input_pipeline.records.earlier_splits import earlier_splits
-from input_pipeline.records.splits import draw_splits
+from input_pipeline.records.splits import draw_splits, earlier_splits
 from input_pipeline.records.store import RecordsInfo
 from input_pipeline.records.writer import describe_skipped
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, to_json, whole_file, write_json
+from surgical_jax.storage.files import PathLike, to_json, whole_file, write_json
 
 REQUESTS = "requests.jsonl"
 SUMMARY = "curation.json"

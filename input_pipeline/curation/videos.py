@@ -37,12 +37,12 @@ from input_pipeline.curation.speech.whisper_model import (
     whisper_fingerprint,
     whisper_source,
 )
-from input_pipeline.workers import map_jobs
 from surgical_jax.errors import UserError, import_extra
-from surgical_jax.files import PathLike
+from surgical_jax.jobs.workers import map_jobs
 from surgical_jax.media.reader_version import READER_VERSION, was_misread
 from surgical_jax.media.sources import check_name, find_videos
 from surgical_jax.media.video import probe
+from surgical_jax.storage.files import PathLike
 
 UNREADABLE = "unreadable video"
 NO_AUDIO = "no audio"

@@ -8,7 +8,7 @@ from input_pipeline.datasets import cholec80
 from input_pipeline.datasets.phase_benchmarks import PhaseDataset, name_phases
 from input_pipeline.phases.label_files import read_phase_file
 from surgical_jax.errors import UserError
-from surgical_jax.files import read_json
+from surgical_jax.storage.files import read_json
 
 _INSTRUMENT, _BOX, _VERB, _TARGET, _PHASE = 1, slice(3, 7), 7, 8, 14
 

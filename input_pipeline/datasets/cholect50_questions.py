@@ -10,8 +10,7 @@ from pathlib import Path
 
 from input_pipeline.datasets.cholect50 import FrameLabels, read_annotations
 from input_pipeline.datasets.question_files import join_pictures
-from input_pipeline.questions.pairs import Pair
-from input_pipeline.questions.source import QuestionSource
+from input_pipeline.questions.pairs import Pair, QuestionSource
 from input_pipeline.records.splits import VALIDATION_SHARE
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from input_pipeline.datasets.question_files import add_operation, choose_set
-from input_pipeline.questions.source import QuestionSource
+from input_pipeline.questions.pairs import QuestionSource
 
 logger = logging.getLogger(__name__)
 

@@ -20,10 +20,10 @@ from input_pipeline.phases.labelled_videos import LabelledSet, LabelledVideo, st
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError, unknown
-from surgical_jax.labels import find_label
 from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.sources import VIDEO_SUFFIXES, file_stamp
 from surgical_jax.media.video import probe
+from surgical_jax.tables.labels import find_label
 from surgical_jax.tables.quantities import counted
 
 _DEEPEST_FOLDER = 4

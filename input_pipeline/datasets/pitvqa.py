@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from input_pipeline.datasets.question_files import add_operation, choose_set
+from input_pipeline.questions.pairs import QuestionSource
 from input_pipeline.questions.procedure import load_procedure
-from input_pipeline.questions.source import QuestionSource
 
 VALIDATION = (2, 6, 12, 13, 24)
 _OPERATION = re.compile(r"video_?(\d+)", re.IGNORECASE)

@@ -9,7 +9,7 @@ from input_pipeline.phases.instruments import InView
 from input_pipeline.phases.labelled_videos import LabelledSet
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
-from surgical_jax.tables.reader import Row
+from surgical_jax.tables.rows import Row
 
 
 def add_instrument_rows(found: LabelledSet, rows: Iterable[Row], table: Path) -> None:

@@ -13,8 +13,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from surgical_jax.errors import UserError
-from surgical_jax.labels import label_key
-from surgical_jax.tables.reader import Row
+from surgical_jax.tables.labels import label_key
+from surgical_jax.tables.rows import Row
 
 NOT_LABELLED = "?"
 MOST_INSTRUMENTS = 1000

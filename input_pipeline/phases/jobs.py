@@ -1,16 +1,94 @@
 """Labelled videos, pictures and instruments as jobs for the records writer."""
 
+import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from input_pipeline.clips.records import Clip, to_record
 from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.phases.instruments import Change, presence_at, presence_changes
-from input_pipeline.phases.labelled_pictures import Pictures, plan_pictures, store_pictures
 from input_pipeline.phases.labelled_videos import LabelledSet, LabelledVideo, store_video
+from input_pipeline.records.splits import some_of
 from input_pipeline.records.store import Record
 from input_pipeline.records.writer import Skipped
+from surgical_jax.errors import UserError
+from surgical_jax.media.crop import estimate_crop
+from surgical_jax.media.images import cut_out, encode_jpeg, read_image, resize_short_side
 from surgical_jax.media.video import is_picture
+from surgical_jax.tables.labels import label_as_text
+
+_PICTURES_PER_JOB = 300
+
+
+@dataclasses.dataclass(frozen=True)
+class Picture:
+    """`sequence` is the record's `video`. Timed pictures of one operation share it."""
+
+    source: LabelledVideo
+    sequence: str
+    time_ms: int
+    presence: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Pictures:
+    """One job: pictures of one operation, in the order of their times."""
+
+    pictures: Sequence[Picture]
+
+    @property
+    def frame_count(self) -> int:
+        return len(self.pictures)
+
+
+def plan_pictures(found: LabelledSet, changes: Mapping[str, Sequence[Change]]) -> list[Pictures]:
+    taken = {video.name for video in found.videos if video.name not in found.picture_times}
+    groups: dict[tuple[str, str], list[Picture]] = collections.defaultdict(list)
+    for video in found.videos:
+        if is_picture(video.path):
+            time = found.picture_times.get(video.name)
+            shared = video.operation + "-frames" * (video.operation in taken)
+            presence = presence_at(changes.get(video.name, ()), 0)
+            picture = Picture(video, video.name if time is None else shared, time or 0, presence)
+            groups[video.operation, video.split].append(picture)
+    jobs = []
+    for (operation, _), pictures in groups.items():
+        pictures.sort(key=lambda picture: picture.time_ms)
+        moments = collections.Counter((each.sequence, each.time_ms) for each in pictures)
+        if twins := [p.source.path.name for p in pictures if moments[p.sequence, p.time_ms] > 1]:
+            raise UserError(
+                f"{some_of(twins)} of operation {operation} share a time. Give each picture its "
+                "own, or name their operations in an operation column."
+            )
+        starts = range(0, len(pictures), _PICTURES_PER_JOB)
+        jobs += [Pictures(pictures[start : start + _PICTURES_PER_JOB]) for start in starts]
+    return jobs
+
+
+def store_pictures(settings: ClipSettings, job: Pictures) -> Iterator[tuple[str, Record] | Skipped]:
+    for picture in job.pictures:
+        source, label = picture.source, picture.source.stretches[0].label
+        try:
+            crop = estimate_crop(source.path) if settings.crop else None
+            pixels = resize_short_side(cut_out(read_image(source.path), crop), settings.short_side)
+        except UserError as error:
+            yield Skipped(str(source.path), str(error))
+            continue
+        clip = Clip(
+            operation=source.operation,
+            start_ms=picture.time_ms,
+            end_ms=picture.time_ms + round(1000 / settings.fps),
+            caption=label_as_text(label),
+            label=label,
+            frames=[encode_jpeg(pixels)],
+            frame_labels=[label],
+            frame_times_ms=[picture.time_ms],
+            video=picture.sequence,
+            crop=crop,
+            frame_instruments=[picture.presence],
+        )
+        yield source.split, to_record(clip)
 
 
 @dataclasses.dataclass(frozen=True)

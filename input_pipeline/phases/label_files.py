@@ -7,7 +7,8 @@ from pathlib import Path
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.frame_folders import frame_number
-from surgical_jax.tables.reader import Row, read_table
+from surgical_jax.tables.reader import read_table
+from surgical_jax.tables.rows import Row
 from surgical_jax.tables.text_files import HEADER_WITHIN_LINES
 from surgical_jax.tables.workbooks import first_lines
 

@@ -17,7 +17,6 @@ from input_pipeline.records.splits import assign_splits, read_split, some_of
 from input_pipeline.records.store import Record
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
-from surgical_jax.labels import FirstSpelling, label_as_text
 from surgical_jax.media.cases import Case
 from surgical_jax.media.cases.folders import case_or_path
 from surgical_jax.media.crop import estimate_crop
@@ -25,8 +24,9 @@ from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.images import Box, cut_out, encode_jpeg, read_image, resize_short_side
 from surgical_jax.media.sources import file_stamp
 from surgical_jax.media.video import Recording, is_picture, probe
+from surgical_jax.tables.labels import FirstSpelling, label_as_text
 from surgical_jax.tables.quantities import clock_time
-from surgical_jax.tables.reader import Row
+from surgical_jax.tables.rows import Row
 
 
 class Stretch(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from input_pipeline.clips.records import KIND, Clip, ClipRecords
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.storage.files import PathLike
 
 UNKNOWN = -1
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from input_pipeline.clips.records import Clip, ClipRecords
-from surgical_jax.files import PathLike
+from surgical_jax.storage.files import PathLike
 
 _BY_FRAME = ("frames", "frame_labels", "frame_times_ms", "frame_instruments")
 

@@ -20,15 +20,14 @@ from input_pipeline.datasets.phase_benchmarks import holds_phase_dataset, read_p
 from input_pipeline.phases.instrument_tables import add_instrument_rows
 from input_pipeline.phases.jobs import plan_labelled, store_labelled, videos_of
 from input_pipeline.phases.labelled_videos import LabelledSet, read_label_table
-from input_pipeline.records.earlier_splits import earlier_splits
-from input_pipeline.records.splits import VALIDATION_SHARE, some_of
+from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, some_of
 from input_pipeline.records.store import RecordsInfo, read_info
 from input_pipeline.records.writer import write_records
-from surgical_jax.buckets import is_bucket
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.sources import VIDEO_SUFFIXES
-from surgical_jax.tables.reader import Row
+from surgical_jax.storage.buckets import is_bucket
+from surgical_jax.storage.files import PathLike
+from surgical_jax.tables.rows import Row
 
 logger = logging.getLogger(__name__)
 

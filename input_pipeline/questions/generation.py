@@ -12,8 +12,13 @@ from typing import Any
 from tqdm import tqdm
 
 from input_pipeline.questions import wordings
-from input_pipeline.questions.frame_quality import MIN_SHARPNESS
-from input_pipeline.questions.frames import FrameJob, extract_frames, frame_name, match_videos
+from input_pipeline.questions.frames import (
+    MIN_SHARPNESS,
+    FrameJob,
+    extract_frames,
+    frame_name,
+    match_videos,
+)
 from input_pipeline.questions.pairs import Pair, Wordings, group_references
 from input_pipeline.questions.procedure import (
     Procedure,
@@ -24,9 +29,9 @@ from input_pipeline.questions.procedure import (
 from input_pipeline.questions.tables import Second, find_tables, operation_name, read_seconds
 from input_pipeline.records.splits import SPLITS, draw_splits, read_split
 from input_pipeline.records.writer import Skipped, describe_skipped
-from input_pipeline.workers import map_jobs
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, refuse_existing, whole_directory, whole_file
+from surgical_jax.jobs.workers import map_jobs
+from surgical_jax.storage.files import PathLike, refuse_existing, whole_directory, whole_file
 from surgical_jax.tables.reader import read_table, write_csv
 
 logger = logging.getLogger(__name__)

@@ -10,17 +10,24 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from input_pipeline.questions import wordings
-from input_pipeline.questions.pairs import Pair, Wordings, check_length, same_question
+from input_pipeline.questions.pairs import (
+    AskedFrame,
+    Pair,
+    QuestionSource,
+    Wordings,
+    check_length,
+    same_question,
+)
 from input_pipeline.questions.procedure import is_box
-from input_pipeline.questions.source import AskedFrame, QuestionSource
 from input_pipeline.records.splits import assign_splits, read_split
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
-from surgical_jax.labels import FirstSpelling
 from surgical_jax.media.images import Box
 from surgical_jax.media.video import is_picture
+from surgical_jax.storage.files import PathLike
+from surgical_jax.tables.labels import FirstSpelling
 from surgical_jax.tables.quantities import clock_time
-from surgical_jax.tables.reader import Row, read_table
+from surgical_jax.tables.reader import read_table
+from surgical_jax.tables.rows import Row
 
 logger = logging.getLogger(__name__)
 

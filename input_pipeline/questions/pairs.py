@@ -1,9 +1,12 @@
-"""A question with its answer, or with all of its right answers."""
+"""Questions with their answers, and the frames that a manifest or a benchmark lists them for."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
+from surgical_jax.media.images import Box
 
 MAX_CHARACTERS = 4000
 
@@ -62,3 +65,31 @@ def check_length(texts: Iterable[str], where: str) -> None:
             f"{where} has a text of {longest:,} characters, over the limit of "
             f"{MAX_CHARACTERS:,}. Shorten it, or check the line's separators and quotes."
         )
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class AskedFrame:
+    """A picture, or with `time_ms` a moment of a video. `path` is absolute and `name` is not."""
+
+    path: str
+    time_ms: int | None
+    name: str
+    operation: str
+    split: str
+    pairs: tuple[Pair, ...]
+
+
+@dataclasses.dataclass
+class QuestionSource:
+    """`orphans` are the benchmark's pictures that nothing asks about.
+
+    `crop` is the part of a video frame that the pictures show, if they were cut from one.
+    `wordings` are keyed by `same_question`.
+    """
+
+    dataset: str
+    frames: list[AskedFrame] = dataclasses.field(default_factory=list)
+    skipped: list[Skipped] = dataclasses.field(default_factory=list)
+    orphans: int = 0
+    crop: Box | None = None
+    wordings: dict[str, Wordings] = dataclasses.field(default_factory=dict)

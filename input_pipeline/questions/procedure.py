@@ -13,8 +13,8 @@ from typing import Any
 from input_pipeline.questions import wordings
 from input_pipeline.questions.pairs import Pair, Wordings
 from surgical_jax.errors import UserError, unknown
-from surgical_jax.files import PathLike, check_format_version
-from surgical_jax.tables.reader import read_lines
+from surgical_jax.storage.files import PathLike, check_format_version
+from surgical_jax.tables.text_files import read_lines
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("procedures")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from input_pipeline.questions.pairs import Pair
 from input_pipeline.records.store import Record, Records
-from surgical_jax.files import PathLike
+from surgical_jax.storage.files import PathLike
 
 KIND = "questions"
 PAIR_FIELDS = ("questions", "answers", "types", "keys")

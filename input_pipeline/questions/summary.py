@@ -13,8 +13,8 @@ from input_pipeline.questions.wordings import held_out_wordings
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.store import Record, RecordsInfo, read_info
 from input_pipeline.records.writer import describe_skipped
-from surgical_jax.files import PathLike
 from surgical_jax.reports.page import Card, Page
+from surgical_jax.storage.files import PathLike
 
 CONTACT_SHEET = "contact_sheet.html"
 _FRAMES_SHOWN = 9

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from input_pipeline.questions.procedure import Procedure, Step, spoken
 from surgical_jax.errors import UserError, unknown
-from surgical_jax.tables.reader import Row, read_table
+from surgical_jax.tables.reader import read_table
+from surgical_jax.tables.rows import Row
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,7 @@ import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from input_pipeline.questions.pairs import Pair, Wordings, same_question
-from input_pipeline.questions.source import AskedFrame
+from input_pipeline.questions.pairs import AskedFrame, Pair, Wordings, same_question
 from input_pipeline.records.store import RecordsInfo
 from surgical_jax.errors import UserError
 

@@ -6,9 +6,12 @@ import logging
 import re
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from pathlib import Path
 
+from input_pipeline.records.store import INFO_FILE
 from surgical_jax.errors import UserError, unknown
-from surgical_jax.tables.reader import Row
+from surgical_jax.storage.files import PathLike, read_json
+from surgical_jax.tables.rows import Row
 
 logger = logging.getLogger(__name__)
 
@@ -118,3 +121,63 @@ def some_of(names: Iterable[object], most: int = 5) -> str:
     names = list(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + more
+
+
+_WORD = "part|pt|teil|partie|parte|seg|segment|chunk|clip|chapter|ch|cd|disc|file|cam"
+# Each captures what the parts share, and which part this is.
+_PART_NAMES = (
+    rf"(?P<case>.*?(?:\d|[^\W_](?=[\W_])))[\W_]*(?:{_WORD})[\W_]*(?P<part>\d{{1,3}}|[a-h])\)?",
+    r"(?P<case>.*?)[\W_]*part[\W_]*(?P<part>\d{1,3}|[a-h])(?:[\W_]*of[\W_]*\d+)?\)?",
+    r"(?P<case>.*\d)[\W_]?(?P<part>[a-h])",
+    r"(?P<case>.*\d)[\W_]+(?P<part>\d{1,3})\)?",
+    r"(?P<case>.+?) ?\((?P<part>\d{1,2})\)",
+    r"g[hxp](?P<part>\d\d)(?P<case>\d{4})",  # GoPro's chapters
+)
+_ENDS_IN_A_DATE = re.compile(r".*(\d{4}[\W_]\d\d?[\W_]\d\d?|\d\d?[\W_]\d\d?[\W_]\d{4})")
+_FIRST_PART = re.compile(r"0*[01]|a|")
+
+
+def _case_and_part(operation: str) -> tuple[str, str]:
+    for pattern in () if _ENDS_IN_A_DATE.fullmatch(operation) else _PART_NAMES:
+        if found := re.fullmatch(pattern, operation.casefold()):
+            return found["case"], found["part"]
+    return operation.casefold(), ""
+
+
+def parts_in_several_splits(operations: Mapping[str, Iterable[str]]) -> list[str]:
+    """A warning for each group, such as case7_part1 and case7_part2, that is not in one split.
+
+    A group needs a first part, which keeps out operations that are merely numbered.
+    """
+    groups = collections.defaultdict(list)
+    for split, names in operations.items():
+        for name in names:
+            case, part = _case_and_part(name[-200:])
+            groups[case].append((name, part, split))
+    return [
+        f"{', '.join(f'{name} ({split})' for name, _, split in sorted(group)[:6])} look like parts "
+        "of one operation, and are in different splits. If they are, give them one name in an "
+        "operation column, or held-out scores will be too high."
+        for group in groups.values()
+        if len({split for *_, split in group}) > 1
+        and len({part for _, part, _ in group}) > 1
+        and any(_FIRST_PART.fullmatch(part) for _, part, _ in group)
+    ]
+
+
+def earlier_splits(out: PathLike, validation_share: float) -> dict[str, str]:
+    """The split of each operation in `out`. None are kept if the user now asks another share."""
+    try:
+        stored = read_json(Path(out) / INFO_FILE)
+        operations, asked = stored["operations"], stored["extra"].get("validation_share")
+    except (UserError, KeyError):  # No records are there, or damaged ones that will be replaced.
+        return {}
+    # Train comes last, so that an operation in two splits counts as trained on.
+    splits = {name: s for s in ("validation", "train") for name in operations.get(s, ())}
+    if asked is None:  # The first release did not store its share, but drew it to the nearest one.
+        held_out = len(operations.get("validation", ()))
+        near = abs(held_out - validation_share * len(splits)) <= 1
+        same_share = near and bool(held_out) == bool(validation_share)
+    else:
+        same_share = asked == validation_share
+    return splits if same_share else {}

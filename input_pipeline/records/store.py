@@ -17,9 +17,9 @@ from typing import Any
 
 from array_record.python.array_record_module import ArrayRecordReader
 
-from surgical_jax import buckets
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, check_format_version, read_json
+from surgical_jax.storage import buckets
+from surgical_jax.storage.files import PathLike, check_format_version, read_json
 
 FORMAT_VERSION = 1
 INFO_FILE = "records.json"

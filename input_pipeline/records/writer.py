@@ -21,22 +21,26 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm import tqdm
 
 from input_pipeline.records import store
-from input_pipeline.records.operation_parts import parts_in_several_splits
-from input_pipeline.records.splits import SPLITS, shared_operations, some_of
+from input_pipeline.records.splits import (
+    SPLITS,
+    parts_in_several_splits,
+    shared_operations,
+    some_of,
+)
 from input_pipeline.records.store import Fields, Record, RecordsInfo
-from input_pipeline.workers import map_jobs
-from surgical_jax.buckets import is_bucket
 from surgical_jax.errors import UserError
-from surgical_jax.files import (
+from surgical_jax.jobs.workers import map_jobs
+from surgical_jax.media.reader_version import READER_VERSION, was_misread
+from surgical_jax.storage.buckets import is_bucket
+from surgical_jax.storage.files import (
     PathLike,
+    exclusive,
     read_json,
     refuse_existing,
     whole_file,
     write_json,
     writing_to,
 )
-from surgical_jax.locks import exclusive
-from surgical_jax.media.reader_version import READER_VERSION, was_misread
 
 logger = logging.getLogger(__name__)
 Job = TypeVar("Job")

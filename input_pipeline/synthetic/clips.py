@@ -10,9 +10,8 @@ from PIL import Image
 
 from input_pipeline.questions.procedure import Step
 from input_pipeline.synthetic import render
-from input_pipeline.synthetic.domains import Domain, load_domain
-from input_pipeline.synthetic.operations import name_operations
-from surgical_jax.files import PathLike, to_json, whole_file, write_text
+from input_pipeline.synthetic.operations import Domain, load_domain, name_operations
+from surgical_jax.storage.files import PathLike, to_json, whole_file, write_text
 from surgical_jax.tables.reader import write_csv
 
 _MOTIONS = {"left": -1, "right": 1, "up": -1j, "down": 1j}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from input_pipeline.records.store import INFO_FILE
-from surgical_jax.files import claim_folder
+from surgical_jax.storage.files import claim_folder
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,8 @@ import numpy as np
 from input_pipeline.questions.pairs import Pair
 from input_pipeline.questions.procedure import frame_pairs
 from input_pipeline.synthetic import render
-from input_pipeline.synthetic.domains import load_domain
-from input_pipeline.synthetic.operations import name_operations
-from surgical_jax.files import PathLike, to_json, write_text
+from input_pipeline.synthetic.operations import load_domain, name_operations
+from surgical_jax.storage.files import PathLike, to_json, write_text
 
 _INSTRUMENT_COUNT_ODDS = (0.1, 0.35, 0.35, 0.2)
 _ASKED_ONCE = ("phase", "step", "activity")

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from input_pipeline.questions.procedure import Step
-from input_pipeline.synthetic.domains import Colour, Domain
+from input_pipeline.synthetic.operations import Colour, Domain
 
 WIDTH, HEIGHT = 192, 160
 # Points are complex numbers: x + yj, with y downwards.

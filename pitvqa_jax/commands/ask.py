@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any
 from pitvqa_jax.commands import _flags
 from surgical_jax.cli import Outcome, add_dtype_flag, add_model_flag
 from surgical_jax.errors import UserError
-from surgical_jax.files import refuse_existing, to_json
+from surgical_jax.storage.files import refuse_existing, to_json
 
 if TYPE_CHECKING:
     from pitvqa_jax.inference.bulk import Tally

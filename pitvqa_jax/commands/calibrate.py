@@ -16,7 +16,7 @@ from pathlib import Path
 from pitvqa_jax.commands import _flags
 from surgical_jax.cli import Outcome, add_dtype_flag, add_model_flag
 from surgical_jax.errors import UserError
-from surgical_jax.files import read_json, write_json
+from surgical_jax.storage.files import read_json, write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

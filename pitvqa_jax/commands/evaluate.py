@@ -11,8 +11,8 @@ import argparse
 from pathlib import Path
 
 from pitvqa_jax.commands import _flags
-from surgical_jax import files
 from surgical_jax.cli import Outcome, add_dtype_flag, add_model_flag
+from surgical_jax.storage import files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

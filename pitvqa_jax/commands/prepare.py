@@ -12,8 +12,8 @@ import argparse
 import shlex
 from pathlib import Path
 
-from input_pipeline.workers import add_worker_flags
 from surgical_jax.cli import Outcome
+from surgical_jax.jobs.workers import add_worker_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,8 +12,8 @@ import argparse
 import shlex
 from typing import Any
 
-from input_pipeline.workers import add_worker_flags
 from surgical_jax.cli import Outcome
+from surgical_jax.jobs.workers import add_worker_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from input_pipeline.questions.frame_quality import MIN_SHARPNESS
+    from input_pipeline.questions.frames import MIN_SHARPNESS
     from input_pipeline.questions.generation import generate_questions
 
     counts = generate_questions(

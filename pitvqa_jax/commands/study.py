@@ -14,7 +14,7 @@ from pathlib import Path
 
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
-from surgical_jax.files import claim_folder
+from surgical_jax.storage.files import claim_folder
 from surgical_jax.training import command
 
 _NAMES = ("adapters", "ranks", "forgetting")

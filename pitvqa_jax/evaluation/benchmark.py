@@ -30,12 +30,12 @@ from pitvqa_jax.referral.calibration import Calibration, Outcomes, referral_resu
 from pitvqa_jax.referral.reasons import EXPLANATIONS
 from pitvqa_jax.referral.threshold import UNCERTAINTIES
 from pitvqa_jax.weights.bundle import Description, Trained
-from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.prediction import compute_for, resolve_dtype
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.files import PathLike
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.weights.provenance import Leaks, find_leaks
 from surgical_jax.weights.tokenizer import Tokenizer

@@ -21,9 +21,9 @@ from pitvqa_jax.referral.pictures import FEWEST_FRAMES, Summaries, fit_picture_c
 from pitvqa_jax.referral.questions import fit_question_check, learnt_spellings
 from pitvqa_jax.referral.reasons import Familiar
 from pitvqa_jax.weights.bundle import Description, Trained
-from surgical_jax.files import PathLike
 from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.prediction import compute_for
+from surgical_jax.storage.files import PathLike
 from surgical_jax.training.objective import Batch
 from surgical_jax.training.sharding import Placement
 from surgical_jax.weights.trees import Params

@@ -18,8 +18,9 @@ from pitvqa_jax.evaluation.text_metrics import (
 )
 from pitvqa_jax.referral.threshold import UNCERTAINTIES, risk_coverage
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
-from surgical_jax.tables.reader import Row, read_table
+from surgical_jax.storage.files import PathLike
+from surgical_jax.tables.reader import read_table
+from surgical_jax.tables.rows import Row
 
 _OPTIONAL = ("references", "question", "image", "type", "key", "keys", "operation", *UNCERTAINTIES)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pitvqa_jax.modeling.adapters import AdapterConfig
 from pitvqa_jax.weights.bundle import restore_description
-from surgical_jax.files import write_json
+from surgical_jax.storage.files import write_json
 from surgical_jax.weights.bundle import Bundle, save_tensors
 
 BASE = "decoder_without_adapters"

@@ -19,12 +19,12 @@ import numpy as np
 from tqdm import tqdm
 
 from pitvqa_jax.inference.frame_lists import Asked, readable, with_pictures
-from pitvqa_jax.inference.model import Answer, Model
+from pitvqa_jax.inference.model import Model
+from pitvqa_jax.inference.processing import Answer
 from surgical_jax.errors import UserError
-from surgical_jax.files import to_json, whole_file, writing_to
-from surgical_jax.locks import exclusive
 from surgical_jax.media.images import Box, cut_out
 from surgical_jax.media.sources import file_stamp
+from surgical_jax.storage.files import exclusive, to_json, whole_file, writing_to
 from surgical_jax.tables.reader import write_csv
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from pitvqa_jax.modeling.drafted import CHOICES, check_draft, empty_caches
 from pitvqa_jax.modeling.generate import NO_TOKEN, generate
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import MAX_PROMPT_TOKENS, pad_prompts
-from surgical_jax.compilation import tuned_jit
+from surgical_jax.nn.compilation import tuned_jit
 from surgical_jax.nn.prediction import packs, ready_to_predict
 from surgical_jax.weights.trees import Params
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from input_pipeline.questions.manifest import locate_frame
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.frame_folders import frame_number
 from surgical_jax.media.images import IMAGE_SUFFIXES, read_image
 from surgical_jax.media.video import Recording
+from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import read_table
 

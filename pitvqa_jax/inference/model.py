@@ -22,12 +22,12 @@ from pitvqa_jax.inference.processing import Answer, Processor, Questions, is_sev
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.weights.bundle import Trained, from_bundle
 from pitvqa_jax.weights.fine_tuned import read_bundle_or_torch
-from surgical_jax.compilation import use_compilation_cache
-from surgical_jax.files import PathLike
 from surgical_jax.media.images import (
     ImageLike,
 )
+from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.prediction import compute_for, resolve_dtype
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.tokenizer import END_OF_TEXT
 
 _DRAFTED_QUESTIONS = 4  # Drafts take questions in turn, so more are quicker side by side.

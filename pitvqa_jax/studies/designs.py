@@ -13,7 +13,7 @@ from pitvqa_jax.modeling.model import is_adapter
 from pitvqa_jax.studies.runs import Results, Runs, Settings
 from pitvqa_jax.training.build import starting_point
 from surgical_jax.errors import UserError
-from surgical_jax.files import read_json
+from surgical_jax.storage.files import read_json
 from surgical_jax.weights.bundle import open_bundle_tensors
 
 METHOD_NAMES = {

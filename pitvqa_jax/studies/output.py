@@ -13,10 +13,10 @@ from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax.evaluation.report import METRIC_NAMES, thumbnail
 from pitvqa_jax.studies.designs import Arm
 from pitvqa_jax.studies.runs import Results
-from surgical_jax.files import whole_directory, write_json
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Card, Page
 from surgical_jax.reports.training import SYNTHETIC
+from surgical_jax.storage.files import whole_directory, write_json
 from surgical_jax.tables.formatting import as_markdown, score_cell
 from surgical_jax.tables.reader import write_csv
 

@@ -17,11 +17,10 @@ from pitvqa_jax.modeling.text import training_texts
 from pitvqa_jax.training.build import starting_point
 from pitvqa_jax.training.task import AnsweringTask
 from pitvqa_jax.weights.bundle import read_trained
-from surgical_jax.config import load_config
 from surgical_jax.errors import UserError
-from surgical_jax.files import read_json, whole_directory, write_json
-from surgical_jax.locks import exclusive
+from surgical_jax.storage.files import exclusive, read_json, whole_directory, write_json
 from surgical_jax.training import trainer
+from surgical_jax.training.config import load_config
 from surgical_jax.training.storage import run_record
 from surgical_jax.training.storage.earlier_presets import earlier_settings, with_settings
 from surgical_jax.training.storage.workdir import Workdir

@@ -1,7 +1,10 @@
 """Training batches, each a function of its step."""
 
 import array
+import contextlib
 import dataclasses
+import hashlib
+import zipfile
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,6 +15,7 @@ from pitvqa_jax.evaluation.text_metrics import normalise
 from pitvqa_jax.frames import Frames
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt
 from pitvqa_jax.training.packing import Encoded, Rows, choose_buckets, pack, split_frame
+from surgical_jax.storage.files import cache_folder, whole_file
 from surgical_jax.weights.tokenizer import Tokenizer
 
 
@@ -72,3 +76,24 @@ class BatchMaker:
         texts = ((normalise(pair.question), normalise(pair.answer)) for pair in stored)
         weights = [self._pair_weight * self.factors.get(text, 1) for text in texts]
         return pack(pairs, length, answer_length, weights) | self.frames.picture(record)
+
+
+FORMAT_VERSION = 1  # Part of a file's name. Raise it when the template or the packing changes.
+FEWEST_FRAMES = 10_000  # Fewer take under a second to plan.
+
+
+def kept_rows(frames: Frames, tokenizer: Tokenizer, row_tokens: int) -> tuple[Rows, int]:
+    """The result of `plan_rows`, cached on disk. If the cache fails, the rows are planned anew."""
+    records = frames.records
+    if len(records) < FEWEST_FRAMES:
+        return plan_rows(frames, tokenizer, row_tokens)
+    key = repr((records.info.fingerprint, records.split, tokenizer.definition, row_tokens))
+    name = f"v{FORMAT_VERSION}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
+    path = cache_folder() / "rows" / name
+    damaged = OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile
+    with contextlib.suppress(*damaged), path.open("rb") as file, np.load(file) as stored:
+        return Rows(*stored["table"]), int(stored["longest"])
+    rows, longest = plan_rows(frames, tokenizer, row_tokens)
+    with contextlib.suppress(OSError), whole_file(path) as draft, draft.open("wb") as output:
+        np.savez(output, table=dataclasses.astuple(rows), longest=longest)
+    return rows, longest

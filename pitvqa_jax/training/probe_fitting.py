@@ -17,8 +17,8 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from pitvqa_jax.training.probe_choices import Choices
-from surgical_jax.compilation import tuned_jit
 from surgical_jax.nn import precision
+from surgical_jax.nn.compilation import tuned_jit
 
 Features = Float[np.ndarray, "frames tokens width"]
 PairMask = Bool[np.ndarray, "frames pairs"]

@@ -23,11 +23,10 @@ from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, training_texts
 from pitvqa_jax.referral.calibration import Calibration, Target, calibrate
 from pitvqa_jax.referral.questions import learnt_spellings
-from pitvqa_jax.training.batches import BatchMaker
+from pitvqa_jax.training.batches import BatchMaker, kept_rows
 from pitvqa_jax.training.build import build_objective, standardises, starting_point, unchanged_parts
 from pitvqa_jax.training.packing import round_up
 from pitvqa_jax.training.probe_start import ProbeStart, check_probe, probe_start
-from pitvqa_jax.training.row_cache import kept_rows
 from pitvqa_jax.training.run_config import PitVqaRunConfig, ReferralSection
 from pitvqa_jax.weights.bundle import KEPT_ANSWERS, Description, Preprocessing, Trained
 from surgical_jax.errors import unknown

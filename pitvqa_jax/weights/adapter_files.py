@@ -12,7 +12,7 @@ from pitvqa_jax.modeling.model import PitVqa, param_shapes
 from pitvqa_jax.modeling.objective import make_objective
 from pitvqa_jax.weights.bundle import KIND, restore_description
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import bundle as bundles
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle

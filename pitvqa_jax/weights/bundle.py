@@ -7,8 +7,8 @@ from typing import Any
 from pitvqa_jax.modeling.model import PitVqaConfig, merge_adapters, param_shapes, without_adapters
 from pitvqa_jax.referral.calibration import Calibration
 from pitvqa_jax.referral.reasons import Familiar
-from surgical_jax.files import PathLike
 from surgical_jax.media.images import Box
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import bundle as bundles
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle

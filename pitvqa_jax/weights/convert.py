@@ -10,8 +10,8 @@ import numpy as np
 
 from pitvqa_jax.modeling.gpt2 import Gpt2Config
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.nn.bert import BertConfig
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.bert import (
     BERT_KEYS,
     config_fields,

@@ -9,7 +9,7 @@ from pitvqa_jax.referral.calibration import Calibration
 from pitvqa_jax.referral.pictures import PictureCheck
 from pitvqa_jax.weights.bundle import KIND
 from surgical_jax.export.pytorch import is_torch_export, read_export
-from surgical_jax.files import PathLike
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle, read_bundle
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
-from surgical_jax.files import refuse_existing, whole_directory
+from surgical_jax.storage.files import refuse_existing, whole_directory
 from surgical_jax.training.command import add_config_flag, config_from
 
 FORMATS = ("bundle", "orbax", "transformers", "stablehlo", "timm", "torch", "onnx")

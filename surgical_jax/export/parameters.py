@@ -6,8 +6,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from surgical_jax.files import require_room
-from surgical_jax.literal_paths import take_folder_names_literally
+from surgical_jax.storage.files import require_room
+from surgical_jax.storage.literal_paths import take_folder_names_literally
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle, flat_params, write_description
 from surgical_jax.weights.mapping import LazyParams

@@ -16,7 +16,7 @@ import numpy as np
 from surgical_jax.errors import UserError
 from surgical_jax.export.shipped.text import SAVED_NOTICE
 from surgical_jax.export.standalone import write_modules
-from surgical_jax.files import PathLike, read_json
+from surgical_jax.storage.files import PathLike, read_json
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import (
     Bundle,

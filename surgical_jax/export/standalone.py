@@ -17,6 +17,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from surgical_jax.cli import OUR_PACKAGES
+
 _LINE_LENGTH = 100
 
 
@@ -40,10 +42,10 @@ class _Module:
 
 
 def _path(module: str) -> Path | None:
-    """A module's file, if it is this project's. Each of our packages has a moves.toml."""
+    """A module's file, if it is this project's."""
     top, *rest = module.split(".")
-    spec = importlib.util.find_spec(top)
-    if not (spec and spec.origin and Path(spec.origin).with_name("moves.toml").is_file()):
+    spec = importlib.util.find_spec(top) if top in OUR_PACKAGES else None
+    if not (spec and spec.origin):
         return None
     path = Path(spec.origin).parent.joinpath(*rest)
     return path / "__init__.py" if path.is_dir() else path.with_suffix(".py")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from surgical_jax.files import write_json
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.files import write_json
 from surgical_jax.weights.bundle import save_tensors
 from surgical_jax.weights.mapping import Link, norm, to_pytorch, within
 from surgical_jax.weights.tokenizer import Tokenizer

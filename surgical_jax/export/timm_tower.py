@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import write_json
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.files import write_json
 from surgical_jax.weights.bundle import Bundle, flat_params, save_tensors, write_description
 from surgical_jax.weights.mapping import to_pytorch
 from surgical_jax.weights.towers.timm_layout import NORM_EPSILON, timm_links

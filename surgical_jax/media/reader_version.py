@@ -7,8 +7,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.decoding.containers import open_video, video_streams
 from surgical_jax.media.decoding.layout import layout_of
 from surgical_jax.media.decoding.pixels import display_matrix, is_untagged_hd
-from surgical_jax.media.playlists import playlist_parts
-from surgical_jax.media.sources import VideoSource, parts_of
+from surgical_jax.media.sources import VideoSource, parts_of, playlist_parts
 from surgical_jax.media.video import is_picture
 
 # Stored with whatever is made from a recording. Version 1 stored none.

@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.media.decoding.containers import open_video as open_video
 from surgical_jax.media.decoding.decoder import ROUNDING_MS
 from surgical_jax.media.decoding.layout import END_TOLERANCE_MS, layout_of
 from surgical_jax.media.decoding.packets import PacketReader

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from surgical_jax.dtypes import DTYPES
 from surgical_jax.errors import UserError, unknown
+from surgical_jax.host import DTYPES
 from surgical_jax.nn.layers import Compute, default_dtype
 from surgical_jax.nn.packed import pack
 

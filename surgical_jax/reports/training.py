@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from surgical_jax.reports import plots
-from surgical_jax.reports.page import Page
-from surgical_jax.reports.paths import without_folders
+from surgical_jax.reports.page import Page, without_folders
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import RESEARCH_ONLY
 

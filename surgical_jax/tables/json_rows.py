@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.text_files import MAX_LINE_CHARACTERS
 
 _BETWEEN_ENTRIES = re.compile(r"[\s,\ufeff\x1a]*")

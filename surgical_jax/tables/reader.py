@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, whole_file
+from surgical_jax.storage.files import PathLike, whole_file
 from surgical_jax.tables.columns import Columns, Header
 from surgical_jax.tables.json_rows import json_rows
 from surgical_jax.tables.quantities import NumberReader
 from surgical_jax.tables.rows import Row
-from surgical_jax.tables.text_files import HEADER_WITHIN_LINES, bounded_lines, open_text, read_lines
+from surgical_jax.tables.text_files import HEADER_WITHIN_LINES, bounded_lines, open_text
 from surgical_jax.tables.workbooks import (
     cell_text,
     is_workbook,
@@ -23,8 +23,6 @@ from surgical_jax.tables.workbooks import (
     refuse_minutes_as_hours,
     split_sheet,
 )
-
-__all__ = ["Row", "read_lines", "read_table", "write_csv"]
 
 logger = logging.getLogger(__name__)
 

@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import TextIO
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.storage.files import PathLike
 
 log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 1_000_000
 HEADER_WITHIN_LINES = 100
-LEGACY_ENCODING = "cp1252"
 
 _BLOCK_BYTES = 1 << 20
 _CONTROL_BYTE = re.compile(rb"[\0-\x08]")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from surgical_jax.buckets import is_bucket
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
+from surgical_jax.storage.buckets import is_bucket
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def add_training_flags(parser: argparse.ArgumentParser, model: str | None) -> No
 
 def config_from(args: argparse.Namespace, model: str | None) -> Any:
     """The config that the flags name, which must be one for `model` if that is given."""
-    from surgical_jax.config import load_config
+    from surgical_jax.training.config import load_config
 
     if not args.config:
         raise UserError("Name a config, such as --config=configs/vidlpro.py.")

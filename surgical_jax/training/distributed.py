@@ -14,8 +14,40 @@ from jax.experimental import multihost_utils
 
 from surgical_jax.cli import OUR_PACKAGES
 from surgical_jax.errors import UserError
-from surgical_jax.files import to_json
-from surgical_jax.training.cluster import gpus, slurm
+from surgical_jax.host import usable_cores
+from surgical_jax.storage.files import to_json
+from surgical_jax.training import gpus
+
+
+def _count(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else 0
+
+
+def waste(processes: int) -> list[str]:
+    """A warning for each, given how many processes the run has."""
+    found = []
+    nodes, tasks = _count("SLURM_JOB_NUM_NODES"), _count("SLURM_STEP_NUM_TASKS")
+    if processes == 1 and tasks > 1:
+        found.append(
+            f"srun started {tasks} tasks, and this one is training alone. Add --distributed to "
+            "make them one run."
+        )
+    elif processes < nodes:
+        found.append(
+            f"The job has {nodes} nodes and this run has {processes} process(es), so some nodes "
+            "will be idle. Start it with srun, and add --distributed."
+        )
+    # From Slurm 22.05 to 23.11, srun does not inherit sbatch's --cpus-per-task.
+    if granted := _count("SLURM_CPUS_PER_TASK"):
+        cores = usable_cores()
+        if cores < granted:
+            found.append(
+                f"This task may use {cores} of its {granted} cores, so the GPUs may wait for the "
+                f"loader. Start it with srun --cpus-per-task={granted}."
+            )
+    return found
+
 
 log = logging.getLogger(__name__)
 _HEARTBEAT_SECONDS = 30  # JAX's own 100 s is long to keep a cluster waiting for a dead host.
@@ -87,7 +119,7 @@ def initialize(
 def warn_of_waste() -> None:
     """Says which GPUs, nodes or cores the run will leave idle. Every host must call it."""
     gpus.warn_if_idle()
-    for warning in slurm.waste(jax.process_count()):
+    for warning in waste(jax.process_count()):
         log.warning("%s", warning)
 
 

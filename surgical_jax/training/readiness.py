@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from surgical_jax import buckets
 from surgical_jax.errors import UserError
+from surgical_jax.storage import buckets
 from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.trackers.clients import named_trackers
 from surgical_jax.weights.named_models import fetch

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from surgical_jax.compilation import compiler_options
 from surgical_jax.errors import UserError
+from surgical_jax.nn.compilation import compiler_options
 from surgical_jax.training.objective import Batch
 
 AXES = ("data", "fsdp", "model")
@@ -94,9 +94,6 @@ class Placement:
             return NamedSharding(self.mesh, partition(name, leaf.shape, self.mesh))
 
         return jax.tree.map_with_path(sharding, tree)
-
-    def put_params(self, params: Any) -> Any:
-        return jax.tree.map(put, params, self.shardings(params))
 
     def local_rows(self, batch_size: int) -> np.ndarray:
         """The rows of a global batch that this host's devices hold."""

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from surgical_jax.compilation import release_memory_after_compiling
+from surgical_jax.nn.compilation import release_memory_after_compiling
 from surgical_jax.nn.fusion import unfused
 from surgical_jax.training.micro_batching import sum_over_parts
 from surgical_jax.training.objective import Batch, Metrics, Objective

@@ -11,9 +11,9 @@ from typing import Any
 
 import jax
 
-from surgical_jax import files
-from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import StoppedError, UserError
+from surgical_jax.nn.compilation import use_compilation_cache
+from surgical_jax.storage import files
 from surgical_jax.training import distributed, recipe
 from surgical_jax.training.loop import Loop, stop_requests
 from surgical_jax.training.optimizer import make_optimizer, make_schedule, plateau_factor
@@ -136,9 +136,7 @@ def _fit(
             state = initial_state(
                 task.objective, optimizer, abstract, task.pretrained(), config.seed
             )
-            # Tasks written against the first release call this method `fitted`.
-            init_from_data = getattr(task, "fitted", None) or task.init_from_data
-            state = with_values(state, init_from_data(state.params, placement))
+            state = with_values(state, task.init_from_data(state.params, placement))
         best = _Best(open_checkpoints("best-checkpoint", 2), abstract) if task.best_by else None
         history = stack.enter_context(contextlib.closing(History(workdir.local, int(state.step))))
         reporter.follow(history.lines, resumed=restored is not None)

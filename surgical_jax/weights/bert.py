@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from surgical_jax.errors import unknown
-from surgical_jax.files import PathLike
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.mlp import ACTIVATIONS
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.mapping import Link, linear, norm
 
 # Our config fields, with their names in transformers' config.json.

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
-from surgical_jax.weights.sources import StoredTensor, open_tensors
+from surgical_jax.storage.files import PathLike
+from surgical_jax.weights.sources import open_tensors
+from surgical_jax.weights.stored_tensors import StoredTensor
 
 # Flat parameter names, each with a function that reads it. Only one need be in memory at a time.
 LazyParams = dict[str, Callable[[], np.ndarray]]

@@ -7,9 +7,9 @@ import re
 from collections.abc import Container
 from pathlib import Path
 
-from surgical_jax import buckets
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.storage import buckets
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.sources import WEIGHT_FILES, require_file
 
 log = logging.getLogger(__name__)

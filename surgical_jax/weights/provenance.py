@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from surgical_jax.files import PathLike, read_json, write_json
-from surgical_jax.labels import operation_key
+from surgical_jax.storage.files import PathLike, read_json, write_json
+from surgical_jax.tables.labels import operation_key
 from surgical_jax.weights.named_models import PAPER_BEIT, find_named
 from surgical_jax.weights.sources import WEIGHT_FILES, find_file
 

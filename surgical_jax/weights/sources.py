@@ -10,9 +10,9 @@ import ml_dtypes
 import numpy as np
 import safetensors
 
-from surgical_jax import buckets
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, read_json
+from surgical_jax.storage import buckets
+from surgical_jax.storage.files import PathLike, read_json
 from surgical_jax.weights import hub
 from surgical_jax.weights.stored_tensors import StoredTensor, read_aligned
 from surgical_jax.weights.torch_files import open_torch_file

@@ -11,7 +11,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, read_json
+from surgical_jax.storage.files import PathLike, read_json
 from surgical_jax.weights.sources import find_file, require_file
 
 BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")

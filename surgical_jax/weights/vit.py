@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from surgical_jax.files import PathLike, read_json
 from surgical_jax.nn.vit import BEIT_BASE, Vit, VitConfig
+from surgical_jax.storage.files import PathLike, read_json
 from surgical_jax.weights import trees
 from surgical_jax.weights.mapping import LazyParams, Link, converted, from_pytorch, norm, within
 from surgical_jax.weights.named_models import PAPER_BEIT, TOWER, fetch, find_named

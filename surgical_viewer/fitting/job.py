@@ -1,5 +1,7 @@
 """One fit at a time, in the background, and the model that it leaves in the labels' folder."""
 
+import collections
+import dataclasses
 import json
 import logging
 import os
@@ -8,16 +10,40 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import read_json, whole_directory
+from surgical_jax.media.cases.case import Case, safe_name
+from surgical_jax.storage.files import read_json, whole_directory, write_text
 from surgical_jax.tables.quantities import counted
-from surgical_viewer.fitting.tables import Reviewed, write_tables
+from surgical_jax.tables.reader import write_csv
+from surgical_viewer.catalogue import ListedCase
 from surgical_viewer.labels.folder import MODEL, LabelFolder
+from surgical_viewer.labels.stored import LabelledCase, table_text
 from vidlpro_jax.phases.model import PhaseModel, load
+
+Reviewed = Sequence[tuple[ListedCase, LabelledCase]]
+
+
+def write_tables(folder: Path, reviewed: Reviewed) -> dict[str, Path]:
+    """The arguments of `prepare_clips`. Unlike the user's table, these say where uploads are."""
+    uses = collections.Counter(listed.case.name.casefold() for listed, _ in reviewed)
+    labelled, parts = [], []
+    for listed, labels in reviewed:
+        name = listed.case.name if uses[listed.case.name.casefold()] == 1 else listed.name
+        case = Case(safe_name(name), listed.case.parts)
+        cells = {"operation": name, **labels.cells}
+        labelled.append(dataclasses.replace(labels, video=str(case.path), cells=cells))
+        if len(case.parts) > 1:
+            parts += [[case.name, str(part), number] for number, part in enumerate(case, 1)]
+    write_text(folder / "labels.csv", table_text(labelled))
+    if not parts:
+        return {"source": folder / "labels.csv"}
+    write_csv(folder / "cases.csv", ["operation", "video", "part"], parts)
+    return {"source": folder / "labels.csv", "cases": folder / "cases.csv"}
+
 
 logger = logging.getLogger(__name__)
 

@@ -18,18 +18,23 @@ from pathlib import Path
 from typing import Protocol
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import (
+from surgical_jax.storage.files import (
     LOCK_FILE,
     check_format_version,
+    exclusive,
     read_json,
     refuse_existing,
     whole_file,
     write_json,
 )
-from surgical_jax.locks import exclusive
 from surgical_viewer.labels.corrections import Corrections, clean_label
-from surgical_viewer.labels.drafts import FORMAT_VERSION, Drafts
-from surgical_viewer.labels.table import LabelledCase, read_cases, table_text
+from surgical_viewer.labels.stored import (
+    FORMAT_VERSION,
+    Drafts,
+    LabelledCase,
+    read_cases,
+    table_text,
+)
 
 logger = logging.getLogger(__name__)
 

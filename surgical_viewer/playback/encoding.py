@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
-from surgical_viewer.playback.pictures import Picture
-from surgical_viewer.playback.scaling import Size
+from surgical_viewer.playback.pictures import Picture, Size
 from surgical_viewer.playback.sound import SAMPLES_PER_MS
 
 SAMPLES_PER_PACKET = 1024

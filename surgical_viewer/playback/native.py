@@ -9,8 +9,7 @@ from surgical_jax.media.decoding.containers import open_video, video_streams
 from surgical_jax.media.decoding.layout import MATROSKA, MP4, layout_of
 from surgical_jax.media.decoding.pixels import orientation
 from surgical_jax.media.video import is_picture
-from surgical_viewer.playback.pictures import Picture, VideoPictures
-from surgical_viewer.playback.scaling import shown_size
+from surgical_viewer.playback.pictures import Picture, VideoPictures, shown_size
 
 # A typical name for each codec, to ask the browser with. If it errs, the file is converted.
 _PICTURE_CODECS = {

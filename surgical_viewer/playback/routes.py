@@ -18,14 +18,19 @@ from surgical_jax.media.images import encode_jpeg
 from surgical_jax.media.video import Recording
 from surgical_jax.tables.quantities import MAX_SECONDS
 from surgical_viewer.playback.encoding import CODECS
-from surgical_viewer.playback.reels import Reel, opening_of, quickest_reel, reel_of
+from surgical_viewer.playback.open_readers import Thumbnails
+from surgical_viewer.playback.playable import (
+    PlayableCase,
+    opening_of,
+    playable_at_once,
+    playable_case,
+)
 from surgical_viewer.playback.segments import (
     SEGMENT_MS,
     AbandonedError,
     Segments,
     segment_count,
 )
-from surgical_viewer.playback.thumbnails import Thumbnails
 
 # Pictures of patients stay out of the browser's cache on disk.
 _PRIVATE = {"Cache-Control": "no-store"}
@@ -48,43 +53,48 @@ def _milliseconds(request: Request, name: str, default: str = "") -> float:
 
 
 def _plan(
-    find_reel: Callable[[Case], Reel], case: Case, request: Request, abandoned: threading.Event
+    find_playable: Callable[[Case], PlayableCase],
+    case: Case,
+    request: Request,
+    abandoned: threading.Event,
 ) -> Response:
-    reel = find_reel(case)
+    playable = find_playable(case)
     codecs = [
-        {"name": name, "type": each.media_type(reel.has_sound)} for name, each in CODECS.items()
+        {"name": name, "type": each.media_type(playable.has_sound)} for name, each in CODECS.items()
     ]
     return JSONResponse(
         {
-            "duration": reel.duration_ms / 1000 if reel.is_whole else None,
-            "frame_rate": reel.frame_rate,
-            "has_sound": reel.has_sound,
-            "native": reel.native,
+            "duration": playable.duration_ms / 1000 if playable.is_whole else None,
+            "frame_rate": playable.frame_rate,
+            "has_sound": playable.has_sound,
+            "native": playable.native,
             "segment_seconds": SEGMENT_MS / 1000,
-            "segments": segment_count(reel),
+            "segments": segment_count(playable),
             "codecs": codecs,
         }
     )
 
 
 def _file(case: Case, request: Request, abandoned: threading.Event) -> Response:
-    reel = reel_of(case)
-    if reel.native is None:
+    playable = playable_case(case)
+    if playable.native is None:
         raise HTTPException(404, "This case plays only when converted.")
-    return FileResponse(reel.parts[0].path, media_type=reel.native["type"].partition(";")[0])
+    return FileResponse(
+        playable.parts[0].path, media_type=playable.native["type"].partition(";")[0]
+    )
 
 
 def _segment(
     segments: Segments, case: Case, request: Request, abandoned: threading.Event
 ) -> Response:
-    reel = opening_of(case) if "opening" in request.query_params else reel_of(case)
+    playable = opening_of(case) if "opening" in request.query_params else playable_case(case)
     number = request.path_params["number"]
     codecs = CODECS.get(request.query_params.get("codecs", ""))
     if codecs is None:
         raise HTTPException(400, f"codecs must be one of {', '.join(CODECS)}.")
-    if number >= segment_count(reel):
+    if number >= segment_count(playable):
         raise HTTPException(404, "The case ends before this segment.")
-    data, first_ms = segments.convert(reel, number, codecs, abandoned)
+    data, first_ms = segments.convert(playable, number, codecs, abandoned)
     return Response(data, 200, {"First-Picture-Time": repr(first_ms / 1000)}, "video/mp4")
 
 
@@ -92,7 +102,9 @@ def _thumbnail(
     thumbnails: Thumbnails, case: Case, request: Request, abandoned: threading.Event
 ) -> Response:
     time_ms, within_ms = _milliseconds(request, "time"), _milliseconds(request, "within", "0")
-    return Response(thumbnails.jpeg(reel_of(case), time_ms, within_ms), media_type="image/jpeg")
+    return Response(
+        thumbnails.jpeg(playable_case(case), time_ms, within_ms), media_type="image/jpeg"
+    )
 
 
 def _frame(case: Case, request: Request, abandoned: threading.Event) -> Response:
@@ -149,8 +161,8 @@ def media_routes(
     A message about a file passes through `reword`.
     """
     handlers: dict[str, _Handler] = {
-        "plan": functools.partial(_plan, quickest_reel),
-        "whole-plan": functools.partial(_plan, reel_of),
+        "plan": functools.partial(_plan, playable_at_once),
+        "whole-plan": functools.partial(_plan, playable_case),
         "file": _file,
         "segments/{number:int}": functools.partial(_segment, Segments()),
         "thumbnail": functools.partial(_thumbnail, Thumbnails()),

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from input_pipeline.clips.augment import Augmentation, augment
-from input_pipeline.clips.examples import BalancedOrder
+from input_pipeline.clips.examples import Augmentation, BalancedOrder, augment
 from input_pipeline.loader import epoch_order, prefetched
 from surgical_jax.media.sampling import sample_frames
 

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from input_pipeline import shared_memory
+from input_pipeline import loader
 from input_pipeline.loader import prefetched
 from tests.support import runs
 
@@ -29,12 +29,12 @@ def test_every_kind_of_array_arrives_unchanged(has_memfd, monkeypatch):
         "bfloat16": grid.astype(ml_dtypes.bfloat16),
         "number": 3,
     }
-    found = shared_memory.receive(shared_memory.share(batch))
+    found = loader.receive(loader.share(batch))
     assert list(found) == list(batch)
     for name, value in batch.items():
         np.testing.assert_array_equal(found[name], value, strict=True)
     assert found["plain"].ctypes.data % 64 == 0
-    assert shared_memory.receive(shared_memory.share({"step": 1})) == {"step": 1}
+    assert loader.receive(loader.share({"step": 1})) == {"step": 1}
 
 
 def test_the_memory_is_freed_with_the_batch():
@@ -42,7 +42,7 @@ def test_the_memory_is_freed_with_the_batch():
         return Path("/proc/self/maps").read_text().count("/memfd:batch")
 
     before = mapped()
-    batch = shared_memory.receive(shared_memory.share({"clips": np.ones(1000)}))
+    batch = loader.receive(loader.share({"clips": np.ones(1000)}))
     assert mapped() == before + 1
     del batch
     assert mapped() == before

@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from input_pipeline.workers import map_jobs
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.workers import map_jobs
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -37,7 +37,7 @@ def test_a_dead_worker_is_explained():
 def test_workers_die_with_a_killed_parent():
     program = """
 import time
-from input_pipeline.workers import map_jobs
+from surgical_jax.jobs.workers import map_jobs
 for _ in map_jobs(time.sleep, [0, 600, 600], workers=2):
     print("working", flush=True)
 """

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from surgical_jax.config import load_config
 from surgical_jax.errors import StoppedError
 from surgical_jax.training import trainer
+from surgical_jax.training.config import load_config
 from surgical_jax.training.objective import Objective
 from surgical_jax.training.task import RunOutputs
 from surgical_jax.weights.bundle import Bundle

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from surgical_jax.config import load_config
+from surgical_jax.training.config import load_config
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import write_bundle
 from vidlpro_jax.modeling.model import param_shapes
-from vidlpro_jax.training.build import blueprint
-from vidlpro_jax.training.bundling import make_bundle
+from vidlpro_jax.training.build import blueprint, make_bundle
 
 TINY = {"data.image_size": 16, "model.random.width": 16, "model.random.vision_layers": 1}
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from pitvqa_jax.inference.model import Answer
+from pitvqa_jax.inference.processing import Answer
 from surgical_jax.errors import UserError
 from surgical_viewer.app import build_app
 from surgical_viewer.server import LOOPBACK, serving

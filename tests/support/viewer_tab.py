@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import expect
 
-from surgical_jax.files import read_json
+from surgical_jax.storage.files import read_json
 from surgical_jax.tables.quantities import clock_time
 from tests.support.viewer import PATIENCE_SECONDS
 

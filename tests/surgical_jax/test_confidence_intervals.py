@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from surgical_jax.confidence_intervals import score_intervals
+from surgical_jax.reports.confidence_intervals import score_intervals
 
 
 def interval_of_mean(values, sizes=None):

@@ -3,8 +3,8 @@ import typing
 import pytest
 
 from pitvqa_jax.training.run_config import PitVqaRunConfig
-from surgical_jax.config import load_config
 from surgical_jax.errors import UserError
+from surgical_jax.training.config import load_config
 from surgical_jax.training.run_config import Section
 from surgical_jax.weights.trees import flatten
 from tests.support.runs import ROOT

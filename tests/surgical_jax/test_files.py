@@ -1,9 +1,9 @@
 import pytest
 
-from surgical_jax import files
 from surgical_jax.errors import UserError
-from surgical_jax.files import whole_directory
 from surgical_jax.reports.page import Card, Page
+from surgical_jax.storage import files
+from surgical_jax.storage.files import whole_directory
 
 
 def test_an_interrupted_folder_leaves_nothing(tmp_path):

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only 
 
 PROGRAM = """
 import os, sys
-from surgical_jax.huge_pages import restart_with_huge_pages
+from surgical_jax.host import restart_with_huge_pages
 print("start", flush=True)
 restart_with_huge_pages()
 print(os.environ.get("GLIBC_TUNABLES"), sys.argv[1:], sys.stdin.read())

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from surgical_jax.errors import UserError
-from surgical_jax.locks import exclusive
+from surgical_jax.storage.files import exclusive
 
 
 def test_a_held_lock_refuses_and_a_released_one_is_free(tmp_path):
@@ -19,7 +19,9 @@ def test_a_held_lock_refuses_and_a_released_one_is_free(tmp_path):
 
 def test_a_waiter_goes_on_when_the_holder_is_done(tmp_path, monkeypatch):
     order, waiting = [], threading.Event()
-    monkeypatch.setattr(logging.getLogger("surgical_jax.locks"), "info", lambda *_: waiting.set())
+    monkeypatch.setattr(
+        logging.getLogger("surgical_jax.storage.files"), "info", lambda *_: waiting.set()
+    )
 
     def second():
         with exclusive(tmp_path / "lock", "waiting", wait=True):

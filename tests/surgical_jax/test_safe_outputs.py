@@ -9,9 +9,15 @@ import sys
 
 import pytest
 
-from surgical_jax import drafts
 from surgical_jax.errors import UserError
-from surgical_jax.files import WriteError, refuse_existing, whole_directory, whole_file, write_text
+from surgical_jax.storage import files
+from surgical_jax.storage.files import (
+    WriteError,
+    refuse_existing,
+    whole_directory,
+    whole_file,
+    write_text,
+)
 from tests.support.full_disk import files_limited_to
 
 
@@ -76,13 +82,13 @@ def test_a_swap_that_stops_at_any_rename_is_undone_or_finished(
         export(out, "new")
     visible = {text for name, text in content(out).items() if name[0] != "."}
     assert len(visible) <= 1
-    drafts.clear_abandoned(out, out)
+    files.clear_abandoned(out, out)
     assert content(out) == exported("new" if killed and failing else "old")
 
 
 KILLED_WHILE_WRITING = """
 import os, sys
-from surgical_jax.files import whole_directory, whole_file
+from surgical_jax.storage.files import whole_directory, whole_file
 with whole_directory("new") as a, whole_directory("empty") as b, whole_file("files/a") as c:
     for file in (a / "half", b / "half", c):
         file.write_text("half")
@@ -94,13 +100,13 @@ with whole_directory("new") as a, whole_directory("empty") as b, whole_file("fil
 @pytest.mark.integration
 def test_drafts_are_cleared_after_a_kill_and_not_before(tmp_path):
     (tmp_path / "empty").mkdir()
-    environment = os.environ | {"PYTHONPATH": str(pathlib.Path(drafts.__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(pathlib.Path(files.__file__).parents[1])}
     command, pipe = [sys.executable, "-c", KILLED_WHILE_WRITING], subprocess.PIPE
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stdin=pipe, stdout=pipe) as child:
         child.stdout.readline()
         for folder in (".", "empty", "files"):
             for target in ("new", "empty"):
-                drafts.clear_abandoned(tmp_path / folder, tmp_path / target)
+                files.clear_abandoned(tmp_path / folder, tmp_path / target)
         assert list(content(tmp_path).values()).count("half") == 3
         child.kill()
     for name in ("new", "empty"):
@@ -137,7 +143,7 @@ def test_the_longest_file_name_can_be_written(tmp_path):
 
 ON_A_VOLUME = """
 import pathlib
-from surgical_jax.files import whole_directory
+from surgical_jax.storage.files import whole_directory
 for out, size in (("volume", 40_000), ("volume", 40_001), ("beside", 1)):
     try:
         with whole_directory(out, overwrite=True) as draft:
@@ -158,7 +164,7 @@ def test_a_real_volume_under_a_read_only_parent_fills_up(tmp_path):
     if not shutil.which("unshare") or subprocess.call([*private, mounts, tmp_path]):
         pytest.skip("This system gives a process no mounts of its own")
     command = [*private, mounts + ' && "$1" -c "$2"', tmp_path, sys.executable, ON_A_VOLUME]
-    environment = os.environ | {"PYTHONPATH": str(pathlib.Path(drafts.__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(pathlib.Path(files.__file__).parents[1])}
     full, read_only, left = subprocess.check_output(
         command, env=environment, text=True
     ).splitlines()

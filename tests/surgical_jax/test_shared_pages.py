@@ -1,7 +1,6 @@
 import pytest
 
-from surgical_jax.reports.page import Card, Page
-from surgical_jax.reports.paths import without_folders
+from surgical_jax.reports.page import Card, Page, without_folders
 
 
 @pytest.mark.parametrize(

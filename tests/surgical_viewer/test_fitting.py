@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import vidlpro_jax
-from surgical_jax.files import read_json
+from surgical_jax.storage.files import read_json
 from tests.support import towers
 from tests.support.colour_model import ColourModel
 from tests.support.labelled_operations import frames_of, in_order

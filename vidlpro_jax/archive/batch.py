@@ -12,21 +12,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from surgical_jax import drafts
 from surgical_jax.errors import UserError
-from surgical_jax.files import (
+from surgical_jax.media.cases import Case, as_case, find_cases
+from surgical_jax.media.sources import check_name
+from surgical_jax.storage import files
+from surgical_jax.storage.files import (
     LOCK_FILE,
     PathLike,
     WriteError,
+    exclusive,
     refuse_existing,
     to_json,
     whole_directory,
     write_json,
     writing_to,
 )
-from surgical_jax.locks import exclusive
-from surgical_jax.media.cases import Case, as_case, find_cases
-from surgical_jax.media.sources import check_name
 from surgical_jax.tables.quantities import counted
 from vidlpro_jax.archive.ledger import ARCHIVE_FILE, FORMAT_VERSION, RECEIPTS, Ledger, read_listing
 from vidlpro_jax.archive.progress import CaseProgress
@@ -194,7 +194,7 @@ def run_cases(
     busy = f"Another command is writing to {folder}. Wait for it, or name another output."
     with writing_to(folder), exclusive(folder / LOCK_FILE, busy):
         for place in (folder, folder / RECEIPTS, *(ledger.output_of(x.name) for x in cases)):
-            drafts.clear_abandoned(place)
+            files.clear_abandoned(place)
         _claim(ledger, listing | {"cases": [], "skipped": [], "summaries": []})
         done = dict.fromkeys(case.name for case in cases if ledger.is_done(case))
         waiting = [case for case in cases if case.name not in done]

@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import (
+from surgical_jax.media.cases import Case
+from surgical_jax.media.cases.case import safe_name
+from surgical_jax.media.sources import file_stamp, sampled_hash
+from surgical_jax.storage.files import (
     check_format_version,
     read_json,
     whole_directory,
     whole_file,
     write_json,
 )
-from surgical_jax.media.cases import Case
-from surgical_jax.media.cases.case import safe_name
-from surgical_jax.media.sources import file_stamp, sampled_hash
 
 FORMAT_VERSION = 1
 ARCHIVE_FILE = "archive.json"

@@ -10,8 +10,8 @@ from typing import Any
 import jax
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.nn.prediction import resolve_dtype, unusual_dtype
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.named_models import is_a_place
 
 

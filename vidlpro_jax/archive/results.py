@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, check_format_version, read_json
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.gaps import Gap
 from surgical_jax.media.parts import PartSpan
 from surgical_jax.media.sources import VideoSource, sampled_hash
+from surgical_jax.storage.files import PathLike, check_format_version, read_json
 from vidlpro_jax.archive.ledger import ARCHIVE_FILE, Ledger, read_listing
 from vidlpro_jax.inference.timeline import ARRAYS_FILE, FORMAT_VERSION, Timeline
 

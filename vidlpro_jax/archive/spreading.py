@@ -12,9 +12,9 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from input_pipeline.workers import map_jobs
-from surgical_jax.cores import usable_cores
 from surgical_jax.errors import UserError
+from surgical_jax.host import usable_cores
+from surgical_jax.jobs.workers import map_jobs
 from surgical_jax.media.cases import Case
 
 Progress = Callable[[float], object]

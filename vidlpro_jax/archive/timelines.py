@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import vidlpro_jax
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.cases import Case
+from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.reader import write_csv
 from vidlpro_jax.archive.batch import Batch, cases_of, check_output, run_cases
 from vidlpro_jax.archive.checks import worth_checking

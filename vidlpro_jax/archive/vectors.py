@@ -12,11 +12,11 @@ import numpy as np
 
 import vidlpro_jax
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.parts import part_at
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.video import Recording
+from surgical_jax.storage.files import PathLike
 from vidlpro_jax.archive.batch import Batch, cases_of, check_output, run_cases
 from vidlpro_jax.archive.models import SharedModel, share_model, shared_cache
 from vidlpro_jax.archive.spreading import Progress, Work

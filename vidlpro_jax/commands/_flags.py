@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from surgical_jax.dtypes import DTYPE_HELP, DTYPES
 from surgical_jax.errors import UserError
+from surgical_jax.host import DTYPE_HELP, DTYPES
 from surgical_jax.training import command
 
 if TYPE_CHECKING:
@@ -151,3 +151,19 @@ def choose_preset_for_stills(args: argparse.Namespace) -> None:
         if all_stills(ClipRecords(config.data.path, "train")):
             file = args.config if Path(args.config).is_file() else args.config.partition(":")[0]
             args.config = f"{file}:{config.data.stills_preset}"
+
+
+def add_spreading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("where a folder's operations are computed")
+    group.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="operations in hand at once, shared among this host's devices "
+        "(default: 1 on a CPU, and up to 4 for each GPU)",
+    )
+    group.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="work on the Dask cluster at this address, whose workers see the same files",
+    )

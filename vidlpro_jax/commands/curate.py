@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any
 
 from input_pipeline.clips.settings import ClipSettings, add_record_flags, fps_for, record_flags
 from input_pipeline.curation.settings import Captioning, Filters, Settings, Transcription
-from input_pipeline.workers import add_worker_flags
 from surgical_jax.cli import Outcome
+from surgical_jax.jobs.workers import add_worker_flags
 from surgical_jax.tables.text_files import read_lines
 from vidlpro_jax.commands import _flags
 

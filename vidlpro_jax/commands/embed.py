@@ -14,7 +14,7 @@ Example:
 import argparse
 
 from surgical_jax.cli import Outcome, add_dtype_flag, add_model_flag
-from vidlpro_jax.commands import _batch_flags, _flags
+from vidlpro_jax.commands import _flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--window", type=float, metavar="S", help="seconds seen at once")
     group.add_argument("--frames", type=_flags.frame_count, metavar="N", help="of each window")
     _flags.add_cache(parser)
-    _batch_flags.add_spreading(parser)
+    _flags.add_spreading(parser)
 
 
 def run(args: argparse.Namespace) -> Outcome:

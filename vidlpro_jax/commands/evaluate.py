@@ -118,7 +118,7 @@ def _load(name: str, dtype: str) -> "Embedder":
 def _score(
     args: argparse.Namespace, model: "Embedder", benchmark: "Benchmark", rerank: int, folder: Path
 ) -> dict[str, Any]:
-    from surgical_jax.files import write_json
+    from surgical_jax.storage.files import write_json
     from vidlpro_jax.evaluation.benchmark import evaluate, write_predictions
     from vidlpro_jax.evaluation.report import write_report
 
@@ -155,9 +155,9 @@ def _rerank_of(name: str, model: "Embedder", rerank: int) -> int:
 def _compare(
     args: argparse.Namespace, names: list[str], benchmark: "Benchmark", folder: Path
 ) -> tuple[dict[str, Any], str]:
-    from surgical_jax.files import write_json
+    from surgical_jax.storage.files import write_json
     from vidlpro_jax.evaluation.benchmark import file_name
-    from vidlpro_jax.evaluation.comparison import comparison_summary, write_comparison
+    from vidlpro_jax.evaluation.report import comparison_summary, write_comparison
 
     # Each is loaded once beforehand, so that a mistyped last name does not waste the others' work.
     reranks = {name: _rerank_of(name, _load(name, args.dtype), args.rerank) for name in names}
@@ -172,7 +172,7 @@ def _compare(
 
 
 def _score_phase_model(args: argparse.Namespace, name: str) -> Outcome:
-    from surgical_jax.files import whole_directory
+    from surgical_jax.storage.files import whole_directory
     from vidlpro_jax.phases.fitting.evaluate import evaluate
     from vidlpro_jax.phases.fitting.report import summary
 
@@ -190,7 +190,7 @@ def _score_phase_model(args: argparse.Namespace, name: str) -> Outcome:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from surgical_jax.files import refuse_existing, whole_directory
+    from surgical_jax.storage.files import refuse_existing, whole_directory
     from vidlpro_jax.weights.kinds import is_phase_model
 
     if min(args.rerank, args.shots, args.seed) < 0:

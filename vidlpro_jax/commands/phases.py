@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 from surgical_jax.cli import Outcome, add_dtype_flag, add_model_flag
 from surgical_jax.errors import UserError
-from vidlpro_jax.commands import _batch_flags, _flags
+from vidlpro_jax.commands import _flags
 
 if TYPE_CHECKING:
     from vidlpro_jax.inference.timeline import Timeline
@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _flags.add_cache(parser)
     _flags.add_windows(parser)
     _flags.add_screen(parser, "mark the stretches outside the body, and give them no phase")
-    _batch_flags.add_spreading(parser)
+    _flags.add_spreading(parser)
 
 
 def _is_one_recording(args: argparse.Namespace) -> bool:
@@ -126,11 +126,11 @@ def _archive(args: argparse.Namespace) -> Outcome:
 
 
 def _one_recording(args: argparse.Namespace) -> Outcome:
-    from surgical_jax.files import refuse_existing
     from surgical_jax.media.sources import check_name
     from surgical_jax.media.video import probe
+    from surgical_jax.storage.files import refuse_existing
+    from surgical_jax.tables.formatting import as_text
     from surgical_jax.tables.quantities import clock_time
-    from vidlpro_jax.evaluation.score_tables import as_text
 
     # Mistakes should not wait for the model to load.
     if args.scheduler or args.workers:

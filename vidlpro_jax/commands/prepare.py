@@ -19,8 +19,8 @@ import argparse
 
 from input_pipeline.clips.settings import add_record_flags, record_flags
 from input_pipeline.records.splits import VALIDATION_SHARE
-from input_pipeline.workers import add_worker_flags
 from surgical_jax.cli import Outcome
+from surgical_jax.jobs.workers import add_worker_flags
 from vidlpro_jax.commands import _flags
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from input_pipeline.curation.settings import Captioning
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
-from surgical_jax.files import cache_folder, refuse_existing
+from surgical_jax.storage.files import cache_folder, refuse_existing
 from vidlpro_jax.commands import _flags, curate
 
 

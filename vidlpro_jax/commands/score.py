@@ -14,6 +14,7 @@ from pathlib import Path
 
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
+from surgical_jax.tables.formatting import as_text
 from surgical_jax.tables.quantities import counted
 from vidlpro_jax.commands import _flags
 
@@ -60,14 +61,14 @@ def run(args: argparse.Namespace) -> Outcome:
         f"{scores['count']:,} {unit} in {counted(len(scores['by_video']), 'video')}.",
         *scores["notes"],
         "",
-        tables.as_text(tables.headline_table({"Predictions": scores})),
+        as_text(tables.headline_table({"Predictions": scores})),
         tables.interval_note(scores),
         "",
-        tables.as_text(tables.timeline_table({"Predictions": scores})),
+        as_text(tables.timeline_table({"Predictions": scores})),
         tables.timeline_note(scores),
         "",
-        tables.as_text(tables.class_table(scores)),
+        as_text(tables.class_table(scores)),
     ]
     if "instruments" in scores:
-        lines += ["", tables.as_text(tables.instrument_table(scores["instruments"]))]
+        lines += ["", as_text(tables.instrument_table(scores["instruments"]))]
     return Outcome(scores, "\n".join(lines))

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
-from vidlpro_jax.commands import _batch_flags, _flags
+from vidlpro_jax.commands import _flags
 
 if TYPE_CHECKING:
     from surgical_jax.media.cases import Case
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     _flags.add_screener(parser.add_argument_group("how frames are judged"))
     _flags.add_cache(parser)
-    _batch_flags.add_spreading(parser)
+    _flags.add_spreading(parser)
 
 
 def _blanking(args: argparse.Namespace, cases: list["Case"]) -> "Blanking | None":
@@ -60,8 +60,8 @@ def _blanking(args: argparse.Namespace, cases: list["Case"]) -> "Blanking | None
 
 
 def _describe(result: dict[str, Any], out: Path) -> list[str]:
+    from surgical_jax.tables.formatting import as_text
     from surgical_jax.tables.quantities import clock_time
-    from vidlpro_jax.evaluation.score_tables import as_text
     from vidlpro_jax.screening.results import COPY, SHEET
 
     def total(key: str) -> str:

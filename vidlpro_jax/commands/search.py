@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from surgical_jax.cli import Outcome, add_dtype_flag
 from surgical_jax.errors import UserError
-from surgical_jax.files import refuse_existing, whole_directory
+from surgical_jax.storage.files import refuse_existing, whole_directory
 from surgical_jax.tables.quantities import clock_time
 
 if TYPE_CHECKING:

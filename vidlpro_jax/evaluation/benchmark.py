@@ -16,15 +16,14 @@ from input_pipeline.datasets.phase_benchmarks import phase_dataset
 from input_pipeline.records.splits import SPLITS
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
-from surgical_jax.labels import operation_key
 from surgical_jax.nn.prediction import unusual_dtype
+from surgical_jax.storage.files import PathLike
+from surgical_jax.tables.labels import operation_key
 from surgical_jax.tables.reader import write_csv
 from surgical_jax.weights.provenance import find_leaks
 from vidlpro_jax.evaluation import predict
-from vidlpro_jax.evaluation.linear_probe import draw_shots
 from vidlpro_jax.evaluation.phase_metrics import phase_scores
-from vidlpro_jax.evaluation.predict import COSINE, Predictions, rows_by_video
+from vidlpro_jax.evaluation.predict import COSINE, Predictions, draw_shots, rows_by_video
 from vidlpro_jax.evaluation.retrieval import Captions
 from vidlpro_jax.evaluation.sequence_metrics import sequence_scores
 from vidlpro_jax.inference.embedder import Embedder, require_matcher

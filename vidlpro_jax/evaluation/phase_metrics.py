@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from surgical_jax.confidence_intervals import score_intervals
+from surgical_jax.reports.confidence_intervals import score_intervals
 
 CLASS_SCORES = ("precision", "recall", "f1", "jaccard")
 Labels = Sequence[str] | Sequence[int] | np.ndarray

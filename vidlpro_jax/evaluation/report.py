@@ -1,14 +1,15 @@
 """What an evaluation says: in the terminal, as tables for a paper, and as a page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from surgical_jax.files import write_text
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Card, Page, percent
+from surgical_jax.storage.files import write_text
+from surgical_jax.tables.formatting import Table, as_latex, as_markdown, as_text
 from surgical_jax.tables.quantities import clock_time, counted
 from vidlpro_jax.evaluation import score_tables as tables
 from vidlpro_jax.evaluation.benchmark import Benchmark, Evaluation
@@ -35,11 +36,7 @@ def score_rows(results: Mapping[str, Any]) -> dict[str, Any]:
     return rows
 
 
-def frames_table(results: dict[str, Any]) -> tables.Table:
-    return tables.headline_table(score_rows(results))
-
-
-def _score_tables(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, tuple[tables.Table, str]]:
+def _score_tables(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, tuple[Table, str]]:
     """A table, with its note, for each kind of score that these results have."""
     first, found = next(iter(rows.values())), {}
     if "accuracy" in first:
@@ -54,15 +51,15 @@ def _score_tables(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, tuple[tabl
 
 def tables_as_text(rows: Mapping[str, Mapping[str, Any]]) -> str:
     found = _score_tables(rows).values()
-    return "\n\n".join(f"{tables.as_text(table)}\n{note}" for table, note in found)
+    return "\n\n".join(f"{as_text(table)}\n{note}" for table, note in found)
 
 
 def write_tables(folder: Path, page: Page, rows: Mapping[str, Mapping[str, Any]]) -> None:
     """Adds the tables to the page. The first is table.md and .tex, and any other table-KIND."""
     for number, (kind, (table, note)) in enumerate(_score_tables(rows).items()):
         name = f"table-{kind}" if number else "table"
-        write_text(folder / f"{name}.md", tables.as_markdown(table))
-        write_text(folder / f"{name}.tex", tables.as_latex(table))
+        write_text(folder / f"{name}.md", as_markdown(table))
+        write_text(folder / f"{name}.tex", as_latex(table))
         _add_table(page, table)
         page.paragraph(note)
 
@@ -100,7 +97,7 @@ def summary(results: dict[str, Any]) -> str:
     return "\n".join([*caveats(results), setting(results), tables_as_text(score_rows(results))])
 
 
-def _add_table(page: Page, table: tables.Table) -> None:
+def _add_table(page: Page, table: Table) -> None:
     page.table(table[0], table[1:])
 
 
@@ -186,4 +183,40 @@ def write_report(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> 
     page.heading("Settings")
     keys = ("protocol", "split", "prompts_name", "frames", "crop", "weights", "records")
     page.table(("Setting", "Value"), [(key, results[key]) for key in keys])
+    page.write(folder / "report.html")
+
+
+Compared = Sequence[Mapping[str, Any]]
+"""Each model's results, with its name as `model` and the folder of its own report as `folder`."""
+
+
+def _rows(compared: Compared) -> dict[str, Any]:
+    rows = {}
+    for results in compared:
+        # The table gets pasted into papers without its notes, so a leak is named in the row.
+        leaked = results["seen_in_training"] or results["seen_datasets"]
+        mark = " (has seen the test data)" if leaked else ""
+        for method, scores in score_rows(results).items():
+            rows[f"{results['model']}{mark}, {method}"] = scores
+    return rows
+
+
+def _caveats(compared: Compared) -> list[str]:
+    return [f"{results['model']}: {text}" for results in compared for text in caveats(results)]
+
+
+def comparison_summary(compared: Compared) -> str:
+    return "\n".join([*_caveats(compared), setting(compared[0]), tables_as_text(_rows(compared))])
+
+
+def write_comparison(folder: Path, compared: Compared) -> None:
+    """Writes report.html, table.md and table.tex."""
+    page = Page(title(compared[0]), setting(compared[0]))
+    for caveat in _caveats(compared):
+        page.notice(caveat)
+    write_tables(folder, page, _rows(compared))
+    page.paragraph("Every model had the same examples and prompts.")
+    page.heading("Each model's confusions and mistakes")
+    reports = [(r["model"], r["weights"][:12], f"{r['folder']}/report.html") for r in compared]
+    page.table(("Model", "Weights", "Report"), reports)
     page.write(folder / "report.html")

@@ -14,7 +14,7 @@ from input_pipeline.datasets.phase_benchmarks import PhaseDataset, phase_dataset
 from input_pipeline.phases.label_files import read_phase_file
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
-from surgical_jax.labels import FirstSpelling, find_label, operation_key
+from surgical_jax.tables.labels import FirstSpelling, find_label, operation_key
 from surgical_jax.tables.quantities import counted
 from surgical_jax.tables.workbooks import WORKBOOK_SUFFIXES
 from vidlpro_jax.evaluation.sequence_metrics import sequence_scores

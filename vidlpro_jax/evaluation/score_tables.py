@@ -3,22 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from surgical_jax.tables.formatting import Table, as_latex, as_markdown, as_text, score_cell
+from surgical_jax.tables.formatting import Table, score_cell
 from vidlpro_jax.evaluation.phase_metrics import CLASS_SCORES
 from vidlpro_jax.evaluation.sequence_metrics import OVERLAPS
-
-__all__ = [
-    "Table",
-    "as_latex",
-    "as_markdown",
-    "as_text",
-    "class_table",
-    "headline_table",
-    "instrument_table",
-    "interval_note",
-    "timeline_note",
-    "timeline_table",
-]
 
 Scores = Mapping[str, Any]
 

@@ -23,10 +23,12 @@ from input_pipeline.phases.instruments import (
 from input_pipeline.phases.labelled_videos import in_time_order, stretches_of
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
-from surgical_jax.labels import find_label, operation_key
 from surgical_jax.tables.columns import Columns
+from surgical_jax.tables.labels import find_label, operation_key
 from surgical_jax.tables.quantities import clock_time, counted
-from surgical_jax.tables.reader import Row, read_lines, read_table
+from surgical_jax.tables.reader import read_table
+from surgical_jax.tables.rows import Row
+from surgical_jax.tables.text_files import read_lines
 from surgical_jax.tables.workbooks import first_lines
 from vidlpro_jax.evaluation.instrument_metrics import instrument_scores
 from vidlpro_jax.evaluation.score_files import NO_PHASE, benchmark_labels, score_labels

@@ -9,8 +9,7 @@ from vidlpro_jax.export.pytorch import write_torch
 from vidlpro_jax.export.stablehlo import write_stablehlo
 from vidlpro_jax.export.stock import write_timm, write_transformers
 from vidlpro_jax.inference.model import read_vidlpro
-from vidlpro_jax.training.build import blueprint
-from vidlpro_jax.training.bundling import make_bundle
+from vidlpro_jax.training.build import blueprint, make_bundle
 from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.weights.description import UNTRAINED
 

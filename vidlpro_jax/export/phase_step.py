@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from surgical_jax.export.shipped.tower import Vit
 from vidlpro_jax.phases.backbone import LAST_BLOCKS
+from vidlpro_jax.phases.hmm import STATES_PER_PHASE
 from vidlpro_jax.phases.model import LONGEST_BLANK_SECONDS
 from vidlpro_jax.phases.recogniser import (
     NEIGHBOUR_SECONDS,
@@ -20,7 +21,6 @@ from vidlpro_jax.phases.recogniser import (
     Stepper,
     evidence_weight,
 )
-from vidlpro_jax.phases.workflow import STATES_PER_PHASE
 
 
 def _tensor(array: np.ndarray) -> nn.Buffer:

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from surgical_jax.errors import UserError
 from surgical_jax.export.onnx_graphs import OPSET, as_tensors, write_graph
 from surgical_jax.export.standalone import write_modules
-from surgical_jax.files import PathLike, write_json
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.files import PathLike, write_json
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import (
     locate_bundle,

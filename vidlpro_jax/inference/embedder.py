@@ -6,8 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.images import centre_square, resize_square
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.provenance import Provenance
 
 Clip = Sequence[np.ndarray]

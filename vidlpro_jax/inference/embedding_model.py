@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.images import ImageLike, read_image, resize_short_side
 from surgical_jax.media.sampling import clip_frame_times, sample_frames
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.nn.prediction import resolve_dtype
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.provenance import Provenance
 from vidlpro_jax.inference.embedder import as_square
 from vidlpro_jax.prompts import PromptClassifier, PromptSource, load_prompts

@@ -8,8 +8,8 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from surgical_jax.compilation import tuned_jit
 from surgical_jax.errors import UserError
+from surgical_jax.nn.compilation import tuned_jit
 from surgical_jax.weights.trees import Params
 
 _ACCELERATOR_FRAMES = 128  # In one call. A CPU gains nothing from more than one clip.

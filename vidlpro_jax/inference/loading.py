@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.nn.compilation import use_compilation_cache
+from surgical_jax.storage.files import PathLike
 from vidlpro_jax.inference import model as vidlpro
 from vidlpro_jax.inference.embedding_model import EmbeddingModel
 from vidlpro_jax.inference.other_models import ClipModel, SiglipModel, SurgClipModel

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.export.pytorch import is_torch_export, read_export
-from surgical_jax.files import PathLike
+from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.prediction import compute_for, ready_to_predict
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle
 from vidlpro_jax.inference.embedder import require_matcher

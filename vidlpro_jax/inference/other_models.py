@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from surgical_jax.files import PathLike
 from surgical_jax.nn.prediction import compute_for, ready_to_predict
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
 from surgical_jax.weights.named_models import fetch
 from surgical_jax.weights.provenance import backbone_provenance

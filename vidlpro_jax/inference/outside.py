@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.video import Recording
+from surgical_jax.storage.files import PathLike
 from vidlpro_jax.inference.sliding_windows import Progress
 
 Stretches = Sequence[tuple[float, float]]

@@ -13,17 +13,17 @@ import numpy as np
 from tqdm import tqdm
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, cache_folder, check_format_version, whole_file
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.crop import estimate_crop, is_blank
 from surgical_jax.media.gaps import Gap, describe_gaps, merged
 from surgical_jax.media.images import Box
 from surgical_jax.media.read_ahead import read_ahead
 from surgical_jax.media.reader_version import READER_VERSION, was_misread
+from surgical_jax.media.sampling import window_frames
 from surgical_jax.media.sources import VideoSource, sampled_hash
 from surgical_jax.media.video import Recording
-from surgical_jax.media.windows import window_frames
 from surgical_jax.nn.prediction import unusual_dtype
+from surgical_jax.storage.files import PathLike, cache_folder, check_format_version, whole_file
 from vidlpro_jax.inference.embedder import Clip, Embedder, as_square
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, whole_directory, write_json, write_text
 from surgical_jax.media.cases import as_case
 from surgical_jax.media.gaps import Gap
 from surgical_jax.media.images import Box
@@ -18,6 +17,7 @@ from surgical_jax.media.parts import PartSpan, locate, place_in_files
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.video import Recording
 from surgical_jax.nn.prediction import unusual_dtype
+from surgical_jax.storage.files import PathLike, whole_directory, write_json, write_text
 from surgical_jax.tables.reader import csv_lines
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.outside import Screen, Stretches, cut_rows, screen_first, within

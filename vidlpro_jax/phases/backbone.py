@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from surgical_jax.compilation import use_compilation_cache
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.images import resize_square
+from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.prediction import compute_for, ready_to_predict, resolve_dtype
 from surgical_jax.nn.vit import Vit, VitConfig
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import restore_dataclass
 from surgical_jax.weights.provenance import Provenance, backbone_provenance, read_provenance

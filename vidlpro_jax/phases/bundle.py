@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, write_json, write_text
+from surgical_jax.storage.files import PathLike, write_json, write_text
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import (
     FORMAT_VERSION,
@@ -18,7 +18,7 @@ from surgical_jax.weights.bundle import (
 )
 from surgical_jax.weights.provenance import Provenance, read_provenance
 from vidlpro_jax.phases.backbone import Backbone, restore_backbone
-from vidlpro_jax.phases.clock import Clock
+from vidlpro_jax.phases.elapsed_time import ElapsedTimeBaseline
 from vidlpro_jax.phases.recogniser import Recogniser
 from vidlpro_jax.weights.kinds import PHASES
 
@@ -33,7 +33,7 @@ class PhaseBundle:
     provenance: Provenance
     backbone: Backbone
     recogniser: Recogniser
-    clock: Clock
+    clock: ElapsedTimeBaseline
 
     @property
     def fingerprint(self) -> str:
@@ -85,7 +85,7 @@ def read_phase_bundle(model: PathLike, dtype: str = "auto") -> PhaseBundle:
             provenance=read_provenance(config["training"]),
             backbone=restore_backbone(config["backbone"], tensors.get("backbone", {}), dtype),
             recogniser=_from_tree(Recogniser, tensors["recogniser"]),
-            clock=_from_tree(Clock, tensors["clock"]),
+            clock=_from_tree(ElapsedTimeBaseline, tensors["clock"]),
         )
         whole = bundle.fingerprint == config["fingerprint"]
     except KeyError as error:

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from surgical_jax.files import PathLike, cache_folder, whole_file
 from surgical_jax.media.crop import crop_of_frames, is_blank
 from surgical_jax.media.images import cut_out, decode_jpeg, encode_jpeg, resize_short_side
 from surgical_jax.nn.prediction import unusual_dtype
+from surgical_jax.storage.files import PathLike, cache_folder, whole_file
 from vidlpro_jax.phases.backbone import Backbone
 
 logger = logging.getLogger(__name__)

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.cases import as_case
 from surgical_jax.media.gaps import Gap
 from surgical_jax.media.images import ImageLike, read_image
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.video import Recording
 from surgical_jax.nn.prediction import unusual_dtype
+from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.quantities import clock_time
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
 from vidlpro_jax.inference.outside import Screen, screen_first, within

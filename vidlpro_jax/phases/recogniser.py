@@ -15,7 +15,7 @@ import numpy as np
 from scipy.signal import lfilter
 from scipy.special import expit, logit, softmax
 
-from vidlpro_jax.phases.workflow import Workflow, by_phase, forward_backward, observe, transitions
+from vidlpro_jax.phases.hmm import PhaseHmm, by_phase, forward_backward, observe, transitions
 
 # An operation's mean score starts as if this much of an average operation had been seen.
 PRIOR_SECONDS = 240
@@ -67,7 +67,7 @@ class Recogniser(NamedTuple):
 
     readout: Readout
     usual_scores: np.ndarray
-    workflow: Workflow
+    workflow: PhaseHmm
     instrument_shares: np.ndarray
     offline: Mode
     causal: Mode

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from surgical_jax.files import read_json, write_json
 from surgical_jax.media.cases import as_case
 from surgical_jax.media.gaps import Gap, describe_gaps, merged
 from surgical_jax.media.read_ahead import read_ahead
 from surgical_jax.media.sources import sampled_hash
 from surgical_jax.media.video import Recording
+from surgical_jax.storage.files import read_json, write_json
 from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.phases import features
 from vidlpro_jax.phases.backbone import Backbone

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
-from surgical_jax.labels import FirstSpelling, find_label, label_as_text
+from surgical_jax.storage.files import PathLike
+from surgical_jax.tables.labels import FirstSpelling, find_label, label_as_text
 from surgical_jax.tables.reader import read_table
 
 MAX_PROMPTS = 10_000

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, read_json
 from surgical_jax.media.cases import Case
 from surgical_jax.reports.page import Page, percent
+from surgical_jax.storage.files import PathLike, read_json
 from surgical_jax.tables.quantities import clock_time, counted
 from vidlpro_jax.archive.batch import Batch, cases_of, run_cases
 from vidlpro_jax.archive.models import shared_cache

@@ -18,11 +18,11 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from tqdm import tqdm
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, refuse_existing, whole_file
-from surgical_jax.media.decoding.frame_times import frame_start_times
+from surgical_jax.media.decoding.packets import frame_start_times
 from surgical_jax.media.images import resize
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.video import Recording, is_picture
+from surgical_jax.storage.files import PathLike, refuse_existing, whole_file
 from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.screening.stretches import joined
 

@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from surgical_jax.buckets import is_bucket
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, cache_folder, whole_file
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.gaps import Gap, describe_gaps, merged
 from surgical_jax.media.reader_version import READER_VERSION
 from surgical_jax.media.sources import VideoSource, file_stamp, sampled_hash
 from surgical_jax.media.video import Recording
 from surgical_jax.nn.prediction import resolve_dtype, unusual_dtype
+from surgical_jax.storage.buckets import is_bucket
+from surgical_jax.storage.files import PathLike, cache_folder, whole_file
 from surgical_jax.weights.named_models import is_a_place
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.prompts import PromptSource
-from vidlpro_jax.screening.judging import Judge, screening_prompts
+from vidlpro_jax.screening.scoring import FrameScorer, screening_prompts
 from vidlpro_jax.screening.stretches import Screening, Stretch, outside_frames
 
 logger = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ class Screener:
         if not isinstance(model, Embedder) and is_a_place(model) and not is_bucket(model):
             model = Path(model).expanduser().resolve()  # A cluster's workers start elsewhere.
         self._model = model
-        self._judge: Judge | None = None
+        self._judge: FrameScorer | None = None
         self.settings: dict[str, Any] = {
             "model": _identity(model) + ("" if dtype == "auto" else f" in {dtype}"),
             "step": step,
@@ -130,7 +130,7 @@ class Screener:
         """A copy loads the model for itself, on its own device or worker."""
         return self.__dict__ | {"_judge": None}
 
-    def judge(self) -> Judge:
+    def judge(self) -> FrameScorer:
         """Loads the model, the first time."""
         with _loading:
             if self._judge is None:
@@ -139,7 +139,7 @@ class Screener:
                     from vidlpro_jax.inference.loading import load_embedder
 
                     model = load_embedder(model, self._dtype)
-                self._judge = Judge(model, self.settings["prompts"])
+                self._judge = FrameScorer(model, self.settings["prompts"])
             return self._judge
 
     def _cache_file(self, recording: Recording, cache: bool | PathLike) -> Path | None:

@@ -6,10 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, read_json, refuse_existing, whole_directory, write_json
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.video import probe
+from surgical_jax.storage.files import (
+    PathLike,
+    read_json,
+    refuse_existing,
+    whole_directory,
+    write_json,
+)
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import read_table, write_csv
 from vidlpro_jax.inference.sliding_windows import Progress

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -11,19 +11,22 @@ import numpy as np
 from surgical_jax.errors import UserError
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.reports.training import model_card
 from surgical_jax.training.objective import Batch, Objective
 from surgical_jax.training.recipe import check_range, compute_settings
 from surgical_jax.weights import bundle
+from surgical_jax.weights.bundle import Bundle
 from surgical_jax.weights.mapping import LazyParams
 from surgical_jax.weights.provenance import Provenance, backbone_provenance, combined
 from surgical_jax.weights.tokenizer import Tokenizer, load_tokenizer, word_tokenizer
+from surgical_jax.weights.trees import Params
 from surgical_jax.weights.vit import read_vit_config
 from vidlpro_jax.modeling.masking import MaskingConfig
-from vidlpro_jax.modeling.model import ModelConfig, VidLPRO
+from vidlpro_jax.modeling.model import KIND, ModelConfig, VidLPRO
 from vidlpro_jax.modeling.objective import TEMPERATURE_RANGE, Pretraining, make_objective
 from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.weights.convert import load_backbones, load_bundle_weights, read_bert_config
-from vidlpro_jax.weights.description import read_description
+from vidlpro_jax.weights.description import Description, Matching, Preprocessing, read_description
 
 _RANDOM_TEXT_POSITIONS = 256
 
@@ -214,3 +217,46 @@ def blueprint(
     )
     network = VidLPRO(model, compute_settings(config))
     return Blueprint(config, network, tokenizer, settings, _provenance(config))
+
+
+_USAGE = (
+    'import vidlpro_jax\n\nmodel = vidlpro_jax.load("FOLDER")\nmodel.embed_videos(["clip.mp4"])'
+)
+# How `prepare` stores frames by default.
+_DEFAULT_FRAMES = {
+    "short_side": 256,
+    "fps": 1.0,
+    "max_frames": 45,
+    "crop": False,
+    "clip_seconds": 45.0,
+}
+
+
+def make_bundle(
+    plan: Blueprint,
+    params: Params,
+    *,
+    frames: dict[str, Any] | None = None,
+    operations: list[str] | None = None,
+    synthetic: bool = False,
+    data: str = "None: these are the converted backbones, and the new parameters are untrained.",
+    scores: str = "None.",
+    dataset: str = "",
+    matching: Matching | None = None,
+) -> Bundle:
+    """`frames` says how the training records were prepared, so prediction can do the same."""
+    config = plan.config
+    provenance = dataclasses.replace(
+        plan.provenance.trained_on(operations or [], dataset),
+        preset=config.preset,
+        synthetic=synthetic,
+    )
+    sizes = {
+        "num_frames": plan.frames,
+        "image_size": config.data.image_size,
+        "text_length": config.data.text_length,
+    }
+    preprocessing = cast(Preprocessing, _DEFAULT_FRAMES | (frames or {}) | sizes)
+    description = Description(plan.model.config, preprocessing, provenance, matching)
+    card = model_card("VidLPRO", _USAGE, provenance.backbones, data, scores, synthetic)
+    return Bundle(KIND, dataclasses.asdict(description), params, plan.tokenizer, card)

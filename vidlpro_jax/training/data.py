@@ -9,7 +9,7 @@ from input_pipeline.phases.sequences import splits_given
 from input_pipeline.phases.windows import LabelledWindows
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError
-from surgical_jax.labels import label_as_text
+from surgical_jax.tables.labels import label_as_text
 from vidlpro_jax.prompts import prompts_for
 from vidlpro_jax.training.run_config import DataSection
 

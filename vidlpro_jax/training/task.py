@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from input_pipeline.clips.augment import Augmentation, names_a_side
-from input_pipeline.clips.examples import TrainingClips
+from input_pipeline.clips.examples import Augmentation, TrainingClips, names_a_side
 from input_pipeline.clips.records import ClipRecords
 from input_pipeline.loader import prefetched
-from surgical_jax.labels import label_as_text
+from surgical_jax.tables.labels import label_as_text
 from surgical_jax.training import distributed
 from surgical_jax.training.objective import Batch
 from surgical_jax.training.sharding import Placement
@@ -23,8 +22,7 @@ from surgical_jax.weights.provenance import find_leaks
 from surgical_jax.weights.trees import Params
 from vidlpro_jax.training import report as training_report
 from vidlpro_jax.training.batches import StepBatches, collate
-from vidlpro_jax.training.build import blueprint
-from vidlpro_jax.training.bundling import make_bundle
+from vidlpro_jax.training.build import blueprint, make_bundle
 from vidlpro_jax.training.data import all_stills, open_training_data
 from vidlpro_jax.training.projection_init import fit_projections
 from vidlpro_jax.training.run_config import VidLproRunConfig

@@ -14,7 +14,7 @@ import scipy.stats
 from input_pipeline.clips.examples import middle_frames
 from input_pipeline.clips.records import ClipRecords
 from surgical_jax.errors import UserError
-from surgical_jax.labels import find_label
+from surgical_jax.tables.labels import find_label
 from surgical_jax.training.objective import Batch
 from surgical_jax.training.sharding import Placement
 from surgical_jax.weights.trees import Params

@@ -5,14 +5,14 @@ import dataclasses
 import jax
 import numpy as np
 
-from surgical_jax.files import PathLike
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
 from surgical_jax.weights.bert import TRANSFORMER_KEYS, config_fields
 from surgical_jax.weights.mapping import Link, from_pytorch, linear, norm, within
 from surgical_jax.weights.sources import read_config
 from surgical_jax.weights.towers.links import every_layer, patch_links, siglip_layer_links
-from surgical_jax.weights.towers.pixels import with_stored_pixels
+from surgical_jax.weights.towers.transformers_layout import with_stored_pixels
 from vidlpro_jax.modeling.clip import Clip, ClipConfig
 from vidlpro_jax.weights.siglip import TEXT_SIZE_KEYS, text_tower_links
 

@@ -6,8 +6,8 @@ import functools
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.nn.bert import BertConfig
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.bert import (
     BERT_KEYS,
     config_fields,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.bundle import read_bundle_config, restore_description
 from surgical_jax.weights.provenance import Provenance
 from vidlpro_jax.modeling.model import KIND, ModelConfig

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.bundle import locate_bundle
 from surgical_jax.weights.named_models import EMBEDDER, find_named
 from surgical_jax.weights.sources import open_tensors, read_config

@@ -9,8 +9,8 @@ import numpy as np
 import sentencepiece
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, read_json
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.files import PathLike, read_json
 from surgical_jax.weights import trees
 from surgical_jax.weights.bert import TRANSFORMER_KEYS, config_fields
 from surgical_jax.weights.mapping import Link, from_pytorch, linear, norm, within

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
 from surgical_jax.weights.bert import embedding_links, layer_links
 from surgical_jax.weights.mapping import Link, from_pytorch, fused_linear, linear, norm, within

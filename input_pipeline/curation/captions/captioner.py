@@ -1,22 +1,74 @@
 """Captions from an OpenAI-compatible server, each paid for once."""
 
+import contextlib
 import dataclasses
+import email.utils
 import json
 import logging
 import math
+import os
 import random
 import threading
 import time
+import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from input_pipeline.curation.cache import Cache, digest
 from input_pipeline.curation.captions.replies import NoCaptionError, caption_in, spent_on_reasoning
-from input_pipeline.curation.captions.server import api_key, asked_wait, server_name, server_url
 from input_pipeline.curation.settings import Captioning
-from input_pipeline.workers import in_order
 from surgical_jax.errors import UserError, import_extra
+from surgical_jax.jobs.workers import in_order
+
+_OPENAI_URL = "https://api.openai.com/v1"
+
+
+def server_url(settings: Captioning) -> str:
+    return settings.base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL
+
+
+def server_name(settings: Captioning) -> str:
+    """Scheme, host and port: the rest of an address can hold a password."""
+    try:
+        parts = urllib.parse.urlsplit(server_url(settings))
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise UserError("--base_url must be a web address, such as http://127.0.0.1:8000/v1.")
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def api_key(settings: Captioning) -> str:
+    """The key from the environment, or a placeholder for a server of one's own."""
+    import_extra("openai", "curation")
+    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UserError("OPENAI_API_KEY holds characters that no key has. Copy the key again.")
+    if not key and _OPENAI_URL.startswith(server_name(settings) + "/"):
+        raise UserError("Set OPENAI_API_KEY, or name your own server with --base_url.")
+    return key or "no-key-was-set"
+
+
+def asked_wait(headers: Mapping[str, str]) -> float:
+    """The seconds that a reply asks a client to wait; 0 if its headers are absent or junk.
+
+    OpenAI and Azure send retry-after-ms. The standard Retry-After is seconds or a date.
+    """
+    with contextlib.suppress(ValueError):
+        if (milliseconds := float(headers.get("retry-after-ms", ""))) > 0:
+            return milliseconds / 1000
+    text = headers.get("retry-after", "")
+    try:
+        seconds = float(text)
+    except ValueError:
+        try:
+            seconds = email.utils.parsedate_to_datetime(text).timestamp() - time.time()
+        except (ValueError, OverflowError):
+            return 0
+    return seconds if seconds > 0 else 0
+
 
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.5, 30, 600
 _FAILURES_OF_A_DEAD_SERVER = 10

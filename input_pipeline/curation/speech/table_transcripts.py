@@ -13,7 +13,8 @@ from input_pipeline.curation.speech.cues import (
 )
 from input_pipeline.curation.speech.narration import words
 from surgical_jax.errors import UserError
-from surgical_jax.tables.reader import Row, read_table
+from surgical_jax.tables.reader import read_table
+from surgical_jax.tables.rows import Row
 from surgical_jax.tables.text_files import read_lines
 
 _RECOGNISER_HEADER = re.compile(r"start(\tend\t|,end,(speaker,)?)text")

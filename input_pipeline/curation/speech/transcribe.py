@@ -6,6 +6,7 @@ decoded without the hint, and the hinted text is taken only where it respells th
 """
 
 import collections
+import difflib
 import functools
 import itertools
 import threading
@@ -15,11 +16,63 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from input_pipeline.curation.settings import VOCABULARY, Transcription
-from input_pipeline.curation.speech import hallucinations
 from input_pipeline.curation.speech.audio import SAMPLE_RATE, is_silent
-from input_pipeline.curation.speech.narration import Speech, words
+from input_pipeline.curation.speech.narration import Speech, repetition, words
 from input_pipeline.curation.speech.whisper_model import load_whisper
 from surgical_jax.errors import UserError, import_extra, unknown
+
+_NO_SPEECH_ABOVE = 0.6
+_SURE_OF_LANGUAGE = 0.75
+_LEAST_LOG_PROBABILITY = -1.0
+_SHORT_WORDS = 12
+_LONGEST_REPAIR = 15
+# Whisper learnt from subtitled web video, and fills silence with what such videos end on.
+_STOCK_PHRASES = (
+    "thanks for watching",
+    "thank you for watching",
+    "please subscribe",
+    "like and subscribe",
+    "subscribe to my channel",
+    "subtitles by",
+    "amara org",
+    "see you in the next video",
+)
+
+
+def holds_speech(no_speech: float, languages: dict[str, float]) -> bool:
+    """Speech under music can look like no speech, but its language is still plain."""
+    return no_speech <= _NO_SPEECH_ABOVE or max(languages.values()) >= _SURE_OF_LANGUAGE
+
+
+def why_doubted(text: str, log_probability: float) -> str:
+    """Why a decoding failed, or an empty text."""
+    spoken = words(text)
+    if len(spoken) > _SHORT_WORDS and repetition(spoken) > 0.6:
+        return "a loop"
+    return "low confidence" if log_probability < _LEAST_LOG_PROBABILITY else ""
+
+
+def why_invented(text: str, start: float, end: float, samples: np.ndarray) -> str:
+    """Why the text between two times (in seconds) was probably never said, or an empty text."""
+    first, last = round((start - 0.25) * SAMPLE_RATE), round((end + 0.25) * SAMPLE_RATE)
+    if is_silent(samples[max(first, 0) : last]):
+        return "the audio is silent there"
+    spoken = words(text)
+    line = f" {' '.join(spoken)} "
+    if len(spoken) <= _SHORT_WORDS and any(f" {phrase} " in line for phrase in _STOCK_PHRASES):
+        return "a stock phrase"
+    return ""
+
+
+def likeness(plain: str, hinted: str) -> float:
+    """From 0 to 1, by letters, as misheard words sound alike. 0 if a phrase was added or lost."""
+    before, after = "".join(words(plain)), "".join(words(hinted))
+    matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
+    for _, start, end, new_start, new_end in matcher.get_opcodes():
+        if abs((new_end - new_start) - (end - start)) > _LONGEST_REPAIR:
+            return 0.0
+    return matcher.ratio()
+
 
 _LONGEST_WORD_MS = 1500
 _SECONDS_PER_TIMESTAMP = 0.02
@@ -51,7 +104,7 @@ class _Reading(NamedTuple):
 
     @property
     def doubt(self) -> str:
-        return hallucinations.why_doubted(self.text, self.log_probability)
+        return why_doubted(self.text, self.log_probability)
 
 
 @functools.lru_cache(maxsize=1)
@@ -169,11 +222,11 @@ def _best_reading(window: _Window, hint: str, task: dict[str, str]) -> _Reading:
     tokens = sum(len(segment["tokens"]) + 2 for segment in plain.segments)
     hinted = window.read(prompt=hint, sample_len=min(tokens * 5 // 4 + 8, 220), **task)
     # The two may stop at different places, and a recital of the hint comes last.
-    best, likeness = plain, _LEAST_LIKENESS
+    best, closest = plain, _LEAST_LIKENESS
     for segments in itertools.islice(_beginnings(hinted.segments, window.tokenizer().decode), 6):
         part = _Reading(segments, hinted.log_probability, plain.unread_from)
-        if (found := hallucinations.likeness(plain.text, part.text)) > likeness:
-            best, likeness = part, found
+        if (found := likeness(plain.text, part.text)) > closest:
+            best, closest = part, found
     return best
 
 
@@ -187,7 +240,7 @@ def _hear(
     named = settings.language and _language_code(settings.language, model)
     window = _Window(model, samples)
     no_speech, languages = window.listen()
-    if not hallucinations.holds_speech(no_speech, languages):
+    if not holds_speech(no_speech, languages):
         return _Reading([], 0.0, None)
     for code, share in languages.items():
         heard[code] += share
@@ -222,7 +275,7 @@ def transcribe(
                 said = [{"text": reading.text, "start": said[0]["start"], "end": said[-1]["end"]}]
             for segment in said:
                 text, start, end = segment["text"], segment["start"], segment["end"]
-                if why := doubt or hallucinations.why_invented(text, start, end, samples):
+                if why := doubt or why_invented(text, start, end, samples):
                     discarded.append(Discarded(*_span(segment, offset_ms), text.strip(), why))
                     continue
                 for word in segment["words"]:

@@ -78,10 +78,6 @@ def rank_transcripts(video: Path, candidates: Iterable[Path], language: str | No
     return sorted(candidates, key=rank)
 
 
-def choose_transcript(video: Path, candidates: Iterable[Path], language: str | None) -> Path | None:
-    return next(iter(rank_transcripts(video, candidates, language)), None)
-
-
 def read_transcript(path: Path) -> list[Speech]:
     """The speech in a transcript file, in the order in which it was spoken."""
     return load_transcript(path).speech

@@ -9,7 +9,7 @@ from typing import Any
 
 from input_pipeline.curation.cache import Cache, digest
 from surgical_jax.errors import UserError, import_extra, unknown
-from surgical_jax.files import read_json
+from surgical_jax.storage.files import read_json
 from surgical_jax.weights.sources import find_file, open_tensors, read_config
 
 _SIZES = {

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from pitvqa_jax.export.shipped.asking import Asking, Processor, read_processor
+from pitvqa_jax.export.shipped.asking import Asking, read_processor
+from pitvqa_jax.inference.processing import Processor
 from surgical_jax.export.shipped.sessions import open_session
 
 STEPS = ("encode_images", "prefill", "decode")

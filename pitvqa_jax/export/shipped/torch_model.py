@@ -19,15 +19,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pitvqa_jax.export.shipped.asking import (
-    Asking,
-    ImageLike,
-    Processor,
-    after_fine_tuning,
-    encode_pair,
-    read_processor,
-)
+from pitvqa_jax.export.shipped.asking import Asking, after_fine_tuning, encode_pair, read_processor
 from pitvqa_jax.export.shipped.network import Network
+from pitvqa_jax.inference.processing import Processor
+from surgical_jax.media.images import ImageLike
 
 _WATCHED_VALUES = 256
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.cases.case import Case, as_case, safe_name
 from surgical_jax.media.cases.folders import Folder
 from surgical_jax.media.cases.order import natural_key
 from surgical_jax.media.cases.table import Skip, read_cases
 from surgical_jax.media.sources import check_name, dicom_files, report_findings, walk
+from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.workbooks import split_sheet
 
 logger = logging.getLogger(__name__)

@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.cases.case import Case, safe_name
 from surgical_jax.media.cases.folders import Folder
 from surgical_jax.media.cases.order import in_order, natural_key
 from surgical_jax.media.sources import VIDEO_SUFFIXES, walk
-from surgical_jax.tables.reader import Row, read_table
+from surgical_jax.storage.files import PathLike
+from surgical_jax.tables.reader import read_table
+from surgical_jax.tables.rows import Row
 
 logger = logging.getLogger(__name__)
 

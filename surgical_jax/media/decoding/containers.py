@@ -9,10 +9,9 @@ from typing import Any
 import av
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
-from surgical_jax.media.dicom import refuse_dicom
 from surgical_jax.media.images import check_pixels
-from surgical_jax.media.playlists import playlist_parts
+from surgical_jax.media.sources import playlist_parts, refuse_dicom
+from surgical_jax.storage.files import PathLike
 
 # Before version 19, PyAV fails on a title that is not UTF-8 unless it is told not to.
 _LENIENT_METADATA: dict[str, Any] = (

@@ -16,7 +16,6 @@ from typing import Any
 import av
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import cache_folder, write_text
 from surgical_jax.media.decoding.containers import (
     demux,
     frame_rate,
@@ -28,6 +27,7 @@ from surgical_jax.media.decoding.containers import (
 from surgical_jax.media.decoding.survey import UNBROKEN, Entry, Part, Survey, survey
 from surgical_jax.media.gaps import Gap
 from surgical_jax.media.sources import file_stamp
+from surgical_jax.storage.files import cache_folder, write_text
 from surgical_jax.tables.quantities import MAX_SECONDS, clock_time
 
 logger = logging.getLogger(__name__)

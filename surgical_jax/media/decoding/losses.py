@@ -71,7 +71,7 @@ def _counter_restarts(path: Path, place: int | None) -> bool:
     return start >= 0 and not head[start + 3] & 0x0F
 
 
-class _Judge:
+class _LossFinder:
     """Looks at a few packets in a row, and marks those that are damaged."""
 
     def __init__(self, path: Path, container: Any, stream: Any) -> None:
@@ -158,5 +158,5 @@ def picture_packets(
     """
     items = _with_skips(container, stream, on_other)
     if container.format.name in (*_HEADER_BYTES, "mpegts", "hls", "mxf"):
-        return _Judge(path, container, stream).marked(items)
+        return _LossFinder(path, container, stream).marked(items)
     return (packet for packet, _ in items)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
+import numpy as np
 
 from surgical_jax.media.decoding.containers import demux, has_flag, open_video, tick_ms
 from surgical_jax.media.decoding.layout import MATROSKA, MP4, Layout, layout_of
@@ -172,3 +173,14 @@ class PacketReader(contextlib.AbstractContextManager):
                 decode = None if decode is None else decode + parts[index].shift(decode)
             length = (packet.duration or 0) * tick or step
             yield Packet(packet, start, decode, length, packet.is_corrupt, starts_part)
+
+
+def frame_start_times(path: Path) -> np.ndarray:
+    """Milliseconds, in order. Nothing is decoded. Empty if the file does not time every frame."""
+    with PacketReader(path) as reader:
+        packets = (packet for packet in reader.packets_from(0)[0] if not packet.data.is_discard)
+        times = [packet.decode_ms if reader.order_only else packet.start_ms for packet in packets]
+    if not times or None in times:
+        return np.empty(0)
+    ordered = np.sort(np.array(times, float))
+    return ordered - ordered[0]

@@ -11,9 +11,9 @@ import fsspec
 import jax
 import orbax.checkpoint as ocp
 
-from surgical_jax import buckets
 from surgical_jax.errors import UserError
-from surgical_jax.files import to_json
+from surgical_jax.storage import buckets
+from surgical_jax.storage.files import to_json
 from surgical_jax.training import distributed
 from surgical_jax.training.sharding import Placement
 from surgical_jax.training.storage.bucket_lease import Lease
@@ -26,7 +26,7 @@ _MERGED_INDEX = "state/manifest.ocdbt"
 
 
 class BucketCheckpoints(Checkpoints):
-    """Orbax writes the arrays, and `surgical_jax.buckets` lists, reads and deletes.
+    """Orbax writes the arrays, and `surgical_jax.storage.buckets` lists, reads and deletes.
 
     Orbax's checkpoint manager is not used, because it takes a failed request for a missing file.
     """

@@ -10,8 +10,8 @@ import time
 import uuid
 from collections.abc import Iterator
 
-from surgical_jax import buckets
 from surgical_jax.errors import UserError
+from surgical_jax.storage import buckets
 
 log = logging.getLogger(__name__)
 RENEW_SECONDS = 10.0

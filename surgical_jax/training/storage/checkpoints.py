@@ -16,8 +16,8 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import check_format_version, write_json
-from surgical_jax.literal_paths import take_folder_names_literally
+from surgical_jax.storage.files import check_format_version, write_json
+from surgical_jax.storage.literal_paths import take_folder_names_literally
 from surgical_jax.training import distributed
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import copy
 import logging
 from typing import Any, TypeVar
 
-from surgical_jax.config import load_config
+from surgical_jax.training.config import load_config
 from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.storage.run_record import recipe_of, stored_run
 from surgical_jax.training.storage.workdir import Workdir

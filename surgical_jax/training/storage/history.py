@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from surgical_jax.files import to_json, write_text
+from surgical_jax.storage.files import to_json, write_text
 from surgical_jax.training import distributed
 
 Line = dict[str, Any]

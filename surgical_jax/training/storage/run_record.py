@@ -7,7 +7,7 @@ import platform
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import check_format_version, read_json, write_json
+from surgical_jax.storage.files import check_format_version, read_json, write_json
 from surgical_jax.training.storage.workdir import Workdir
 from surgical_jax.weights import trees
 

@@ -6,10 +6,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from surgical_jax import buckets
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, writing_to
-from surgical_jax.locks import exclusive
+from surgical_jax.storage import buckets
+from surgical_jax.storage.files import PathLike, exclusive, writing_to
 from surgical_jax.training.sharding import Placement
 from surgical_jax.training.storage.bucket_checkpoints import BucketCheckpoints
 from surgical_jax.training.storage.bucket_lease import Lease

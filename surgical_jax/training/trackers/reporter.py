@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from surgical_jax.errors import StoppedError
-from surgical_jax.files import check_format_version, read_json, write_json
+from surgical_jax.storage.files import check_format_version, read_json, write_json
 from surgical_jax.training import distributed
 from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.storage.history import Line, logged_lines

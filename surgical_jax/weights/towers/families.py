@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.bert import TRANSFORMER_KEYS
 from surgical_jax.weights.mapping import Link
 from surgical_jax.weights.towers import links

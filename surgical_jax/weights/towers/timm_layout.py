@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.mapping import Link, fused_linear, linear, norm
 from surgical_jax.weights.stored_tensors import StoredTensor
 from surgical_jax.weights.towers import links

@@ -2,10 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from input_pipeline.datasets.frame_rates import refuse_other_rate
-from input_pipeline.datasets.question_files import join_pictures
-from input_pipeline.questions.pairs import Pair
-from input_pipeline.questions.source import QuestionSource
+from input_pipeline.datasets.question_files import join_pictures, refuse_other_rate
+from input_pipeline.questions.pairs import Pair, QuestionSource
 from surgical_jax.errors import UserError
 from tests.support.numbered_videos import write_frames
 

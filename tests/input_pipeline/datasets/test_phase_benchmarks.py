@@ -161,7 +161,7 @@ def test_a_folder_must_hold_one_benchmark(tmp_path):
 
 
 def test_real_cholect50_phases_agree_with_its_captions(real_data):
-    from surgical_jax.labels import label_key
+    from surgical_jax.tables.labels import label_key
     from surgical_jax.tables.reader import read_table
 
     root = real_data / "cholect50"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
-from input_pipeline.questions.frame_quality import frame_fault
+from input_pipeline.questions.frames import frame_fault
 from input_pipeline.questions.generation import generate_questions
 from input_pipeline.questions.manifest import read_manifest
 from input_pipeline.questions.procedure import load_procedure

@@ -6,7 +6,7 @@ import pytest
 from input_pipeline.records import writer
 from input_pipeline.records.store import Records
 from surgical_jax.errors import UserError
-from surgical_jax.files import WriteError
+from surgical_jax.storage.files import WriteError
 from tests.support.full_disk import files_limited_to
 
 

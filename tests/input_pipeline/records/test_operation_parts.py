@@ -1,7 +1,7 @@
 import pytest
 
 from input_pipeline.prepare.clips import prepare_clips
-from input_pipeline.records.operation_parts import parts_in_several_splits
+from input_pipeline.records.splits import parts_in_several_splits
 from tests.support.numbered_videos import write_frames
 
 

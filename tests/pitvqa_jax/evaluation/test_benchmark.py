@@ -11,8 +11,8 @@ from pitvqa_jax.commands import main
 from pitvqa_jax.evaluation import benchmark, predict, report
 from pitvqa_jax.evaluation.text_metrics import METRICS, is_exact
 from pitvqa_jax.weights.bundle import read_trained
-from surgical_jax.files import read_json
 from surgical_jax.nn.layers import Compute
+from surgical_jax.storage.files import read_json
 from surgical_jax.training.sharding import Placement, make_mesh
 
 

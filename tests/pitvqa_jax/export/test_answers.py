@@ -13,8 +13,8 @@ import pitvqa_jax
 from pitvqa_jax.commands import main
 from pitvqa_jax.export.shipped import onnx_model, torch_model
 from pitvqa_jax.weights.bundle import read_trained
-from surgical_jax.files import read_json, write_json
 from surgical_jax.media.images import read_image
+from surgical_jax.storage.files import read_json, write_json
 from tests.support.exported_pitvqa import assert_answers_alike, readme_example
 from tests.support.standalone import as_script, run_alone
 

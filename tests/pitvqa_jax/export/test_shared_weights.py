@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pitvqa_jax.export.shared_weights import share_weights
+from pitvqa_jax.export.onnx import share_weights
 from surgical_jax.export.shipped.sessions import open_session
 
 

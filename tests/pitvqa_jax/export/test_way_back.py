@@ -10,7 +10,7 @@ import torch
 import pitvqa_jax
 from pitvqa_jax.export.shipped.torch_model import PitVQA
 from pitvqa_jax.weights.bundle import read_trained
-from surgical_jax.files import read_json, write_json
+from surgical_jax.storage.files import read_json, write_json
 from tests.support.exported_pitvqa import readme_example
 from tests.support.standalone import run_alone
 

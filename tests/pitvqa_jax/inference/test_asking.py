@@ -11,8 +11,8 @@ from input_pipeline.questions.procedure import load_procedure
 from input_pipeline.synthetic import write_operation
 from pitvqa_jax.inference import fixed_shapes
 from surgical_jax.errors import UserError
-from surgical_jax.files import read_json, write_json
 from surgical_jax.media.video import read_frames
+from surgical_jax.storage.files import read_json, write_json
 
 QUESTIONS = ["Which phase is this?", "Where is the knife?", "How many instruments are there?"]
 

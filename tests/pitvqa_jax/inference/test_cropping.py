@@ -5,7 +5,7 @@ import pitvqa_jax
 from input_pipeline.prepare.questions import prepare_questions
 from input_pipeline.questions.generation import generate_questions
 from input_pipeline.questions.procedure import load_procedure
-from pitvqa_jax.inference.cropping import is_whole
+from pitvqa_jax.inference.processing import is_whole
 from surgical_jax.media.images import read_image
 from surgical_jax.media.video import read_frames
 from tests.support import runs

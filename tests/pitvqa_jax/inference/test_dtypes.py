@@ -9,7 +9,7 @@ from pitvqa_jax.inference.fixed_shapes import encode, ready_to_answer
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.errors import UserError
-from surgical_jax.files import read_json
+from surgical_jax.storage.files import read_json
 
 QUESTION = "Which phase is this?"
 

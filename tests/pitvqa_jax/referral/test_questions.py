@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from input_pipeline.questions.procedure import frame_pairs
-from input_pipeline.synthetic.domains import load_domain
+from input_pipeline.synthetic.operations import load_domain
 from pitvqa_jax.referral.questions import (
     QuestionCheck,
     fit_question_check,

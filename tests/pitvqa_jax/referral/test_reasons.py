@@ -8,7 +8,7 @@ import pytest
 import pitvqa_jax
 from input_pipeline.prepare.questions import prepare_questions
 from pitvqa_jax.weights.bundle import read_trained
-from surgical_jax.files import read_json, write_json
+from surgical_jax.storage.files import read_json, write_json
 from tests.support.question_samples import json_lines, picture
 
 pytestmark = pytest.mark.integration

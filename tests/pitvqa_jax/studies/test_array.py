@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from pitvqa_jax.studies import designs, runs
-from surgical_jax.files import read_json
+from surgical_jax.storage.files import read_json
 from tests.support import runs as tiny
 
 
@@ -47,7 +47,7 @@ def test_a_task_waits_for_a_run_that_another_is_making(tmp_path, monkeypatch):
         events.append("end")
 
     monkeypatch.setattr(runs.trainer, "train", train)
-    monkeypatch.setattr("surgical_jax.locks.log.info", lambda *_: waiting.set())
+    monkeypatch.setattr("surgical_jax.storage.files.log.info", lambda *_: waiting.set())
     shared = runs.Runs("pitvqa:paper", {"data.path": "records"}, tmp_path)
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         first = pool.submit(shared.first, 0)

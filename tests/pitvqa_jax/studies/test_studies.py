@@ -8,8 +8,8 @@ from input_pipeline.questions.records import QuestionRecords
 from input_pipeline.synthetic import write_questions
 from pitvqa_jax.studies.designs import RANK_VECTORS, Arm, fit_ranks
 from pitvqa_jax.studies.output import write_study
-from surgical_jax.config import load_config
-from surgical_jax.files import read_json
+from surgical_jax.storage.files import read_json
+from surgical_jax.training.config import load_config
 from tests.support import runs
 
 

@@ -9,7 +9,7 @@ from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax.evaluation.text_metrics import normalise
 from pitvqa_jax.frames import Frames
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt, training_texts
-from pitvqa_jax.training import row_cache
+from pitvqa_jax.training import batches
 from pitvqa_jax.training.batches import BatchMaker, plan_rows
 from pitvqa_jax.training.packing import Rows, choose_buckets, pack, split_frame
 from surgical_jax.nn.vit import VitConfig
@@ -92,17 +92,17 @@ def test_a_large_plan_is_kept_for_its_own_settings(planned, tmp_path, monkeypatc
     frames, tokenizer, rows = planned
     made = []
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(row_cache, "FEWEST_FRAMES", 1)
-    monkeypatch.setattr(row_cache, "plan_rows", lambda *x: made.append(x) or plan_rows(*x))
-    first, again = (row_cache.kept_rows(frames, tokenizer, 100) for _ in range(2))
+    monkeypatch.setattr(batches, "FEWEST_FRAMES", 1)
+    monkeypatch.setattr(batches, "plan_rows", lambda *x: made.append(x) or plan_rows(*x))
+    first, again = (batches.kept_rows(frames, tokenizer, 100) for _ in range(2))
     assert len(made) == 1 and first[1] == again[1]
     np.testing.assert_equal(vars(again[0]), vars(rows))
 
     (kept,) = tmp_path.glob("surgical-jax/rows/*")
     kept.write_bytes(kept.read_bytes()[:200])
-    np.testing.assert_equal(vars(row_cache.kept_rows(frames, tokenizer, 100)[0]), vars(rows))
-    assert len(row_cache.kept_rows(frames, tokenizer, 30)[0]) > len(rows)
-    assert row_cache.kept_rows(frames, byte_tokenizer([]), 100)[1] > first[1]
+    np.testing.assert_equal(vars(batches.kept_rows(frames, tokenizer, 100)[0]), vars(rows))
+    assert len(batches.kept_rows(frames, tokenizer, 30)[0]) > len(rows)
+    assert batches.kept_rows(frames, byte_tokenizer([]), 100)[1] > first[1]
 
 
 def test_factors_scale_the_weights_of_their_pairs_alone(planned):

@@ -3,8 +3,8 @@ import pytest
 
 from input_pipeline.questions.pairs import Pair
 from pitvqa_jax.training.probe_choices import list_choices
-from surgical_jax.config import load_config
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.training.config import load_config
 
 VISION = VitConfig(image_size=48, patch_size=8, registers=2)
 ENGLISH = load_config("pitvqa:laptop").probe.place_words.to_dict()

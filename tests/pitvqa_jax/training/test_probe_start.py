@@ -16,7 +16,7 @@ from pitvqa_jax.modeling.model import PitVqa, attention_masks, init_params
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt, training_texts
 from pitvqa_jax.training.probe_start import probe_start
 from pitvqa_jax.weights.bundle import read_trained
-from surgical_jax.config import load_config
+from surgical_jax.training.config import load_config
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.weights import trees
 from surgical_jax.weights.sources import open_tensors

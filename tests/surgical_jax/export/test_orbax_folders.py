@@ -3,7 +3,7 @@ import orbax.checkpoint as ocp
 import pytest
 
 from surgical_jax.export import parameters
-from surgical_jax.files import WriteError, whole_directory
+from surgical_jax.storage.files import WriteError, whole_directory
 from surgical_jax.weights.bundle import Bundle
 from tests.support.full_disk import files_limited_to
 

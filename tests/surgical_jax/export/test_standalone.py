@@ -30,7 +30,7 @@ def package(tmp_path, monkeypatch):
     """Writes modules of a package that counts as this project's."""
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "ours").mkdir()
-    (tmp_path / "ours" / "moves.toml").touch()
+    monkeypatch.setattr("surgical_jax.export.standalone.OUR_PACKAGES", ("ours",))
 
     def write(**modules):
         for name, text in ({"__init__": "raise ImportError", "shapes": SHAPES} | modules).items():

@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 
-from surgical_jax.media.decoding import decoder, unused_packets
+from surgical_jax.media.decoding import decoder, playback
 from surgical_jax.media.video import Recording
 from tests.support.numbered_videos import number_of, numbered_frame, write_video
 from tests.support.recordings import break_frame
@@ -52,7 +52,7 @@ def test_frames_equal_those_of_decoding_everything(tmp_path, name, decoded):
 
 
 def test_a_long_way_to_the_next_keyframe_is_not_held_in_memory(tmp_path, monkeypatch, decoded):
-    monkeypatch.setattr(unused_packets, "_MOST_HELD_BYTES", 200)
+    monkeypatch.setattr(playback, "_MOST_HELD_BYTES", 200)
     video = write_video(tmp_path / "a.mp4", FRAMES, 25, options={"x264-params": X264})
     wanted = [0, 31, 75, 119]
     assert list(map(number_of, Recording(video).frames([STEP_MS * n for n in wanted]))) == wanted

@@ -4,7 +4,7 @@ import re
 import jax
 import numpy as np
 
-from surgical_jax.compilation import compiler_options
+from surgical_jax.nn.compilation import compiler_options
 from surgical_jax.nn.fusion import for_each_row, recomputed
 from surgical_jax.nn.vit import BEIT_BASE, Vit
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag, hadamard
 
-from surgical_jax.compilation import tuned_jit
 from surgical_jax.errors import UserError
 from surgical_jax.nn import prediction
+from surgical_jax.nn.compilation import tuned_jit
 from surgical_jax.nn.packed import pack, packed_product
 from surgical_jax.nn.vit import Vit, VitConfig
 from surgical_jax.weights import trees

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from surgical_jax.errors import UserError
 from surgical_jax.tables.quantities import NumberReader, clock_time
-from surgical_jax.tables.reader import read_lines, read_table, write_csv
+from surgical_jax.tables.reader import read_table, write_csv
+from surgical_jax.tables.text_files import read_lines
 
 CLEAN = 'video,start,caption\nsub/a.mp4,1.5,"Clip, then cut"\nb.mp4,62,Côlon – 5 €\n'
 OBJECTS = [

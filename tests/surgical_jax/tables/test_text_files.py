@@ -1,8 +1,8 @@
 import pytest
 
-from input_pipeline.workers import map_jobs
 from surgical_jax import cli
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.workers import map_jobs
 from surgical_jax.tables.reader import read_table
 from surgical_jax.tables.text_files import find_encoding, read_lines, use_encoding
 

@@ -9,8 +9,8 @@ import jax
 import pytest
 
 from surgical_jax import cli
-from surgical_jax.config import load_config
 from surgical_jax.training import planning
+from surgical_jax.training.config import load_config
 from surgical_jax.training.sharding import Placement, make_mesh, partition
 from surgical_jax.weights import trees
 from tests.support import cudnn, runs

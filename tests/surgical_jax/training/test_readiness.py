@@ -6,8 +6,8 @@ import pytest
 import safetensors.numpy
 
 from surgical_jax import cli
-from surgical_jax.config import load_config
 from surgical_jax.training import planning, readiness
+from surgical_jax.training.config import load_config
 from surgical_jax.weights.sources import needs_download
 from tests.support.hub import served
 

@@ -12,13 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import WriteError, read_json, write_json
 from surgical_jax.media.cases import as_case
+from surgical_jax.storage.files import WriteError, read_json, write_json
 from surgical_viewer.catalogue import ListedCase
 from surgical_viewer.labels import folder as folders
 from surgical_viewer.labels.corrections import Corrections, checked_corrections
 from surgical_viewer.labels.folder import LabelFolder, StaleRevision
-from surgical_viewer.labels.table import LabelledCase, read_cases, table_text
+from surgical_viewer.labels.stored import LabelledCase, read_cases, table_text
 from tests.support.full_disk import files_limited_to
 
 FIRST = [(0, 12.5, "Préparation"), (12.5, 30, "=1+1"), (31, 40, 'cut, "clip"')]

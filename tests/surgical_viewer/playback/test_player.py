@@ -13,7 +13,7 @@ from surgical_jax.media.cases import Case
 from surgical_jax.media.decoding import layout
 from surgical_jax.media.images import read_image, resize
 from surgical_jax.media.video import Recording
-from surgical_viewer.playback import reels
+from surgical_viewer.playback import playable
 from tests.support.numbered_videos import number_of
 from tests.support.playable_cases import CONVERTED, NATIVE, without_borders
 from tests.support.player_page import CHROMIUM, player_app, player_page, served
@@ -191,7 +191,7 @@ def test_a_stream_plays_while_it_is_still_being_surveyed(page, cases, tmp_path, 
     cases["new"] = Case("new", (Path(shutil.copy(cases["long.ts"].path, tmp_path)),))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(layout, "_KEEP_SURVEY_FROM_BYTES", 0)
-    monkeypatch.setattr(reels, "_OPENING_PACKETS", 40)
+    monkeypatch.setattr(playable, "_OPENING_PACKETS", 40)
     may_survey, survey = threading.Event(), layout.survey
     monkeypatch.setattr(layout, "survey", lambda *file: may_survey.wait() and survey(*file))
     try:

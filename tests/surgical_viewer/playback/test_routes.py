@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 
 from surgical_jax.media.cases import Case
 from surgical_jax.media.images import decode_jpeg
-from surgical_viewer.playback import segments, thumbnails
+from surgical_viewer.playback import open_readers, segments
 from surgical_viewer.playback.pictures import VideoPictures
 from tests.support.numbered_videos import number_of, write_video
 from tests.support.player_page import player_app
@@ -60,14 +60,14 @@ def test_pictures_are_exact_unless_a_near_keyframe_will_do(client, name):
 
 
 def test_a_thumbnail_is_small_and_upright_and_holds_over_damage(client, monkeypatch):
-    monkeypatch.setattr(thumbnails, "SHORT_SIDE", 32)
+    monkeypatch.setattr(open_readers, "SHORT_SIDE", 32)
     assert decode_jpeg(client.get("turned.mp4/thumbnail?time=1").content).shape == (48, 32, 3)
     assert 96 <= number_of(client.get("damaged.mp4/thumbnail?time=4.2").content) < 100
 
 
 def test_few_thumbnails_are_kept_and_none_after_the_file_changed(tmp_path, cases, monkeypatch):
     path, made, near = write_video(tmp_path / "a.mp4", 20), [], VideoPictures.near
-    monkeypatch.setattr(thumbnails, "_MOST_KEPT", 2)
+    monkeypatch.setattr(open_readers, "_MOST_KEPT", 2)
     monkeypatch.setattr(VideoPictures, "near", lambda *at: made.append(at[1]) or near(*at))
     with TestClient(player_app({"a": Case("a", (path,))}), "http://127.0.0.1/media/a/") as client:
         for time in (1, 1, 2, 1, 3, 2):
@@ -82,7 +82,7 @@ def test_few_thumbnails_are_kept_and_none_after_the_file_changed(tmp_path, cases
 def test_conversion_is_told_when_the_browser_leaves(cases, monkeypatch):
     started, told = threading.Event(), []
 
-    def convert(self, reel, number, codecs, abandoned):
+    def convert(self, playable, number, codecs, abandoned):
         started.set()
         told.append(abandoned.wait(timeout=60))
         raise segments.AbandonedError

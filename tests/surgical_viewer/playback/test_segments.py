@@ -12,7 +12,7 @@ from surgical_jax.media.cases import Case
 from surgical_jax.media.video import Recording
 from surgical_viewer.playback import pictures
 from surgical_viewer.playback.encoding import CODECS
-from surgical_viewer.playback.reels import reel_of
+from surgical_viewer.playback.playable import playable_case
 from surgical_viewer.playback.segments import SEGMENT_MS, AbandonedError, Segments, segment_count
 from tests.support.numbered_videos import number_of, write_video
 from tests.support.playable_cases import TONE_HZ, without_borders
@@ -22,9 +22,9 @@ RATE = 48_000
 
 
 def convert(case, numbers=None, codecs="h264", segments=None):
-    reel, segments = reel_of(case), segments or Segments()
-    numbers = range(segment_count(reel)) if numbers is None else numbers
-    return [segments.convert(reel, n, CODECS[codecs], threading.Event()).data for n in numbers]
+    playable, segments = playable_case(case), segments or Segments()
+    numbers = range(segment_count(playable)) if numbers is None else numbers
+    return [segments.convert(playable, n, CODECS[codecs], threading.Event()).data for n in numbers]
 
 
 def frames_of(data):
@@ -66,7 +66,7 @@ def test_every_frame_is_kept_at_its_own_time(cases, name):
 @pytest.mark.parametrize("name", ["mpeg2.mpg", *slow("plain.mp4", "mjpeg.avi", "old.wmv")])
 def test_sound_has_no_click_at_the_joins_of_segments(cases, name):
     samples = sound_of(convert(cases[name]))
-    assert abs(len(samples) - reel_of(cases[name]).duration_ms * RATE / 1000) <= 1024
+    assert abs(len(samples) - playable_case(cases[name]).duration_ms * RATE / 1000) <= 1024
     # A join that is off by three samples would leave 17%.
     assert unexplained_by_the_tone(samples[RATE // 2 : 13 * RATE // 2]) < 0.1
 
@@ -140,7 +140,7 @@ def test_an_abandoned_segment_stops_and_spoils_no_later_one(cases):
 
     case, segments, abandoned = cases["mpeg2.mpg"], Segments(), LeavesSoon()
     with pytest.raises(AbandonedError):
-        segments.convert(reel_of(case), 1, CODECS["h264"], abandoned)
+        segments.convert(playable_case(case), 1, CODECS["h264"], abandoned)
     assert abandoned.asked == 6
     again = frames_of(convert(case, [1], segments=segments)[0])
     assert [number_of(frame) for _, frame in again] == list(range(51, 103))

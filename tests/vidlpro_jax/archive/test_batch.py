@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import WriteError
-from surgical_jax.locks import exclusive
 from surgical_jax.media.cases import Case, find_cases
+from surgical_jax.storage.files import WriteError, exclusive
 from tests.support.archives import contents
 from vidlpro_jax.archive import ledger
 from vidlpro_jax.archive.batch import cases_of, run_cases
@@ -181,7 +180,7 @@ def test_a_stop_at_any_change_to_the_disk_loses_nothing(run, videos, tmp_path, m
             except KeyboardInterrupt:
                 stops += 1
         with monkeypatch.context() as patch:
-            patch.setattr("surgical_jax.drafts._has_ended", lambda *process: True)
+            patch.setattr("surgical_jax.storage.files._has_ended", lambda *process: True)
             run(out=out, suffix=suffix)
         assert contents(out) == contents(tmp_path / "whole"), stops
     assert stops > 8

@@ -11,12 +11,12 @@ from input_pipeline.clips.protocols import Example, Protocol
 from input_pipeline.datasets.cholec80 import PHASES
 from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.errors import UserError
+from surgical_jax.tables.formatting import as_latex, as_markdown
 from tests.support.colour_model import ColourModel, colour_frame, write_colour_video
 from vidlpro_jax.commands import main
 from vidlpro_jax.evaluation.benchmark import evaluate, open_benchmark, write_predictions
 from vidlpro_jax.evaluation.predict import rerank, smooth
 from vidlpro_jax.evaluation.score_files import score_files
-from vidlpro_jax.evaluation.score_tables import as_latex, as_markdown
 
 TRICKY = "=<script>red & $x_1$|"
 

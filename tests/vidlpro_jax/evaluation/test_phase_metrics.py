@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from vidlpro_jax.evaluation.linear_probe import draw_shots, fit_probe
 from vidlpro_jax.evaluation.phase_metrics import phase_scores
+from vidlpro_jax.evaluation.predict import draw_shots, fit_probe
 
 LABELS = list("abcdef")
 ORACLES = {

@@ -7,7 +7,7 @@ import pytest
 
 import vidlpro_jax
 from benchmarks.usage import usage
-from surgical_jax.files import read_json
+from surgical_jax.storage.files import read_json
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import write_bundle
 from tests.support.standalone import run_alone

@@ -12,7 +12,7 @@ from PIL import Image
 
 import vidlpro_jax
 from surgical_jax.export.shipped.sessions import open_session
-from surgical_jax.files import read_json, write_json
+from surgical_jax.storage.files import read_json, write_json
 from surgical_jax.weights.bundle import write_bundle
 from surgical_jax.weights.provenance import Provenance
 from surgical_jax.weights.towers.families import FAMILIES
@@ -23,7 +23,7 @@ from tests.support.tiny_vidlpro import TEXTS, export, random_bundle, random_clip
 from vidlpro_jax.export.phase_step import Recognition
 from vidlpro_jax.phases.backbone import load_backbone
 from vidlpro_jax.phases.bundle import PhaseBundle, write_phase_bundle
-from vidlpro_jax.phases.clock import fit_clock
+from vidlpro_jax.phases.elapsed_time import fit_elapsed_time
 from vidlpro_jax.phases.features import frame_features
 from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.recogniser import at_step, decode, frame_scores
@@ -104,7 +104,7 @@ def write_phase_model(folder, family, instruments):
         video = simulated(seed, ticks=ticks, step_seconds=1.0, **labels)
         videos.append(dataclasses.replace(video, features=features.copy))
     stored = {"short_side": 28, "fps": 1.0, "crop": True, "folder_fps": 1.0}
-    fitted = fit_recogniser(videos, 3), fit_clock(videos, 3)
+    fitted = fit_recogniser(videos, 3), fit_elapsed_time(videos, 3)
     bundle = PhaseBundle(list("abc"), instruments, stored, Provenance(), backbone, *fitted)
     folder.mkdir()
     write_phase_bundle(folder, bundle, "The card.")

@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 import vidlpro_jax
-from surgical_jax import locks
 from surgical_jax.media.images import read_image
+from surgical_jax.storage import files
 from tests.support.colour_model import ColourModel, write_colour_video
 from vidlpro_jax.commands import main
 from vidlpro_jax.inference import search
@@ -132,7 +132,7 @@ def test_a_second_indexer_waits_and_then_adds_to_the_first(run, tmp_path):
         with search.only_indexer(folder):
             search.update_index(search.open_index(folder, model, "first"), model, "others")
 
-    with mock.patch.object(locks.log, "info", lambda *_: waits.set()), ThreadPoolExecutor() as pool:
+    with mock.patch.object(files.log, "info", lambda *_: waits.set()), ThreadPoolExecutor() as pool:
         with search.only_indexer(folder):
             index, other = search.open_index(folder, model, "first"), pool.submit(second)
             assert waits.wait(60)

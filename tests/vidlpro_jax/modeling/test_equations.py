@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import erf, expit, log_softmax, softmax
 
-from surgical_jax.config import load_config
+from surgical_jax.training.config import load_config
 from surgical_jax.weights import trees
 from tests.support.tiny_vidlpro import TEXTS, random_bundle, random_clips, tower
 from vidlpro_jax.inference.model import read_model_config

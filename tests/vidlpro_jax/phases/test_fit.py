@@ -9,8 +9,8 @@ import pytest
 
 import vidlpro_jax
 from input_pipeline.prepare.clips import prepare_clips
-from surgical_jax.files import read_json, write_json
 from surgical_jax.media.video import read_frames
+from surgical_jax.storage.files import read_json, write_json
 from surgical_jax.tables.reader import write_csv
 from tests.support import towers
 from tests.support.labelled_operations import frames_of, in_order, write_labelled_operations

@@ -8,10 +8,9 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import average_precision_score
 
 from tests.support.labelled_operations import simulated
-from vidlpro_jax.phases.clock import fit_clock
+from vidlpro_jax.phases.elapsed_time import fit_elapsed_time
 from vidlpro_jax.phases.fitting import calibration, readout
-from vidlpro_jax.phases.fitting.cross_validation import cross_validate
-from vidlpro_jax.phases.fitting.scores import predict, score_predictions
+from vidlpro_jax.phases.fitting.scores import cross_validate, predict, score_predictions
 from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.labelled_features import UNKNOWN
 from vidlpro_jax.phases.recogniser import at_step, causal_step, decode, first_state, frame_scores
@@ -29,7 +28,7 @@ def decoded(recogniser, features, step=4):
 
 
 def scored(videos, training=TRAINING, count=4):
-    model, clock = fit_recogniser(training, count), fit_clock(training, count)
+    model, clock = fit_recogniser(training, count), fit_elapsed_time(training, count)
     predictions = [predict(model, clock, video) for video in videos]
     return score_predictions(predictions, list("abcde"[:count]), ["tool"]), predictions
 

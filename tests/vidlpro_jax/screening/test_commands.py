@@ -12,8 +12,8 @@ import vidlpro_jax
 from input_pipeline.curation.pipeline import curate
 from input_pipeline.curation.settings import Settings
 from surgical_jax.errors import UserError
-from surgical_jax.files import read_json
 from surgical_jax.media.video import read_frames
+from surgical_jax.storage.files import read_json
 from tests.support import towers
 from tests.support.colour_model import ColourModel, write_colour_video
 from tests.support.dask_cluster import dask_cluster

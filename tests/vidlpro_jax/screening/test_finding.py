@@ -10,9 +10,9 @@ from surgical_jax.media.cases import Case
 from tests.support.colour_model import ColourModel
 from tests.support.numbered_videos import numbered_frame, write_truncated_video
 from tests.support.screening import PROMPTS, colour_screener, write_spliced
-from vidlpro_jax.screening import judging
+from vidlpro_jax.screening import scoring
 from vidlpro_jax.screening.finding import Screener
-from vidlpro_jax.screening.pictures import as_judged, shows_nothing
+from vidlpro_jax.screening.scoring import as_judged, shows_nothing
 from vidlpro_jax.screening.stretches import Screening, outside_frames
 
 
@@ -32,7 +32,7 @@ def test_the_last_frame_is_judged(tmp_path):
 
 
 def test_a_held_frame_meets_the_model_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(judging, "_FRAMES_AT_ONCE", 3)
+    monkeypatch.setattr(scoring, "_FRAMES_AT_ONCE", 3)
     video = write_spliced(tmp_path / "a.mp4", 7, [2, 3], times_ms=range(0, 28_000, 4000))
     model = ColourModel()
     assert colour_screener(model).outside(video, cache=False) == [(8, 16)]
@@ -128,4 +128,4 @@ def test_bad_settings_are_refused_before_a_model_is_loaded(options, message):
 
 def test_prompts_replace_only_their_own_label():
     prompts = Screener(prompts={"Inside": "a joint"}).settings["prompts"]
-    assert prompts == {"inside": ["a joint"], "outside": judging.PROMPTS["outside"]}
+    assert prompts == {"inside": ["a joint"], "outside": scoring.PROMPTS["outside"]}

@@ -4,13 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from surgical_jax.config import load_config
+from surgical_jax.training.config import load_config
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import write_bundle
 from tests.support import runs
 from vidlpro_jax.modeling.model import param_shapes
-from vidlpro_jax.training.build import blueprint
-from vidlpro_jax.training.bundling import make_bundle
+from vidlpro_jax.training.build import blueprint, make_bundle
 
 
 def planned(**overrides):

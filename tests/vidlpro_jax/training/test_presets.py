@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from input_pipeline.clips.augment import names_a_side
+from input_pipeline.clips.examples import names_a_side
 from input_pipeline.prepare.clips import prepare_clips
-from surgical_jax.config import load_config
+from surgical_jax.training.config import load_config
 from surgical_jax.training.storage import run_record
 from surgical_jax.training.storage.earlier_presets import earlier_settings, with_settings
 from surgical_jax.training.storage.workdir import Workdir

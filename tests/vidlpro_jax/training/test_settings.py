@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from input_pipeline.clips.records import ClipRecords
-from surgical_jax.config import load_config
-from surgical_jax.labels import label_as_text
+from surgical_jax.tables.labels import label_as_text
+from surgical_jax.training.config import load_config
 from surgical_jax.weights import trees
 from tests.support import runs
 from vidlpro_jax.modeling.model import param_shapes

@@ -9,9 +9,9 @@ from PIL import Image
 
 import vidlpro_jax
 from input_pipeline.clips.records import ClipRecords
-from surgical_jax.config import load_config
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import decode_jpeg
+from surgical_jax.training.config import load_config
 from tests.support import runs
 from vidlpro_jax.training.build import blueprint
 

@@ -14,19 +14,19 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import (
+from surgical_jax.media.cases import Case
+from surgical_jax.media.parts import PartSpan
+from surgical_jax.storage.files import (
     LOCK_FILE,
     PathLike,
     check_format_version,
+    exclusive,
     read_json,
     refuse_existing,
     to_json,
     write_json,
     writing_to,
 )
-from surgical_jax.locks import exclusive
-from surgical_jax.media.cases import Case
-from surgical_jax.media.parts import PartSpan
 from surgical_jax.weights.named_models import is_a_place
 from vidlpro_jax.inference import sliding_windows
 from vidlpro_jax.inference.embedder import Embedder

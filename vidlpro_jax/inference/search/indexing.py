@@ -7,11 +7,11 @@ from typing import Any
 from tqdm import tqdm
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.cases import Case, find_cases
 from surgical_jax.media.cases.finding import FILES, FOLDERS
 from surgical_jax.media.sources import check_name, file_stamp
 from surgical_jax.media.video import Recording
+from surgical_jax.storage.files import PathLike
 from vidlpro_jax.inference import sliding_windows
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.search.index import Index

@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from surgical_jax.files import whole_file, writing_to
+from surgical_jax.storage.files import whole_file, writing_to
 from vidlpro_jax.inference.sliding_windows import VideoEmbeddings
 
 SECONDS_PER_LANDMARK, LEAST_LANDMARKS = 20, 32

@@ -11,10 +11,9 @@ import numpy as np
 from tqdm import tqdm
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import LOCK_FILE
-from surgical_jax.locks import exclusive
 from surgical_jax.media.reader_version import was_misread
 from surgical_jax.media.sources import file_stamp
+from surgical_jax.storage.files import LOCK_FILE, exclusive
 from vidlpro_jax.inference import sliding_windows
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.search.index import Index

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.parts import PartSpan, locate
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.video import Recording
+from surgical_jax.storage.files import PathLike
 from vidlpro_jax.inference import sliding_windows
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.sliding_windows import Progress, VideoEmbeddings, Windows

@@ -7,9 +7,9 @@ from typing import Any
 from input_pipeline.phases.sequences import LabelledRecords, read_labelled_records
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike
-from surgical_jax.labels import find_label
 from surgical_jax.nn.prediction import unusual_dtype
+from surgical_jax.storage.files import PathLike
+from surgical_jax.tables.labels import find_label
 from surgical_jax.tables.quantities import counted
 from surgical_jax.weights.provenance import find_leaks
 from vidlpro_jax.evaluation.benchmark import PhaseRows, choose_splits, write_phase_files

@@ -12,21 +12,20 @@ import numpy as np
 from input_pipeline.phases.sequences import read_labelled_records
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
-from surgical_jax.files import PathLike, refuse_existing, whole_directory
-from surgical_jax.labels import find_label, operation_key
 from surgical_jax.reports.training import model_card
+from surgical_jax.storage.files import PathLike, refuse_existing, whole_directory
 from surgical_jax.tables.formatting import as_text
+from surgical_jax.tables.labels import find_label, operation_key
 from surgical_jax.tables.quantities import counted
 from surgical_jax.weights.provenance import Provenance, find_leaks
 from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.phases.backbone import load_backbone
 from vidlpro_jax.phases.bundle import PhaseBundle, write_phase_bundle
-from vidlpro_jax.phases.clock import fit_clock
+from vidlpro_jax.phases.elapsed_time import fit_elapsed_time
 from vidlpro_jax.phases.features import features_folder
-from vidlpro_jax.phases.fitting.cross_validation import cross_validate, fold_count
 from vidlpro_jax.phases.fitting.records import Chosen, joined_names, labelled_features
 from vidlpro_jax.phases.fitting.report import headline_table, write_report
-from vidlpro_jax.phases.fitting.scores import score_predictions
+from vidlpro_jax.phases.fitting.scores import cross_validate, fold_count, score_predictions
 from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.labelled_features import LabelledFeatures
 
@@ -164,7 +163,10 @@ def fit(
         videos = labelled_features(chosen, labels, instruments, network, kept, progress)
         _refuse_blank(videos)
         predictions = cross_validate(videos, len(labels), folds)
-        recogniser, clock = fit_recogniser(videos, len(labels)), fit_clock(videos, len(labels))
+        recogniser, clock = (
+            fit_recogniser(videos, len(labels)),
+            fit_elapsed_time(videos, len(labels)),
+        )
     stored, first = chosen[0].records.info.settings, chosen[0].sequence
     preprocessing = {
         "fps": round(1000 / first.step_ms, 6),

@@ -10,8 +10,8 @@ import numpy as np
 from tqdm import tqdm
 
 from input_pipeline.phases.sequences import LabelledRecords, LabelledSequence
-from surgical_jax.labels import find_label, operation_key
 from surgical_jax.media.images import decode_jpeg
+from surgical_jax.tables.labels import find_label, operation_key
 from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.phases import features
 from vidlpro_jax.phases.backbone import Backbone

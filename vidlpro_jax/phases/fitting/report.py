@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from surgical_jax.files import write_json, write_text
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Page, percent
 from surgical_jax.reports.training import SYNTHETIC
+from surgical_jax.storage.files import write_json, write_text
 from surgical_jax.tables.formatting import Table, as_latex, as_markdown, as_text, score_cell
 from vidlpro_jax.evaluation import score_tables
 from vidlpro_jax.evaluation.sequence_metrics import segments_of

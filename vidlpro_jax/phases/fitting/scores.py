@@ -4,10 +4,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
+from surgical_jax.errors import UserError
 from vidlpro_jax.evaluation.instrument_metrics import instrument_scores
 from vidlpro_jax.evaluation.sequence_metrics import sequence_scores
-from vidlpro_jax.phases.clock import Clock, read_clock
+from vidlpro_jax.phases.elapsed_time import (
+    ElapsedTimeBaseline,
+    elapsed_time_shares,
+    fit_elapsed_time,
+)
+from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.labelled_features import LabelledFeatures
 from vidlpro_jax.phases.recogniser import Probabilities, Recogniser, decode, frame_scores
 
@@ -23,7 +30,9 @@ class Prediction(NamedTuple):
     methods: dict[str, Probabilities]
 
 
-def predict(recogniser: Recogniser, clock: Clock, video: LabelledFeatures) -> Prediction:
+def predict(
+    recogniser: Recogniser, clock: ElapsedTimeBaseline, video: LabelledFeatures
+) -> Prediction:
     scores = video.on_every_tick(frame_scores(recogniser.readout, video.features()), np.nan)
     decoded = decode(recogniser, scores, video.step_seconds)
     methods = {
@@ -32,7 +41,7 @@ def predict(recogniser: Recogniser, clock: Clock, video: LabelledFeatures) -> Pr
     }
     count = decoded.offline.phases.shape[1]
     for name, causal in (("elapsed_share", False), ("elapsed_time", True)):
-        shares = read_clock(clock, video, causal).astype(np.float32)
+        shares = elapsed_time_shares(clock, video, causal).astype(np.float32)
         methods[name] = Probabilities(shares[:, :count], shares[:, count:])
     return Prediction(video, methods)
 
@@ -92,3 +101,36 @@ def score_predictions(
     headline = by_mode["causal" if causal else "offline"]
     baselines = headline["baselines"] | {name: score(name) for name in CONTROLS}
     return headline | {"causal": causal, "baselines": baselines, "by_mode": by_mode}
+
+
+_ONE_EACH_UP_TO, _USUAL_FOLDS = 8, 5
+
+
+def fold_count(operations: int, asked: int | None) -> int:
+    if asked is None:
+        return operations if operations <= _ONE_EACH_UP_TO else _USUAL_FOLDS
+    if not 2 <= asked <= operations:
+        raise UserError(
+            f"--folds is {asked}, and there are {operations} whole operations. Give 2 to "
+            f"{operations}, or leave it out."
+        )
+    return asked
+
+
+def cross_validate(
+    videos: Sequence[LabelledFeatures], phase_count: int, folds: int
+) -> list[Prediction]:
+    """For every whole video. Scattered frames are not tested, but leave with their operation."""
+    operations = sorted({video.operation for video in videos if not video.scattered})
+    found = {}
+    for fold in tqdm(range(folds), "Cross-validation", unit="fold", leave=False, disable=None):
+        held_out = set(operations[fold::folds])
+        training = [video for video in videos if video.operation not in held_out]
+        recogniser, clock = (
+            fit_recogniser(training, phase_count),
+            fit_elapsed_time(training, phase_count),
+        )
+        for video in videos:
+            if video.operation in held_out and not video.scattered:
+                found[video] = predict(recogniser, clock, video)
+    return [found[video] for video in videos if video in found]

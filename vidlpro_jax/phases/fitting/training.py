@@ -7,6 +7,7 @@ import numpy as np
 
 from vidlpro_jax.phases.fitting import calibration
 from vidlpro_jax.phases.fitting.readout import fit_readout, sample_frames
+from vidlpro_jax.phases.hmm import PhaseHmm, fit_hmm, forward_backward, visits_of
 from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
 from vidlpro_jax.phases.recogniser import (
     Classifier,
@@ -20,7 +21,6 @@ from vidlpro_jax.phases.recogniser import (
     log_likelihoods,
     softened,
 )
-from vidlpro_jax.phases.workflow import Workflow, fit_workflow, forward_backward, visits_of
 
 _TUNING_FRAMES = 10_000  # In all.
 _TUNING_STEP_SECONDS = 4  # Shorter steps are pooled while tuning, for speed.
@@ -28,14 +28,14 @@ _PRIOR_FRAMES = 10
 
 
 @dataclasses.dataclass(frozen=True)
-class _Rehearsal:
+class OutOfFoldScores:
     """A training video as if it were new: its scores and workflow come from the other operations.
 
     `ticks` are a sample of its frames, which have the `phases`, `instruments` and `weights`.
     """
 
     step_seconds: float
-    workflow: Workflow
+    workflow: PhaseHmm
     scores: np.ndarray
     ticks: np.ndarray
     phases: np.ndarray
@@ -55,35 +55,35 @@ def _instrument_shares(counts: np.ndarray) -> np.ndarray:
     return (counts[0] + _PRIOR_FRAMES * overall) / (counts[1] + _PRIOR_FRAMES)
 
 
-def _sampled(rehearsals: Sequence[_Rehearsal], found: Sequence[Context]) -> Context:
-    parts = [[part[r.ticks] for part in c] for r, c in zip(rehearsals, found, strict=True)]
+def _sampled(held_out: Sequence[OutOfFoldScores], found: Sequence[Context]) -> Context:
+    parts = [[part[r.ticks] for part in c] for r, c in zip(held_out, found, strict=True)]
     return Context(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _beliefs(rehearsal: _Rehearsal, logs: np.ndarray, causal: bool) -> np.ndarray:
+def _beliefs(video: OutOfFoldScores, logs: np.ndarray, causal: bool) -> np.ndarray:
     """[sampled ticks, candidates, phases], for each of `calibration.EVIDENCE_SECONDS`."""
-    step = rehearsal.step_seconds
+    step = video.step_seconds
     stride = max(int(_TUNING_STEP_SECONDS / step), 1)
     pooled = np.add.reduceat(logs, np.arange(0, len(logs), stride))
     evidence = pooled[:, None] * evidence_weight(calibration.EVIDENCE_SECONDS, step)[:, None]
-    so_far, overall = forward_backward(rehearsal.workflow, stride * step, evidence)
-    return (so_far if causal else overall)[rehearsal.ticks // stride]
+    so_far, overall = forward_backward(video.workflow, stride * step, evidence)
+    return (so_far if causal else overall)[video.ticks // stride]
 
 
 def _fit_mode(
-    rehearsals: Sequence[_Rehearsal], learnt: np.ndarray, shares: np.ndarray, causal: bool
+    held_out: Sequence[OutOfFoldScores], learnt: np.ndarray, shares: np.ndarray, causal: bool
 ) -> Mode:
-    found = [contexts(each.scores, each.step_seconds)[causal] for each in rehearsals]
+    found = [contexts(each.scores, each.step_seconds)[causal] for each in held_out]
     phases, instruments, weights = (
-        np.concatenate([getattr(each, name) for each in rehearsals])
+        np.concatenate([getattr(each, name) for each in held_out])
         for name in ("phases", "instruments", "weights")
     )
-    context = _sampled(rehearsals, found)
+    context = _sampled(held_out, found)
     classifier = calibration.fit_classifier(context, phases, weights, learnt)
     beliefs = np.concatenate(
         [
             _beliefs(each, log_likelihoods(classifier, whole), causal)
-            for each, whole in zip(rehearsals, found, strict=True)
+            for each, whole in zip(held_out, found, strict=True)
         ]
     )
     confidence = calibration.fit_confidence(beliefs, phases, weights)
@@ -95,11 +95,11 @@ def _fit_mode(
     )
 
 
-def _fit_alone(rehearsals: Sequence[_Rehearsal], frequencies: np.ndarray) -> Classifier:
+def _fit_alone(held_out: Sequence[OutOfFoldScores], frequencies: np.ndarray) -> Classifier:
     """With no model of time, the phases' frequencies are all that is known beforehand."""
-    scores = np.concatenate([each.scores[each.ticks] for each in rehearsals])
-    phases = np.concatenate([each.phases for each in rehearsals])
-    weights = np.concatenate([each.weights for each in rehearsals])
+    scores = np.concatenate([each.scores[each.ticks] for each in held_out])
+    phases = np.concatenate([each.phases for each in held_out])
+    weights = np.concatenate([each.weights for each in held_out])
     context = Context(np.ones(1), scores, 0 * scores, scores)
     classifier = calibration.fit_classifier(context, phases, weights, frequencies > 0)
     return classifier._replace(bias=classifier.bias + np.log(frequencies + 1e-9))
@@ -116,7 +116,7 @@ def fit_recogniser(videos: Sequence[LabelledFeatures], phase_count: int) -> Reco
     tested = [video for video in whole if video.operation in without]
     scores = [frame_scores(without[video.operation], video.features()) for video in tested]
     usual = np.mean([np.nanmean(each, axis=0) for each in scores], axis=0)
-    rehearsals = []
+    held_out = []
     for video, own in zip(tested, scores, strict=True):
         others = [x for x, v in zip(visits, whole, strict=True) if v.operation != video.operation]
         # What no other operation shows could not be learnt, and says nothing of how well it is.
@@ -125,10 +125,10 @@ def fit_recogniser(videos: Sequence[LabelledFeatures], phase_count: int) -> Reco
         usable = np.flatnonzero(taught[video.phases] & ~np.isnan(own[:, 0]))
         chosen, weights = sample_frames(video.phases[usable], _TUNING_FRAMES // len(tested))
         rows = usable[chosen]
-        rehearsals.append(
-            _Rehearsal(
+        held_out.append(
+            OutOfFoldScores(
                 step_seconds=video.step_seconds,
-                workflow=fit_workflow(others or visits, phase_count),
+                workflow=fit_hmm(others or visits, phase_count),
                 scores=video.on_every_tick(own - usual, np.nan),
                 ticks=np.asarray(video.ticks)[rows],
                 phases=video.phases[rows],
@@ -142,9 +142,9 @@ def fit_recogniser(videos: Sequence[LabelledFeatures], phase_count: int) -> Reco
     return Recogniser(
         readout=readout,
         usual_scores=usual,
-        workflow=fit_workflow(visits, phase_count),
+        workflow=fit_hmm(visits, phase_count),
         instrument_shares=shares,
-        offline=_fit_mode(rehearsals, frequencies > 0, shares, causal=False),
-        causal=_fit_mode(rehearsals, frequencies > 0, shares, causal=True),
-        alone=_fit_alone(rehearsals, frequencies),
+        offline=_fit_mode(held_out, frequencies > 0, shares, causal=False),
+        causal=_fit_mode(held_out, frequencies > 0, shares, causal=True),
+        alone=_fit_alone(held_out, frequencies),
     )

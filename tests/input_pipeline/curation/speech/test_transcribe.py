@@ -5,10 +5,14 @@ import pytest
 
 from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.settings import VOCABULARY, Transcription
-from input_pipeline.curation.speech import hallucinations
 from input_pipeline.curation.speech.audio import windows
 from input_pipeline.curation.speech.narration import spoken_text, words
-from input_pipeline.curation.speech.transcribe import transcribe
+from input_pipeline.curation.speech.transcribe import (
+    likeness,
+    transcribe,
+    why_doubted,
+    why_invented,
+)
 from input_pipeline.curation.speech.whisper_model import (
     load_whisper,
     whisper_fingerprint,
@@ -22,12 +26,12 @@ TINY = "openai/whisper-tiny"
 
 def test_invented_text_is_recognised():
     sound = mix(10, {0: tone(4)})
-    assert hallucinations.why_invented(SENTENCES[0], 1, 3, sound) == ""
-    assert hallucinations.why_invented(SENTENCES[0], 6, 9, sound) == "the audio is silent there"
-    assert hallucinations.why_invented(" Thanks for watching!", 1, 3, sound) == "a stock phrase"
-    assert hallucinations.why_doubted(SENTENCES[0], -0.4) == ""
-    assert hallucinations.why_doubted(SENTENCES[0], -1.5) == "low confidence"
-    assert hallucinations.why_doubted("and then, " * 20, -0.1) == "a loop"
+    assert why_invented(SENTENCES[0], 1, 3, sound) == ""
+    assert why_invented(SENTENCES[0], 6, 9, sound) == "the audio is silent there"
+    assert why_invented(" Thanks for watching!", 1, 3, sound) == "a stock phrase"
+    assert why_doubted(SENTENCES[0], -0.4) == ""
+    assert why_doubted(SENTENCES[0], -1.5) == "low confidence"
+    assert why_doubted("and then, " * 20, -0.1) == "a loop"
 
 
 def test_a_hint_may_respell_but_not_add():
@@ -35,8 +39,8 @@ def test_a_hint_may_respell_but_not_add():
         "The truck are goes in the parrot on him.",
         "The trocar goes in the peritoneum.",
     )
-    assert hallucinations.likeness(misheard, right) > 0.6
-    assert hallucinations.likeness(misheard, f"{right} {VOCABULARY[-60:]}") == 0
+    assert likeness(misheard, right) > 0.6
+    assert likeness(misheard, f"{right} {VOCABULARY[-60:]}") == 0
 
 
 def test_sizes_hub_names_and_folders(tmp_path):

@@ -14,8 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surgical_jax.errors import UserError
-from surgical_jax.training import distributed
-from surgical_jax.training.cluster import gpus
+from surgical_jax.training import distributed, gpus
 from tests.support import runs, toy_task
 
 FIRST, SECOND = list("abcd"), list("efgh")

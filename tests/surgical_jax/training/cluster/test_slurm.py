@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from surgical_jax.training.cluster import slurm
+from surgical_jax.training import distributed
 
 
 @pytest.mark.parametrize(
@@ -21,11 +21,11 @@ def test_what_an_allocation_would_waste(nodes, tasks, cores, processes, expected
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", str(tasks))
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", str(cores))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(12)))
-    assert [expected in text for text in slurm.waste(processes)] == [True] * bool(expected)
+    assert [expected in text for text in distributed.waste(processes)] == [True] * bool(expected)
 
 
 def test_cores_are_counted_where_there_is_no_affinity(monkeypatch):
     monkeypatch.delattr(os, "sched_getaffinity")
     monkeypatch.setattr(os, "cpu_count", lambda: 3)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "8")
-    assert "may use 3 of its 8 cores" in slurm.waste(1)[0]
+    assert "may use 3 of its 8 cores" in distributed.waste(1)[0]

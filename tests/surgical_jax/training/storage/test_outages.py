@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from input_pipeline.records.store import read_info
-from surgical_jax import buckets
 from surgical_jax.errors import UserError
+from surgical_jax.storage import buckets
 from surgical_jax.training.storage import checkpoints
 from surgical_jax.training.storage.bucket_checkpoints import BucketCheckpoints
 from surgical_jax.training.storage.bucket_lease import Lease

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from surgical_jax.config import load_config
 from surgical_jax.errors import UserError
+from surgical_jax.training.config import load_config
 from surgical_jax.training.storage import bucket_lease
 from surgical_jax.training.storage.workdir import open_workdir
 from surgical_jax.training.trackers import clients, reporter

@@ -20,7 +20,7 @@ _OPENING_PACKETS = 1500
 _OPENING_MARGIN_MS = 5000
 
 
-# Parts and reels are equal only if they are the same. They are made anew when a file changes, so
+# Parts and cases are equal only if they are the same. They are made anew when a file changes, so
 # nothing that is kept for them outlives the change.
 @dataclasses.dataclass(frozen=True, eq=False)
 class Part:
@@ -34,7 +34,7 @@ class Part:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Reel:
+class PlayableCase:
     parts: list[Part]
     frame_rate: float
     has_sound: bool
@@ -62,13 +62,13 @@ def _version(path: Path) -> tuple[int, int]:
 
 
 @functools.lru_cache(_MOST_REMEMBERED)
-def _whole(case: Case, versions: object) -> Reel:
+def _whole(case: Case, versions: object) -> PlayableCase:
     recording = Recording(case)
     parts = [
         Part(span.path, span.start_ms, span.end_ms, probe(span.path).has_audio)
         for span in recording.spans
     ]
-    return Reel(parts, recording.info.fps, recording.info.has_audio)
+    return PlayableCase(parts, recording.info.fps, recording.info.has_audio)
 
 
 def _has_sound(path: Path) -> bool:
@@ -79,7 +79,7 @@ def _has_sound(path: Path) -> bool:
 
 
 @functools.lru_cache(_MOST_REMEMBERED)
-def _opening(case: Case, versions: object) -> Reel:
+def _opening(case: Case, versions: object) -> PlayableCase:
     path = case.parts[0]
     if awaits_long_survey(path):
         with open_video(path) as (container, stream):
@@ -91,18 +91,18 @@ def _opening(case: Case, versions: object) -> Reel:
     else:
         info = probe(path)
         part, fps = Part(path, 0, info.duration_ms, info.has_audio), info.fps
-    return Reel([part], fps, any(map(_has_sound, case.parts)), is_whole=False)
+    return PlayableCase([part], fps, any(map(_has_sound, case.parts)), is_whole=False)
 
 
-def reel_of(case: Case) -> Reel:
+def playable_case(case: Case) -> PlayableCase:
     """This waits until each of the files has been surveyed that needs it."""
     return _whole(case, tuple(map(_version, case.parts)))
 
 
-def opening_of(case: Case) -> Reel:
+def opening_of(case: Case) -> PlayableCase:
     """The start of the case, which can be played before its length is known."""
     return _opening(case, tuple(map(_version, case.parts)))
 
 
-def quickest_reel(case: Case) -> Reel:
-    return opening_of(case) if any(map(awaits_long_survey, case.parts)) else reel_of(case)
+def playable_at_once(case: Case) -> PlayableCase:
+    return opening_of(case) if any(map(awaits_long_survey, case.parts)) else playable_case(case)

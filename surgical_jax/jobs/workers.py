@@ -14,8 +14,8 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from surgical_jax.cores import usable_cores
 from surgical_jax.errors import UserError, import_extra
+from surgical_jax.host import usable_cores
 from surgical_jax.tables.text_files import named_encoding, use_encoding
 
 Job = TypeVar("Job")

@@ -28,7 +28,7 @@ class Visits(NamedTuple):
     seconds: np.ndarray
 
 
-class Workflow(NamedTuple):
+class PhaseHmm(NamedTuple):
     """State `s` belongs to phase `s // STATES_PER_PHASE`.
 
     `rates` [states, states] is the generator, per second. What a row lacks of summing to zero is
@@ -82,7 +82,7 @@ def _durations(seconds: np.ndarray, of_any_phase: float) -> tuple[np.ndarray, np
     return means, chances
 
 
-def fit_workflow(operations: Sequence[Visits], count: int) -> Workflow:
+def fit_hmm(operations: Sequence[Visits], count: int) -> PhaseHmm:
     """Counts the changes and durations of `count` phases. Every order stays possible."""
     phases, seconds = map(np.concatenate, zip(*operations, strict=True))
     successors, typical = _successors(operations, count), float(np.median(seconds))
@@ -101,12 +101,12 @@ def fit_workflow(operations: Sequence[Visits], count: int) -> Workflow:
     first = (1 - _PARTIAL_RECORDING) * successors[count, phase] * entering
     ending = leaving * successors[phase, count]
     usual_length = seconds.sum() / len(operations)
-    return Workflow(
+    return PhaseHmm(
         rates, first + _PARTIAL_RECORDING * anywhere, ending + _PARTIAL_RECORDING / usual_length
     )
 
 
-def transitions(workflow: Workflow, step_seconds: float) -> np.ndarray:
+def transitions(workflow: PhaseHmm, step_seconds: float) -> np.ndarray:
     """[from, to]: the chance of each state one step later. None is quite impossible."""
     return np.maximum(scipy.linalg.expm(workflow.rates * step_seconds), 1e-30)
 
@@ -127,7 +127,7 @@ def by_phase(belief: np.ndarray) -> np.ndarray:
 
 
 def forward_backward(
-    workflow: Workflow, step_seconds: float, evidence: np.ndarray
+    workflow: PhaseHmm, step_seconds: float, evidence: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each tick's phase probabilities given the ticks so far, and given them all.
 

@@ -21,7 +21,7 @@ def _config_file(name: str, packaged: bool = False) -> Path:
     if Path(name).is_file() and not packaged:
         return Path(name)
     if name in MODELS:
-        package = Path(__file__).parent
+        package = Path(__file__).parents[1]
         installed = package / "packaged_configs" / f"{name}.py"
         return installed if installed.is_file() else package.parent / "configs" / f"{name}.py"
     raise UserError(f"The config {name} does not exist. Give a file, or {' or '.join(MODELS)}.")

@@ -11,7 +11,7 @@ from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
 _BINS, _BLUR_BINS = 100, 2.0
 
 
-class Clock(NamedTuple):
+class ElapsedTimeBaseline(NamedTuple):
     """How common each phase, and then each instrument, is in each bin of time.
 
     `by_share` cuts every operation into equal parts, which needs its end. `by_time` cuts the
@@ -41,13 +41,17 @@ def _table(videos: Sequence[LabelledFeatures], count: int, seconds: float | None
     return sums / np.maximum(totals, 1e-9)
 
 
-def fit_clock(videos: Sequence[LabelledFeatures], count: int) -> Clock:
+def fit_elapsed_time(videos: Sequence[LabelledFeatures], count: int) -> ElapsedTimeBaseline:
     videos = [video for video in videos if not video.scattered]
     longest = max(video.seconds[-1] + video.step_seconds for video in videos)
-    return Clock(_table(videos, count, None), _table(videos, count, longest), np.array(longest))
+    return ElapsedTimeBaseline(
+        _table(videos, count, None), _table(videos, count, longest), np.array(longest)
+    )
 
 
-def read_clock(clock: Clock, video: LabelledFeatures, causal: bool) -> np.ndarray:
+def elapsed_time_shares(
+    clock: ElapsedTimeBaseline, video: LabelledFeatures, causal: bool
+) -> np.ndarray:
     """[frames, phases + instruments]."""
     if causal:
         return clock.by_time[_bins(video, float(clock.seconds))]

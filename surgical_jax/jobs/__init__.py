@@ -1,0 +1,1 @@
+"""Work spread over processes, devices or a cluster."""

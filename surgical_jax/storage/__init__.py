@@ -1,0 +1,1 @@
+"""Where things are kept: output files, buckets and the cache."""

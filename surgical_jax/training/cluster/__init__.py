@@ -1,1 +1,0 @@
-"""What a scheduler gives each process: its rank and its GPUs."""
