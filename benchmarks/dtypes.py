@@ -12,18 +12,17 @@ import numpy as np
 from pitvqa_jax.evaluation import benchmark
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.host import DTYPES
-from vidlpro_jax.phases.features import features_folder
+from surgical_jax.storage.cache import open_cache
 from vidlpro_jax.phases.model import load
 
 Results = dict[str, np.ndarray]
 
 
 def phases(model: str, videos: Sequence[str], step: float | None, dtype: str) -> Results:
-    loaded, found = load(model, dtype), {}
-    with features_folder(False) as cache:
-        for name, causal in (("offline phase", False), ("causal phase", True)):
-            timelines = (loaded.phases(v, causal=causal, step=step, cache=cache) for v in videos)
-            found[name] = np.concatenate([each.probabilities.argmax(1) for each in timelines])
+    loaded, found, cache = load(model, dtype), {}, open_cache(False)
+    for name, causal in (("offline phase", False), ("causal phase", True)):
+        timelines = (loaded.phases(v, causal=causal, step=step, cache=cache) for v in videos)
+        found[name] = np.concatenate([each.probabilities.argmax(1) for each in timelines])
     return found
 
 

@@ -35,7 +35,7 @@ def random_frames(count: int) -> np.ndarray:
 
 def _towers(model: Any, export: Path) -> dict[str, tuple[Call, Call]]:
     theirs = runpy.run_path(str(export / "vidlpro_onnx.py"))["VidLPRO"]()
-    clip = [random_frames(model.preprocessing["num_frames"])]
+    clip = [random_frames(model.preprocessing.num_frames)]
     return {
         f"A clip of {len(clip[0])} frames": (
             lambda: model.embed_videos(clip),

@@ -84,9 +84,11 @@ def scale(args: argparse.Namespace, folder: Path) -> None:
     classes = max(map(max, sequences)) + 1
     for count in sorted(args.operations):
         videos, start = operations(sequences, classes, range(count), 1, folder), time.process_time()
-        predictions = cross_validate(videos, classes, fold_count(count, None))
+        predictions = cross_validate(
+            videos, list(map(str, range(classes))), [], fold_count(count, None)
+        )
         fit_recogniser(videos, classes)
-        scores = score_predictions(predictions, [str(index) for index in range(classes)], [])
+        scores = score_predictions(predictions)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(
             f"{count} operations, {scores['count']:,} frames: {time.process_time() - start:.0f} "

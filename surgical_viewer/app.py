@@ -22,7 +22,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.storage.files import WriteError, writing_to
 from surgical_viewer import views
 from surgical_viewer.catalogue import Catalogue, ListedCase, UnknownCase
-from surgical_viewer.downloads import DOWNLOADS
+from surgical_viewer.downloads import DOWNLOADS, download
 from surgical_viewer.labels.folder import StaleRevision
 from surgical_viewer.playback.routes import media_routes
 from surgical_viewer.session import Session
@@ -130,9 +130,9 @@ class _Api:
         return {"waiting": len(readings.queue)}
 
     def download(self, name: str, request: Request, body: Body) -> Response:
-        write, kind = DOWNLOADS[name]
+        text = download(self._viewer, self._case(request), name)
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-        return Response(write(self._viewer, self._case(request)), 200, headers, kind)
+        return Response(text, 200, headers, DOWNLOADS[name])
 
     def settings(self, request: Request, body: Body) -> views.Json:
         changes = {name: body.take(name, kind) for name, kind in _SETTINGS.items() if name in body}

@@ -15,7 +15,8 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.cases.case import safe_name
 from surgical_jax.media.decoding.containers import open_video
-from surgical_jax.media.sources import file_stamp, playlist_parts, sampled_hash
+from surgical_jax.media.identity import VideoId, file_stamp, sampled_hash, whole_hash
+from surgical_jax.media.sources import playlist_parts, readable
 from surgical_jax.media.video import Recording, is_picture, read_frames
 
 
@@ -40,14 +41,12 @@ class ListedCase:
         self.real_path = os.path.realpath(self.path)
         self.seconds: float | None = None
         self.version = 0
-        self._hashed: tuple[object, str] = None, ""
-        identity = self.content() if uploaded else repr(case.parts)
+        identity = whole_hash(case) if uploaded else repr(case.parts)
         self.id = hashlib.sha256(identity.encode()).hexdigest()[:16]
 
     def content(self) -> str:
-        if (stamp := file_stamp(self.case)) != self._hashed[0]:
-            self._hashed = stamp, sampled_hash(self.case)
-        return self._hashed[1]
+        """It finds corrections again, which should outlast a small repair to their video."""
+        return sampled_hash(self.case)
 
     def measure(self) -> float:
         self.seconds = Recording(self.case).info.duration_ms / 1000
@@ -87,7 +86,7 @@ class Catalogue:
 
     def without_temporary_paths(self, text: str) -> str:
         text = re.sub(rf"{re.escape(str(self._uploads))}.[0-9a-f]{{32}}.", "", text)
-        return text.encode(errors="replace").decode()  # A file's name need not be text.
+        return readable(text)
 
     def place_for_upload(self, name: str) -> Path:
         """In a folder of its own, so that it keeps its name."""
@@ -102,9 +101,12 @@ class Catalogue:
             raise UserError(f"{path.name} is a playlist. Name it in the command instead.")
         next(read_frames(path, [0]))  # A file that does not decode is refused now.
         new, size = ListedCase(path.name, as_case(path), uploaded=True), path.stat().st_size
+        video = VideoId.of(path)
         with self._adding:
             for known in self:
-                if file_stamp(known.case)[0] == size and known.content() == new.content():
+                if file_stamp(known.case)[0] == size and video.matches(
+                    known.case, same_place=False
+                ):
                     shutil.rmtree(path.parent)
                     return known
             taken = {known.name for known in self}

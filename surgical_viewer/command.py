@@ -105,8 +105,7 @@ def run(args: argparse.Namespace) -> cli.Outcome:
 
     from surgical_viewer import server
     from surgical_viewer.app import build_app
-    from surgical_viewer.reading.stored import read_timelines
-    from surgical_viewer.session import open_session
+    from surgical_viewer.session import open_session, read_timelines
 
     timelines = args.timelines and read_timelines(args.timelines)
     session = open_session(

@@ -1,13 +1,13 @@
 """A case's timeline as the files that `vidlpro phases` writes."""
 
-import dataclasses
 from pathlib import Path
 
 from surgical_jax.errors import UserError
 from surgical_jax.tables.reader import csv_lines
+from surgical_jax.timeline.timeline import Timeline, track_csv, webvtt_chapters
+from surgical_jax.timeline.track import INSTRUMENTS
 from surgical_viewer.catalogue import ListedCase
 from surgical_viewer.viewer import Viewer
-from vidlpro_jax.inference.timeline import Timeline, webvtt_chapters
 
 
 def _video(listed: ListedCase) -> Path:
@@ -18,35 +18,25 @@ def _predicted(viewer: Viewer, listed: ListedCase) -> Timeline:
     prediction = viewer.readings.prediction(listed)
     if not (prediction and prediction.timeline) or prediction.partial:
         raise UserError(f"{listed.name} has not been read to its end, so it has no timeline yet.")
-    return dataclasses.replace(prediction.timeline, video=_video(listed))
+    return prediction.timeline
 
 
-def _corrected(viewer: Viewer, listed: ListedCase) -> list[tuple[float, float, str]] | None:
-    corrections = viewer.corrections()[listed.id]
-    return None if corrections.stretches is None else list(corrections.within(listed.measure()))
+def download(viewer: Viewer, listed: ListedCase, name: str) -> str:
+    """One of `DOWNLOADS`. Corrections take the place of the predicted phases."""
+    video, corrections = _video(listed), viewer.corrections()[listed.id]
+    if name == "instruments.csv":
+        if not (timeline := _predicted(viewer, listed)).instruments:
+            raise UserError("This model knows no instruments.")
+        return track_csv(timeline.tracks[INSTRUMENTS])
+    if corrections.stretches is None:
+        timeline = _predicted(viewer, listed)
+        return (
+            timeline.to_csv(video) if name.endswith("csv") else webvtt_chapters(timeline.segments)
+        )
+    segments = corrections.within(listed.measure())
+    rows = ([str(video), *each[:3]] for each in segments)
+    table = csv_lines(["video", "start", "end", "label"], rows)
+    return "".join(table) if name.endswith("csv") else webvtt_chapters(segments)
 
 
-def timeline_csv(viewer: Viewer, listed: ListedCase) -> str:
-    if (stretches := _corrected(viewer, listed)) is None:
-        return _predicted(viewer, listed).to_csv()
-    rows = ([str(_video(listed)), *stretch] for stretch in stretches)
-    return "".join(csv_lines(["video", "start", "end", "label"], rows))
-
-
-def timeline_vtt(viewer: Viewer, listed: ListedCase) -> str:
-    if (stretches := _corrected(viewer, listed)) is None:
-        return _predicted(viewer, listed).to_webvtt()
-    return webvtt_chapters(stretches)
-
-
-def instruments_csv(viewer: Viewer, listed: ListedCase) -> str:
-    if not (timeline := _predicted(viewer, listed)).instruments:
-        raise UserError("This model knows no instruments.")
-    return timeline.instruments_csv()
-
-
-DOWNLOADS = {
-    "timeline.csv": (timeline_csv, "text/csv"),
-    "timeline.vtt": (timeline_vtt, "text/vtt"),
-    "instruments.csv": (instruments_csv, "text/csv"),
-}
+DOWNLOADS = {"timeline.csv": "text/csv", "timeline.vtt": "text/vtt", "instruments.csv": "text/csv"}

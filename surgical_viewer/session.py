@@ -11,7 +11,7 @@ import vidlpro_jax
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case, find_cases
 from surgical_jax.storage.files import PathLike
-from vidlpro_jax.archive.results import Archive
+from vidlpro_jax.archive.results import Archive, read_archive
 from vidlpro_jax.inference.embedder import Embedder, require_embedder
 from vidlpro_jax.phases.model import PhaseModel
 from vidlpro_jax.prompts import Prompts, load_prompts
@@ -32,7 +32,7 @@ class Session:
         timelines: What `vidlpro phases FOLDER` has computed.
         screener: Finds the stretches outside the body.
         backbone, fps: For a fit. By default, those of the phase model in use.
-        cache: A folder for embeddings and features, or True for the user's cache folder.
+        cache: A folder for the videos' vectors, or True for the user's cache folder.
     """
 
     videos: dict[str, Case]
@@ -68,6 +68,16 @@ def named_cases(videos: Sequence[PathLike], cases: PathLike = "files") -> dict[s
         next((name for name in its_names if uses[name] == 1), its_names[-1]): case
         for its_names, case in zip(names, unique, strict=True)
     }
+
+
+def read_timelines(folder: Path) -> Archive:
+    archive = read_archive(folder)
+    if archive.command != "phases":
+        raise UserError(
+            f"`vidlpro {archive.command}` made {folder}. For --timelines, name the output of "
+            "`vidlpro phases FOLDER`."
+        )
+    return archive
 
 
 def open_session(

@@ -15,11 +15,10 @@ from surgical_viewer.catalogue import Catalogue, ListedCase
 from surgical_viewer.fitting.job import FitJob
 from surgical_viewer.labels.corrections import Corrections, checked_corrections
 from surgical_viewer.labels.folder import LabelFolder
-from surgical_viewer.reading.predictors import SharedEmbedder
 from surgical_viewer.reading.readings import Readings
-from surgical_viewer.reading.search import Search
 from surgical_viewer.reading.settings import DESCRIPTIONS, FITTED_MODEL, NAMED_MODEL, Settings
 from surgical_viewer.session import Session, prompts_as_text
+from vidlpro_jax.inference.search.moments import search_recordings
 from vidlpro_jax.phases.fitting.fit import DEFAULT_BACKBONE
 from vidlpro_jax.phases.model import PhaseModel
 
@@ -37,24 +36,17 @@ class Viewer:
         self.labels = LabelFolder(session.labels or scratch / "labels")
         self.catalogue = Catalogue(session.videos, scratch / "uploads")
         self.fit = FitJob(self.labels, scratch, self._use_fitted)
-        embedder: Any = session.vidlpro and SharedEmbedder(session.vidlpro)
-        self._search = embedder and Search(embedder, session.cache)
         models = {
-            DESCRIPTIONS: embedder,
+            DESCRIPTIONS: session.vidlpro,
             NAMED_MODEL: session.phase_model,
             FITTED_MODEL: self.fit.kept_model(),
         }
-        self.models = {source: model for source, model in models.items() if model}
+        self.models: dict[str, Any] = {source: model for source, model in models.items() if model}
         source = [None, *self.models][-1]
         self.settings = Settings(source, prompts_as_text(session.prompts), session.prompts)
         self._corrections: dict[str, Corrections] = {}
         self._synced: object = None
-        self.readings = Readings(
-            self.catalogue,
-            self.settings.predictor(self.models, session),
-            self._search,
-            session,
-        )
+        self.readings = Readings(self.catalogue, self.settings.predictor(self.models), session)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -88,9 +80,10 @@ class Viewer:
     def change_settings(self, changes: Mapping[str, Any]) -> None:
         with self._changing:
             settings = self.settings.changed(changes, list(self.models))
-            predictor = settings.predictor(self.models, self.session)
+            predictor = settings.predictor(self.models)
             self.settings = settings
-            if predictor != self.readings.predictor:
+            before = self.readings.predictor
+            if (predictor and predictor.settings) != (before and before.settings):
                 self.readings.use(predictor)
 
     def _use_fitted(self, model: PhaseModel) -> None:
@@ -110,7 +103,9 @@ class Viewer:
                 reviewed[labels.video] = listed, labels
         frames, backbone = dict[str, Any](), DEFAULT_BACKBONE
         if model := self.models.get(FITTED_MODEL) or self.models.get(NAMED_MODEL):
-            frames = {key: model.preprocessing[key] for key in ("fps", "short_side", "crop")}
+            frames = {
+                key: getattr(model.preprocessing, key) for key in ("fps", "short_side", "crop")
+            }
             described = model.bundle.backbone.description
             name = described.get("embedder") or described["name"]
             backbone = name if "embedder" in described or find_named(name) else backbone
@@ -123,17 +118,27 @@ class Viewer:
 
     def search(self, text: str, within: ListedCase | None, again: bool) -> dict[str, Any]:
         """Cases that have not been read are passed over. If it is the only one, it is read."""
-        if not self._search:
+        if not (model := self.session.vidlpro):
             raise UserError("Search needs a model that embeds text, as --vidlpro.")
+        if not text.strip():
+            raise UserError("Type what you are looking for.")
         # Asked first, since a reading that ends in between must not look like a cancelled one.
         waiting = bool(within and self.readings.queue.state(within.id))
         cases = [within] if within else list(self.catalogue)
-        best, searched = self._search.moments(text, cases, _IN_ONE if within else _IN_ALL)
+        by_name, unread = {str(each.case): each for each in cases}, list[dict[str, str]]()
+        options: dict[str, Any] = {
+            "cache": self.session.cache,
+            "skipped": unread,
+            "only_cached": True,
+        }
+        top = _IN_ONE if within else _IN_ALL
+        best = search_recordings(model, [each.case for each in cases], text, top, **options)
+        searched = len(cases) - len(unread)
         if within and not searched and not again:
             self.readings.read(cases, first=True, search=True)
             waiting = True
         moments = [
-            {"case": m.video, "name": self.catalogue[m.video].name}
+            {"case": by_name[m.video].id, "name": by_name[m.video].name}
             | {"time": m.time, "start": m.start, "end": m.end, "score": m.score}
             for m in best
         ]

@@ -1,6 +1,5 @@
 """The viewer's state as the JSON that the page draws."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -9,14 +8,17 @@ import numpy as np
 
 from surgical_viewer.catalogue import ListedCase
 from surgical_viewer.labels.corrections import Corrections
-from surgical_viewer.ribbon import coarse
+from surgical_viewer.reading.readings import coarse
 from surgical_viewer.viewer import Viewer
 
 Json = dict[str, Any]
 
 
 def corrections_view(listed: ListedCase, corrections: Corrections) -> Json:
-    segments = [each._asdict() for each in corrections.within(listed.seconds)]
+    segments = [
+        {"start": x.start, "end": x.end, "label": x.label}
+        for x in corrections.within(listed.seconds)
+    ]
     return {
         "revision": corrections.revision,
         "reviewed": corrections.reviewed,
@@ -60,13 +62,14 @@ def _prediction_view(viewer: Viewer, listed: ListedCase) -> Json | None:
     if not (prediction and (timeline := prediction.timeline)):
         return None
     return {
-        "segments": [dataclasses.asdict(segment) for segment in timeline.segments],
+        "segments": [segment._asdict() for segment in timeline.segments],
         "labels": prediction.labels,
         "edges": timeline.edges.tolist(),
         "confidence": _numbers(timeline.probabilities.max(axis=1)),
         "instruments": {name: _numbers(shares) for name, shares in timeline.instruments.items()},
         "calibrated": timeline.calibrated,
-        "look_ahead": timeline.look_ahead,
+        "look_ahead": timeline.settings["look_ahead"],
+        "notices": list(map(viewer.catalogue.without_temporary_paths, timeline.notices)),
         "partial": prediction.partial,
         "stale": viewer.readings.is_stale(prediction),
     }

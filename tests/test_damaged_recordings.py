@@ -9,17 +9,18 @@ from input_pipeline.clips.cutting import extract_frames
 from input_pipeline.clips.records import ClipRecords
 from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.curation import frame_cache
-from input_pipeline.curation.cache import Cache
 from input_pipeline.prepare.clips import prepare_clips
 from input_pipeline.prepare.questions import prepare_questions
 from input_pipeline.records import writer
 from surgical_jax.errors import UserError
 from surgical_jax.media.reader_version import was_misread
+from surgical_jax.storage.cache import Cache
 from tests.support.colour_model import COLOURS, ColourModel
 from tests.support.numbered_videos import number_of, write_truncated_video, write_video
 from tests.support.recordings import break_frame, ffmpeg, join, record
 from vidlpro_jax.inference import search
-from vidlpro_jax.inference.timeline import phase_timeline
+from vidlpro_jax.inference.search.index import open_index
+from vidlpro_jax.inference.search.indexing import update_index
 
 
 @pytest.fixture
@@ -85,7 +86,7 @@ def test_questions_about_a_gap_are_left_out(tmp_path, damaged):
 def test_a_timeline_has_no_phase_in_a_gap_and_says_so_each_time(tmp_path, damaged, caplog):
     for _ in ("computed", "cached"):
         caplog.clear()
-        timeline = phase_timeline(ColourModel(), damaged, COLOURS, cache=tmp_path / "cache")
+        timeline = ColourModel().phases(damaged, COLOURS, cache=tmp_path / "cache")
         spans = [(each.start, each.end, each.label) for each in timeline.segments]
         assert spans == [(0, 6, "red"), (6, 8, None), (8, 20, "red")]
         assert timeline.to_dict()["gaps"] == [{"start": 5.2, "end": 8.0, "cut_off": False}]
@@ -94,7 +95,7 @@ def test_a_timeline_has_no_phase_in_a_gap_and_says_so_each_time(tmp_path, damage
 
 def test_an_index_lists_gaps(tmp_path, damaged):
     model = ColourModel()
-    result = search.update_index(search.open_index(tmp_path / "index", model, "m"), model, damaged)
+    result = update_index(open_index(tmp_path / "index", model, "m"), model, damaged)
     assert result["gaps"] == {str(damaged): [{"start": 5.2, "end": 8.0, "cut_off": False}]}
 
 
@@ -108,7 +109,7 @@ def test_which_recordings_the_first_reader_misread(tmp_path, joined):
 
 def test_old_embeddings_are_kept_unless_their_video_was_misread(tmp_path, joined, caplog):
     model, folder = ColourModel(), tmp_path / "index"
-    search.update_index(search.open_index(folder, model, "m"), model, tmp_path)
+    update_index(open_index(folder, model, "m"), model, tmp_path)
     for file in folder.glob("embeddings/*"):  # Now as the last release wrote them.
         with np.load(file) as stored:
             arrays = {n: stored[n] for n in stored.files if n not in ("gaps", "reader_version")}
@@ -119,7 +120,7 @@ def test_old_embeddings_are_kept_unless_their_video_was_misread(tmp_path, joined
 
     [moment] = search.search(search.read_index(folder), model, "red")
     assert moment.video.endswith("part.ts") and "joined.ts was indexed by an earlier" in caplog.text
-    result = search.update_index(search.read_index(folder), model, tmp_path)
+    result = update_index(search.read_index(folder), model, tmp_path)
     assert (result["added"], result["kept"]) == ([str(joined)], [moment.video])
 
 

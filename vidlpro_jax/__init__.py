@@ -13,16 +13,13 @@ __all__ = ["UserError", "load"]
 
 
 def load(model: PathLike, *, dtype: str = "auto") -> "EmbeddingModel | PhaseModel":
-    """Loads a trained model from a bundle's folder, a finished run's workdir or a hub name.
+    """Loads a model that embeds clips and texts, or a phase model.
 
-    `dtype` is the precision to predict in: auto, float32, bfloat16 or, on a CPU, int8.
+    Args:
+        model: A bundle's folder, a finished run's workdir, a gs:// address, a hub name, or one of
+            `vidlpro models`.
+        dtype: The precision to predict in: auto, float32, bfloat16 or, on a CPU, int8.
     """
-    # These import JAX, which the command line's help must not.
-    from vidlpro_jax.inference.loading import load_embedder
-    from vidlpro_jax.weights.kinds import is_phase_model
+    from vidlpro_jax.weights.kinds import load_model  # It imports JAX, which --help must not.
 
-    if is_phase_model(model):
-        from vidlpro_jax.phases.model import load as load_phase_model
-
-        return load_phase_model(model, dtype)
-    return load_embedder(model, dtype)
+    return load_model(model, dtype)

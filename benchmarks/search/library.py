@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from surgical_jax.encoders.encoding import Encoded
+from surgical_jax.encoders.frames import Windows
 from surgical_jax.storage.files import refuse_existing
-from vidlpro_jax.inference.search import Index
+from vidlpro_jax.inference.search.index import Index
 from vidlpro_jax.inference.search.landmarks import LandmarkWriter
-from vidlpro_jax.inference.sliding_windows import VideoEmbeddings, Windows, write_embeddings
 
 # As the paper's model moves along a video: 45 s windows, 5 s apart.
 WINDOWS = Windows(1000.0, 45, 5, 4)
@@ -62,9 +63,9 @@ def build(folder: Path, videos: int, minutes: int, size: int, like: Sequence[Pat
     for number in tqdm(range(videos), "Building", unit="video", disable=None):
         turned = courses[number % len(courses)] * rng.choice(np.array([-1, 1], np.float32), size)
         vectors = _unit(turned + centre)
-        embedded = VideoEmbeddings(WINDOWS, 1000 * seconds, None, np.zeros(seconds, bool), vectors)
+        embedded = Encoded.of(WINDOWS, 1000 * seconds, vectors, np.zeros(seconds, bool))
         key = hashlib.sha256(str(number).encode()).hexdigest()[:32]
-        write_embeddings(index.file_of(key), embedded)
+        index.write_embeddings(key, embedded)
         landmarks.add(key, embedded)
         index.videos[f"/archive/{number}.mp4"] = key
         best[number] = (vectors @ queries.T).max(axis=0)

@@ -26,12 +26,12 @@ from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax.frames import spread
 from pitvqa_jax.inference.model import Model
 from pitvqa_jax.weights.bundle import read_trained
+from surgical_jax.encoders.frames import step_times_ms
 from surgical_jax.host import huge_page_variables, restart_with_huge_pages
 from surgical_jax.media.video import Recording
 from surgical_jax.nn.compilation import use_compilation_cache
-from vidlpro_jax.phases.features import as_stored, frame_features
+from vidlpro_jax.phases.features import without_border
 from vidlpro_jax.phases.model import load
-from vidlpro_jax.phases.recording_features import step_edges
 
 Rows = dict[str, Callable[[], object]]
 _QUESTION = "Which phase of the operation is this?"
@@ -49,12 +49,14 @@ def _drain(items: object) -> None:
 
 
 def timeline(args: argparse.Namespace, scratch: Path) -> Rows:
-    times = 1000 * step_edges(Recording(args.data).info.duration_ms / 1000, 1.0)[:-1]
+    times = step_times_ms(Recording(args.data).info.duration_ms, 1.0)
     model, rows = load(args.model), {}
-    frame = as_stored(Recording(args.data).frame_at(0), model.preprocessing)
+    backbone = model.bundle.backbone
+    [frame], _ = backbone.read(Recording(args.data), times[:1])
+    assert frame is not None
     command = ["phases", args.data, "--model", args.model, "--step=1", "--no_cache", "--overwrite"]
     for dtype in args.dtypes:
-        _drain(frame_features(load(args.model, dtype).bundle.backbone, [frame]))
+        load(args.model, dtype).bundle.backbone.embed([[frame]])
         rows[dtype] = _python(
             "-m", "vidlpro_jax", *command, "--out", scratch / "out", "--dtype", dtype
         )
@@ -63,7 +65,7 @@ def timeline(args: argparse.Namespace, scratch: Path) -> Rows:
     return rows | {
         "pytorch": _python(*script, scratch / "phases.csv"),
         "decoding": lambda: _drain(Recording(args.data).frames(times)),
-        "model": lambda: _drain(frame_features(model.bundle.backbone, frames())),
+        "model": lambda: backbone.embed([without_border(each)] for each in frames()),
     }
 
 

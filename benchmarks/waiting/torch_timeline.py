@@ -50,9 +50,12 @@ def main(video: str, model: str, tower_name: str, out: str) -> None:
     bundle, tower = read_phase_bundle(model), transformers.AutoModel.from_pretrained(tower_name)
     config, features = bundle.backbone.description["tower"], []
     mean, std = (torch.tensor(config[name]) for name in ("pixel_mean", "pixel_std"))
-    stored = (as_stored(frame, bundle.preprocessing) for frame in frame_each_second(video))
+    settings = bundle.backbone.preprocessing
+    stored = (
+        as_stored(frame, settings.short_side, settings.crop) for frame in frame_each_second(video)
+    )
     size = config["image_size"]
-    pictures = (resize_square(without_border(each), size) for each in stored if each is not None)
+    pictures = (resize_square(without_border(each), size) for each in stored)
     while batch := list(itertools.islice(pictures, _BATCH)):
         pixels = (torch.from_numpy(np.stack(batch)) / 255 - mean) / std
         features.append(summaries(tower, pixels.movedim(-1, 1)))

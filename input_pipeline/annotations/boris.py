@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from input_pipeline.annotations import documents
 from input_pipeline.annotations.footage import Footage
-from input_pipeline.annotations.spans import Span
+from input_pipeline.annotations.spans import Annotation
 from surgical_jax.errors import UserError
 from surgical_jax.tables.columns import plain_name
 from surgical_jax.tables.labels import label_key
@@ -189,7 +189,7 @@ def _file_starts(observation: _Observation, videos: Sequence[Path], footage: Foo
     return list(itertools.accumulate(lengths, initial=observation.offset_ms))
 
 
-def _spans(observation: _Observation, path: Path, footage: Footage) -> Iterator[Span]:
+def _spans(observation: _Observation, path: Path, footage: Footage) -> Iterator[Annotation]:
     videos = [footage.find([file], path) for file in observation.files or [observation.name]]
     operation = observation.name if len(videos) > 1 else ""
     # Most observations are of one file, and are placed without opening it.
@@ -201,7 +201,7 @@ def _spans(observation: _Observation, path: Path, footage: Footage) -> Iterator[
         if _NAMED_BY_MODIFIER.fullmatch(label) and event.modifier not in ("", "None"):
             track, label = label, event.modifier.split("|")[0]
         for video, first, stop in zip(videos, starts, [*starts[1:], None], strict=False):
-            span = Span(video, event.start_ms - first, None, label, track, path, event.place)
+            span = Annotation(video, event.start_ms - first, None, label, track, path, event.place)
             span = span._replace(operation=operation)
             if stop is not None and event.start_ms >= stop:
                 continue
@@ -214,7 +214,7 @@ def _spans(observation: _Observation, path: Path, footage: Footage) -> Iterator[
                 yield span._replace(end_ms=info.duration_ms if info else end and end - first)
 
 
-def read(path: Path, footage: Footage) -> Iterator[Span]:
+def read(path: Path, footage: Footage) -> Iterator[Annotation]:
     is_project = (
         next((line for _, line in first_lines(path) if line.strip()), "").lstrip()[:1] == "{"
     )

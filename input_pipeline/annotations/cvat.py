@@ -17,7 +17,7 @@ from xml.etree.ElementTree import Element
 
 from input_pipeline.annotations import documents
 from input_pipeline.annotations.footage import Footage
-from input_pipeline.annotations.spans import Span, mostly_single
+from input_pipeline.annotations.spans import Annotation, mostly_single
 from surgical_jax.errors import UserError
 from surgical_jax.media.video import is_picture
 from surgical_jax.tables.text_files import open_text
@@ -176,14 +176,14 @@ def _load(path: Path) -> list[_Task]:
         raise UserError(f"{path} cannot be unpacked ({error}). Export it again.") from error
 
 
-def _video_spans(task: _Task, video: Path, path: Path, footage: Footage) -> Iterator[Span]:
+def _video_spans(task: _Task, video: Path, path: Path, footage: Footage) -> Iterator[Annotation]:
     clock, info = footage.frame_clock(video), footage.info(video)
     if not clock:
         return
     end = clock(task.last + task.step) if task.last else info.duration_ms if info else None
     for name, frame in task.open_ended:
         start = frame - task.offset
-        yield Span(video, clock(start), end, name.label, name.track, path, f"frame {start}")
+        yield Annotation(video, clock(start), end, name.label, name.track, path, f"frame {start}")
     by_track: dict[str, list[tuple[int, int, str]]] = collections.defaultdict(list)
     for name, runs in task.runs.items():
         by_track[name.track] += [(a - task.offset, b - task.offset, name.label) for a, b in runs]
@@ -193,10 +193,10 @@ def _video_spans(task: _Task, video: Path, path: Path, footage: Footage) -> Iter
         marks = of_tags and mostly_single([run[:2] for run in labelled], task.step)
         for first, stop, label in labelled:
             until = None if marks else clock(stop)
-            yield Span(video, clock(first), until, label, track, path, f"frame {first}")
+            yield Annotation(video, clock(first), until, label, track, path, f"frame {first}")
 
 
-def read(path: Path, footage: Footage) -> Iterator[Span]:
+def read(path: Path, footage: Footage) -> Iterator[Annotation]:
     tasks = _load(path)
     if not all(task.fits(task.offset) for task in tasks):
         if not all(task.fits(0) for task in tasks):
@@ -212,7 +212,7 @@ def read(path: Path, footage: Footage) -> Iterator[Span]:
         spans = []
         for file, names in task.pictures.items():
             picture = footage.find([file, f"images/{task.subset}/{file}"], path, whole_path=True)
-            spans += [Span(picture, 0, 1000, n.label, n.track, path, file) for n in names]
+            spans += [Annotation(picture, 0, 1000, n.label, n.track, path, file) for n in names]
         if task.runs or task.open_ended:
             # A job's export does not name its video, so the export itself must be named after it.
             own_name = path.parent.name if path.stem == "annotations" else path.stem

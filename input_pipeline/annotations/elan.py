@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from input_pipeline.annotations import documents
 from input_pipeline.annotations.footage import Footage
-from input_pipeline.annotations.spans import Span
+from input_pipeline.annotations.spans import Annotation
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
 from surgical_jax.tables.quantities import NumberReader
@@ -40,7 +40,7 @@ def _file_name(url: str) -> str:
     return re.sub(r"^file:/*(?=/|[A-Za-z]:|\.)", "", urllib.parse.unquote(url))
 
 
-def _read_eaf(path: Path, footage: Footage) -> Iterator[Span]:
+def _read_eaf(path: Path, footage: Footage) -> Iterator[Annotation]:
     documents.check_size(path, path.stat().st_size)
     with open_text(path) as file:
         root = ElementTree.fromstring(file.read().lstrip())
@@ -76,7 +76,7 @@ def _read_eaf(path: Path, footage: Footage) -> Iterator[Span]:
             label, span = annotation.findtext("ANNOTATION_VALUE") or "", times(annotation)
             if len(span) == 2:
                 place = f"annotation {annotation.attrib['ANNOTATION_ID']}"
-                yield Span(video, span[0], span[1], label, name, path, place)
+                yield Annotation(video, span[0], span[1], label, name, path, place)
             else:
                 untimed[name] = None
     if untimed:
@@ -115,7 +115,7 @@ def _by_header(header: Sequence[str], cells: Sequence[str]) -> Iterator[tuple[in
     return ((start, end, value, tier) for value, tier in values)
 
 
-def _read_text(path: Path, footage: Footage) -> Iterator[Span]:
+def _read_text(path: Path, footage: Footage) -> Iterator[Annotation]:
     header: list[str] = []
     names, separator = [path.stem], "\t"
     for number, line in enumerate(read_lines(path), 1):
@@ -147,10 +147,10 @@ def _read_text(path: Path, footage: Footage) -> Iterator[Span]:
                     "hh:mm:ss.ms, ss.msec or msec, or name the .eaf file instead."
                 ) from error
             video = footage.find([file.removesuffix(".eaf")] if file else names, path)
-            yield from (Span(video, *each, path, f"line {number}") for each in found)
+            yield from (Annotation(video, *each, path, f"line {number}") for each in found)
 
 
-def read(path: Path, footage: Footage) -> Iterator[Span]:
+def read(path: Path, footage: Footage) -> Iterator[Annotation]:
     with open_text(path) as file:
         is_xml = file.read(4096).lstrip().startswith("<")
     return _read_eaf(path, footage) if is_xml else _read_text(path, footage)

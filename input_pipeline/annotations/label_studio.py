@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from input_pipeline.annotations import documents
 from input_pipeline.annotations.footage import Footage
-from input_pipeline.annotations.spans import Span, mostly_single
+from input_pipeline.annotations.spans import Annotation, mostly_single
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import IMAGE_SUFFIXES
@@ -207,7 +207,7 @@ def _infer_fps(tasks: Sequence[_Task], path: Path, footage: Footage) -> dict[Pat
     )
 
 
-def _spans(task: _Task, path: Path, footage: Footage) -> Iterator[Span]:
+def _spans(task: _Task, path: Path, footage: Footage) -> Iterator[Annotation]:
     ranges: dict[str, list[Any]] = collections.defaultdict(list)
     for control, value in task.regions:
         ranges[control] += _frame_runs({"ranges": value.get("ranges", ())})
@@ -227,10 +227,10 @@ def _spans(task: _Task, path: Path, footage: Footage) -> Iterator[Span]:
                 (documents.milliseconds(first / task.fps), None if control in marks else end)
             )
         for (start, end), label in itertools.product(times, _labels(value)):
-            yield Span(task.video, start, end, label, control, path, task.name)
+            yield Annotation(task.video, start, end, label, control, path, task.name)
 
 
-def read(path: Path, footage: Footage) -> Iterator[Span]:
+def read(path: Path, footage: Footage) -> Iterator[Annotation]:
     tasks = list(_tasks(path, footage))
     stated = {task.fps for task in tasks if task.fps}
     unknown = [t for t in tasks if not t.fps and any(any(_frame_runs(v)) for _, v in t.regions)]

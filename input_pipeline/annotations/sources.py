@@ -12,7 +12,7 @@ from types import ModuleType
 from input_pipeline.annotations import boris, cvat, elan, label_studio
 from input_pipeline.annotations.documents import expecting
 from input_pipeline.annotations.footage import Footage
-from input_pipeline.annotations.spans import Span
+from input_pipeline.annotations.spans import Annotation
 from input_pipeline.annotations.table_times import refuse_other_unit, with_start_and_end
 from input_pipeline.annotations.tables import LABEL_COLUMNS, NEEDED, read_own_table
 from input_pipeline.annotations.tracks import INSTRUMENT_NAME, Tracks, one_at_a_time
@@ -22,14 +22,16 @@ from input_pipeline.records.store import INFO_FILE
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
-from surgical_jax.media.parts import PartSpan
+from surgical_jax.media.parts import PlacedFile
 from surgical_jax.tables.columns import Columns
 from surgical_jax.tables.quantities import clock_time, counted
 from surgical_jax.tables.rows import Row
 from surgical_jax.tables.workbooks import WORKBOOK_SUFFIXES, first_lines, split_sheet
 
 
-def _shifted(rows: Sequence[Row], part: PartSpan, consecutive: bool, alone: bool) -> Iterator[Row]:
+def _shifted(
+    rows: Sequence[Row], part: PlacedFile, consecutive: bool, alone: bool
+) -> Iterator[Row]:
     """`alone`: no other part has rows, so these may run on into the next."""
     spans, length = list(map(read_span, rows)), part.end_ms - part.start_ms
     starts = sorted(start for start, _ in spans) if consecutive else []
@@ -168,7 +170,7 @@ def _read(source: Path, footage: Footage) -> tuple[Tracks | None, list[Labels]]:
                 f"{source} is neither an ELAN file nor a CVAT export. In CVAT, choose the format "
                 "'CVAT for images 1.1' for tags, or 'CVAT for video 1.1' for tracks."
             )
-    spans: list[Span] = []
+    spans: list[Annotation] = []
     tables, exports = [], 0
     for path, tool in files:
         try:
@@ -235,7 +237,9 @@ def read_labels(source: Path, footage: Footage) -> Labels:
     return labels
 
 
-def _describe_choice(tracks: Tracks, phases: list[Span], instruments: list[Span]) -> Iterator[str]:
+def _describe_choice(
+    tracks: Tracks, phases: list[Annotation], instruments: list[Annotation]
+) -> Iterator[str]:
     used = [dict.fromkeys(span.track for span in spans) for spans in (phases, instruments)]
     text = f"Phases are from the track {some_of(used[0])}"
     text += f", and instruments from {some_of(used[1])}." if instruments else "."

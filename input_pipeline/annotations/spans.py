@@ -8,7 +8,7 @@ from surgical_jax.tables.quantities import NumberReader, clock_time
 from surgical_jax.tables.rows import Row
 
 
-class Span(NamedTuple):
+class Annotation(NamedTuple):
     """`end_ms` is None for a mark: a label that was put on one moment.
 
     A track is whatever the tool keeps apart: a tier, a category, a kind of annotation. `source`

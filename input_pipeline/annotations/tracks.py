@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from input_pipeline.annotations.spans import Span
+from input_pipeline.annotations.spans import Annotation
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.tables.labels import FirstSpelling, label_key
@@ -20,7 +20,7 @@ PHASE_NAMES = (r"phase|fase", r"step|stage|workflow", r"^tags$")
 LONGEST_OVERLAP_MS, _LONGEST_GAP_MS = 2000, 100
 
 
-def usable(spans: Iterable[Span]) -> Iterator[Span]:
+def usable(spans: Iterable[Annotation]) -> Iterator[Annotation]:
     """Those with a label and some time in their video."""
     for span in spans:
         if max(span.start_ms, span.end_ms or 0) > 1000 * MAX_SECONDS:
@@ -30,14 +30,14 @@ def usable(spans: Iterable[Span]) -> Iterator[Span]:
             yield span._replace(start_ms=start, label=label)
 
 
-def _by_video(spans: Iterable[Span]) -> Iterable[list[Span]]:
+def _by_video(spans: Iterable[Annotation]) -> Iterable[list[Annotation]]:
     videos = collections.defaultdict(list)
     for span in spans:
         videos[span.video].append(span)
     return (sorted(its, key=lambda s: (s.start_ms, s.end_ms or 0)) for its in videos.values())
 
 
-def _overlap(earlier: Span, later: Span) -> UserError:
+def _overlap(earlier: Annotation, later: Annotation) -> UserError:
     return UserError(
         f"{later.where}: {later.label!r} starts at {clock_time(later.start_ms)}, during "
         f"{earlier.label!r} ({earlier.source.name}, {earlier.place}). Each moment can have one "
@@ -45,10 +45,10 @@ def _overlap(earlier: Span, later: Span) -> UserError:
     )
 
 
-def one_at_a_time(spans: Sequence[Span]) -> tuple[list[Span], list[str]]:
+def one_at_a_time(spans: Sequence[Annotation]) -> tuple[list[Annotation], list[str]]:
     """The spans as each video's phases, end to end where they nearly meet, and what was changed."""
     lasting = [span for span in spans if span.end_ms is not None]
-    phases: list[Span] = []
+    phases: list[Annotation] = []
     trimmed = 0
     for first, *rest in _by_video(lasting or spans):
         phases.append(first)
@@ -75,7 +75,7 @@ def one_at_a_time(spans: Sequence[Span]) -> tuple[list[Span], list[str]]:
     return phases, notes
 
 
-def _fault(name: str, spans: Sequence[Span]) -> str:
+def _fault(name: str, spans: Sequence[Annotation]) -> str:
     """Why a track whose name does not tell is not taken for the phases, or ""."""
     if INSTRUMENT_NAME.search(name):
         return "instruments"
@@ -93,9 +93,9 @@ def _fault(name: str, spans: Sequence[Span]) -> str:
 class Tracks:
     """`names`, where the user gave some, are of tracks or of labels."""
 
-    def __init__(self, spans: Sequence[Span], source: Path) -> None:
+    def __init__(self, spans: Sequence[Annotation], source: Path) -> None:
         self._source = source
-        self.spans: dict[str, list[Span]] = collections.defaultdict(list)
+        self.spans: dict[str, list[Annotation]] = collections.defaultdict(list)
         spelling: dict[str, str] = {}
         label = functools.cache(FirstSpelling())
         # A tier for each phase or instrument may have annotations without any text.
@@ -107,13 +107,13 @@ class Tracks:
             self.spans[track].append(span._replace(track=track, label=label(span.label)))
 
     def _describe(self) -> str:
-        def line(name: str, spans: Sequence[Span]) -> str:
+        def line(name: str, spans: Sequence[Annotation]) -> str:
             labels, fault = dict.fromkeys(span.label[:40] for span in spans), _fault(name, spans)
             return f"\n  {name}{f' ({fault})' if fault else ''}: {some_of(labels, 8)}"
 
         return "".join(itertools.starmap(line, list(self.spans.items())[:12]))
 
-    def _named(self, names: str) -> list[Span]:
+    def _named(self, names: str) -> list[Annotation]:
         every = [span for spans in self.spans.values() for span in spans]
         keys = {label: label_key(label) for label in {span.label for span in every}}
         tracks = self._unlabelled | {label_key(track): spans for track, spans in self.spans.items()}
@@ -140,7 +140,7 @@ class Tracks:
             f"'{self._source.name}#{next(iter(self.spans))}'."
         )
 
-    def phases(self, names: str = "") -> list[Span]:
+    def phases(self, names: str = "") -> list[Annotation]:
         if names and (self.spans or self._unlabelled):
             return self._named(names)
         tracks = [name for name in self.spans if not INSTRUMENT_NAME.search(name)]
@@ -154,7 +154,7 @@ class Tracks:
 
     def instruments(
         self, names: str = "", phases: Collection[str] = (), required: bool = False
-    ) -> list[Span]:
+    ) -> list[Annotation]:
         """Tracks named for instruments. If `required`, else the one track that is not `phases`."""
         spans = [
             s for track, its in self.spans.items() if INSTRUMENT_NAME.search(track) for s in its

@@ -18,9 +18,9 @@ from surgical_jax.media.cases import Case
 from surgical_jax.media.cases.folders import case_or_path
 from surgical_jax.media.crop import estimate_crop
 from surgical_jax.media.gaps import describe_gaps
+from surgical_jax.media.identity import file_stamp
 from surgical_jax.media.images import Box, encode_jpeg
 from surgical_jax.media.sampling import clip_frame_times
-from surgical_jax.media.sources import file_stamp
 from surgical_jax.media.video import Recording, is_picture, probe
 from surgical_jax.tables.quantities import clock_time, counted
 

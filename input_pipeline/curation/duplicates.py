@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.speech.narration import spoken_text, words
 from input_pipeline.curation.videos import Video
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import resize_square
 from surgical_jax.media.reader_version import READER_VERSION
 from surgical_jax.media.video import read_frames
+from surgical_jax.storage.cache import Cache
 
 DUPLICATE = "duplicate"
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from input_pipeline.clips.cutting import Span, extract_frames
 from input_pipeline.clips.settings import ClipSettings
-from input_pipeline.curation.cache import FORMAT_VERSION, Cache, digest
+from surgical_jax.media.identity import whole_hash
 from surgical_jax.media.images import Box
 from surgical_jax.media.reader_version import READER_VERSION, was_misread
+from surgical_jax.storage.cache import FORMAT_VERSION, Cache, digest
 from surgical_jax.storage.files import check_format_version, whole_file
 
 
@@ -35,7 +36,7 @@ def cached_frames(
     cache: Cache, video: Path, spans: Sequence[Span], settings: ClipSettings, crop: Box | None
 ) -> Iterator[list[bytes]]:
     """Like `extract_frames`, which it calls for the missing clips only, in one pass."""
-    recipe: list[object] = [cache.content_hash(video), dataclasses.asdict(settings), crop]
+    recipe: list[object] = [whole_hash(video, cache), dataclasses.asdict(settings), crop]
     recipe += [READER_VERSION] if was_misread(video) else []
     paths = {span: cache.path("frames", digest(recipe, span), ".zip") for span in spans}
     missing = [span for span in spans if not paths[span].exists()]

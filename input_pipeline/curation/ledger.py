@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.captions.captioner import request_key, stored_caption
 from input_pipeline.curation.captions.replies import NoCaptionError, strays_from
 from input_pipeline.curation.duplicates import DUPLICATE
@@ -19,6 +18,7 @@ from input_pipeline.curation.speech.narration import (
     cut_clips,
 )
 from input_pipeline.curation.videos import BAD_TRANSCRIPT, NO_AUDIO, UNREADABLE, Video
+from surgical_jax.storage.cache import Cache
 from surgical_jax.tables.quantities import clock_time
 
 STRAYS = "shares almost no terms with its narration"

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.settings import Filters
 from input_pipeline.curation.speech.narration import NarratedClip, cut_clips
 from input_pipeline.curation.videos import UNREADABLE, Video
 from surgical_jax.errors import UserError
 from surgical_jax.jobs.workers import map_jobs
+from surgical_jax.storage.cache import Cache
 from surgical_jax.tables.quantities import clock_time
 
 OUTSIDE_THE_BODY = "outside the body"

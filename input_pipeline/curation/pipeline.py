@@ -11,7 +11,6 @@ from pathlib import Path
 from tqdm import tqdm
 
 from input_pipeline.curation import audit, output
-from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.captions import captioner
 from input_pipeline.curation.captions.replies import NoCaptionError
 from input_pipeline.curation.duplicates import drop_identical, drop_reencoded
@@ -25,6 +24,7 @@ from input_pipeline.records.splits import draw_splits, earlier_splits
 from input_pipeline.records.store import RecordsInfo
 from input_pipeline.records.writer import describe_skipped
 from surgical_jax.errors import UserError
+from surgical_jax.storage.cache import Cache
 from surgical_jax.storage.files import PathLike, to_json, whole_file, write_json
 
 REQUESTS = "requests.jsonl"

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from input_pipeline.curation.cache import Cache, digest
 from input_pipeline.curation.settings import Transcription
 from input_pipeline.curation.speech.audio import (
     UnreadableAudioError,
@@ -39,9 +38,11 @@ from input_pipeline.curation.speech.whisper_model import (
 )
 from surgical_jax.errors import UserError, import_extra
 from surgical_jax.jobs.workers import map_jobs
+from surgical_jax.media.identity import whole_hash
 from surgical_jax.media.reader_version import READER_VERSION, was_misread
 from surgical_jax.media.sources import check_name, find_videos
 from surgical_jax.media.video import probe
+from surgical_jax.storage.cache import Cache, digest
 from surgical_jax.storage.files import PathLike
 
 UNREADABLE = "unreadable video"
@@ -137,7 +138,7 @@ def _inspect(cache: Cache, video: Video) -> Video:
     if video.transcript:
         try:
             # The transcript may have been made before the recording was cut off.
-            whole_ms = info.lost_end.end_ms if info.lost_end else info.duration_ms
+            whole_ms = info.stated_ms
             transcript = first_usable([video.transcript, *video.other_transcripts], whole_ms)
         except UserError as error:
             if not (isinstance(error, NotATranscriptError) and info.has_audio):
@@ -149,7 +150,7 @@ def _inspect(cache: Cache, video: Video) -> Video:
     elif not info.has_audio:
         return video.dropped(NO_AUDIO)
     try:
-        return dataclasses.replace(video, content=cache.content_hash(video.path))
+        return dataclasses.replace(video, content=whole_hash(video.path, cache))
     except OSError as error:
         if error.errno != errno.EIO:  # Such as a full disk, which no video would get past.
             raise

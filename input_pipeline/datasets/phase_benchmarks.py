@@ -21,7 +21,8 @@ from input_pipeline.records.splits import some_of
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.media.frame_folders import numbered_frames
-from surgical_jax.media.sources import VIDEO_SUFFIXES, file_stamp
+from surgical_jax.media.identity import file_stamp
+from surgical_jax.media.sources import VIDEO_SUFFIXES
 from surgical_jax.media.video import probe
 from surgical_jax.tables.labels import find_label
 from surgical_jax.tables.quantities import counted

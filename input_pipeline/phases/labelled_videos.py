@@ -3,9 +3,9 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from input_pipeline.records.splits import assign_splits, read_split, some_of
 from input_pipeline.records.store import Record
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.workers import map_jobs
 from surgical_jax.media.cases import Case
 from surgical_jax.media.cases.folders import case_or_path
 from surgical_jax.media.crop import estimate_crop
 from surgical_jax.media.frame_folders import numbered_frames
+from surgical_jax.media.identity import VideoId, file_stamp
 from surgical_jax.media.images import Box, cut_out, encode_jpeg, read_image, resize_short_side
-from surgical_jax.media.sources import file_stamp
+from surgical_jax.media.sources import parts_of
 from surgical_jax.media.video import Recording, is_picture, probe
 from surgical_jax.tables.labels import FirstSpelling, label_as_text
 from surgical_jax.tables.quantities import clock_time
@@ -284,3 +286,24 @@ def store_video(
         yield Skipped(str(video.path), str(error))
     if gaps := recording.describe_gaps():
         yield Skipped(str(video.path), f"{gaps} Its other frames are kept.")
+
+
+def video_ids(
+    videos: Sequence[LabelledVideo], damaged: Container[str], workers: int, scheduler: str | None
+) -> dict[str, Any]:
+    """By name, the `VideoId` of each video whose stored frames are those that `phases` would read.
+
+    So it can reuse what `fit` computes from them. It must meet a video's damage for itself.
+    """
+    usable = [
+        video
+        for video in videos
+        if all(map(Path.is_file, parts_of(video.source)))
+        and not (is_picture(video.source) or str(video.path) in damaged)
+    ]
+    found = map_jobs(VideoId.of, [v.source for v in usable], workers=workers, scheduler=scheduler)
+    return {
+        video.name: dataclasses.asdict(its_id)
+        for video, its_id in zip(usable, found, strict=True)
+        if tuple(its_id.stamp[:2]) == video.stamp
+    }

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from input_pipeline.clips.summary import write_contact_sheet
 from input_pipeline.datasets.phase_benchmarks import holds_phase_dataset, read_phase_dataset
 from input_pipeline.phases.instrument_tables import add_instrument_rows
 from input_pipeline.phases.jobs import plan_labelled, store_labelled, videos_of
-from input_pipeline.phases.labelled_videos import LabelledSet, read_label_table
+from input_pipeline.phases.labelled_videos import LabelledSet, read_label_table, video_ids
 from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, some_of
 from input_pipeline.records.store import RecordsInfo, read_info
 from input_pipeline.records.writer import write_records
@@ -129,6 +129,7 @@ def _plan_operations(labelled: LabelledSet, settings: ClipSettings, share: float
         "videos_of": videos_of,
         "unit": "frame",
         "skipped": labelled.skipped,
+        "whole_videos": [] if settings.crop else labelled.videos,
     }, {
         "content": "operations",
         "dataset": labelled.name,
@@ -185,6 +186,12 @@ def prepare_clips(
     work["skipped"] = list(dict.fromkeys([*footage.skipped, *work["skipped"]]))
     if footage.notes:
         extra["notes"] = [*dict.fromkeys(footage.notes), *extra.get("notes", [])]
+    whole_videos = work.pop("whole_videos", ())
+
+    def summarize(records: object, skipped: Sequence[Mapping[str, str]]) -> dict[str, Any]:
+        ids = video_ids(whole_videos, {each["source"] for each in skipped}, workers, scheduler)
+        return extra | ({"videos": ids} if ids else {})
+
     info = write_records(
         out,
         kind=KIND,
@@ -192,7 +199,7 @@ def prepare_clips(
         scheduler=scheduler,
         synthetic=synthetic,
         overwrite=overwrite,
-        summarize=lambda records: extra,
+        summarize=summarize,
         **work,
     )
     write_contact_sheet(out)

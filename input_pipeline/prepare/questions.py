@@ -24,8 +24,8 @@ from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, some
 from input_pipeline.records.store import Record, RecordsInfo
 from input_pipeline.records.writer import Skipped, write_records
 from surgical_jax.errors import UserError, unknown
+from surgical_jax.media.identity import file_stamp
 from surgical_jax.media.images import encode_jpeg, read_image, resize_short_side
-from surgical_jax.media.sources import file_stamp
 from surgical_jax.media.video import Recording
 from surgical_jax.storage.files import PathLike
 
@@ -84,7 +84,7 @@ def prepare_questions(
         synthetic=synthetic,
         overwrite=overwrite,
         skipped=found.skipped,
-        summarize=lambda records: {**origin, **count_pairs(records)},
+        summarize=lambda records, skipped: {**origin, **count_pairs(records)},
         job_size=lambda job: len(job.frames),
         unit="frame",
         videos_of=lambda job: [job.frames[0].path],

@@ -53,7 +53,7 @@ class Skipped:
 
 
 Produce = Callable[[Job], Iterable[tuple[str, Record] | Skipped]]
-Summarize = Callable[[Iterator[tuple[str, Record]]], Mapping[str, Any]]
+Summarize = Callable[[Iterator[tuple[str, Record]], Sequence[Mapping[str, str]]], Mapping[str, Any]]
 
 
 def _digest(*parts: object) -> str:
@@ -220,8 +220,9 @@ def write_records(
     `produce` must be picklable, and `fields` must include the text `operation`. A job is
     recognised by its repr and `settings`, so it should hold the `file_stamp` of what it reads. It
     becomes one shard: aim at a video, or at some hundred pictures. `summarize` sees every (split,
-    record without pictures) and returns the info's `extra`. The same call again does nothing,
-    unless the release that did the work misread one of `videos_of(job)`.
+    record without pictures) and all that was skipped, and returns the info's `extra`. The same call
+    again does nothing, unless the release that did the work misread
+    one of `videos_of(job)`.
     """
     if is_bucket(out):
         raise UserError(f"Records are written to a local folder. Then copy that to {out}.")
@@ -276,7 +277,7 @@ def write_records(
             operations={s: sorted({record["operation"] for _, record in scan(s)}) for s in parts},
             synthetic=synthetic,
             settings=dict(settings),
-            extra=dict(summarize(scan(*parts))) if summarize else {},
+            extra=dict(summarize(scan(*parts), reasons)) if summarize else {},
             skipped=reasons,
             plan=_digest(plan, READER_VERSION),
         )

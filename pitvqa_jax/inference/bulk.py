@@ -18,12 +18,13 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from pitvqa_jax.inference.frame_lists import Asked, readable, with_pictures
+from pitvqa_jax.inference.frame_lists import Asked, with_pictures
 from pitvqa_jax.inference.model import Model
 from pitvqa_jax.inference.processing import Answer
 from surgical_jax.errors import UserError
+from surgical_jax.media.identity import file_stamp
 from surgical_jax.media.images import Box, cut_out
-from surgical_jax.media.sources import file_stamp
+from surgical_jax.media.sources import readable
 from surgical_jax.storage.files import exclusive, to_json, whole_file, writing_to
 from surgical_jax.tables.reader import write_csv
 

@@ -11,6 +11,7 @@ from input_pipeline.questions.manifest import locate_frame
 from surgical_jax.errors import UserError
 from surgical_jax.media.frame_folders import frame_number
 from surgical_jax.media.images import IMAGE_SUFFIXES, read_image
+from surgical_jax.media.sources import readable
 from surgical_jax.media.video import Recording
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.quantities import clock_time
@@ -37,11 +38,6 @@ class Asked(NamedTuple):
     def name(self) -> str:
         moment = "" if self.time_ms is None else f" at {clock_time(self.time_ms)}"
         return readable(f"{self.path}{moment}")
-
-
-def readable(text: PathLike) -> str:
-    """A file's name need not be valid UTF-8, and the output must be."""
-    return str(text).encode(errors="replace").decode()
 
 
 def table_frames(table: PathLike) -> Iterator[Asked]:

@@ -3,8 +3,6 @@
 import array
 import contextlib
 import dataclasses
-import hashlib
-import zipfile
 from collections.abc import Mapping
 
 import numpy as np
@@ -15,7 +13,7 @@ from pitvqa_jax.evaluation.text_metrics import normalise
 from pitvqa_jax.frames import Frames
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt
 from pitvqa_jax.training.packing import Encoded, Rows, choose_buckets, pack, split_frame
-from surgical_jax.storage.files import cache_folder, whole_file
+from surgical_jax.storage.cache import Cache, digest, read_rows, write_rows
 from surgical_jax.weights.tokenizer import Tokenizer
 
 
@@ -78,7 +76,7 @@ class BatchMaker:
         return pack(pairs, length, answer_length, weights) | self.frames.picture(record)
 
 
-FORMAT_VERSION = 1  # Part of a file's name. Raise it when the template or the packing changes.
+FORMAT_VERSION = 1  # Part of the key. Raise it when the template or the packing changes.
 FEWEST_FRAMES = 10_000  # Fewer take under a second to plan.
 
 
@@ -87,13 +85,12 @@ def kept_rows(frames: Frames, tokenizer: Tokenizer, row_tokens: int) -> tuple[Ro
     records = frames.records
     if len(records) < FEWEST_FRAMES:
         return plan_rows(frames, tokenizer, row_tokens)
-    key = repr((records.info.fingerprint, records.split, tokenizer.definition, row_tokens))
-    name = f"v{FORMAT_VERSION}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
-    path = cache_folder() / "rows" / name
-    damaged = OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile
-    with contextlib.suppress(*damaged), path.open("rb") as file, np.load(file) as stored:
-        return Rows(*stored["table"]), int(stored["longest"])
+    source = records.info.fingerprint, records.split, tokenizer.definition
+    path = Cache().path("rows", digest(FORMAT_VERSION, source, row_tokens), ".npy")
+    if kept := read_rows(path):
+        return Rows(*np.array(kept[0])), kept[1]
     rows, longest = plan_rows(frames, tokenizer, row_tokens)
-    with contextlib.suppress(OSError), whole_file(path) as draft, draft.open("wb") as output:
-        np.savez(output, table=dataclasses.astuple(rows), longest=longest)
+    with contextlib.suppress(OSError):
+        table = np.array(dataclasses.astuple(rows))
+        write_rows(path, table.shape, [table], lambda: int(longest))
     return rows, longest

@@ -3,7 +3,7 @@
 import bisect
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ _PACKET_BYTES = {
 _LEAST_SHARE = 0.8
 
 
-class PartSpan(NamedTuple):
+class PlacedFile(NamedTuple):
     """Milliseconds in the whole. A part that was cut off keeps the length that its header states.
 
     `warning` is a sentence if the part may have lost an end of unknown length, and else "".
@@ -35,24 +35,29 @@ class PartSpan(NamedTuple):
     end_ms: int
     warning: str = ""
 
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "PlacedFile":
+        times = round(1000 * stored["start"]), round(1000 * stored["end"])
+        return cls(Path(stored["file"]), *times, stored["warning"] or "")
+
     def as_json(self) -> dict[str, Any]:
         times = {"start": self.start_ms / 1000, "end": self.end_ms / 1000}
         return {"file": str(self.path), **times, "warning": self.warning or None}
 
 
-def part_at(spans: Sequence[PartSpan], time_ms: float) -> int:
+def part_at(spans: Sequence[PlacedFile], time_ms: float) -> int:
     """The index of the part that is playing. At a join it is the later one."""
     return max(bisect.bisect_right(spans, time_ms, key=lambda span: span.start_ms) - 1, 0)
 
 
-def locate(spans: Sequence[PartSpan], seconds: float, ending: bool = False) -> tuple[Path, float]:
+def locate(spans: Sequence[PlacedFile], seconds: float, ending: bool = False) -> tuple[Path, float]:
     """The file at a time, and the seconds within it. With `ending`, a join is the earlier's."""
     time_ms = round(1000 * seconds)
     span = spans[part_at(spans, time_ms - ending)]
     return span.path, (time_ms - span.start_ms) / 1000
 
 
-def place_in_files(spans: Sequence[PartSpan], start: float, end: float) -> dict[str, Any]:
+def place_in_files(spans: Sequence[PlacedFile], start: float, end: float) -> dict[str, Any]:
     """Where a stretch begins and ends in a case's files. It is empty for a single file."""
     if not spans:
         return {}
@@ -86,7 +91,7 @@ def _warn_once(warning: str) -> None:
     logger.warning("%s", warning)
 
 
-def lay_end_to_end(parts: Sequence[Path], lengths_ms: Sequence[int]) -> list[PartSpan]:
+def lay_end_to_end(parts: Sequence[Path], lengths_ms: Sequence[int]) -> list[PlacedFile]:
     """MPEG streams and unfinished files state no length, so a cut in one can only be suspected."""
     spans, start = [], 0
     for index, (path, length) in enumerate(zip(parts, lengths_ms, strict=True)):
@@ -97,6 +102,6 @@ def lay_end_to_end(parts: Sequence[Path], lengths_ms: Sequence[int]) -> list[Par
         )
         if warning:
             _warn_once(warning)
-        spans.append(PartSpan(path, start, start + length, warning))
+        spans.append(PlacedFile(path, start, start + length, warning))
         start += length
     return spans

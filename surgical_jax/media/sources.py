@@ -1,6 +1,5 @@
-"""Finding the user's videos, and telling whether one has changed."""
+"""Finding the user's videos, and the files that a playlist plays."""
 
-import hashlib
 import logging
 import os
 import re
@@ -83,7 +82,6 @@ VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
     *(".wmv", ".flv", ".ogv", ".3gp", ".mxf", ".vob", ".asf", ".m2t"),
 )
-_HASHED_BLOCKS, _BLOCK_BYTES = 64, 1 << 16
 
 VideoSource = PathLike | Iterable[PathLike]
 """A path, or consecutive files that are read as one recording: a `Case`, or a list of paths."""
@@ -158,61 +156,13 @@ def find_videos(source: PathLike) -> list[Path]:
     return sorted(videos)
 
 
+def readable(text: PathLike) -> str:
+    """A file's name need not be valid Unicode, and a message must be."""
+    return os.fspath(text).encode(errors="replace").decode()
+
+
 def check_name(video: VideoSource) -> None:
     """A name that is not text cannot be written to a table or an index."""
     for name in map(str, parts_of(video)):
-        if (readable := name.encode(errors="replace").decode()) != name:
-            raise UserError(f"The name of {readable} is not valid UTF-8. Rename it.")
-
-
-def file_stamp(path: VideoSource) -> tuple[int, int]:
-    """Size and time of change of a file, or of a folder's, playlist's or case's files together.
-
-    Zeros if it is absent.
-    """
-    sizes, times = zip(*map(_stamp, parts_of(path)), strict=True)
-    return sum(sizes), max(times)
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    try:
-        files = os.scandir(path) if path.is_dir() else [path, *playlist_parts(path)]
-        stats = [file.stat() for file in files]
-    except OSError:
-        return 0, 0
-    return sum(stat.st_size for stat in stats), max((stat.st_mtime_ns for stat in stats), default=0)
-
-
-def _sample_bytes(path: Path) -> str:
-    try:
-        size = path.stat().st_size
-        digest, last = hashlib.sha256(str(size).encode()), max(size - _BLOCK_BYTES, 0)
-        with path.open("rb") as file:
-            for block in range(_HASHED_BLOCKS):
-                file.seek(last * block // (_HASHED_BLOCKS - 1))
-                digest.update(file.read(_BLOCK_BYTES))
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    return digest.hexdigest()
-
-
-def hash_with_parts(path: Path, hash_file: Callable[[Path], str]) -> str:
-    """`hash_file` of a video file. A playlist's hash also covers every file that it plays."""
-    parts = [part for part in playlist_parts(path) if part.is_file()]
-    if not parts:
-        return hash_file(path)
-    return hashlib.sha256("".join(map(hash_file, [path, *parts])).encode()).hexdigest()
-
-
-def sampled_hash(path: VideoSource) -> str:
-    """Recognises a video wherever it is moved, from its size and 4 MB spread over it.
-
-    A folder of frames is recognised by its place and its `file_stamp`.
-    """
-    parts = parts_of(path)
-    if len(parts) > 1:
-        return hashlib.sha256(" ".join(map(sampled_hash, parts)).encode()).hexdigest()
-    [path] = parts
-    if not path.is_file():
-        return hashlib.sha256(repr((path.resolve(), file_stamp(path))).encode()).hexdigest()
-    return hash_with_parts(path, _sample_bytes)
+        if readable(name) != name:
+            raise UserError(f"The name of {readable(name)} is not valid UTF-8. Rename it.")

@@ -21,10 +21,11 @@ from surgical_jax.media.decoding.packets import PacketReader
 from surgical_jax.media.decoding.pixels import Converter
 from surgical_jax.media.decoding.playback import Playback
 from surgical_jax.media.frame_folders import timed_frames
-from surgical_jax.media.gaps import Gap, describe_gaps, merged
+from surgical_jax.media.gaps import DAMAGED, describe_gaps, gap_of, merged_gaps
 from surgical_jax.media.images import IMAGE_SUFFIXES, Box, cut_out, read_image, resize_short_side
-from surgical_jax.media.parts import PartSpan, lay_end_to_end, part_at
+from surgical_jax.media.parts import PlacedFile, lay_end_to_end, part_at
 from surgical_jax.media.sources import VideoSource, parts_of
+from surgical_jax.media.spans import Segment
 from surgical_jax.tables.quantities import clock_time
 
 logger = logging.getLogger(__name__)
@@ -44,7 +45,16 @@ class VideoInfo:
     fps: float
     has_audio: bool = False
     origin_ms: float = 0.0
-    lost_end: Gap | None = None
+    lost_end: Segment | None = None
+
+    @property
+    def stated_ms(self) -> int:
+        """Its length with any end that was cut off."""
+        return round(1000 * self.lost_end.end) if self.lost_end else self.duration_ms
+
+
+def _shifted(gap: Segment, by_ms: int) -> Segment:
+    return gap_of(1000 * gap.start + by_ms, 1000 * gap.end + by_ms, gap.label)
 
 
 def is_picture(source: VideoSource) -> bool:
@@ -102,7 +112,7 @@ class Recording:
 
     def __init__(self, source: VideoSource, folder_fps: float = 1.0) -> None:
         self.paths, self.folder_fps = parts_of(source), folder_fps
-        self._path, self._gaps = self.paths[0], set[Gap]()
+        self._path, self._gaps = self.paths[0], set[Segment]()
         several = self.paths if len(self.paths) > 1 else ()
         self._parts = [Recording(path, folder_fps) for path in several]
         self.source = source if several or isinstance(source, str) else self._path
@@ -117,10 +127,10 @@ class Recording:
             ) from error
 
     @functools.cached_property
-    def spans(self) -> list[PartSpan]:
+    def spans(self) -> list[PlacedFile]:
         """Where each file lies on the time line."""
         infos = [self._part_info(index) for index in range(len(self._parts))] or [self.info]
-        lengths = [each.lost_end.end_ms if each.lost_end else each.duration_ms for each in infos]
+        lengths = [each.stated_ms for each in infos]
         return lay_end_to_end(self.paths, [*lengths[:-1], infos[-1].duration_ms])
 
     @functools.cached_property
@@ -129,22 +139,22 @@ class Recording:
         if not self._parts:
             return _probe_part(self._path, self.folder_fps)
         last, infos = self.spans[-1], [part.info for part in self._parts]
-        lost_end = infos[-1].lost_end and infos[-1].lost_end.shifted(last.start_ms)
+        lost_end = infos[-1].lost_end and _shifted(infos[-1].lost_end, last.start_ms)
         has_audio = any(info.has_audio for info in infos)
         return VideoInfo(last.end_ms, infos[0].fps, has_audio, infos[0].origin_ms, lost_end)
 
     @property
-    def gaps(self) -> list[Gap]:
+    def gaps(self) -> list[Segment]:
         """The damage met so far, and a lost end. What a seek passed over has not been checked."""
         found = list(self._gaps)
         # Until the parts have been laid out, nothing has been met, and asking must not fail.
         for part, span in zip(self._parts, vars(self).get("spans", ()), strict=False):
             its_gaps = [
-                gap.shifted(span.start_ms) for gap in (*part.gaps, part.info.lost_end) if gap
+                _shifted(gap, span.start_ms) for gap in (*part.gaps, part.info.lost_end) if gap
             ]
             is_last = part is self._parts[-1]
-            found += [gap._replace(cut_off=gap.cut_off and is_last) for gap in its_gaps]
-        return merged(found)
+            found += [gap if is_last else gap._replace(label=DAMAGED) for gap in its_gaps]
+        return merged_gaps(found)
 
     def describe_gaps(self) -> str:
         """A sentence for the user, and one for each damaged part, or "" if there are no gaps."""
@@ -164,7 +174,7 @@ class Recording:
                 logger.warning("%s", self.describe_gaps())
 
     def _note_gap(self, start_ms: float, end_ms: float) -> None:
-        self._gaps.add(Gap(max(round(start_ms), 0), round(end_ms)))
+        self._gaps.add(gap_of(start_ms, end_ms))
 
     def _video_frames(self, times_ms: Iterable[float], hold: bool) -> Iterator[_Loader | None]:
         if not (times := _ascending(times_ms)):
@@ -240,7 +250,7 @@ class Recording:
     def frame_at(self, time_ms: float, short_side: int | None = None) -> np.ndarray:
         """One frame. A time in a gap is a UserError."""
         lost_end = self.info.lost_end
-        if lost_end and time_ms > lost_end.start_ms:
+        if lost_end and time_ms / 1000 > lost_end.start:
             raise UserError(f"{describe_gaps(self.source, [lost_end])} Name an earlier time.")
         [frame] = self.frames([time_ms], short_side)
         if frame is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from surgical_jax.storage.files import cache_folder
+from surgical_jax.storage.cache import cache_folder
 
 _LONG_COMPILATION_SECONDS = 5
 

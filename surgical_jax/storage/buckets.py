@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError, import_extra
-from surgical_jax.storage.files import PathLike, cache_folder, whole_file
+from surgical_jax.storage.cache import cache_folder
+from surgical_jax.storage.files import PathLike, whole_file
 
 
 def is_bucket(path: PathLike) -> bool:

@@ -195,11 +195,6 @@ class WriteError(OSError):
         )
 
 
-def cache_folder() -> Path:
-    """Where surgical-jax keeps what it can make or fetch again."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "surgical-jax"
-
-
 def holds_anything(folder: Path) -> bool:
     """Drafts and a lock do not count, nor does the `lost+found` of a newly formatted volume."""
     ignored = LOCK_FILE, "lost+found"

@@ -6,9 +6,10 @@ import hashlib
 import math
 import unicodedata
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from surgical_jax.errors import UserError
+from surgical_jax.media.spans import Segment, clipped
 from surgical_jax.tables.quantities import clock_time
 
 MAX_SEGMENTS = 20_000
@@ -17,19 +18,14 @@ MAX_LABEL_CHARACTERS = 200
 _END_TOLERANCE_SECONDS = 1.0
 
 
-class Stretch(NamedTuple):
-    """In seconds. `end` is infinite for a table's last row if that gives none."""
-
-    start: float
-    end: float
-    label: str
-
-
 @dataclasses.dataclass(frozen=True)
 class Corrections:
-    """`stretches` is None where the user has made none, and leaves unlabelled time out."""
+    """`stretches` is None where the user has made none, and leaves unlabelled time out.
 
-    stretches: tuple[Stretch, ...] | None = None
+    The last one's end is infinite if it comes from a table's row that gives none.
+    """
+
+    stretches: tuple[Segment, ...] | None = None
     reviewed: bool = False
 
     @functools.cached_property
@@ -39,16 +35,14 @@ class Corrections:
 
     @functools.cached_property
     def labels(self) -> frozenset[str]:
-        return frozenset(each.label for each in self.stretches or ())
+        return frozenset(str(each.label) for each in self.stretches or ())
 
-    def within(self, seconds: float | None) -> list[Stretch]:
+    def within(self, seconds: float | None) -> list[Segment]:
         """What falls inside a case of this length, if that is known."""
         stretches = self.stretches or ()
         if seconds is None:
             return [each for each in stretches if math.isfinite(each.end)]
-        return [
-            each._replace(end=min(each.end, seconds)) for each in stretches if each.start < seconds
-        ]
+        return clipped(stretches, seconds)
 
 
 def clean_label(label: Any) -> str:
@@ -70,7 +64,7 @@ def _time(value: Any, seconds: float) -> float:
     return round(float(min(abs(value), seconds)), 3)
 
 
-def _stretches(segments: Iterable[Any], seconds: float) -> Iterable[Stretch]:
+def _stretches(segments: Iterable[Any], seconds: float) -> Iterable[Segment]:
     reached = 0.0
     for segment in segments:
         if not isinstance(segment, dict):
@@ -80,7 +74,7 @@ def _stretches(segments: Iterable[Any], seconds: float) -> Iterable[Stretch]:
             raise UserError(f"The segments overlap or go backwards at {clock_time(1000 * start)}.")
         reached = end
         if end > start and segment.get("label") is not None:
-            yield Stretch(start, end, clean_label(segment["label"]))
+            yield Segment(start, end, clean_label(segment["label"]))
 
 
 def checked_corrections(segments: Any, reviewed: bool, seconds: float) -> Corrections:

@@ -12,10 +12,11 @@ from pathlib import Path
 from input_pipeline.phases.labelled_videos import in_time_order
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases.case import safe_name
+from surgical_jax.media.spans import Segment
 from surgical_jax.storage.files import check_format_version, read_json, write_json
 from surgical_jax.tables.reader import csv_lines, read_table
 from surgical_jax.tables.rows import Row
-from surgical_viewer.labels.corrections import Corrections, Stretch
+from surgical_viewer.labels.corrections import Corrections
 
 _COLUMNS = ("video", "start", "end", "label")
 _CASE_COLUMNS = ("operation", "split")
@@ -36,7 +37,7 @@ class LabelledCase:
 
 def _labelled_case(rows: list[Row]) -> LabelledCase:
     stretches = tuple(
-        Stretch(start / 1000, math.inf if end is None else end / 1000, row.text("label"))
+        Segment(start / 1000, math.inf if end is None else end / 1000, row.text("label"))
         for start, end, row in in_time_order(rows)
         if row.has("label")
     )
@@ -65,7 +66,7 @@ def table_text(cases: Iterable[LabelledCase]) -> str:
     rows = (
         [case.video, _seconds(start), _seconds(end), label, *map(case.cells.get, added)]
         for case in cases
-        for start, end, label in case.corrections.stretches or ()
+        for start, end, label, *_ in case.corrections.stretches or ()
     )
     return "".join(csv_lines([*_COLUMNS, *added], rows))
 
@@ -77,7 +78,7 @@ def _read_draft(path: Path) -> LabelledCase:
     stored = read_json(path)
     check_format_version(stored, FORMAT_VERSION, path)
     try:
-        stretches = tuple(Stretch(float(a), float(b), str(c)) for a, b, c in stored["segments"])
+        stretches = tuple(Segment(float(a), float(b), str(c)) for a, b, c in stored["segments"])
         return LabelledCase(str(stored["video"]), Corrections(stretches), str(stored["content"]))
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged. Restore it from a copy, or delete it.") from error
@@ -122,7 +123,7 @@ class Drafts:
             name = f"{safe_name(Path(case.video).name)}-{place}.json"
             stored = {"video": case.video, "content": case.content}
             # With no "start" or "label" in it, `vidlpro prepare` does not take it for a table.
-            stored |= {"segments": case.corrections.stretches}  # type: ignore[dict-item]
+            stored |= {"segments": [x[:3] for x in case.corrections.stretches or ()]}  # type: ignore[dict-item]
             write_json(self._folder / name, {"format_version": FORMAT_VERSION, **stored})
         for other, (_, its_key, _) in self._files.items():
             if its_key == key and other != name:

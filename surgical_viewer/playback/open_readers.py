@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
@@ -11,7 +11,6 @@ from surgical_jax.media.decoding.layout import Layout
 from surgical_jax.media.images import encode_jpeg
 from surgical_viewer.playback.pictures import even_size, open_pictures, scaled, shown_size
 from surgical_viewer.playback.playable import Part, PlayableCase
-from vidlpro_jax.prompts import Callable
 
 
 class _Reader(Protocol):

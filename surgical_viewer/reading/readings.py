@@ -3,62 +3,68 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NoReturn, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
+import numpy as np
+
+from surgical_jax.encoders.encoding import encode
+from surgical_jax.encoders.frames import VideoFrames
+from surgical_jax.encoders.predictor import Predictor, Screen
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.progress import Progress, if_cached
+from surgical_jax.media.spans import Segment, Span, joined
+from surgical_jax.timeline.timeline import Timeline
 from surgical_viewer.catalogue import Catalogue, ListedCase
-from surgical_viewer.reading.predictors import Predictor
 from surgical_viewer.reading.queue import Checkpoint, ReadingQueue
-from surgical_viewer.reading.search import Search
-from surgical_viewer.reading.stored import StoredTimelines
-from surgical_viewer.ribbon import Piece, coarse
 from surgical_viewer.session import Session
-from vidlpro_jax.inference.sliding_windows import (
-    Progress,
-)
-from vidlpro_jax.inference.timeline import Timeline
+from vidlpro_jax.inference.prompted import plan_windows
+
+MAX_PIECES = 200
+
+
+def would_give(predictor: Predictor, screener: Screen | None, timeline: Timeline) -> bool:
+    """Another step or window serves too, and so does a screening that was not asked for."""
+    wanted = predictor.settings | ({"screen": screener.settings} if screener else {})
+    names = wanted.keys() & {"weights", "prompts", "smooth", "causal", "screen"}
+    return all(timeline.settings.get(name) == wanted[name] for name in names)
+
+
+def coarse(segments: Sequence[Segment]) -> list[tuple[float, float, str | None]]:
+    """Starts, ends and labels. Of too many, each of 200 equal steps takes that at its middle."""
+    if len(segments) > MAX_PIECES:
+        edges = np.linspace(0, segments[-1].end, MAX_PIECES + 1)
+        starts, middles = [each.start for each in segments], (edges[:-1] + edges[1:]) / 2
+        found = [segments[index] for index in np.searchsorted(starts, middles, "right") - 1]
+        steps = zip(itertools.pairwise(edges.round(3).tolist()), middles, found, strict=True)
+        segments = joined(Segment(*step, x.label) for step, t, x in steps if x.start <= t < x.end)
+    return [each[:3] for each in segments]
+
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 # A timeline has a row for each second, so only those of the cases last opened stay in memory.
 _KEPT_TIMELINES = 16
 
 
-class _NotCached(BaseException):
-    pass
-
-
-def _if_cached(work: Callable[[Progress], T]) -> T | None:
-    """The models report progress only when they have to read the video."""
-
-    def refuse(share: float) -> NoReturn:
-        raise _NotCached
-
-    try:
-        return work(refuse)
-    except _NotCached:
-        return None
-
-
 @dataclasses.dataclass(frozen=True)
-class Prediction:
+class Shown:
     """`predictor` is None for another's, from --timelines. `timeline` is dropped to save memory."""
 
     predictor: Predictor | None
     labels: Sequence[str]
-    ribbon: list[Piece]
+    ribbon: list[tuple[float, float, str | None]]
     partial: bool
     timeline: Timeline | None
 
 
 @dataclasses.dataclass
 class Reading:
-    prediction: Prediction | None = None
-    outside: Sequence[tuple[float, float]] | None = None
+    prediction: Shown | None = None
+    outside: Sequence[Span] | None = None
     progress: float = 0.0
     problem: str = ""
     for_search: bool = False
@@ -71,12 +77,11 @@ class Readings:
         self,
         catalogue: Catalogue,
         predictor: Predictor | None,
-        search: Search | None,
         session: Session,
     ) -> None:
-        self.predictor, self._catalogue, self._search = predictor, catalogue, search
+        self.predictor, self._catalogue, self._embedder = predictor, catalogue, session.vidlpro
         self._cache, self._screener = session.cache, session.screener
-        self._stored = StoredTimelines(session.timelines)
+        self._archive = session.timelines
         self.queue = ReadingQueue(self._read, catalogue.touch)
         self._readings = collections.defaultdict[str, Reading](Reading)
         self._lock = threading.Condition()
@@ -99,7 +104,7 @@ class Readings:
         if self._looker.is_alive():
             self._looker.join()
 
-    def is_stale(self, prediction: Prediction) -> bool:
+    def is_stale(self, prediction: Shown) -> bool:
         return prediction.predictor is not self.predictor
 
     def _is_predicted(self, reading: Reading) -> bool:
@@ -116,7 +121,7 @@ class Readings:
     def _publish(
         self, listed: ListedCase, timeline: Timeline, by: Predictor | None, partial: bool = False
     ) -> None:
-        pieces = [(each.start, each.end, each.label) for each in timeline.segments]
+        ribbon = coarse(timeline.segments)
         if listed.seconds is None and not partial:
             listed.seconds = float(timeline.edges[-1])
         with self._lock:
@@ -125,8 +130,7 @@ class Readings:
             if outdated and reading.prediction and self._is_predicted(reading):
                 return
             kept = timeline if listed.id in self._opened else None
-            labels = list(timeline.prompts)
-            reading.prediction = Prediction(by, labels, coarse(pieces), partial, kept)
+            reading.prediction = Shown(by, timeline.main.labels, ribbon, partial, kept)
             if "screen" in timeline.settings:
                 reading.outside = timeline.outside
         self._catalogue.touch(listed.id)
@@ -144,11 +148,27 @@ class Readings:
         finally:
             self._catalogue.touch(listed.id)
 
+    def _stored(self, listed: ListedCase) -> Timeline | None:
+        """From --timelines, also if its videos have moved, and never if they have changed."""
+        if not (self._archive and (name := self._archive.find(listed.case))):
+            return None
+        try:
+            return self._archive.timeline(name)
+        except UserError as error:  # A model can still read the case.
+            logger.warning("%s", error)
+            return None
+
+    def _timeline(
+        self, predictor: Predictor, listed: ListedCase, progress: Progress, **options: Any
+    ) -> Timeline:
+        options = {"cache": self._cache, "screen": self._screener} | options
+        return predictor.predict(listed.case, progress=progress, **options)
+
     def _reuse(self, listed: ListedCase) -> None:
         predictor, reading, stored = self.predictor, self[listed], self._stored(listed)
-        if stored and (not predictor or predictor.would_give(stored)):
+        if stored and (not predictor or would_give(predictor, self._screener, stored)):
             self._publish(listed, stored, predictor)
-        elif predictor and (found := _if_cached(lambda p: predictor.timeline(listed.case, p))):
+        elif predictor and (found := if_cached(lambda p: self._timeline(predictor, listed, p))):
             self._publish(listed, found, predictor)
         elif stored and not (reading.prediction and reading.prediction.predictor):
             self._publish(listed, stored, None)
@@ -175,10 +195,9 @@ class Readings:
             checkpoint()
             self._publish(listed, timeline, predictor, partial=True)
 
-        if predictor.screener:  # It is slow, so the phases are drawn without it first.
-            unscreened = dataclasses.replace(predictor, screener=None)
-            so_far(unscreened.timeline(listed.case, progress, so_far))
-        timeline = predictor.timeline(listed.case, progress, so_far)
+        if self._screener:  # It is slow, so the phases are drawn without it first.
+            so_far(self._timeline(predictor, listed, progress, so_far=so_far, screen=None))
+        timeline = self._timeline(predictor, listed, progress, so_far=so_far)
         self._publish(listed, timeline, predictor)
 
     def _read(self, case_id: str, checkpoint: Checkpoint) -> None:
@@ -198,14 +217,15 @@ class Readings:
             while not self._is_predicted(reading):  # The settings may change meanwhile.
                 checkpoint()
                 self._predict(listed, checkpoint, progress)
-            if self._search and reading.for_search:
-                self._search.read(listed, progress)
+            if (model := self._embedder) and reading.for_search:
+                frames = VideoFrames(listed.case, model.preprocessing.folder_fps)
+                encode(model, frames, plan_windows(model), self._cache, progress)
             if self._screener and reading.outside is None:
                 reading.outside = self._screener.outside(listed.case, self._cache, progress)
 
     def read(self, cases: Iterable[ListedCase], first: bool = False, search: bool = False) -> None:
         """With `search`, also by the embedder, which need not be what predicts the phases."""
-        cases, search = list(cases), search and bool(self._search)
+        cases, search = list(cases), search and bool(self._embedder)
         for listed in cases:
             self[listed].for_search |= search
         self.queue.add((c.id for c in cases if search or self.state(c) != "read"), first)
@@ -219,7 +239,7 @@ class Readings:
                     reading.prediction = dataclasses.replace(reading.prediction, timeline=None)
             del self._opened[_KEPT_TIMELINES:]
 
-    def prediction(self, listed: ListedCase) -> Prediction | None:
+    def prediction(self, listed: ListedCase) -> Shown | None:
         """With its timeline, which may have to come from the cache again."""
         self.open(listed)
         before = self[listed].prediction

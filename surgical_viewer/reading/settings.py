@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from surgical_jax.encoders.predictor import Predictor
 from surgical_jax.errors import UserError, unknown
-from surgical_viewer.reading.predictors import Described, Fitted, Predictor
-from surgical_viewer.session import Session, prompts_from_text
-from vidlpro_jax.phases.model import PhaseModel
-from vidlpro_jax.prompts import PromptClassifier, Prompts, load_prompts
+from surgical_viewer.session import prompts_from_text
+from vidlpro_jax.prompts import Prompts, load_prompts
 
 DESCRIPTIONS, NAMED_MODEL, FITTED_MODEL = "descriptions", "model", "fitted"
 MAX_SMOOTH_SECONDS = 120
@@ -35,11 +34,9 @@ class Settings:
         prompts = load_prompts(prompts_from_text(settings.descriptions))
         return dataclasses.replace(settings, prompts=prompts)
 
-    def predictor(self, models: Mapping[str, Any], session: Session) -> Predictor | None:
+    def predictor(self, models: Mapping[str, Any]) -> Predictor | None:
         if self.source is None:
             return None
-        if isinstance(model := models[self.source], PhaseModel):
-            return Fitted(model, self.causal, session.cache, session.screener)
-        # A description that is too long is refused now, and not once for each case.
-        PromptClassifier(model.embed_texts, self.prompts)
-        return Described(model, self.prompts, self.smooth, session.cache, session.screener)
+        if self.source == DESCRIPTIONS:
+            return models[DESCRIPTIONS].predictor(self.prompts, smooth=self.smooth)
+        return models[self.source].predictor(causal=self.causal)

@@ -1,8 +1,11 @@
 """Small archives of videos, and comparing what commands made of them."""
 
 import csv
+import re
 
 from tests.support.colour_model import write_colour_video
+
+_STAMPS = re.compile(rb'"stamps": [^"]*')
 
 
 def write_archive(folder, count=3):
@@ -13,9 +16,14 @@ def write_archive(folder, count=3):
 
 
 def contents(folder):
-    """Every file's bytes, hidden ones included, and None for each folder."""
+    """Every file's bytes, hidden ones included, and None for each folder.
+
+    A receipt's stamps are left out, since they say when its video was last touched.
+    """
     return {
-        str(path.relative_to(folder)): path.read_bytes() if path.is_file() else None
+        str(path.relative_to(folder)): _STAMPS.sub(b"", path.read_bytes())
+        if path.is_file()
+        else None
         for path in folder.rglob("*")
     }
 

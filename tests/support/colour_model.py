@@ -1,9 +1,13 @@
 """A stand-in for a trained VidLPRO model whose right answers are known: it names colours."""
 
+import dataclasses
+
 import numpy as np
 
+from surgical_jax.encoders.encoder import Preprocessing
 from surgical_jax.weights.provenance import Provenance
 from tests.support.numbered_videos import write_video
+from vidlpro_jax.inference.embedding_model import EmbeddingModel
 
 COLOURS = ("red", "green", "blue")
 _TEXTURE = np.random.default_rng(0).integers(0, 60, (16, 24, 1)).repeat(2, 0).repeat(2, 1)
@@ -27,15 +31,15 @@ def _unit(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-class ColourModel:
-    temperature = 0.1
-    synthetic = False
+class ColourModel(EmbeddingModel):
+    _embed_clips = _embed_texts = None  # Its frames and texts need no preparing.
+    why_it_cannot_match = ""
 
     def __init__(self, fingerprint="colours", training_operations=(), **preprocessing):
-        self.fingerprint = fingerprint
-        self.provenance = Provenance(operations=tuple(training_operations))
-        self.preprocessing = {"short_side": 32, "image_size": 32, "fps": 1.0, "crop": False}
-        self.preprocessing |= {"num_frames": 1, "clip_seconds": 1.0} | preprocessing
+        usual = Preprocessing(32, image_size=32, fps=1.0, num_frames=1, clip_seconds=1.0)
+        provenance = Provenance(operations=tuple(training_operations))
+        settings = dataclasses.replace(usual, **preprocessing)
+        super().__init__(settings, fingerprint, 0.1, provenance, 3, "float32")
         self.shapes_seen = []
 
     def embed_videos(self, clips):

@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from surgical_viewer.reading.stored import read_timelines
+from surgical_jax.timeline.timeline import OUTPUTS
+from surgical_viewer.session import read_timelines
 from tests.support.colour_model import COLOURS, ColourModel, write_colour_video
 from tests.support.screening import colour_screener, write_spliced
 from tests.support.viewer import SlowColourModel, eventually, running_viewer
 from vidlpro_jax.archive.timelines import archive_phases
-from vidlpro_jax.inference.timeline import Timeline
 
 pytestmark = pytest.mark.integration
 A = [[0, 20, "red"], [20, 40, "green"]]
@@ -17,7 +17,7 @@ A = [[0, 20, "red"], [20, 40, "green"]]
 
 @pytest.fixture
 def stored(tmp_path, colour_videos, monkeypatch):
-    monkeypatch.setattr(Timeline, "to_png", lambda self: b"")
+    monkeypatch.setitem(OUTPUTS, "timeline.png", lambda timeline: b"")
     shutil.copytree(colour_videos, tmp_path / "videos")
     archive_phases(
         tmp_path / "videos", ColourModel(), tmp_path / "out", prompts=COLOURS, cache=False

@@ -5,11 +5,12 @@ import shutil
 
 import pytest
 
+from surgical_jax.media.spans import Segment
+from surgical_jax.timeline.timeline import webvtt_chapters
 from surgical_viewer.reading import readings
-from surgical_viewer.ribbon import MAX_PIECES, coarse
+from surgical_viewer.reading.readings import MAX_PIECES, coarse
 from tests.support.colour_model import COLOURS, ColourModel, write_colour_video
 from tests.support.viewer import SlowColourModel, eventually, running_viewer
-from vidlpro_jax.inference.timeline import phase_timeline
 
 pytestmark = pytest.mark.integration
 A = [[0, 20, "red"], [20, 40, "green"]]
@@ -43,12 +44,12 @@ def test_the_ribbon_fills_as_the_case_is_read(viewer, model, colour_videos):
 
     model.videos.release()
     case = viewer.settled("a.mp4")
-    expected = phase_timeline(ColourModel(), colour_videos / "a.mp4", COLOURS, cache=False)
+    expected = ColourModel().phases(colour_videos / "a.mp4", COLOURS, cache=False)
     assert case["ribbon"] == A and not case["prediction"]["partial"]
     assert case["prediction"]["confidence"] == pytest.approx(
         expected.probabilities.max(1), abs=1e-3
     )
-    for name, text in (("csv", expected.to_csv()), ("vtt", expected.to_webvtt())):
+    for name, text in (("csv", expected.to_csv()), ("vtt", webvtt_chapters(expected.segments))):
         assert viewer.request("GET", f"{viewer.url('a.mp4')}/timeline.{name}").body.decode() == text
 
 
@@ -95,7 +96,7 @@ def test_a_cancelled_reading_stops_and_can_be_started_again(tmp_path, colour_vid
 
 
 def test_what_the_cache_holds_appears_unasked(tmp_path, colour_videos, model):
-    phase_timeline(ColourModel(), colour_videos / "b.mp4", COLOURS, cache=tmp_path / "cache")
+    ColourModel().phases(colour_videos / "b.mp4", COLOURS, cache=tmp_path / "cache")
     with running_viewer(tmp_path, [colour_videos], vidlpro=model) as viewer:
         assert viewer.settled("b.mp4")["ribbon"] == B
         assert eventually(lambda: viewer.row("c.mp4")["seconds"]) == 20
@@ -165,7 +166,9 @@ def test_a_poll_gives_only_the_cases_that_changed(viewer):
 
 
 def test_a_long_ribbon_is_drawn_in_few_pieces():
-    pieces = [(n, n + 1, "rare" if n % 50 == 0 else f"phase {n // 1000}") for n in range(4000)]
+    pieces = [
+        Segment(n, n + 1, "rare" if n % 50 == 0 else f"phase {n // 1000}") for n in range(4000)
+    ]
     few = coarse([piece for piece in pieces if not 2000 <= piece[0] < 3000])
     assert len(few) <= MAX_PIECES
     seconds = sum(end - start for start, end, label in few if label == "phase 1")

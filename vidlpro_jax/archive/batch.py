@@ -1,4 +1,4 @@
-"""One piece of work for every case of an archive. It resumes, and a failure costs one case."""
+"""Brings an archive up to date: only its new and changed cases are computed."""
 
 import collections
 import contextlib
@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.cases import Work, check_workers, run_cases
+from surgical_jax.jobs.progress import Progress
 from surgical_jax.media.cases import Case, as_case, find_cases
-from surgical_jax.media.sources import check_name
+from surgical_jax.media.sources import readable
 from surgical_jax.storage import files
 from surgical_jax.storage.files import (
     LOCK_FILE,
     PathLike,
-    WriteError,
     exclusive,
     refuse_existing,
     to_json,
@@ -29,10 +30,11 @@ from surgical_jax.storage.files import (
 )
 from surgical_jax.tables.quantities import counted
 from vidlpro_jax.archive.ledger import ARCHIVE_FILE, FORMAT_VERSION, RECEIPTS, Ledger, read_listing
-from vidlpro_jax.archive.progress import CaseProgress
-from vidlpro_jax.archive.spreading import Progress, Work, check_workers, spread
 
 logger = logging.getLogger(__name__)
+
+Fill = Callable[[Case, Path, Progress], object]
+"""Writes a case's results to a draft. It raises UserError to skip the case."""
 
 _MOST_REASONS = 10
 
@@ -83,22 +85,14 @@ def _listed(skipped: Sequence[Mapping[str, str]]) -> str:
     return "\n".join(lines + [f"  and {more:,} more"] * bool(more))
 
 
-def _readable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+def _start_writing(ledger: Ledger, start: Callable[[], Fill]) -> Work:
+    fill = start()
 
-
-def _attempt(ledger: Ledger, work: Work, case: Case, progress: Progress) -> str:
-    try:
-        check_name(case)
+    def work(case: Case, progress: Progress) -> None:
         with ledger.writing(case) as draft:
-            work(case, draft, progress)
-    except WriteError:  # A full disk would fail every case.
-        raise
-    except (UserError, OSError) as error:
-        return _readable(str(error))
-    except Exception as error:  # Nor may a fault of ours, met in one odd file, end a night's run.
-        return _readable(f"Unexpected {type(error).__name__}: {error}")
-    return ""
+            fill(case, draft, progress)
+
+    return work
 
 
 def check_output(out: PathLike, overwrite: bool = False) -> None:
@@ -157,10 +151,10 @@ def _claim(ledger: Ledger, listing: dict[str, Any]) -> None:
     write_json(folder / ARCHIVE_FILE, listing)
 
 
-def run_cases(
+def update_archive(
     cases: Sequence[Case],
     out: PathLike,
-    start: Callable[[], Work],
+    start: Callable[[], Fill],
     *,
     command: str,
     settings: Mapping[str, Any],
@@ -175,15 +169,11 @@ def run_cases(
     """Computes the cases that have no current results in `out`. It fails only if none is usable.
 
     Args:
-        start: Called once in each process, for each device. It returns `work(case, draft,
-            progress)`, which fills the folder `draft`, and raises UserError to skip the case.
-            `start` must be picklable, unless the work stays in this process.
+        start, workers, scheduler, on_devices: As for `run_cases`, but `start` returns a `Fill`.
         command, settings: All that results depend on, besides the videos, as JSON values.
         skipped: What `find_cases` had to leave out, to be listed with the failures.
         suffix: Makes a case's results, and its `draft`, one file with this suffix.
         summarise: Writes files about all the cases into a draft of `out`.
-        workers: Cases in hand at once, without a `scheduler`.
-        on_devices: Whether the work uses JAX.
     """
     check_workers(workers)
     check_output(out, overwrite)
@@ -200,26 +190,15 @@ def run_cases(
         waiting = [case for case in cases if case.name not in done]
         logger.info("%s: %s to do.", counted(len(cases), "operation"), f"{len(waiting):,}")
 
-        progress, failures = CaseProgress(waiting), dict[str, str]()
-        attempt = functools.partial(_attempt, ledger)
-        where: dict[str, Any] = {"workers": workers, "scheduler": scheduler}
-        attempts = spread(attempt, start, waiting, progress.advance, on_devices=on_devices, **where)
-        with contextlib.closing(progress), contextlib.closing(attempts):
-            for case, failure in attempts:
-                progress.finish(case, failure)
-                failures[case.name] = failure
-
-        failed = [
-            {"source": _readable(case.name), "reason": failures[case.name]}
-            for case in waiting
-            if failures[case.name]
-        ]
+        writing = functools.partial(_start_writing, ledger, start)
+        failures = run_cases(writing, waiting, workers, scheduler, on_devices)
+        failed = [{"source": readable(x.name), "reason": why} for x, why in failures.items()]
         batch = Batch(
             folder,
-            cases=[case for case in cases if not failures.get(case.name)],
-            added=[case.name for case in waiting if not failures[case.name]],
+            cases=[case for case in cases if case not in failures],
+            added=[case.name for case in waiting if case not in failures],
             kept=list(done),
-            removed=sorted({each.name for each in ledger.receipts()} - {*done, *failures}),
+            removed=sorted({each.name for each in ledger.receipts()} - {x.name for x in cases}),
             skipped=[*map(dict, skipped), *failed],
             suffix=suffix,
         )

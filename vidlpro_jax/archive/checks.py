@@ -40,7 +40,7 @@ class Finding:
     severity: float
 
 
-def _time(seconds: float) -> str:
+def whole_seconds(seconds: float) -> str:
     return clock_time(1000 * round(seconds))
 
 
@@ -68,7 +68,8 @@ def _unusual_lengths(summaries: Sequence[Summary]) -> Iterator[Finding]:
     ]
     for subject, seconds in lengths:
         for name, median, severity in _outliers({k: v for k, v in seconds.items() if v}):
-            reason = f"{subject} lasts {_time(seconds[name])}, and the median is {_time(median)}."
+            own, usual = whole_seconds(seconds[name]), whole_seconds(median)
+            reason = f"{subject} lasts {own}, and the median is {usual}."
             yield Finding(name, LENGTH, reason, severity)
 
 
@@ -98,7 +99,7 @@ def _unusual_orders(summaries: Sequence[Summary]) -> Iterator[Finding]:
         absent = [label for label, seconds in summary.phases.items() if not seconds]
         traits.append({label: f"It has no {label}" for label in absent})
         for (before, after), time in _steps(summary).items():
-            change = f"It goes from {before} to {after} at {_time(time)}"
+            change = f"It goes from {before} to {after} at {whole_seconds(time)}"
             words = f"It starts with {after}" if before is None else change
             traits[-1][before, after] = f"It ends with {before}" if after is None else words
     counts = collections.Counter(trait for own in traits for trait in own)
@@ -131,12 +132,8 @@ def _low_confidence(summaries: Sequence[Summary], calibrated: bool) -> Iterator[
 
 def _poor_recordings(summaries: Sequence[Summary]) -> Iterator[Finding]:
     for each in summaries:
-        if each.lost:
-            reason = f"Damage or a cut has taken {clock_time(1000 * each.lost)} of it."
-            yield Finding(each.name, RECORDING, reason, 1 + min(each.lost / each.seconds, 1))
-        for part in each.doubtful_parts:
-            reason = f"{part} may have been cut off, which would make later times too early."
-            yield Finding(each.name, RECORDING, reason, 1)
+        for notice in each.notices:
+            yield Finding(each.name, RECORDING, notice, 1 + min(each.lost / each.seconds, 1))
         if (share := sum(each.unphased.values()) / each.seconds) > _MOST_UNPHASED_SHARE:
             reason = f"{share:.0%} of it has no phase: {' or '.join(each.unphased)}."
             yield Finding(each.name, RECORDING, reason, 1 + 2 * (share - _MOST_UNPHASED_SHARE))

@@ -15,7 +15,7 @@ from typing import Any
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
 from surgical_jax.media.cases.case import safe_name
-from surgical_jax.media.sources import file_stamp, sampled_hash
+from surgical_jax.media.identity import VideoId
 from surgical_jax.storage.files import (
     check_format_version,
     read_json,
@@ -58,7 +58,7 @@ def read_listing(folder: Path) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Receipt:
-    """`stamps` and `content` tell whether the videos have changed: the first without reading them.
+    """`content`, `whole` and `stamps` are the videos' `VideoId`.
 
     `files` has the hash of each result, by its path within the archive.
     """
@@ -69,16 +69,13 @@ class Receipt:
     stamps: list[list[int]]
     content: str
     files: dict[str, str]
+    whole: str = ""
 
     def shows(self, case: Case) -> bool:
         """Whether the case's videos hold what they held then, wherever they are now."""
-        parts = [str(part) for part in case.parts]
-        untouched = (parts, _stamps(case)) == (self.parts, self.stamps)
-        return untouched or sampled_hash(case) == self.content
-
-
-def _stamps(case: Case) -> list[list[int]]:
-    return [list(file_stamp(part)) for part in case.parts]
+        sizes, *times = zip(*self.stamps, strict=True)  # Earlier releases stamped each part.
+        video = VideoId(self.content, self.whole, [sum(sizes), *map(max, times)])
+        return video.matches(case, same_place=self.parts == [str(part) for part in case.parts])
 
 
 def _read_receipt(path: Path) -> Receipt | None:
@@ -164,8 +161,7 @@ class Ledger:
     def writing(self, case: Case) -> Iterator[Path]:
         """Yields a draft of the case's results, which appear if the block ends well."""
         output, earlier = self.output_of(case.name), self.receipt(case.name)
-        # Taken first, so that a video that is still being copied counts as changed next time.
-        stamps, content = _stamps(case), sampled_hash(case)
+        video = VideoId.of(case)  # Before the work, in case it changes meanwhile.
         if not self.overwrite:
             self._refuse_to_replace(case, earlier)
         with whole_file(output) if self.suffix else whole_directory(output, True) as draft:
@@ -177,7 +173,15 @@ class Ledger:
             }
             digests = {name: _file_digest(path) for name, path in files.items()}
             parts = [str(part) for part in case.parts]
-            receipt = Receipt(case.name, self.settings_key, parts, stamps, content, digests)
+            receipt = Receipt(
+                case.name,
+                self.settings_key,
+                parts,
+                [list(video.stamp)],
+                video.sample,
+                digests,
+                video.whole,
+            )
             # The old files go, then the receipt comes, then the new files. Wherever a kill falls,
             # the receipt finds a file missing, and never one that it does not describe.
             self.remove(list(earlier.files) if earlier else [])

@@ -10,8 +10,8 @@ from typing import Any
 import jax
 
 from surgical_jax.errors import UserError
-from surgical_jax.nn.prediction import resolve_dtype, unusual_dtype
-from surgical_jax.storage.files import PathLike
+from surgical_jax.nn.prediction import resolve_dtype
+from surgical_jax.storage.cache import Cache, CacheChoice
 from surgical_jax.weights.named_models import is_a_place
 
 
@@ -45,16 +45,11 @@ class SharedModel:
         return model
 
     def settings(self) -> dict[str, Any]:
-        """What every result depends on."""
-        return {
-            "weights": self.fingerprint,
-            "preprocessing": dict(sorted(self.loaded.preprocessing.items())),
-            "synthetic": self.loaded.synthetic,
-            **unusual_dtype(self.loaded),
-        }
+        """What an archive's results depend on that a timeline does not state."""
+        return {"preprocessing": self.loaded.preprocessing.to_dict()}
 
     def spreading(self, workers: int | None, scheduler: str | None) -> dict[str, Any]:
-        """The arguments of `run_cases` that say where to work."""
+        """The arguments of `update_archive` that say where to work."""
         if self.name is not None:
             return {"workers": workers, "scheduler": scheduler, "on_devices": True}
         if scheduler or (workers or 1) > 1:
@@ -74,5 +69,6 @@ def share_model(model: Any, load: Callable[..., Any], dtype: str = "auto") -> Sh
     return SharedModel(name, load, loaded.fingerprint, loaded)
 
 
-def shared_cache(cache: bool | PathLike) -> bool | Path:
-    return cache if isinstance(cache, bool) else Path(cache).expanduser().absolute()
+def shared_cache(cache: CacheChoice) -> CacheChoice:
+    """Workers have another working folder."""
+    return cache if isinstance(cache, bool | Cache) else Path(cache).expanduser().absolute()

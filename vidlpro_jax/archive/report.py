@@ -16,28 +16,19 @@ from PIL import Image
 
 from surgical_jax.reports.page import Page, data_uri
 from surgical_jax.reports.plots import figure, to_png
-from surgical_jax.tables.quantities import clock_time, counted
-from vidlpro_jax.archive.checks import LEAST_COMPARED, Finding
+from surgical_jax.tables.quantities import counted
+from surgical_jax.timeline.ribbons import label_colours
+from vidlpro_jax.archive.checks import LEAST_COMPARED, Finding, whole_seconds
 from vidlpro_jax.archive.ledger import output_name
 from vidlpro_jax.archive.summaries import Summary
-from vidlpro_jax.inference.ribbons import label_colours
 
 _MOST_TO_CHECK, _MOST_REASONS, _MOST_PHASES_DRAWN = 20, 4, 40
 # One recording that ran all night must not shrink every other ribbon to a sliver.
 _WIDEST_IN_MEDIANS = 4
 
 
-def _time(seconds: float) -> str:
-    return clock_time(1000 * round(seconds))
-
-
-def _cause_colour(cause: str) -> str:
-    colours = label_colours([])
-    return str(colours.get(cause, colours[None]))
-
-
 def _ribbon(summary: Summary, colours: Mapping[str, str]) -> bytes:
-    palette = [*(colours[label] for label in summary.phases), *map(_cause_colour, summary.unphased)]
+    palette = [colours[name] for name in (*summary.phases, *summary.unphased)]
     pixels = np.rint(255 * np.array([to_rgb(colour) for colour in palette])).astype(np.uint8)
     Image.fromarray(pixels[summary.ribbon][None]).save(picture := io.BytesIO(), "png")
     return picture.getvalue()
@@ -57,7 +48,7 @@ def _spread_plot(lengths: Mapping[str, list[float]], colours: Mapping[str, str])
             low, median, high = np.percentile(seconds, [25, 50, 75])
             axes.barh(row, high - low, 0.72, low, fill=False, edgecolor="#1d2730", linewidth=0.8)
             axes.vlines(median, row - 0.36, row + 0.36, color="#1d2730", linewidth=2)
-        axes.set_xticks(marks, [_time(mark) for mark in marks])
+        axes.set_xticks(marks, [whole_seconds(mark) for mark in marks])
         axes.set(xlim=(shortest / 1.5, longest * 1.5), ylim=(len(lengths) - 0.5, -0.5))
         names = [label if len(label) <= 40 else f"{label[:39]}…" for label in lengths]
         axes.set_yticks(range(len(lengths)), names)
@@ -71,7 +62,9 @@ def _add_lengths(page: Page, summaries: Sequence[Summary], colours: Mapping[str,
     def row(name: str, seconds: Sequence[float]) -> list[str]:
         if not seconds:
             return [name, "0", "", "", ""]
-        least, low, median, high, most = map(_time, np.percentile(seconds, [0, 25, 50, 75, 100]))
+        least, low, median, high, most = map(
+            whole_seconds, np.percentile(seconds, [0, 25, 50, 75, 100])
+        )
         return [name, f"{len(seconds):,}", median, f"{low} to {high}", f"{least} to {most}"]
 
     lengths = {x: [each.phases[x] for each in summaries if each.phases[x]] for x in colours}
@@ -102,17 +95,17 @@ def archive_page(
     labels, lengths = list(summaries[0].phases), [each.seconds for each in summaries]
     palette = label_colours(labels)
     colours = {label: to_hex(palette[label]) for label in labels}
-    causes = {cause: _cause_colour(cause) for each in summaries for cause in each.unphased}
+    causes = {cause: palette[cause] for each in summaries for cause in each.unphased}
     legend = [*list(colours.items())[:_MOST_PHASES_DRAWN], *causes.items()]
     widest = min(max(lengths), _WIDEST_IN_MEDIANS * float(np.median(lengths)))
     rows = {
         each.name: {
             "name": each.name,
             "link": f"./{urllib.parse.quote(output_name(each.name))}/timeline.png",
-            "ribbon": data_uri(_ribbon(each, colours)),
+            "ribbon": data_uri(_ribbon(each, palette)),
             "width": round(100 * min(each.seconds / widest, 1), 2),
             "squeezed": each.seconds > widest,
-            "length": _time(each.seconds),
+            "length": whole_seconds(each.seconds),
             "confidence": "" if each.confidence is None else f"{each.confidence:.0%}",
             "findings": findings.get(each.name, []),
         }
@@ -124,7 +117,9 @@ def archive_page(
     )
     parts: Any = environment.get_template("report.html").module
 
-    total = f"{sum(lengths) / 3600:,.1f} hours" if sum(lengths) > 7200 else _time(sum(lengths))
+    total = (
+        f"{sum(lengths) / 3600:,.1f} hours" if sum(lengths) > 7200 else whole_seconds(sum(lengths))
+    )
     subtitle = f"{total} of video. {_method(settings)}"
     page = Page(f"Phases of {counted(len(summaries), 'operation')}", subtitle)
     page.markup(Markup(parts.style()))
@@ -149,7 +144,7 @@ def archive_page(
 
     _add_lengths(page, summaries, colours)
     page.heading("Every operation")
-    page.markup(Markup(parts.ribbons(rows.values(), legend, _time(widest), 0)))
+    page.markup(Markup(parts.ribbons(rows.values(), legend, whole_seconds(widest), 0)))
     if skipped:
         page.heading("Skipped")
         page.table(["Operation", "Reason"], [[x["source"], x["reason"]] for x in skipped])

@@ -2,13 +2,13 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
-from vidlpro_jax.inference.ribbons import NO_SIGNAL
+from surgical_jax.media.spans import Segment, total_seconds
+from surgical_jax.timeline.timeline import Timeline
 
 RIBBON_COLUMNS = 600
 # A shorter share of an operation is a flicker, and no step in its order, if its phase lasts longer
@@ -27,7 +27,7 @@ class Summary:
         changes: How often the phase changes, flickers included.
         confidence: The mean over the time that has a phase.
         lost: The time that damage or a cut has taken.
-        doubtful_parts: The names of the files that may have lost an end of unknown length.
+        notices: The timeline's.
         ribbon: For equal stretches, the position in `phases` and then `unphased` of their label.
     """
 
@@ -39,57 +39,41 @@ class Summary:
     changes: int
     confidence: float | None
     lost: float
-    doubtful_parts: list[str]
+    notices: Sequence[str]
     ribbon: np.ndarray
 
 
-def _without_repeats(segments: Sequence[Mapping[str, Any]]) -> list[tuple[str, float]]:
-    return [
-        (each["label"], each["start"])
-        for index, each in enumerate(segments)
-        if not index or each["label"] != segments[index - 1]["label"]
-    ]
+def _without_repeats(segments: Sequence[Segment]) -> list[tuple[str, float]]:
+    runs = itertools.groupby(segments, lambda each: each.label)
+    return [(str(label), next(run).start) for label, run in runs]
 
 
-def _without_flickers(segments: Sequence[Any], seconds: float) -> list[Any]:
-    lengths = [each["end"] - each["start"] for each in segments]
-    longest = {segments[index]["label"]: index for index in np.argsort(lengths, kind="stable")}
-    return [
-        each
-        for index, each in enumerate(segments)
-        if lengths[index] >= _LEAST_VISIT * seconds or longest[each["label"]] == index
-    ]
+def _without_flickers(segments: Sequence[Segment], seconds: float) -> list[Segment]:
+    longest = {x.label: x for x in sorted(segments, key=lambda x: x.end - x.start)}.values()
+    return [x for x in segments if x.end - x.start >= _LEAST_VISIT * seconds or x in longest]
 
 
-def summarise(name: str, timeline: Mapping[str, Any]) -> Summary:
-    """From the content of timeline.json."""
-    segments, seconds = timeline["segments"], timeline["segments"][-1]["end"]
-    # Whole milliseconds add up exactly.
-    phases, unphased = dict.fromkeys(timeline["prompts"], 0), collections.Counter[str]()
-    columns, codes = {label: column for column, label in enumerate(phases)}, []
+def summarise(name: str, timeline: Timeline) -> Summary:
+    segments, seconds = timeline.segments, float(timeline.edges[-1])
+    lengths_ms = collections.Counter[tuple[str | None, str]]()  # These add up exactly.
     for each in segments:
-        length = round(1000 * each["end"]) - round(1000 * each["start"])
-        if each["label"] is None:
-            cause = each.get("note") or NO_SIGNAL
-            unphased[cause] += length
-            codes.append(len(phases) + list(unphased).index(cause))
-        else:
-            phases[each["label"]] += length
-            codes.append(columns[each["label"]])
-    labelled = [each for each in segments if each["label"] is not None]
-    lengths = np.array([each["end"] - each["start"] for each in labelled])
+        lengths_ms[each.label, each.note] += round(1000 * each.end) - round(1000 * each.start)
+    phases = {label: lengths_ms[label, ""] / 1000 for label in timeline.main.labels}
+    unphased = {note: length / 1000 for (_, note), length in lengths_ms.items() if note}
+    places = [*((label, "") for label in phases), *((None, note) for note in unphased)]
     middles = (np.arange(RIBBON_COLUMNS) + 0.5) * seconds / RIBBON_COLUMNS
-    shown = np.searchsorted([each["start"] for each in segments], middles, "right") - 1
-    confidences = [each["confidence"] for each in labelled]
+    shown = np.searchsorted([each.start for each in segments], middles, "right") - 1
+    labelled = [each for each in segments if each.label]
+    weighted = sum((each.confidence or 0) * (each.end - each.start) for each in labelled)
     return Summary(
         name,
         seconds,
-        phases={label: length / 1000 for label, length in phases.items()},
-        unphased={cause: length / 1000 for cause, length in unphased.items()},
+        phases,
+        unphased,
         order=_without_repeats(_without_flickers(labelled, seconds)),
         changes=max(len(_without_repeats(labelled)) - 1, 0),
-        confidence=float(np.average(confidences, weights=lengths)) if lengths.sum() else None,
-        lost=sum(gap["end"] - gap["start"] for gap in timeline["gaps"]),
-        doubtful_parts=[Path(x["file"]).name for x in timeline.get("parts", ()) if x["warning"]],
-        ribbon=np.array(codes, np.uint8)[shown],
+        confidence=weighted / total_seconds(labelled) if total_seconds(labelled) else None,
+        lost=total_seconds(timeline.gaps),
+        notices=timeline.notices,
+        ribbon=np.array([places.index((x.label, x.note)) for x in segments], np.uint8)[shown],
     )

@@ -1,6 +1,5 @@
 """A vector for each second of a recording, for the user's own code."""
 
-import dataclasses
 import functools
 import math
 import zipfile
@@ -10,62 +9,34 @@ from typing import Any
 
 import numpy as np
 
-import vidlpro_jax
+from surgical_jax.encoders.encoder import Encoder
+from surgical_jax.encoders.encoding import encode
+from surgical_jax.encoders.frames import VideoFrames, Windows, step_times_ms
 from surgical_jax.errors import UserError
-from surgical_jax.media.cases import Case, as_case
+from surgical_jax.jobs.progress import Progress
+from surgical_jax.media.cases import Case
 from surgical_jax.media.parts import part_at
 from surgical_jax.media.sources import VideoSource
-from surgical_jax.media.video import Recording
+from surgical_jax.storage.cache import CacheChoice
 from surgical_jax.storage.files import PathLike
-from vidlpro_jax.archive.batch import Batch, cases_of, check_output, run_cases
+from vidlpro_jax.archive.batch import Batch, Fill, cases_of, check_output, update_archive
 from vidlpro_jax.archive.models import SharedModel, share_model, shared_cache
-from vidlpro_jax.archive.spreading import Progress, Work
 from vidlpro_jax.inference.embedder import Embedder
-from vidlpro_jax.inference.sliding_windows import (
-    MAX_WINDOW_SECONDS,
-    Windows,
-    embed_recording,
-    plan_windows,
-)
-from vidlpro_jax.phases.backbone import Backbone, load_backbone
-from vidlpro_jax.phases.features import features_folder
+from vidlpro_jax.inference.prompted import MAX_WINDOW_SECONDS, plan_windows
 from vidlpro_jax.phases.model import PhaseModel
-from vidlpro_jax.phases.recording_features import recording_features, step_edges
-from vidlpro_jax.weights.kinds import OTHER_CHECKPOINT, model_kind
+from vidlpro_jax.weights.kinds import load_model
 
 FORMAT_VERSION = 1
 _LEAST_STEP_SECONDS = 0.01
 _ROWS_AT_ONCE = 256
-# How `vidlpro prepare` stores frames by default, so that a tower gives the features of `fit`.
-_AS_PREPARED = {"short_side": 256, "crop": False, "folder_fps": 1.0}
-
-
-@dataclasses.dataclass(frozen=True)
-class _Tower:
-    """A backbone alone, or that of a phase model. It sees one frame at a time."""
-
-    backbone: Backbone
-    preprocessing: dict[str, Any]
-    fingerprint: str
-    synthetic: bool
-
-    @property
-    def dtype(self) -> str | None:
-        return self.backbone.dtype
 
 
 def _as_encoder(model: Any) -> Any:
-    if not isinstance(model, PhaseModel):
-        return model
-    backbone = model.bundle.backbone
-    return _Tower(backbone, model.preprocessing, backbone.fingerprint, model.synthetic)
+    return model.bundle.backbone if isinstance(model, PhaseModel) else model
 
 
-def _load(name: str, dtype: str = "auto") -> Any:
-    if model_kind(name) not in ("", OTHER_CHECKPOINT):
-        return _as_encoder(vidlpro_jax.load(name, dtype=dtype))
-    backbone, provenance = load_backbone(name, dtype)
-    return _Tower(backbone, _AS_PREPARED, backbone.fingerprint, provenance.synthetic)
+def _load(name: str, dtype: str = "auto") -> Encoder:
+    return _as_encoder(load_model(name, dtype, towers=True))
 
 
 def _windows(model: Embedder, step: float, window: float | None, frames: int | None) -> Windows:
@@ -79,54 +50,38 @@ def _windows(model: Embedder, step: float, window: float | None, frames: int | N
     return Windows(tick_ms, length, ticks, planned.frames)
 
 
-def _settings(model: Any, step: float, window: float | None, frames: int | None) -> dict[str, Any]:
+def _plan(model: Any, step: float, window: float | None, frames: int | None) -> Windows | None:
+    """None for a backbone, which sees one frame at a time."""
     if not _LEAST_STEP_SECONDS <= step <= MAX_WINDOW_SECONDS:
         raise UserError(
             f"The step is {step}. Give {_LEAST_STEP_SECONDS} to {MAX_WINDOW_SECONDS} seconds."
         )
-    if isinstance(model, _Tower):
-        if window or frames:
-            raise UserError("This model sees one frame at a time. Leave out window and frames.")
-        return {"step": float(step)}
-    windows = _windows(model, step, window, frames)
-    seconds = windows.length * windows.tick_ms / 1000
-    return {"step": float(step), "window": seconds, "frames": windows.frames}
+    if isinstance(model, Embedder):
+        return _windows(model, step, window, frames)
+    if window or frames:
+        raise UserError("This model sees one frame at a time. Leave out window and frames.")
+    return None
 
 
 def _arrays(
-    model: Any,
-    case: Case,
-    progress: Progress | None,
-    *,
+    model: Encoder,
+    video: VideoSource,
     step: float,
-    window: float | None,
-    frames: int | None,
-    cache: bool | PathLike,
+    windows: Windows | None,
+    cache: CacheChoice,
+    progress: Progress | None,
 ) -> dict[str, np.ndarray]:
-    """A tower's `vectors` are float16, and mapped from a file."""
-    recording = Recording(case, model.preprocessing.get("folder_fps", 1.0))
-    times = step_edges(recording.info.duration_ms / 1000, step)[:-1]
-    if isinstance(model, _Tower):
-        with features_folder(cache) as folder:
-            vectors, _ = recording_features(
-                model.backbone, model.preprocessing, recording, times, folder, progress
-            )
-    else:
-        windows = _windows(model, step, window, frames)
-        embedded = embed_recording(model, case, windows, cache, progress)
-        steps = np.unique(np.flatnonzero(~embedded.blank) // windows.step)
-        within = steps < len(times)
-        vectors = np.full((len(times), embedded.vectors.shape[1]), np.nan, np.float32)
-        vectors[steps[within]] = embedded.vectors[within]
-    times_ms = np.rint(1000 * times)
-    parts = np.array([part_at(recording.spans, time) for time in times_ms])
-    starts_ms = np.array([span.start_ms for span in recording.spans])
+    """The `vectors` are mapped from a file, and a backbone's are float16."""
+    source = VideoFrames(video, model.preprocessing.folder_fps)
+    times_ms, files = step_times_ms(source.duration_ms, step), source.recording.spans
+    encoded = encode(model, source, windows or times_ms, cache, progress)
+    parts = np.array([part_at(files, time) for time in times_ms])
     return {
         "times": times_ms / 1000,
-        "vectors": vectors,
-        "files": np.array([str(part) for part in case.parts]),
+        "vectors": encoded.vectors.values[: len(times_ms)],
+        "files": np.array([str(file.path) for file in files]),
         "file_index": parts,
-        "file_times": (times_ms - starts_ms[parts]) / 1000,
+        "file_times": (times_ms - np.array([file.start_ms for file in files])[parts]) / 1000,
     }
 
 
@@ -148,13 +103,15 @@ def _write(path: Path, vectors: np.ndarray, **others: Any) -> None:
         entry.writelines(_in_float32(vectors))
 
 
-def _start(shared: SharedModel, options: dict[str, Any]) -> Work:
+def _start(shared: SharedModel, step: float, windows: Windows | None, cache: CacheChoice) -> Fill:
     model = shared.on_this_device()
 
-    def work(case: Case, draft: Path, progress: Progress) -> None:
-        _write(draft, weights=model.fingerprint, **_arrays(model, case, progress, **options))
+    def fill(case: Case, draft: Path, progress: Progress) -> None:
+        _write(
+            draft, weights=model.fingerprint, **_arrays(model, case, step, windows, cache, progress)
+        )
 
-    return work
+    return fill
 
 
 def embed_case(
@@ -164,14 +121,21 @@ def embed_case(
     step: float = 1.0,
     window: float | None = None,
     frames: int | None = None,
-    cache: bool | PathLike = True,
+    cache: CacheChoice = True,
     progress: Progress | None = None,
 ) -> dict[str, np.ndarray]:
-    """The arrays that `vidlpro embed` writes for one recording. `model` is loaded, or a name."""
+    """The arrays that `vidlpro embed` writes for one recording.
+
+    Args:
+        video: A video, a folder of frames, a `Case`, or a list of consecutive files.
+        model: A loaded model, or its path or name.
+        step: Seconds between vectors.
+        window, frames: The seconds that a model of clips sees at once, and how many frames of them.
+        cache: A folder for the vectors, True for the user's cache folder, or False.
+        progress: Called with the share of the video that has been read, from 0 to 1.
+    """
     encoder = share_model(_as_encoder(model), _load).loaded
-    _settings(encoder, step, window, frames)
-    options: dict[str, Any] = {"step": step, "window": window, "frames": frames, "cache": cache}
-    arrays = _arrays(encoder, as_case(video), progress, **options)
+    arrays = _arrays(encoder, video, step, _plan(encoder, step, window, frames), cache, progress)
     return arrays | {"vectors": arrays["vectors"].astype(np.float32)}
 
 
@@ -184,7 +148,7 @@ def embed_archive(
     step: float = 1.0,
     window: float | None = None,
     frames: int | None = None,
-    cache: bool | PathLike = True,
+    cache: CacheChoice = True,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -195,18 +159,21 @@ def embed_archive(
     Args:
         videos: A video, a folder, or the cases themselves.
         model: A path or a name. A model that is already loaded works on its own device only.
+        step, window, frames, cache: As for `embed_case`.
+        out, cases, overwrite, workers, scheduler: As for `archive_phases`.
         dtype: For a model that is named. One that is loaded keeps its own.
     """
     found, skipped = cases_of(videos, cases)
     check_output(out, overwrite)
     shared = share_model(_as_encoder(model), _load, dtype)
-    options = {"step": step, "window": window, "frames": frames, "cache": shared_cache(cache)}
-    return run_cases(
+    windows = _plan(shared.loaded, step, window, frames)
+    sliding = (windows.in_seconds() if windows else {}) | {"step": float(step)}
+    return update_archive(
         found,
         out,
-        functools.partial(_start, shared, options),
+        functools.partial(_start, shared, step, windows, shared_cache(cache)),
         command="embed",
-        settings=shared.settings() | _settings(shared.loaded, step, window, frames),
+        settings=shared.settings() | shared.loaded.settings() | sliding,
         skipped=skipped,
         suffix=".npz",
         overwrite=overwrite,

@@ -84,7 +84,7 @@ def add_cache(parser: argparse.ArgumentParser) -> None:
         "--cache",
         default=True,
         metavar="DIR",
-        help="keeps the videos' features or embeddings (default: under ~/.cache/surgical-jax)",
+        help="keeps the videos' vectors (default: ~/.cache/surgical-jax)",
     )
     cache.add_argument("--no_cache", dest="cache", action="store_false", help="keep none")
 

@@ -136,20 +136,17 @@ def _score_one(
     from vidlpro_jax.evaluation.report import summary
 
     model = _load(name, args.dtype)
-    if args.protocol == "frames" and (published := model.preprocessing.get("benchmark_window")):
+    if args.protocol == "frames" and (published := model.preprocessing.benchmark_window):
         benchmark = _open_benchmark(args, published)
     results = _score(args, model, benchmark, args.rerank, folder)
     return results, summary(results)
 
 
 def _rerank_of(name: str, model: "Embedder", rerank: int) -> int:
-    from vidlpro_jax.inference.embedder import require_matcher
-
-    try:
-        return rerank if rerank and require_matcher(model, "--rerank") else 0
-    except UserError:
+    if rerank and model.why_it_cannot_match:
         logger.warning("%s has no matching head that has learnt, so --rerank leaves it out.", name)
         return 0
+    return rerank
 
 
 def _compare(

@@ -33,7 +33,8 @@ def run(args: argparse.Namespace) -> Outcome:
     from surgical_jax.media.cases import find_cases
     from surgical_jax.media.sources import find_videos
     from vidlpro_jax.inference.embedder import require_embedder
-    from vidlpro_jax.inference.search import INDEX_FILE, only_indexer, open_index, update_index
+    from vidlpro_jax.inference.search.index import INDEX_FILE, only_indexer, open_index
+    from vidlpro_jax.inference.search.indexing import update_index
 
     # A mistake should not wait for the model to load.
     if args.cases not in (None, "files"):

@@ -17,14 +17,11 @@ Example:
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surgical_jax.cli import Outcome, add_dtype_flag, add_model_flag
 from surgical_jax.errors import UserError
 from vidlpro_jax.commands import _flags
-
-if TYPE_CHECKING:
-    from vidlpro_jax.inference.timeline import Timeline
 
 _MOST_LINES = 40
 
@@ -69,63 +66,47 @@ def _is_one_recording(args: argparse.Namespace) -> bool:
     return not any(x.videos or (x.has_frames and not top.has_frames) for x in folders)
 
 
-def _is_fitted(args: argparse.Namespace) -> bool:
-    """Refuses the flags that do not suit the model, before it loads."""
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those of the model's `predictor`. Flags that do not suit it are refused before it loads."""
+    from vidlpro_jax.prompts import load_prompts
     from vidlpro_jax.weights.kinds import is_phase_model
 
     if is_phase_model(args.model):
         names = ("prompts", "smooth", "window", "frames")
         _flags.refuse_for_phase_model(args.model, {name: getattr(args, name) for name in names})
-        return True
-    if args.prompts is None:
+    elif args.prompts is None:
         raise UserError(
             f"{args.model} does not know your phases. Describe them with --prompts "
             f"({_flags.PROMPTS_HELP}), or name a model from `vidlpro fit`."
         )
-    return False
+    flags = ("window", "step", "frames", "smooth", "causal")
+    prompts = None if args.prompts is None else load_prompts(args.prompts)
+    return {name: getattr(args, name) for name in flags} | {"prompts": prompts}
 
 
-def _options(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names} | {
-        "screen": _flags.optional_screener(args)
-    }
-
-
-def _by_phase_model(args: argparse.Namespace) -> tuple["Timeline", str]:
-    from vidlpro_jax.phases.model import load
-
-    options = _options(args, "causal", "step", "cache")
-    timeline = load(args.model, args.dtype).phases(args.video, **options)
-    ahead = "does not look ahead" if args.causal else "uses the whole video"
-    return timeline, f"The timeline {ahead}. Confidence is calibrated for videos like those fitted."
-
-
-def _by_prompts(args: argparse.Namespace) -> tuple["Timeline", str]:
-    from vidlpro_jax.inference.loading import load_embedder
-    from vidlpro_jax.prompts import load_prompts
-
-    prompts = load_prompts(args.prompts)
-    options = _options(args, "window", "step", "frames", "smooth", "causal", "cache")
-    timeline = load_embedder(args.model, args.dtype).phases(args.video, prompts, **options)
-    smoothing = f"Smoothed over {args.smooth:g} s" if args.smooth else "Not smoothed"
-    ahead = (
-        f"looks {timeline.look_ahead:g} s ahead" if timeline.look_ahead else "does not look ahead"
-    )
-    return timeline, f"{smoothing}. The timeline {ahead}. Confidence is not calibrated."
+def _method(settings: dict[str, Any]) -> str:
+    look_ahead, smooth = settings["look_ahead"], settings.get("smooth")
+    if settings["calibrated"]:
+        ahead = "uses the whole video" if look_ahead else "does not look ahead"
+        return f"The timeline {ahead}. Confidence is calibrated for videos like those fitted."
+    smoothing = f"Smoothed over {smooth:g} s" if smooth else "Not smoothed"
+    ahead = f"looks {look_ahead:g} s ahead" if look_ahead else "does not look ahead"
+    return f"{smoothing}. The timeline {ahead}. Confidence is not calibrated."
 
 
 def _archive(args: argparse.Namespace) -> Outcome:
     from vidlpro_jax.archive.timelines import archive_phases
 
-    _is_fitted(args)
-    names = ("cases", "prompts", "window", "step", "frames", "smooth", "causal", "cache")
-    options = _options(args, *names, "overwrite", "workers", "scheduler", "dtype")
+    names = ("cases", "cache", "overwrite", "workers", "scheduler", "dtype")
+    options = _options(args) | {name: getattr(args, name) for name in names}
+    options["screen"] = _flags.optional_screener(args)
     batch = archive_phases(args.video, args.model, args.out, **options)
     places = f"Durations: {args.out / 'durations.csv'}\nReport: {args.out / 'report.html'}"
     return Outcome(batch.to_dict(), f"{batch.describe()}\n{places}")
 
 
 def _one_recording(args: argparse.Namespace) -> Outcome:
+    import vidlpro_jax
     from surgical_jax.media.sources import check_name
     from surgical_jax.media.video import probe
     from surgical_jax.storage.files import refuse_existing
@@ -138,7 +119,9 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
     refuse_existing(args.out, args.overwrite)
     check_name(args.video.absolute())
     probe(args.video)
-    timeline, note = (_by_phase_model if _is_fitted(args) else _by_prompts)(args)
+    options, screen = _options(args), _flags.optional_screener(args)
+    predictor = vidlpro_jax.load(args.model, dtype=args.dtype).predictor(**options)
+    timeline = predictor.predict(args.video, cache=args.cache, screen=screen)
     timeline.write(args.out, args.overwrite)
 
     segments = timeline.segments
@@ -155,7 +138,7 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
     if len(segments) > _MOST_LINES:
         advice = "" if timeline.calibrated else " A larger --smooth joins short ones."
         lines.append(f"and {len(segments) - _MOST_LINES:,} more.{advice}")
-    lines.append(note)
+    lines.append(_method(timeline.settings))
     if timeline.settings["synthetic"]:
         lines.append("This model was trained on synthetic data and knows no real surgery.")
     return Outcome(timeline.to_dict(), "\n".join([*lines, f"Timeline: {args.out}"]))

@@ -14,7 +14,8 @@ from pathlib import Path
 from input_pipeline.curation.settings import Captioning
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
-from surgical_jax.storage.files import cache_folder, refuse_existing
+from surgical_jax.storage.cache import cache_folder
+from surgical_jax.storage.files import refuse_existing
 from vidlpro_jax.commands import _flags, curate
 
 
@@ -26,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from input_pipeline.curation.cache import Cache
     from input_pipeline.curation.captions import captioner
+    from surgical_jax.storage.cache import Cache
     from surgical_jax.tables.reader import write_csv
     from vidlpro_jax.prompts import load_prompts
 

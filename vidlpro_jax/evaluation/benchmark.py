@@ -26,7 +26,7 @@ from vidlpro_jax.evaluation.phase_metrics import phase_scores
 from vidlpro_jax.evaluation.predict import COSINE, Predictions, draw_shots, rows_by_video
 from vidlpro_jax.evaluation.retrieval import Captions
 from vidlpro_jax.evaluation.sequence_metrics import sequence_scores
-from vidlpro_jax.inference.embedder import Embedder, require_matcher
+from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.prompts import Prompts, PromptSource, prompts_for
 
 logger = logging.getLogger(__name__)
@@ -113,8 +113,8 @@ def open_benchmark(
 
 def _warnings(model: Embedder, benchmark: Benchmark) -> list[str]:
     warnings, stored, trained = [], benchmark.info.settings, model.preprocessing
-    if stored["crop"] != trained["crop"]:
-        with_crop = "with" if trained["crop"] else "without"
+    if stored["crop"] != trained.crop:
+        with_crop = "with" if trained.crop else "without"
         warnings.append(
             f"These records differ from the model's training frames, which were prepared "
             f"{with_crop} --crop. Prepare them again {with_crop} it for a fair score."
@@ -156,8 +156,8 @@ def evaluate(
 ) -> Evaluation:
     """The headline is the nearest prompt's score at the trained frame count, or else the first."""
     if rerank_top:  # Before the probes, which take long.
-        require_matcher(model, "--rerank")
-    trained = model.preprocessing["num_frames"]
+        model.require_matching("--rerank")
+    trained = model.preprocessing.num_frames
     counts, examples = list(counts or [trained]), benchmark.examples
     tested = {item.operation for item in (*examples.items, *examples.without_label)}
     headline, labels = trained if trained in counts else counts[0], list(benchmark.prompts)

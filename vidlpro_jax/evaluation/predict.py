@@ -15,8 +15,8 @@ from input_pipeline.clips.protocols import Example, Examples
 from surgical_jax.host import usable_cores
 from surgical_jax.jobs.workers import in_order
 from surgical_jax.media.images import decode_jpeg, resize_short_side
-from vidlpro_jax.inference.embedder import Embedder, as_square, require_matcher
-from vidlpro_jax.inference.timeline import moving_average
+from surgical_jax.timeline.track import moving_average
+from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.prompts import PromptClassifier, Prompts
 
 
@@ -86,13 +86,13 @@ def _batches(
     model: Embedder, examples: Examples, items: Sequence[Example], counts: Sequence[int], title: str
 ) -> Iterator[tuple[slice, int, Clips]]:
     """Rows of `items`, a frame count and their frames, decoded while the model is busy."""
-    short_side, size = model.preprocessing["short_side"], model.preprocessing["image_size"]
+    short_side, size = model.preprocessing.short_side, model.preprocessing.image_size
 
     # Neighbouring windows, and the frame counts of one clip, share most of their frames.
     @functools.lru_cache(maxsize=256)
     def decode(jpeg: bytes) -> np.ndarray:
         frame = resize_short_side(decode_jpeg(jpeg), short_side)
-        return as_square(model, frame) if size <= (short_side or size) else frame
+        return model.as_square(frame) if size <= (short_side or size) else frame
 
     def read(rows: slice) -> tuple[slice, dict[int, Clips]]:
         clips: dict[int, Clips] = {count: [] for count in counts}
@@ -120,7 +120,7 @@ def embed(
     """The vectors of `items` at each frame count."""
     vectors: dict[int, list[np.ndarray]] = collections.defaultdict(list)
     for _, count, clips in _batches(model, examples, items, counts, title):
-        vectors[count].append(model.embed_videos(clips))
+        vectors[count].append(model.embed(clips))
     return {count: np.concatenate(parts) for count, parts in vectors.items()}
 
 
@@ -138,14 +138,13 @@ def smooth(
     smoothed = np.empty_like(scores)
     step_ms = np.mean([item.end_ms - item.start_ms for item in items])
     span = max(round(1000 * seconds / step_ms), 1)
-    before, after = (span - 1, 0) if causal else (span // 2, span // 2)
     for rows in rows_by_video(items).values():
         # No window reaches across a gap of its own length, so a longer one need not be laid out.
         gaps = np.rint(np.diff([items[row].start_ms for row in rows]) / step_ms)
         steps = np.cumsum([0, *gaps.clip(1, span)]).astype(int)
         in_time = np.full((steps[-1] + 1, scores.shape[1]), np.nan)
         in_time[steps] = scores[rows]
-        smoothed[rows] = moving_average(in_time, before, after)[steps]
+        smoothed[rows] = moving_average(in_time, span, causal)[steps]
     return smoothed
 
 
@@ -178,19 +177,18 @@ def predict(
     probes: Mapping[int, Probe] | None = None,
 ) -> dict[int, dict[str, Predictions]]:
     """Frame count -> method -> predictions, for COSINE and for the methods that were asked for."""
-    matcher = require_matcher(model, "--rerank") if rerank_top else None
     protocol = examples.protocol
     classifier = PromptClassifier(model.embed_texts, prompts, model.temperature)
     texts = [text for its_texts in prompts.values() for text in its_texts]
     found: dict[tuple[int, str], list[np.ndarray]] = collections.defaultdict(list)
     kept: dict[int, list[np.ndarray]] = collections.defaultdict(list)
     for _, count, clips in _batches(model, examples, examples.items, counts, "Evaluating"):
-        if matcher:
-            vectors, matches = matcher.embed_and_match(clips, texts)
+        if rerank_top:
+            vectors, matches = model.embed_and_match(clips, texts)
         else:
-            vectors = model.embed_videos(clips)
+            vectors = model.embed(clips)
         scores = {COSINE: classifier.probabilities(vectors)}
-        if matcher:
+        if rerank_top:
             scores[RERANK] = rerank(scores[COSINE], matches, prompts, rerank_top)
         if probes:
             scores[PROBE] = probes[count](vectors)

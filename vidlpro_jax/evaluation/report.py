@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from surgical_jax.media.spans import Segment, joined
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Card, Page, percent
 from surgical_jax.storage.files import write_text
 from surgical_jax.tables.formatting import Table, as_latex, as_markdown, as_text
 from surgical_jax.tables.quantities import clock_time, counted
+from surgical_jax.timeline.ribbons import ribbons
 from vidlpro_jax.evaluation import score_tables as tables
 from vidlpro_jax.evaluation.benchmark import Benchmark, Evaluation
 from vidlpro_jax.evaluation.predict import COSINE, PROBE, RERANK, Predictions, rows_by_video
 from vidlpro_jax.evaluation.retrieval import retrieval_note, retrieval_table
-from vidlpro_jax.inference.ribbons import merge_spans, ribbons
 
 _SYNTHETIC = "The model or the data is synthetic: these scores say nothing about real surgery."
 _MISTAKES, _MISTAKES_OF_A_KIND, _MOST_RIBBONS, _LEGEND_EVERY = 12, 2, 100, 8
@@ -110,14 +111,17 @@ def _add_ribbons(page: Page, benchmark: Benchmark, found: Predictions, scores: d
     for number, (video, rows) in enumerate(list(videos.items())[:_MOST_RIBBONS]):
         # One operation's clips may come from many files, which share no clock.
         spans = [
-            (n, n + 1) if cut else (items[r].start_ms, items[r].end_ms) for n, r in enumerate(rows)
+            (n, n + 1) if cut else (items[r].start_ms / 1000, items[r].end_ms / 1000)
+            for n, r in enumerate(rows)
         ]
         named = {
             "truth": [items[row].label for row in rows],
             "predicted": [labels[found.classes[row]] for row in rows],
         }
         bars = {
-            name: merge_spans((*span, label) for span, label in zip(spans, names, strict=True))
+            name: joined(
+                Segment(start, end, label) for (start, end), label in zip(spans, names, strict=True)
+            )
             for name, names in named.items()
         }
         its = scores["by_video"][video]

@@ -1,7 +1,8 @@
 """Pairs anyone's predictions with the truth, by file name and frame number, and scores them."""
 
 import collections
-import functools
+import itertools
+import math
 import re
 import statistics
 from collections.abc import Iterable, Mapping
@@ -14,14 +15,14 @@ from input_pipeline.datasets.phase_benchmarks import PhaseDataset, phase_dataset
 from input_pipeline.phases.label_files import read_phase_file
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
-from surgical_jax.tables.labels import FirstSpelling, find_label, operation_key
+from surgical_jax.media.spans import Segment, joined
+from surgical_jax.tables.labels import operation_key
 from surgical_jax.tables.quantities import counted
 from surgical_jax.tables.workbooks import WORKBOOK_SUFFIXES
-from vidlpro_jax.evaluation.sequence_metrics import sequence_scores
-from vidlpro_jax.prompts import MAX_CLASSES
+from surgical_jax.timeline.track import PHASES
+from vidlpro_jax.evaluation.scoring import Compared, phase_track, score_tracks
 
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", *WORKBOOK_SUFFIXES)
-NO_PHASE = "(no phase)"
 _Labels = dict[str, Mapping[int, str]]
 
 
@@ -140,8 +141,8 @@ def score_files(
     by_rate = label_fps and not dataset
     actual, guessed = _read_sides(pairs, dataset, needs_times=bool(relaxed_seconds) and not by_rate)
     frame_ms = 1000 / label_fps if label_fps and by_rate else 1
-    columns: tuple[list[str], list[str], list[str], list[int]] = [], [], [], []
-    for video, (_, path) in pairs.items():
+    videos = {}
+    for video, (_, path) in sorted(pairs.items()):
         true, predicted = actual[video], guessed[video]
         frames = (
             sorted(true.keys() & predicted.keys())
@@ -156,46 +157,14 @@ def score_files(
                 left_out[f"{kind}, not scored"].append(
                     f"{counted(len(rows) - len(frames), 'row')} of {video}"
                 )
-        columns[0].extend(true[frame] for frame in frames)
-        columns[1].extend(predicted[frame] for frame in frames)
-        columns[2].extend([video] * len(frames))
-        columns[3].extend(round(frame * frame_ms) for frame in frames)
+        seconds = np.array(frames) * frame_ms / 1000
+        spans = list(itertools.pairwise([*seconds.tolist(), math.inf]))
+        sides = (
+            phase_track(joined(Segment(*s, side[f]) for s, f in zip(spans, frames, strict=True)))
+            for side in (true, predicted)
+        )
+        if frames:
+            videos[video] = Compared(seconds, *({PHASES: track} for track in sides))
+    scores = score_tracks(videos, relaxed_seconds=relaxed_seconds)
     notes = [f"{why}: {some_of(what)}." for why, what in left_out.items()]
-    return score_labels(*columns, notes, relaxed_seconds)
-
-
-def score_labels(
-    truth: list[str],
-    predicted: list[str],
-    videos: list[str],
-    times_ms: list[int],
-    notes: list[str],
-    relaxed_seconds: float = 0,
-) -> dict[str, Any]:
-    """Scores labels that the two sides may spell differently."""
-    if not truth:
-        raise UserError("The truth and the predictions have no frame in common.")
-    truth = list(map(functools.cache(FirstSpelling()), truth))
-    true_labels, guesses = list(dict.fromkeys(truth)), list(dict.fromkeys(predicted))
-    if max(len(true_labels), len(guesses)) > MAX_CLASSES:
-        raise UserError(
-            f"There are over {MAX_CLASSES} classes. The second column must be the phase."
-        )
-    spelling = {label: find_label(label, true_labels) or label for label in guesses}
-    strange = [label for label in guesses if spelling[label] not in true_labels]
-    if len(strange) == len(guesses) and truth[0].isdecimal() != predicted[0].isdecimal():
-        raise UserError(
-            f"The truth has labels such as {truth[0]!r} and the predictions such as "
-            f"{predicted[0]!r}. Use names in both, or say whose ids these are with --dataset."
-        )
-    if unexplained := [label for label in strange if label != NO_PHASE]:
-        notes.append(
-            f"Predicted and never true: {some_of(unexplained)}. Check that both sides number or "
-            "name their classes alike."
-        )
-    labels = [*true_labels, *strange]
-    if all(label.isdecimal() for label in labels):
-        labels.sort(key=int)
-    predicted = [spelling[label] for label in predicted]
-    scores = sequence_scores(truth, predicted, videos, labels, times_ms, relaxed_seconds)
-    return scores | {"notes": notes}
+    return scores | {"notes": notes + scores["notes"]}

@@ -2,12 +2,12 @@
 
 import collections
 import csv
-import dataclasses
+import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,44 +15,36 @@ from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.sources import read_instruments, read_labels
 from input_pipeline.clips.manifest import read_span
 from input_pipeline.phases.instruments import (
+    Change,
     InstrumentNames,
     InView,
-    presence_at,
     presence_changes,
 )
 from input_pipeline.phases.labelled_videos import in_time_order, stretches_of
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
+from surgical_jax.media.spans import Segment
 from surgical_jax.tables.columns import Columns
 from surgical_jax.tables.labels import find_label, operation_key
-from surgical_jax.tables.quantities import clock_time, counted
+from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import read_table
 from surgical_jax.tables.rows import Row
 from surgical_jax.tables.text_files import read_lines
 from surgical_jax.tables.workbooks import first_lines
-from vidlpro_jax.evaluation.instrument_metrics import instrument_scores
-from vidlpro_jax.evaluation.score_files import NO_PHASE, benchmark_labels, score_labels
+from surgical_jax.timeline.track import INSTRUMENTS, PHASES, Track
+from vidlpro_jax.evaluation.score_files import benchmark_labels
+from vidlpro_jax.evaluation.scoring import Compared, phase_track, score_tracks
 
-TIMELINE, INSTRUMENTS = "timeline.csv", "instruments.csv"
+TIMELINE, INSTRUMENTS_FILE = "timeline.csv", "instruments.csv"
 # Labels often run to the next whole second, and a header's duration is a few frames out.
-_END_TOLERANCE_MS = 2000
-
-_Span = tuple[int, int | None, str]
+_END_TOLERANCE_SECONDS = 2
 
 
-@dataclasses.dataclass
-class _Video:
-    """Its phases in order. `source` is the file that gives them."""
+class _Video(NamedTuple):
+    """Its phases. `source` is the file that gives them."""
 
-    spans: list[_Span]
+    phases: Track
     source: Path
-
-    def labels_at(self, times_ms: np.ndarray) -> np.ndarray:
-        """The phase at each time, or "" where there is none."""
-        starts, ends, labels = zip(*self.spans, strict=True)
-        rows = np.searchsorted(starts, times_ms, "right") - 1
-        inside = (rows >= 0) & (times_ms < np.array([end or math.inf for end in ends])[rows])
-        return np.where(inside, np.array(labels, object)[rows], "")
 
 
 def timeline_files(source: Path) -> list[Path]:
@@ -73,18 +65,22 @@ def _videos(rows: Iterable[Row]) -> dict[Path, _Video]:
     by_video = collections.defaultdict(list)
     for row in rows:
         by_video[row.path("video")].append(row)
-    return {
-        path: _Video([(a, b, row.text("label")) for a, b, row in in_time_order(its)], its[0].source)
-        for path, its in by_video.items()
-    }
+    videos = {}
+    for path, its_rows in by_video.items():
+        segments = (
+            Segment(start / 1000, (end or math.inf) / 1000, row.text("label"))
+            for start, end, row in in_time_order(its_rows)
+        )
+        videos[path] = _Video(phase_track(segments), its_rows[0].source)
+    return videos
 
 
 def _benchmark_videos(truth: Path, dataset: str | None) -> dict[Path, _Video]:
     videos = {}
     for name, labels in benchmark_labels(truth, dataset).items():
         seconds = {time // 1000: label for time, label in labels.items() if time % 1000 == 0}
-        spans: list[_Span] = [(1000 * a, 1000 * b, label) for a, b, label in stretches_of(seconds)]
-        videos[Path(f"{name}.mp4")] = _Video(spans, truth)
+        segments = itertools.starmap(Segment, stretches_of(seconds))
+        videos[Path(f"{name}.mp4")] = _Video(Track.of(segments), truth)
     return videos
 
 
@@ -100,25 +96,24 @@ def _partner(video: Path, others: Iterable[Path]) -> Path | None:
 
 
 def _seconds(name: str, truth: _Video, predicted: _Video, partial: bool) -> np.ndarray:
-    """The labelled seconds that the timeline covers, in milliseconds."""
-    true_end, end = truth.spans[-1][1], predicted.spans[-1][1]
-    if not (true_end or end):
+    """The labelled seconds that the timeline covers."""
+    true_end, (first, stop) = truth.phases.edges[-1], predicted.phases.edges[[0, -1]]
+    if math.isinf(min(true_end, stop)):
         raise UserError(f"The last row of {name} has no end in the labels or the timeline. Add it.")
-    times = np.arange(0, true_end or end or 0, 1000)
-    times = times[truth.labels_at(times) != ""]
-    first, stop = predicted.spans[0][0], end or math.inf
-    missed = (times < first - _END_TOLERANCE_MS) | (times >= stop + _END_TOLERANCE_MS)
+    times = np.arange(stop if math.isinf(true_end) else true_end)
+    times = times[truth.phases.labels_at(times) != ""]
+    missed = (times < first - _END_TOLERANCE_SECONDS) | (times >= stop + _END_TOLERANCE_SECONDS)
     if missed.any() and not partial:
         raise UserError(
             f"{predicted.source} leaves out {missed.sum():,} labelled seconds of {name}, from "
-            f"{clock_time(times[missed][0])}. Check that both are of the same video, or pass "
-            "--partial to score the seconds that they share."
+            f"{clock_time(1000 * times[missed][0])}. Check that both are of the same video, or "
+            "pass --partial to score the seconds that they share."
         )
     return times[(times >= first) & (times < stop)]
 
 
-def _instrument_columns(path: Path, names: Sequence[str], times_ms: np.ndarray) -> np.ndarray:
-    """[times, names]. A row holds until the next. What the file does not score gets 0."""
+def _predicted_instruments(path: Path, names: Sequence[str]) -> Track:
+    """A row holds until the next. What the file does not score gets 0."""
     lines = (line for line in read_lines(path) if re.search(r"\btime\b", line, re.IGNORECASE))
     line = next(lines, "")
     header = next(csv.reader([line], delimiter=max(",;\t", key=line.count)), [])
@@ -127,28 +122,22 @@ def _instrument_columns(path: Path, names: Sequence[str], times_ms: np.ndarray) 
     if not rows or not any(columns):
         raise UserError(f"{path} has no scores for any of {some_of(names)}.")
     scores = np.array([[r.number(c) if c and r.has(c) else 0 for c in columns] for r in rows])
-    starts = [row.milliseconds("time") for row in rows]
-    return scores[np.maximum(np.searchsorted(starts, times_ms, "right") - 1, 0)]
+    starts = [row.milliseconds("time") / 1000 for row in rows]
+    return Track(names, np.array([0, *starts[1:], math.inf]), scores)
 
 
-def _score_instruments(
-    rows: Sequence[Row], scored: Mapping[Path, tuple[str, Path, np.ndarray]]
-) -> dict[str, Any] | None:
-    """`scored` has each video's name, its timeline's file and the times that are scored."""
-    spelling = InstrumentNames()
-    in_view: dict[Path, list[InView]] = collections.defaultdict(list)
+def _true_instruments(rows: Sequence[Row]) -> dict[Path, Track]:
+    spelling, in_view = InstrumentNames(), collections.defaultdict[Path, list[InView]](list)
     for row in rows:
         names = spelling.in_cell(row, "label", separators="|")
         in_view[row.path("video")] += [InView(*read_span(row), name) for name in names]
-    names, truth, scores, videos = spelling.names, [], [], []
-    for video, (name, timeline, times) in scored.items():
-        file, labelled = timeline.with_name(INSTRUMENTS), _partner(video, in_view)
-        if timeline.name == TIMELINE and file.exists() and labelled and names:
-            changes = presence_changes(in_view[labelled], names)
-            truth += [list(map(int, presence_at(changes, t))) or [-1] * len(names) for t in times]
-            scores.append(_instrument_columns(file, names, times))
-            videos += [name] * len(times)
-    return instrument_scores(np.array(truth), np.vstack(scores), videos, names) if videos else None
+    names, tracks = spelling.names, {}
+    for video, spans in in_view.items():
+        changes = presence_changes(spans, names) or [Change(0, "")]
+        edges = np.array([*(change.time_ms / 1000 for change in changes), math.inf])
+        values = [list(map(float, change.presence)) or [np.nan] * len(names) for change in changes]
+        tracks[video] = Track(names, edges, np.array(values))
+    return tracks if names else {}
 
 
 def score_timelines(
@@ -179,16 +168,20 @@ def score_timelines(
         )
     if len(set(pairs.values())) < len(pairs):
         raise UserError("Several timelines are of videos with one name. Give them distinct names.")
-    columns: tuple[list[str], list[str], list[str], list[int]] = [], [], [], []
-    scored, stems = {}, collections.Counter(path.stem for path in pairs.values())
+    if instruments:
+        phases = [label for video in actual.values() for label in video.phases.labels]
+        instrument_rows = read_instruments(instruments.absolute(), footage, phases)
+    videos, in_view = {}, _true_instruments(instrument_rows)
+    stems = collections.Counter(path.stem for path in pairs.values())
     for path, labelled in pairs.items():
         name = f"{labelled.parent.name}-" * (stems[labelled.stem] > 1) + labelled.stem
-        times = _seconds(name, actual[labelled], guessed[path], partial)
-        columns[0].extend(actual[labelled].labels_at(times))
-        columns[1].extend(label or NO_PHASE for label in guessed[path].labels_at(times))
-        columns[2].extend([name] * len(times))
-        columns[3].extend(times.tolist())
-        scored[labelled] = name, guessed[path].source, times
+        true, (phases_found, source) = {PHASES: actual[labelled].phases}, guessed[path]
+        predicted, file = {PHASES: phases_found}, source.with_name(INSTRUMENTS_FILE)
+        if source.name == TIMELINE and file.exists() and (its := _partner(labelled, in_view)):
+            true[INSTRUMENTS] = in_view[its]
+            predicted[INSTRUMENTS] = _predicted_instruments(file, in_view[its].labels)
+        seconds = _seconds(name, actual[labelled], guessed[path], partial)
+        videos[name] = Compared(seconds, true, predicted)
     lacking = {
         "predictions": actual.keys() - pairs.values(),
         "truth": guessed.keys() - pairs.keys(),
@@ -199,13 +192,9 @@ def score_timelines(
         for what, paths in lacking.items()
         if paths
     ]
-    if blank := columns[1].count(NO_PHASE):
-        notes.append(f"Counted as wrong: {counted(blank, 'labelled second')} with no prediction.")
-    results = score_labels(*columns, notes, relaxed_seconds)
-    if instruments:
-        instrument_rows = read_instruments(instruments.absolute(), footage, results["labels"])
-    if found_scores := _score_instruments(instrument_rows, scored):
-        results["instruments"] = found_scores
-    elif instruments:
-        raise UserError(f"No timeline of a video in {instruments} has an {INSTRUMENTS} beside it.")
-    return results
+    results = score_tracks(dict(sorted(videos.items())), relaxed_seconds=relaxed_seconds)
+    if instruments and "instruments" not in results:
+        raise UserError(
+            f"No timeline of a video in {instruments} has an {INSTRUMENTS_FILE} beside it."
+        )
+    return results | {"notes": notes + results["notes"]}

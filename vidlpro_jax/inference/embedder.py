@@ -1,63 +1,61 @@
-"""All that timelines, search, evaluation and the viewer need to know of a model."""
+"""All that timelines, search, evaluation and the viewer need of a model of clips and texts."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol, runtime_checkable
+import abc
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from surgical_jax.encoders.encoder import Clip, Encoder, Frame
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import centre_square, resize_square
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.provenance import Provenance
 
-Clip = Sequence[np.ndarray]
-"""Frames in order, each uint8 [height, width, 3]."""
+# Far more than the frames of one window, or of one batch of an evaluation.
+_REMEMBERED_FRAMES = 4096
 
 
-@runtime_checkable
-class Embedder(Protocol):
+class Embedder(Encoder):
     """Puts clips and texts in one space, where a dot product says how well they agree.
 
     Attributes:
-        preprocessing: How its frames are read: at `fps`, cut to the endoscope's picture if `crop`,
-            shrunk to `short_side` unless that is None, and squashed to `image_size`. A window has
-            `num_frames` over `clip_seconds` unless the user says otherwise. Optional keys are
-            `step_seconds` between windows; `benchmark_window`, the seconds around each labelled
-            frame that its published scores use; and `centre_crop`, in place of squashing.
-        fingerprint: A hash of the weights, which names its caches and indexes.
         temperature: Divides similarities before a softmax.
         provenance: What its weights have learnt from, which cannot test them.
-        synthetic: Whether it trained on synthetic data.
+        why_it_cannot_match: Empty only if it has a matching head that has learnt. One that has not
+            gives noise that looks like probabilities.
     """
 
-    preprocessing: dict[str, Any]
-    fingerprint: str
     temperature: float
     provenance: Provenance
-    synthetic: bool
+    why_it_cannot_match = (
+        "a matching head, which only VidLPRO has. For similarities, use "
+        "embed_videos(videos) @ embed_texts(texts).T"
+    )
 
-    def embed_videos(self, videos: Iterable[Clip], /) -> np.ndarray:
-        """[videos, size]. It must read `videos` lazily, since they may be a whole operation."""
-
+    @abc.abstractmethod
     def embed_texts(self, texts: Sequence[str], /) -> np.ndarray:
-        """[texts, size]."""
-
-
-@runtime_checkable
-class Matcher(Embedder, Protocol):
-    """An embedder that can also read a clip and a text together."""
+        """[texts, width]."""
 
     def embed_and_match(
-        self, videos: Iterable[Clip], texts: Sequence[str], /
+        self, videos: Any, texts: Any, frames: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The clips' vectors, and the probability that each text describes each clip."""
+        raise UserError(f"match needs {self.why_it_cannot_match}.")
 
+    def require_matching(self, purpose: str) -> None:
+        if self.why_it_cannot_match:
+            raise UserError(f"{purpose} needs {self.why_it_cannot_match}.")
 
-def as_square(model: Embedder, frame: np.ndarray) -> np.ndarray:
-    """The frame at the model's own size."""
-    settings = model.preprocessing
-    square = centre_square if settings.get("centre_crop") else resize_square
-    return square(frame, settings["image_size"])
+    def as_square(self, frame: np.ndarray) -> np.ndarray:
+        """The frame at the model's own size."""
+        square = centre_square if self.preprocessing.centre_crop else resize_square
+        return square(frame, self.preprocessing.image_size)
+
+    def picture(self, frame: np.ndarray) -> Frame:
+        # A window of full-size frames could fill the memory.
+        return super().picture(frame if self.preprocessing.short_side else self.as_square(frame))
 
 
 def require_embedder(model: object, name: PathLike) -> Embedder:
@@ -69,13 +67,28 @@ def require_embedder(model: object, name: PathLike) -> Embedder:
     return model
 
 
-def require_matcher(model: Embedder, purpose: str) -> Matcher:
-    """A matching head that has not learnt gives noise that looks like probabilities."""
-    if not isinstance(model, Matcher):
-        raise UserError(f"{purpose} needs a matching head, which only VidLPRO has. Leave it out.")
-    if reason := getattr(model, "why_it_cannot_match", ""):
-        raise UserError(
-            f"{purpose} needs a matching head that has learnt. As for this model's, {reason}. "
-            "Use its similarities instead, or train it further with train.init_from."
-        )
-    return model
+class EachFrameOnce:
+    """Knows recent frames by a hash, so that `embed(frames)` never sees one twice.
+
+    Overlapping windows share frames, and a slide or a frozen picture repeats one.
+    """
+
+    def __init__(self, embed: Callable[[Iterator[np.ndarray]], Iterable[np.ndarray]]) -> None:
+        self._embed, self._recent = embed, dict[bytes, np.ndarray]()
+
+    def __call__(self, clips: Iterable[Clip | np.ndarray]) -> list[list[np.ndarray]]:
+        """For each clip, the vector of each frame."""
+        known, new, keys_by_clip = self._recent, dict[bytes, None](), []
+
+        def new_frames() -> Iterator[np.ndarray]:
+            for clip in clips:
+                keys_by_clip.append([hashlib.sha256(frame.tobytes()).digest() for frame in clip])
+                for key, frame in zip(keys_by_clip[-1], clip, strict=True):
+                    if key not in known and key not in new:
+                        new[key] = None
+                        yield frame
+
+        vectors = list(self._embed(new_frames()))
+        known = known | dict(zip(new, vectors, strict=True))
+        self._recent = dict(list(known.items())[-_REMEMBERED_FRAMES:])
+        return [[known[key] for key in keys] for keys in keys_by_clip]

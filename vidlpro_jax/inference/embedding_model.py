@@ -9,19 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
+from surgical_jax.encoders.encoder import Clip, Preprocessing
 from surgical_jax.errors import UserError
+from surgical_jax.media.crop import estimate_crop
 from surgical_jax.media.images import ImageLike, read_image, resize_short_side
 from surgical_jax.media.sampling import clip_frame_times, sample_frames
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.nn.prediction import resolve_dtype
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.provenance import Provenance
-from vidlpro_jax.inference.embedder import as_square
+from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.prompts import PromptClassifier, PromptSource, load_prompts
 
 if TYPE_CHECKING:  # They import PyAV and Matplotlib, which embedding arrays does not need.
+    from surgical_jax.encoders.predictor import Predictor
+    from surgical_jax.timeline.timeline import Timeline
     from vidlpro_jax.inference.search import Moment
-    from vidlpro_jax.inference.timeline import Timeline
 
 Video = ImageLike | Sequence[ImageLike]
 """A path (video, frame folder or picture), a picture, or frames: a list or [frames, h, w, 3]."""
@@ -43,15 +46,15 @@ def _as_videos(videos: Video | Iterable[Video]) -> Iterable[Any]:
     return [videos] if alone or getattr(videos, "ndim", 5) < 5 else videos  # type: ignore[return-value]
 
 
-class EmbeddingModel(abc.ABC):
-    """An `Embedder`, made by `vidlpro_jax.load`. That protocol describes its attributes.
+class EmbeddingModel(Embedder):
+    """Made by `vidlpro_jax.load`.
 
     Inputs are batched to fixed shapes, so it compiles rarely. `dtype` is its precision.
     """
 
     def __init__(
         self,
-        preprocessing: dict[str, Any],
+        preprocessing: Preprocessing,
         fingerprint: str,
         temperature: float,
         provenance: Provenance,
@@ -60,7 +63,7 @@ class EmbeddingModel(abc.ABC):
     ) -> None:
         self.dtype = resolve_dtype(dtype)
         self.preprocessing, self.fingerprint = preprocessing, fingerprint
-        self.temperature, self.embedding_size = temperature, embedding_size
+        self.temperature, self.width = temperature, embedding_size
         self.provenance, self.synthetic = provenance, provenance.synthetic
         self.training_operations = list(provenance.operations)
 
@@ -73,25 +76,22 @@ class EmbeddingModel(abc.ABC):
         """Batches of vectors, in order."""
 
     def _read_frames(self, path: PathLike, count: int) -> list[np.ndarray]:
-        from surgical_jax.media.crop import estimate_crop
         from surgical_jax.media.video import is_picture, probe, read_frames
 
         settings = self.preprocessing
-        folder_fps = settings.get("folder_fps", 1.0)
+        folder_fps = settings.folder_fps or 1.0
         duration = probe(path, folder_fps).duration_ms
         # The frames that a record of this clip would hold, and then those that validation sees.
-        stored = clip_frame_times(0, duration, settings["fps"], settings["max_frames"])
+        stored = clip_frame_times(0, duration, settings.fps, settings.max_frames)
         times = [stored[i] for i in sample_frames(len(stored), 1 if is_picture(path) else count)]
-        crop = estimate_crop(path, folder_fps) if settings["crop"] else None
-        return list(
-            read_frames(path, times, settings["short_side"], crop=crop, folder_fps=folder_fps)
-        )
+        crop = estimate_crop(path, folder_fps) if settings.crop else None
+        return list(read_frames(path, times, settings.short_side, crop=crop, folder_fps=folder_fps))
 
     def _clip(self, video: Any, frames: int | None) -> np.ndarray:
         if frames is not None and not 1 <= frames <= MAX_FRAMES:
             raise UserError(f"frames is {frames}, and must be from 1 to {MAX_FRAMES}.")
         if isinstance(video, str | os.PathLike):
-            pictures = self._read_frames(video, frames or self.preprocessing["num_frames"])
+            pictures = self._read_frames(video, frames or self.preprocessing.num_frames)
         else:
             alone = isinstance(video, bytes | Image.Image) or getattr(video, "ndim", 4) < 4
             given = [video] if alone else video
@@ -101,9 +101,9 @@ class EmbeddingModel(abc.ABC):
                     "Pass frames=N to use N of them."
                 )
             chosen = sample_frames(len(given), frames or len(given))
-            short_side = self.preprocessing["short_side"]
+            short_side = self.preprocessing.short_side
             pictures = [resize_short_side(read_image(given[i]), short_side) for i in chosen]
-        return np.stack([as_square(self, picture) for picture in pictures])
+        return np.stack([self.as_square(picture) for picture in pictures])
 
     def _clips(self, videos: Video | Iterable[Video], frames: int | None) -> Iterator[np.ndarray]:
         return (self._clip(video, frames) for video in _as_videos(videos))
@@ -117,7 +117,7 @@ class EmbeddingModel(abc.ABC):
         return texts
 
     def _joined(self, parts: Iterable[np.ndarray]) -> np.ndarray:
-        return np.concatenate([np.empty((0, self.embedding_size), np.float32), *parts])
+        return np.concatenate([np.empty((0, self.width), np.float32), *parts])
 
     def embed_videos(
         self, videos: Video | Iterable[Video], frames: int | None = None
@@ -131,8 +131,15 @@ class EmbeddingModel(abc.ABC):
         """
         return self._joined(self._embed_clips(self._clips(videos, frames)))
 
+    def embed(self, clips: Iterable[Clip]) -> np.ndarray:
+        return self.embed_videos(clips)
+
     def embed_texts(self, texts: str | Sequence[str]) -> np.ndarray:
-        """Unit vectors, [texts, size], in the same space as the videos'."""
+        """Unit vectors, [texts, size], in the same space as the videos'.
+
+        Args:
+            texts: One or several. A text over the model's limit of tokens is refused, never cut.
+        """
         return self._joined(self._embed_texts(self._texts(texts)))
 
     def classify(
@@ -140,8 +147,10 @@ class EmbeddingModel(abc.ABC):
     ) -> list[Classification]:
         """Gives each clip the class whose prompts are nearest.
 
-        `prompts` is a list of labels, a mapping from label to one or more descriptions, a file
-        with the columns label and prompt, or a built-in name such as "cholec80".
+        Args:
+            videos, frames: As for `embed_videos`.
+            prompts: A list of labels, a mapping from label to one or more descriptions, a file
+                with the columns label and prompt, or a built-in name such as "cholec80".
         """
         classifier = PromptClassifier(self.embed_texts, load_prompts(prompts), self.temperature)
         labels = classifier.labels
@@ -155,21 +164,40 @@ class EmbeddingModel(abc.ABC):
     def match(
         self, videos: Video | Iterable[Video], texts: str | Sequence[str], frames: int | None = None
     ) -> np.ndarray:
-        raise UserError(
-            "match needs a matching head, which only VidLPRO has. For similarities, use "
-            "embed_videos(videos) @ embed_texts(texts).T."
-        )
+        """The matching head's probability that each text describes each clip, [videos, texts].
+
+        Args:
+            videos, frames: As for `embed_videos`.
+            texts: As for `embed_texts`.
+        """
+        return self.embed_and_match(videos, texts, frames)[1]
+
+    def predictor(self, prompts: PromptSource | None = None, **options: Any) -> "Predictor":
+        """The options are those of `PromptedPredictor`."""
+        from vidlpro_jax.inference.prompted import PromptedPredictor
+
+        return PromptedPredictor(self, prompts, **options)
 
     def phases(self, video: VideoSource, prompts: PromptSource, **options: Any) -> "Timeline":
-        """The timeline of a recording or case. `timeline.phase_timeline` lists the options."""
-        from vidlpro_jax.inference.timeline import phase_timeline
+        """The timeline of a recording.
 
-        return phase_timeline(self, video, prompts, **options)
+        Args:
+            video: A video, a folder of frames, a `Case`, or a list of consecutive files.
+            prompts: As for `classify`.
+            options: `window`, `step` and `smooth` in seconds, `frames` and `causal`, as for
+                `PromptedPredictor`; `cache`, `progress`, `so_far` and `screen`, as for `predict`.
+        """
+        names = options.keys() & {"cache", "progress", "so_far", "screen"}
+        reading = {name: options.pop(name) for name in names}
+        return self.predictor(prompts, **options).predict(video, **reading)
 
     def search(
         self, video: VideoSource, text: str, top: int = 10, **options: Any
     ) -> list["Moment"]:
-        """The moments of a recording that a text describes best. It shares `phases`'s cache."""
-        from vidlpro_jax.inference.search import search_recording
+        """The `top` moments of a `video` that a `text` describes best.
 
-        return search_recording(self, video, text, top, **options)
+        It shares the cache of `phases`. The options are those of `search_recordings`.
+        """
+        from vidlpro_jax.inference.search import search_recordings
+
+        return search_recordings(self, [video], text, top, **options)

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from surgical_jax.encoders.encoder import Preprocessing
 from surgical_jax.export.pytorch import is_torch_export, read_export
-from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.prediction import compute_for, ready_to_predict
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
-from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle
-from vidlpro_jax.inference.embedder import require_matcher
+from surgical_jax.weights.bundle import Bundle, check_shapes, read_bundle, restore_dataclass
 from vidlpro_jax.inference.embedding_model import EmbeddingModel, Video
 from vidlpro_jax.inference.fixed_shapes import TEXT_ROWS, embed_clips, padded, padded_tokens, run
 from vidlpro_jax.modeling.model import KIND, ModelConfig, VidLPRO, param_shapes
@@ -30,7 +29,7 @@ class Model(EmbeddingModel):
         self._config = description.model
         self.why_it_cannot_match = description.why_it_cannot_match()
         super().__init__(
-            preprocessing=dict(description.preprocessing),
+            preprocessing=restore_dataclass(Preprocessing, description.preprocessing),
             fingerprint=bundle.config.get("fingerprint") or trees.fingerprint(bundle.params),
             temperature=float(bundle.params["heads"]["temperature"]),
             provenance=description.training,
@@ -68,7 +67,7 @@ class Model(EmbeddingModel):
         self, videos: Video | Iterable[Video], texts: str | Sequence[str], frames: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The results of `embed_videos` and `match`, from one encoding of each clip."""
-        require_matcher(self, "match")
+        self.require_matching("match")
         texts = self._texts(texts)
         encoded = [
             (count, self._run("encode_text", tokens, lengths)[0], lengths)
@@ -84,12 +83,6 @@ class Model(EmbeddingModel):
             vectors.append(np.asarray(vector))
             rows.append([p for count, batch in found for p in np.asarray(batch)[:count]])
         return self._joined(vectors), np.array(rows, np.float32).reshape(len(rows), len(texts))
-
-    def match(
-        self, videos: Video | Iterable[Video], texts: str | Sequence[str], frames: int | None = None
-    ) -> np.ndarray:
-        """The matching head's probability that each text describes each clip, [videos, texts]."""
-        return self.embed_and_match(videos, texts, frames)[1]
 
 
 def read_model_config(bundle: Bundle) -> ModelConfig:
@@ -111,5 +104,4 @@ def read_vidlpro(model: PathLike) -> Bundle:
 
 def load(model: PathLike, dtype: str = "auto") -> Model:
     """Loads a bundle's folder, a finished run's workdir, a `torch` export or a hub name."""
-    use_compilation_cache()
     return Model(read_vidlpro(model), dtype)

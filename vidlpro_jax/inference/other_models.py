@@ -1,17 +1,18 @@
 """Other labs' models of video or images and text, ready to use as VidLPRO is."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from surgical_jax.encoders.encoder import Preprocessing
 from surgical_jax.nn.prediction import compute_for, ready_to_predict
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
 from surgical_jax.weights.named_models import fetch
 from surgical_jax.weights.provenance import backbone_provenance
 from surgical_jax.weights.tokenizer import END_OF_TEXT, load_tokenizer
+from vidlpro_jax.inference.embedder import EachFrameOnce
 from vidlpro_jax.inference.embedding_model import EmbeddingModel
 from vidlpro_jax.inference.fixed_shapes import embed_clips, embed_tokens, padded_tokens
 from vidlpro_jax.modeling.clip import Clip
@@ -22,14 +23,12 @@ from vidlpro_jax.weights.siglip import SiglipTokenizer, read_siglip
 from vidlpro_jax.weights.surgclip import read_surgclip, read_surgclip_tokenizer
 
 _SURGCLIP_TEXT_LENGTH = 77
-# Far more than the frames of one window, or of one batch of an evaluation.
-_REMEMBERED_FRAMES = 4096
 
 
-def _preprocessing(image_size: int, frames: int, seconds: float) -> dict[str, Any]:
+def _preprocessing(size: int, frames: int, seconds: float, **more: Any) -> Preprocessing:
     """They take a frame straight to their size, so there is no `short_side`."""
-    reading = {"fps": 1.0, "max_frames": 45, "short_side": None, "crop": False}
-    return reading | {"image_size": image_size, "num_frames": frames, "clip_seconds": seconds}
+    more |= {"image_size": size, "num_frames": frames, "clip_seconds": seconds}
+    return Preprocessing(None, fps=1.0, max_frames=45, **more)
 
 
 class SurgClipModel(EmbeddingModel):
@@ -40,9 +39,9 @@ class SurgClipModel(EmbeddingModel):
         path = fetch(source)
         config, params = read_surgclip(path)
         # The published scores are for one frame a second, from 8 s before a moment to 7 s after.
-        windows = _preprocessing(config.vision.image_size, config.frames, float(config.frames))
+        size, seconds = config.vision.image_size, float(config.frames)
         super().__init__(
-            preprocessing=windows | {"benchmark_window": windows["clip_seconds"]},
+            preprocessing=_preprocessing(size, config.frames, seconds, benchmark_window=seconds),
             fingerprint=trees.fingerprint(params),
             temperature=float(params["temperature"]),
             provenance=backbone_provenance(path),
@@ -81,9 +80,9 @@ class _FrameModel(EmbeddingModel):
         **preprocessing: Any,
     ) -> None:
         # One frame in five seconds lets a laptop through an operation in minutes.
-        windows = _preprocessing(network.config.vision.image_size, 1, 5.0) | {"step_seconds": 5.0}
+        size = network.config.vision.image_size
         super().__init__(
-            preprocessing=windows | preprocessing,
+            preprocessing=_preprocessing(size, 1, 5.0, step_seconds=5.0, **preprocessing),
             fingerprint=trees.fingerprint(params),
             temperature=float(np.exp(-params["logit_scale"])),
             provenance=backbone_provenance(source),
@@ -92,25 +91,14 @@ class _FrameModel(EmbeddingModel):
         )
         self._text_length = network.config.text_length
         self._params, self._network = ready_to_predict(params, dtype), network
-        self._recent_frames: dict[bytes, np.ndarray] = {}
+        self._by_frame = EachFrameOnce(self._embed_frames)
+
+    def _embed_frames(self, frames: Iterable[np.ndarray]) -> np.ndarray:
+        return self._joined(embed_clips(self._network, self._params, (x[None] for x in frames)))
 
     def _embed_clips(self, clips: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """Overlapping windows share frames, so each is known by a hash and encoded only once."""
-        known, new, keys_by_clip = self._recent_frames, dict[bytes, None](), []
-
-        def new_frames() -> Iterator[np.ndarray]:
-            for clip in clips:
-                keys_by_clip.append([hashlib.sha256(frame.tobytes()).digest() for frame in clip])
-                for key, frame in zip(keys_by_clip[-1], clip, strict=True):
-                    if key not in known and key not in new:
-                        new[key] = None
-                        yield frame[None]
-
-        vectors = self._joined(embed_clips(self._network, self._params, new_frames()))
-        known = known | dict(zip(new, vectors, strict=True))
-        self._recent_frames = dict(list(known.items())[-_REMEMBERED_FRAMES:])
-        for keys in keys_by_clip:
-            total = np.sum([known[key] for key in keys], axis=0, keepdims=True)
+        for vectors in self._by_frame(clips):
+            total = np.sum(vectors, axis=0, keepdims=True)
             yield total / np.linalg.norm(total)
 
 

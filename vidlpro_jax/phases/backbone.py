@@ -1,9 +1,9 @@
 """Frames to frozen features, by an image tower or by any model that embeds clips."""
 
+import copy
 import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
+from surgical_jax.encoders.encoder import Clip, Encoder, Frame, Preprocessing
 from surgical_jax.errors import UserError
+from surgical_jax.media.crop import is_blank
 from surgical_jax.media.images import resize_square
+from surgical_jax.media.video import Recording
 from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.prediction import compute_for, ready_to_predict, resolve_dtype
@@ -24,14 +27,20 @@ from surgical_jax.weights.bundle import restore_dataclass
 from surgical_jax.weights.provenance import Provenance, backbone_provenance, read_provenance
 from surgical_jax.weights.vit import load_tower, read_vit_config
 from vidlpro_jax.inference.fixed_shapes import embed_clips, run
-from vidlpro_jax.inference.loading import load_embedder
 from vidlpro_jax.inference.model import read_model_config, read_vidlpro
-from vidlpro_jax.weights.kinds import CLIP, OTHER_CHECKPOINT, SIGLIP, SURGCLIP, model_kind
+from vidlpro_jax.phases.features import as_stored, without_border
+from vidlpro_jax.weights.kinds import (
+    CLIP,
+    OTHER_CHECKPOINT,
+    SIGLIP,
+    SURGCLIP,
+    load_model,
+    model_kind,
+)
 
 # A tower that was trained on larger pictures is run at this size. Records hold 256 pixels.
 _USUAL_SIZE, _LARGEST_SIZE = 224, 256
 LAST_BLOCKS, _SUMMARIES = 4, 5
-_EMBEDDER_FRAMES = 128  # In one call.
 
 
 class TowerSummary(nn.Module):
@@ -57,48 +66,81 @@ class TowerSummary(nn.Module):
         return jnp.concatenate(parts, axis=-1)
 
 
-@dataclasses.dataclass(frozen=True)
-class Backbone:
-    """`description` and `params` are what a bundle keeps of it.
+class Backbone(Encoder):
+    """It sees one frame at a time. `description` and `params` are what a bundle keeps of it."""
 
-    `embed` gives a vector for each uint8 picture, reading them lazily and in batches. `embed_one`
-    does a single picture's work alone.
-    """
+    vector_type = np.float16
+    # As `vidlpro prepare` stores frames by default, so that `embed` gives the features of `fit`.
+    preprocessing = Preprocessing(short_side=256, folder_fps=1.0)
 
-    description: dict[str, Any]
-    params: trees.Params
-    embed: Callable[[Iterable[np.ndarray]], Iterator[np.ndarray]]
-    embed_one: Callable[[np.ndarray], np.ndarray]
-    dtype: str | None = None
+    def __init__(
+        self, description: dict[str, Any], params: trees.Params, provenance: Provenance, dtype: str
+    ) -> None:
+        self.description, self.params, self.provenance = description, params, provenance
+        self.fingerprint, self.width = description["fingerprint"], description["width"]
+        self.dtype, self.synthetic = resolve_dtype(dtype), provenance.synthetic
 
-    @property
-    def fingerprint(self) -> str:
-        return str(self.description["fingerprint"])
+    def reading(self, preprocessing: Preprocessing) -> "Backbone":
+        """The same network, for frames that were stored in another way."""
+        other = copy.copy(self)
+        other.preprocessing = preprocessing
+        return other
 
-    @property
-    def width(self) -> int:
-        return int(self.description["width"])
+    def _stored(self, frame: Frame) -> Frame:
+        settings = self.preprocessing
+        return None if frame is None else as_stored(frame, settings.short_side, settings.crop)
+
+    def read(self, recording: Recording, times_ms: np.ndarray) -> tuple[Iterator[Frame], None]:
+        """Frames are read at full size, and so are prepared exactly as a stream's frames are."""
+        return map(self._stored, recording.frames(times_ms)), None
+
+    def picture(self, frame: np.ndarray) -> Frame:
+        return None if is_blank(frame) else without_border(frame)
+
+    def _embed_one(self, picture: np.ndarray) -> np.ndarray:
+        return self.embed([[picture]])[0]
+
+    def live(self, frame: Frame) -> np.ndarray:
+        """What `encode` would give of this frame of a recording: NaN if it is blank or lost."""
+        stored = self._stored(frame)
+        if stored is None or (picture := self.picture(stored)) is None:
+            return np.full(self.width, np.nan, self.vector_type)
+        return self._embed_one(picture).astype(self.vector_type)
 
 
-def _tower(description: dict[str, Any], params: trees.Params, dtype: str) -> Backbone:
-    config = restore_dataclass(VitConfig, description["tower"])
-    network = TowerSummary(config, compute_for(dtype))
-    on_device = functools.cache(lambda: ready_to_predict(params, dtype))
+class _Tower(Backbone):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        config = restore_dataclass(VitConfig, self.description["tower"])
+        self._network, self._size = TowerSummary(config, compute_for(self.dtype)), config.image_size
+        self._on_device = functools.cache(lambda: ready_to_predict(self.params, self.dtype))
 
-    def as_clip(frame: np.ndarray) -> np.ndarray:
-        return resize_square(frame, config.image_size)[None]
+    def embed(self, clips: Iterable[Clip]) -> np.ndarray:
+        squares = (resize_square(frame, self._size)[None] for [frame] in clips)
+        return np.concatenate([*embed_clips(self._network, self._on_device(), squares)])
 
-    def embed(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        for batch in embed_clips(network, on_device(), map(as_clip, frames)):
-            yield from batch
-
-    def embed_one(frame: np.ndarray) -> np.ndarray:
-        return np.asarray(run(network, "embed_video", on_device(), as_clip(frame)[None]))[0]
-
-    return Backbone(description, params, embed, embed_one, resolve_dtype(dtype))
+    def _embed_one(self, picture: np.ndarray) -> np.ndarray:
+        """On an accelerator, `embed` would pad it to a whole batch."""
+        clips = resize_square(picture, self._size)[None, None]
+        return np.asarray(run(self._network, "embed_video", self._on_device(), clips))[0]
 
 
-def _new_tower(name: str, config: VitConfig, tower: trees.Params, dtype: str) -> Backbone:
+class _OtherLabs(Backbone):
+    """A model of clips and texts, which a bundle names and does not hold."""
+
+    def __init__(self, source: str, dtype: str) -> None:
+        self._model = model = load_model(source, dtype)
+        name = {"name": Path(source).name, "embedder": source}
+        description = name | {"width": model.width, "fingerprint": model.fingerprint}
+        super().__init__(description, {}, model.provenance, dtype)
+
+    def embed(self, clips: Iterable[Clip]) -> np.ndarray:
+        return self._model.embed(clips)
+
+
+def _new_tower(
+    name: str, config: VitConfig, tower: trees.Params, provenance: Provenance, dtype: str
+) -> Backbone:
     params, stored = {"tower": tower}, dataclasses.asdict(config)
     # Towers that share their weights may still differ in how they normalise the pixels.
     settings = np.frombuffer(repr(sorted(stored.items())).encode(), np.uint8)
@@ -108,28 +150,10 @@ def _new_tower(name: str, config: VitConfig, tower: trees.Params, dtype: str) ->
         "width": min(config.layers, LAST_BLOCKS) * _SUMMARIES * config.width,
         "fingerprint": trees.fingerprint(params | {"settings": settings}),
     }
-    return _tower(description, params, dtype)
+    return _Tower(description, params, provenance, dtype)
 
 
-def _embedder(source: str, dtype: str) -> tuple[Backbone, Provenance]:
-    model = load_embedder(source, dtype)
-
-    def embed(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        clips = ([frame] for frame in frames)
-        while some := list(itertools.islice(clips, _EMBEDDER_FRAMES)):
-            yield from model.embed_videos(some)
-
-    description = {
-        "name": Path(source).name,
-        "embedder": source,
-        "width": model.embedding_size,
-        "fingerprint": model.fingerprint,
-    }
-    backbone = Backbone(description, {}, embed, lambda frame: next(embed([frame])), model.dtype)
-    return backbone, model.provenance
-
-
-def load_backbone(source: PathLike, dtype: str = "auto") -> tuple[Backbone, Provenance]:
+def load_backbone(source: PathLike, dtype: str = "auto") -> Backbone:
     """From an image tower's name or folder, a VidLPRO run, or a model that embeds clips."""
     use_compilation_cache()
     path, kind = Path(source).expanduser(), model_kind(source)
@@ -138,9 +162,9 @@ def load_backbone(source: PathLike, dtype: str = "auto") -> tuple[Backbone, Prov
         # On one frame, VidLPRO's video encoder is its image tower.
         bundle = read_vidlpro(source)
         config, params = read_model_config(bundle).vision, bundle.params["video"]["image"]
-        return _new_tower(name, config, params, dtype), read_provenance(bundle.config["training"])
+        return _new_tower(name, config, params, read_provenance(bundle.config["training"]), dtype)
     if kind in (SURGCLIP, CLIP):
-        return _embedder(str(path.resolve()) if path.exists() else str(source), dtype)
+        return _OtherLabs(str(path.resolve()) if path.exists() else str(source), dtype)
     if kind not in ("", OTHER_CHECKPOINT, SIGLIP):
         raise UserError(
             f"{source} is a {kind} model. As the backbone, name an image tower, a VidLPRO model "
@@ -149,19 +173,22 @@ def load_backbone(source: PathLike, dtype: str = "auto") -> tuple[Backbone, Prov
     own = read_vit_config(source)
     size = _USUAL_SIZE // own.patch_size * own.patch_size
     config, params = load_tower(source, size if own.image_size > _LARGEST_SIZE else None)
-    return _new_tower(name, config, params, dtype), backbone_provenance(source)
+    return _new_tower(name, config, params, backbone_provenance(source), dtype)
 
 
 def restore_backbone(
-    description: Mapping[str, Any], params: trees.Params, dtype: str = "auto"
+    description: Mapping[str, Any],
+    params: trees.Params,
+    provenance: Provenance,
+    dtype: str = "auto",
 ) -> Backbone:
     """A bundle holds a tower whole. It holds only the name of any other model."""
     use_compilation_cache()
     if "tower" in description:
-        return _tower(dict(description), params, dtype)
+        return _Tower(dict(description), params, provenance, dtype)
     source = description["embedder"]
     try:
-        backbone, _ = _embedder(source, dtype)
+        backbone = _OtherLabs(source, dtype)
     except UserError as error:
         raise UserError(f"This phase model needs its backbone, {source}. {error}") from error
     if backbone.fingerprint != description["fingerprint"]:
@@ -169,4 +196,5 @@ def restore_backbone(
             f"{source} has other weights than when this phase model was fitted. Put the old ones "
             "back, or run `vidlpro fit` again."
         )
+    backbone.synthetic = provenance.synthetic
     return backbone

@@ -1,12 +1,14 @@
 """A phase model's bundle: its backbone, its own weights, and what they were fitted on."""
 
 import dataclasses
+import functools
 import typing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from surgical_jax.encoders.encoder import Preprocessing
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike, write_json, write_text
 from surgical_jax.weights import trees
@@ -14,6 +16,7 @@ from surgical_jax.weights.bundle import (
     FORMAT_VERSION,
     open_bundle_tensors,
     read_bundle_config,
+    restore_dataclass,
     save_tensors,
 )
 from surgical_jax.weights.provenance import Provenance, read_provenance
@@ -25,17 +28,16 @@ from vidlpro_jax.weights.kinds import PHASES
 
 @dataclasses.dataclass(frozen=True)
 class PhaseBundle:
-    """`preprocessing` says how the training frames were stored, and `clock` is the baseline."""
+    """The backbone's `preprocessing` says how the training frames were stored."""
 
     labels: list[str]
     instruments: list[str]
-    preprocessing: dict[str, Any]
     provenance: Provenance
     backbone: Backbone
     recogniser: Recogniser
-    clock: ElapsedTimeBaseline
+    baseline: ElapsedTimeBaseline
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         own = _as_tree(self.recogniser)
         return trees.fingerprint({self.backbone.fingerprint: own})
@@ -57,7 +59,7 @@ def _from_tree(kind: Any, tree: Any) -> Any:
 
 def write_phase_bundle(folder: Path, bundle: PhaseBundle, card: str) -> None:
     """Fills `folder`, which should come from `files.whole_directory`."""
-    own = {"recogniser": _as_tree(bundle.recogniser), "clock": _as_tree(bundle.clock)}
+    own = {"recogniser": _as_tree(bundle.recogniser), "clock": _as_tree(bundle.baseline)}
     tensors = trees.flatten(own | {"backbone": bundle.backbone.params})
     save_tensors(folder / "model.safetensors", tensors)
     config = {
@@ -65,7 +67,7 @@ def write_phase_bundle(folder: Path, bundle: PhaseBundle, card: str) -> None:
         "kind": PHASES,
         "labels": bundle.labels,
         "instruments": bundle.instruments,
-        "preprocessing": bundle.preprocessing,
+        "preprocessing": bundle.backbone.preprocessing.to_dict(),
         "backbone": bundle.backbone.description,
         "training": dataclasses.asdict(bundle.provenance),
         "fingerprint": bundle.fingerprint,
@@ -78,14 +80,15 @@ def read_phase_bundle(model: PathLike, dtype: str = "auto") -> PhaseBundle:
     config = read_bundle_config(model, PHASES)
     tensors = trees.nest({name: t.read() for name, t in open_bundle_tensors(model).items()})
     try:
+        provenance, params = read_provenance(config["training"]), tensors.get("backbone", {})
+        backbone = restore_backbone(config["backbone"], params, provenance, dtype)
         bundle = PhaseBundle(
             labels=config["labels"],
             instruments=config["instruments"],
-            preprocessing=config["preprocessing"],
-            provenance=read_provenance(config["training"]),
-            backbone=restore_backbone(config["backbone"], tensors.get("backbone", {}), dtype),
+            provenance=provenance,
+            backbone=backbone.reading(restore_dataclass(Preprocessing, config["preprocessing"])),
             recogniser=_from_tree(Recogniser, tensors["recogniser"]),
-            clock=_from_tree(ElapsedTimeBaseline, tensors["clock"]),
+            baseline=_from_tree(ElapsedTimeBaseline, tensors["clock"]),
         )
         whole = bundle.fingerprint == config["fingerprint"]
     except KeyError as error:

@@ -50,9 +50,9 @@ def fit_elapsed_time(videos: Sequence[LabelledFeatures], count: int) -> ElapsedT
 
 
 def elapsed_time_shares(
-    clock: ElapsedTimeBaseline, video: LabelledFeatures, causal: bool
+    baseline: ElapsedTimeBaseline, video: LabelledFeatures, causal: bool
 ) -> np.ndarray:
     """[frames, phases + instruments]."""
     if causal:
-        return clock.by_time[_bins(video, float(clock.seconds))]
-    return clock.by_share[_bins(video, None)]
+        return baseline.by_time[_bins(video, float(baseline.seconds))]
+    return baseline.by_share[_bins(video, None)]

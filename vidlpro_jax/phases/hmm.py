@@ -106,9 +106,9 @@ def fit_hmm(operations: Sequence[Visits], count: int) -> PhaseHmm:
     )
 
 
-def transitions(workflow: PhaseHmm, step_seconds: float) -> np.ndarray:
+def transitions(hmm: PhaseHmm, step_seconds: float) -> np.ndarray:
     """[from, to]: the chance of each state one step later. None is quite impossible."""
-    return np.maximum(scipy.linalg.expm(workflow.rates * step_seconds), 1e-30)
+    return np.maximum(scipy.linalg.expm(hmm.rates * step_seconds), 1e-30)
 
 
 def _likelihoods(evidence: np.ndarray) -> np.ndarray:
@@ -127,19 +127,19 @@ def by_phase(belief: np.ndarray) -> np.ndarray:
 
 
 def forward_backward(
-    workflow: PhaseHmm, step_seconds: float, evidence: np.ndarray
+    hmm: PhaseHmm, step_seconds: float, evidence: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each tick's phase probabilities given the ticks so far, and given them all.
 
     `evidence` [ticks, ..., phases] holds log-likelihoods. Its middle axes are decoded side by side.
     """
-    step, likelihood = transitions(workflow, step_seconds), _likelihoods(evidence)
-    beliefs, expected = np.empty_like(likelihood), workflow.first
+    step, likelihood = transitions(hmm, step_seconds), _likelihoods(evidence)
+    beliefs, expected = np.empty_like(likelihood), hmm.first
     for belief, seen in zip(beliefs, likelihood, strict=True):
         np.multiply(expected, seen, out=belief)
         belief /= belief.sum(axis=-1, keepdims=True)
         expected = belief @ step
-    so_far, later = by_phase(beliefs), workflow.last
+    so_far, later = by_phase(beliefs), hmm.last
     for belief, seen in zip(beliefs[::-1], likelihood[::-1], strict=True):
         belief *= later
         later = (later * seen) @ step.T

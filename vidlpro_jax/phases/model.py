@@ -1,33 +1,34 @@
 """A fitted phase model, ready to use on a recording or on live frames."""
 
 import dataclasses
-import itertools
-import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from surgical_jax.encoders.encoding import Encoded
+from surgical_jax.encoders.frames import VideoFrames, step_times_ms
+from surgical_jax.encoders.predictor import Predictor
 from surgical_jax.errors import UserError
-from surgical_jax.media.cases import as_case
-from surgical_jax.media.gaps import Gap
 from surgical_jax.media.images import ImageLike, read_image
 from surgical_jax.media.sources import VideoSource
-from surgical_jax.media.video import Recording
-from surgical_jax.nn.prediction import unusual_dtype
+from surgical_jax.media.spans import Span, within
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.quantities import clock_time
+from surgical_jax.timeline.timeline import Timeline
+from surgical_jax.timeline.track import Track
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
-from vidlpro_jax.inference.outside import Screen, screen_first, within
-from vidlpro_jax.inference.sliding_windows import Progress, steps_between_reports
-from vidlpro_jax.inference.timeline import Timeline
-from vidlpro_jax.phases import features
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
-from vidlpro_jax.phases.recogniser import at_step, causal_step, decode, first_state, frame_scores
-from vidlpro_jax.phases.recording_features import recording_features, step_edges
+from vidlpro_jax.phases.recogniser import (
+    Probabilities,
+    at_step,
+    causal_step,
+    decode,
+    first_state,
+    frame_scores,
+)
 
-logger = logging.getLogger(__name__)
-
-# The phase goes on through a shorter blackout, as when the lens touches tissue.
+# A shorter blackout, as when the lens touches tissue, keeps the phase before it.
 LONGEST_BLANK_SECONDS = 10
 _STEP_SECONDS = (0.01, 600)
 _EXCERPT_SHARE = 0.1  # Of the longest training operation.
@@ -59,8 +60,7 @@ class Stream:
     def push(self, frame: ImageLike | None) -> Estimate:
         """Takes the next RGB frame, `step_seconds` after the last, or None for a lost one."""
         bundle, picture = self._bundle, None if frame is None else read_image(frame)
-        stored = features.as_stored(picture, bundle.preprocessing)
-        vector = features.live_features(bundle.backbone, stored)
+        vector = bundle.backbone.live(picture)
         self._state, (phases, instruments) = causal_step(self._model, self._state, vector)
         time = round(self._frames * self.step_seconds, 3)
         self._frames += 1
@@ -84,6 +84,54 @@ def _without_signal(blank: np.ndarray, step_seconds: float, causal: bool) -> np.
     return blank & (lasted * step_seconds > LONGEST_BLANK_SECONDS)
 
 
+class FittedPredictor(Predictor):
+    """A phase model at one `step`, in seconds."""
+
+    def __init__(self, bundle: PhaseBundle, step: float | None, causal: bool) -> None:
+        low, high = _STEP_SECONDS
+        if step is not None and not low <= step <= high:
+            raise UserError(f"The step is {step}. Give {low} to {high} seconds.")
+        self._bundle, self.encoder, self.labels = bundle, bundle.backbone, bundle.labels
+        self._step, self._causal = float(step or 1 / self.encoder.preprocessing.fps), causal
+        self.settings = {"step": self._step, "causal": causal, "calibrated": True}
+        self.settings |= self.encoder.settings() | {"weights": bundle.fingerprint}
+
+    def stream(self) -> Stream:
+        return Stream(self._bundle, self._step)
+
+    def moments(self, source: VideoFrames) -> np.ndarray:
+        return step_times_ms(source.duration_ms, self._step)
+
+    def notices(self, source: VideoFrames) -> list[str]:
+        longest_ms = 1000 * float(self._bundle.baseline.seconds)
+        excerpt = (
+            f"{source.name} lasts {clock_time(source.duration_ms)}, and the model learnt from "
+            f"whole operations of up to {clock_time(longest_ms)}. It takes an excerpt for the "
+            "start of one, so do not trust these phases or their confidence."
+        )
+        return [excerpt] if source.duration_ms < _EXCERPT_SHARE * longest_ms else []
+
+    def tracks(
+        self, encoded: Encoded, duration: float, outside: Sequence[Span]
+    ) -> tuple[dict[str, Track], dict[str, Any]]:
+        bundle, causal, edges = self._bundle, self._causal, encoded.vectors.edges
+        scores = frame_scores(bundle.recogniser.readout, encoded.vectors.values)
+        # A view of the room is no evidence of a phase. But screening looks ahead to find it.
+        scores[within(edges[:-1], () if causal else outside)] = np.nan
+        decoded = decode(bundle.recogniser, scores, self._step)
+        phases, instruments = decoded.causal if causal else decoded.offline
+        lost = _without_signal(encoded.blank, self._step, causal)
+        phases[lost] = instruments[lost] = np.nan
+        return Probabilities(phases, instruments).tracks(
+            bundle.labels, bundle.instruments, edges
+        ), {
+            "prompts": {label: [label] for label in bundle.labels},
+            "instruments": bundle.instruments,
+            "look_ahead": 0.0 if causal else duration,
+            "crop": None,
+        }
+
+
 class PhaseModel:
     """Made by `vidlpro_jax.load` from the output of `vidlpro fit`.
 
@@ -98,104 +146,34 @@ class PhaseModel:
 
     def __init__(self, bundle: PhaseBundle) -> None:
         self.bundle, self.labels, self.instruments = bundle, bundle.labels, bundle.instruments
-        self.preprocessing, self.fingerprint = bundle.preprocessing, bundle.fingerprint
+        self.preprocessing, self.fingerprint = bundle.backbone.preprocessing, bundle.fingerprint
         self.provenance, self.synthetic = bundle.provenance, bundle.provenance.synthetic
         self.dtype = bundle.backbone.dtype
 
-    def _step_seconds(self, step: float | None) -> float:
-        low, high = _STEP_SECONDS
-        if step is not None and not low <= step <= high:
-            raise UserError(f"The step is {step}. Give {low} to {high} seconds.")
-        return step or 1 / self.preprocessing["fps"]
+    def predictor(
+        self, step: float | None = None, causal: bool = False, **zero_shot: Any
+    ) -> FittedPredictor:
+        """The options of a model that needs prompts may be given, if they are empty."""
+        if given := [name for name, value in zero_shot.items() if value]:
+            raise UserError(f"A phase model knows its phases. Leave out {' and '.join(given)}.")
+        return FittedPredictor(self.bundle, step, causal)
 
     def stream(self, step: float | None = None) -> Stream:
         """Starts a live operation, with a frame every `step` seconds: by default as in training."""
-        return Stream(self.bundle, self._step_seconds(step))
-
-    def _reporting(
-        self, rows: Iterator[np.ndarray], count: int, so_far: Callable[[np.ndarray], object]
-    ) -> Iterator[np.ndarray]:
-        """Passes the features on, and calls `so_far` with the scores of all that have passed."""
-        stages = []
-        while stage := list(itertools.islice(rows, steps_between_reports(count))):
-            yield from stage
-            stages.append(frame_scores(self.bundle.recogniser.readout, np.stack(stage)))
-            so_far(np.concatenate(stages))
+        return self.predictor(step).stream()
 
     def phases(
-        self,
-        video: VideoSource,
-        *,
-        causal: bool = False,
-        step: float | None = None,
-        cache: bool | PathLike = True,
-        progress: Progress | None = None,
-        so_far: Callable[[Timeline], object] | None = None,
-        screen: Screen | None = None,
+        self, video: VideoSource, *, causal: bool = False, step: float | None = None, **options: Any
     ) -> Timeline:
-        """The phases and instruments of a video, a folder of frames, a Case or a list of its parts.
+        """The phases and instruments of a recording.
 
         Args:
+            video: A video, a folder of frames, a `Case`, or a list of consecutive files.
             causal: Each moment is judged from the video up to then, exactly as a `stream` would.
             step: Seconds from one frame to the next. By default, as in training.
-            cache: A folder for the features, True for the user's cache folder, or False.
-            progress: Called with the share of the video that has been read.
-            so_far: Called now and then with the timeline of that share. The cache skips both.
-            screen: A `Screener`. What it finds outside the body is marked, and gets no phase.
+            options: `cache`, `progress`, `so_far` and `screen`, as for `Predictor.predict`.
         """
-        case, seconds = as_case(video), self._step_seconds(step)
-        recording = Recording(case, self.preprocessing["folder_fps"])
-        duration = recording.info.duration_ms / 1000
-        longest = float(self.bundle.clock.seconds)
-        if duration < _EXCERPT_SHARE * longest:
-            logger.warning(
-                "%s lasts %s, and the model learnt from whole operations of up to %s. It takes an "
-                "excerpt for the start of one, so do not trust these phases or their confidence.",
-                case.path.name,
-                clock_time(1000 * duration),
-                clock_time(1000 * longest),
-            )
-        times = step_edges(duration, seconds)
-        outside, progress = screen_first(screen, recording, cache, progress)
-
-        def timeline_of(scores: np.ndarray, gaps: Sequence[Gap] = ()) -> Timeline:
-            # A view of the room is no evidence of a phase. But screening looks ahead to find it.
-            ignored = within(times[: len(scores)].round(3), () if causal else outside)
-            evidence = np.where(ignored[:, None], np.nan, scores)
-            decoded = decode(self.bundle.recogniser, evidence, seconds)
-            phases, instruments = decoded.causal if causal else decoded.offline
-            lost = _without_signal(np.isnan(scores[:, 0]), seconds, causal)
-            phases[lost] = instruments[lost] = np.nan
-            return Timeline(
-                video=case.path,
-                prompts={label: [label] for label in self.labels},
-                edges=np.minimum(times[: len(scores) + 1], duration).round(3),
-                probabilities=phases,
-                look_ahead=0.0 if causal else duration,
-                crop=None,
-                settings={
-                    "step": seconds,
-                    "causal": causal,
-                    "calibrated": True,
-                    "instruments": self.instruments,
-                    "weights": self.fingerprint,
-                    "synthetic": self.synthetic,
-                    **unusual_dtype(self),
-                },
-                instruments=dict(zip(self.instruments, instruments.T, strict=True)),
-                gaps=gaps,
-                parts=recording.spans if len(case.parts) > 1 else (),
-            ).screened(screen, outside)
-
-        def reporting(rows: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-            if so_far is None:
-                return rows
-            return self._reporting(rows, len(times) - 1, lambda some: so_far(timeline_of(some)))
-
-        with features.features_folder(cache) as folder:
-            reader = self.bundle.backbone, self.preprocessing, recording
-            found, gaps = recording_features(*reader, times[:-1], folder, progress, reporting)
-            return timeline_of(frame_scores(self.bundle.recogniser.readout, found), gaps)
+        return self.predictor(step, causal).predict(video, **options)
 
 
 def load(model: PathLike, dtype: str = "auto") -> PhaseModel:

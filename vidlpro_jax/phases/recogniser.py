@@ -2,19 +2,21 @@
 
 1. A linear readout gives each frame a score for every phase and instrument.
 2. The operation's own mean score is taken off, which removes much of the patient and the camera.
-3. The phase scores become evidence for the workflow, a hidden Markov model.
+3. The phase scores become evidence for a hidden Markov model of their order and durations.
 4. An instrument's probability comes from its score, its neighbours' in time, and the phase.
 
 `causal_step` does all this for one frame, as a pure function. `decode` does it for a recording.
 vidlpro_jax/export/phase_step.py repeats `causal_step` for ONNX, and a test holds the two together.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.signal import lfilter
 from scipy.special import expit, logit, softmax
 
+from surgical_jax.timeline.track import INSTRUMENTS, PHASES, Track
 from vidlpro_jax.phases.hmm import PhaseHmm, by_phase, forward_backward, observe, transitions
 
 # An operation's mean score starts as if this much of an average operation had been seen.
@@ -42,7 +44,7 @@ class Classifier(NamedTuple):
 class Confidence(NamedTuple):
     """Frames that follow each other are not independent, which two corrections allow for.
 
-    It takes `evidence_seconds` of video to count as one observation. And the workflow's beliefs
+    It takes `evidence_seconds` of video to count as one observation. And the HMM's beliefs
     are softened to `(belief + floor) ** power`, which keeps their order.
     """
 
@@ -67,7 +69,7 @@ class Recogniser(NamedTuple):
 
     readout: Readout
     usual_scores: np.ndarray
-    workflow: PhaseHmm
+    workflow: PhaseHmm  # A field's name is its stored weights' name.
     instrument_shares: np.ndarray
     offline: Mode
     causal: Mode
@@ -77,6 +79,14 @@ class Recogniser(NamedTuple):
 class Probabilities(NamedTuple):
     phases: np.ndarray
     instruments: np.ndarray
+
+    def tracks(
+        self, labels: Sequence[str], instruments: Sequence[str], edges: np.ndarray
+    ) -> dict[str, Track]:
+        return {
+            PHASES: Track(labels, edges, self.phases, exclusive=True),
+            INSTRUMENTS: Track(instruments, edges, self.instruments),
+        }
 
 
 class Decoded(NamedTuple):

@@ -10,11 +10,11 @@ from typing import Any
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
 from surgical_jax.reports.page import Page, percent
+from surgical_jax.storage.cache import CacheChoice
 from surgical_jax.storage.files import PathLike, read_json
 from surgical_jax.tables.quantities import clock_time, counted
-from vidlpro_jax.archive.batch import Batch, cases_of, run_cases
+from vidlpro_jax.archive.batch import Batch, Fill, cases_of, update_archive
 from vidlpro_jax.archive.models import shared_cache
-from vidlpro_jax.archive.spreading import Work
 from vidlpro_jax.screening.contact_sheet import NO_GUARANTEE
 from vidlpro_jax.screening.finding import Screener
 from vidlpro_jax.screening.results import RESULT, SHEET, TABLE, Blanking, fill_folder, write_table
@@ -22,9 +22,9 @@ from vidlpro_jax.screening.results import RESULT, SHEET, TABLE, Blanking, fill_f
 REPORT = "report.html"
 
 
-def _start(screener: Screener, blanking: Blanking | None, cache: bool | PathLike) -> Work:
+def _start(screener: Screener, blanking: Blanking | None, cache: CacheChoice) -> Fill:
     own = copy.copy(screener)
-    own.judge()  # A model that cannot be loaded is no fault of one case.
+    own.load()  # A model that cannot be loaded is no fault of one case.
     return functools.partial(fill_folder, own, blanking, cache)
 
 
@@ -65,12 +65,15 @@ def screen_archive(
     *,
     cases: PathLike = "files",
     blanking: Blanking | None = None,
-    cache: bool | PathLike = True,
+    cache: CacheChoice = True,
     **options: Any,
 ) -> Batch:
     """Writes a folder for each case, outside.csv and report.html. Run again, it does what is new.
 
-    `options` are those of `run_cases`, such as `overwrite`, `workers` and `scheduler`.
+    Args:
+        videos: A folder, with `cases` as for `find_cases`, or the cases themselves.
+        screener, blanking, cache: As for `screen_video`.
+        options: `overwrite`, `workers` and `scheduler`, as the command's flags.
     """
     screener, folder = screener or Screener(), Path(out).resolve()
     found, skipped = cases_of(videos, cases)
@@ -80,7 +83,7 @@ def screen_archive(
         raise UserError(f"{out} holds the videos, which are never changed. Name another --out.")
     if blanking:
         blanking.check_names([case.name for case in found])
-    return run_cases(
+    return update_archive(
         found,
         out,
         functools.partial(_start, screener, blanking, shared_cache(cache)),

@@ -15,16 +15,15 @@ import av
 import numpy as np
 from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
-from tqdm import tqdm
 
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.progress import Progress, counted_frames
 from surgical_jax.media.decoding.packets import frame_start_times
 from surgical_jax.media.images import resize
 from surgical_jax.media.sources import VideoSource
+from surgical_jax.media.spans import merged
 from surgical_jax.media.video import Recording, is_picture
 from surgical_jax.storage.files import PathLike, refuse_existing, whole_file
-from vidlpro_jax.inference.sliding_windows import Progress
-from vidlpro_jax.screening.stretches import joined
 
 # MPEG's clock, in which a frame lasts a whole number of ticks at every usual rate but 23.976.
 _TICKS_PER_MS = 90
@@ -53,7 +52,7 @@ def _frame_ticks(recording: Recording) -> np.ndarray:
 def _touched(edges: np.ndarray, stretches: Iterable[tuple[float, float]]) -> np.ndarray:
     """For each frame, whether it is on screen at any moment of a stretch, its ends included."""
     touched = np.zeros(len(edges) - 1, bool)
-    for stretch in joined(stretches):
+    for stretch in merged(stretches):
         ticks = np.rint(np.multiply(stretch, 1000 * _TICKS_PER_MS))
         first, last = np.searchsorted(edges, ticks, "right") - 1
         touched[max(first, 0) : last + 1] = True
@@ -140,8 +139,13 @@ def write_blanked(
 ) -> None:
     """Writes an upright H.264 MP4 with no sound or metadata, in which `stretches` are black.
 
-    They are in seconds, as `Screening.to_blank` gives them. The copy keeps the original's times,
-    and consecutive files become one.
+    The copy keeps the original's times, and consecutive files become one.
+
+    Args:
+        video: A video, a folder of frames, a `Case`, or a list of consecutive files.
+        stretches: Each one's start and end in seconds, as `Screening.to_blank` gives them.
+        path, overwrite: The copy's file, and whether it may replace one.
+        progress: Called with the share that has been written, from 0 to 1.
     """
     recording, path = Recording(video), Path(path)
     if path.exists() and any(part.exists() and path.samefile(part) for part in recording.paths):
@@ -154,13 +158,7 @@ def write_blanked(
     edges, canvas = _frame_ticks(recording), _canvas(recording)
     black = _touched(edges, stretches)
 
-    def counted() -> Iterator[np.ndarray]:
-        pictures = _pictures(recording, edges, black, canvas)
-        bar = tqdm(pictures, "Writing the copy", len(black), leave=False, disable=None)
-        for count, picture in enumerate(bar):
-            if progress:
-                progress(count / len(black))
-            yield picture
-
+    pictures = _pictures(recording, edges, black, canvas)
+    pictures = counted_frames(pictures, "Writing the copy", len(black), progress)
     with whole_file(path) as draft:
-        _encode(draft, counted(), edges.tolist(), canvas, recording.info.fps)
+        _encode(draft, pictures, edges.tolist(), canvas, recording.info.fps)

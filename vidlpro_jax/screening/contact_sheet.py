@@ -7,10 +7,11 @@ import numpy as np
 from surgical_jax.media.images import encode_jpeg
 from surgical_jax.media.parts import locate
 from surgical_jax.media.sampling import sample_frames
+from surgical_jax.media.spans import Span, total_seconds
 from surgical_jax.media.video import Recording
 from surgical_jax.reports.page import Card, Page
 from surgical_jax.tables.quantities import clock_time, counted
-from vidlpro_jax.screening.stretches import Screening, Stretch
+from vidlpro_jax.screening.stretches import Screening
 
 NO_GUARANTEE = (
     "Screening helps a person to review endoscopic video. It is no guarantee of de-identification."
@@ -36,7 +37,7 @@ def _spread(indices: np.ndarray, most: int) -> list[int]:
     return indices[sample_frames(len(indices), min(len(indices), most))].tolist()
 
 
-def _longest(stretches: Sequence[Stretch]) -> list[Stretch]:
+def _longest(stretches: Sequence[Span]) -> list[Span]:
     return sorted(sorted(stretches, key=lambda each: each.start - each.end)[:_MOST_STRETCHES])
 
 
@@ -56,7 +57,7 @@ def _place(screening: Screening, start: float, end: float | None = None) -> dict
     return fields
 
 
-def contact_sheet(screening: Screening, blanked: Sequence[Stretch] | None = None) -> Page:
+def contact_sheet(screening: Screening, blanked: Sequence[Span] | None = None) -> Page:
     """`blanked` are the stretches that a copy lacks. Their frames are not shown as kept."""
     everything, is_kept = np.arange(len(screening.times)), screening.is_inside
     for stretch in blanked or ():
@@ -78,7 +79,7 @@ def contact_sheet(screening: Screening, blanked: Sequence[Stretch] | None = None
             fields["Score"] = f"{score:.2f}"
         return Card([pictures[index] for index in indices if index in pictures], fields, tone)
 
-    settings, seconds = screening.settings, sum(end - start for start, end in screening.outside)
+    settings, seconds = screening.settings, total_seconds(screening.outside)
     page = Page(
         f"Screening of {screening.case.name}",
         f"{clock_time(1000 * seconds)} of {clock_time(1000 * screening.duration)} is outside the "
@@ -89,6 +90,8 @@ def contact_sheet(screening: Screening, blanked: Sequence[Stretch] | None = None
         "This page holds the very pictures that may identify someone. Handle it as you handle "
         f"the original, and do not send it with a blanked copy. {NO_GUARANTEE}"
     )
+    for notice in screening.notices:
+        page.notice(notice)
     for title, stretches in found.items():
         is_outside = stretches is found["Outside the body"]
         if stretches or is_outside:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from input_pipeline.curation.outside import UnscreenableError
 from surgical_jax.errors import UserError
+from surgical_jax.media.spans import Span
 from vidlpro_jax.screening.finding import Screener
-from vidlpro_jax.screening.stretches import Stretch
 
 # A Dask worker gets a new copy of the stage with every video, and should load the model once.
 _screeners: dict[str, Screener] = {}
@@ -18,14 +18,14 @@ class ClipScreen:
 
     screener: Screener = dataclasses.field(default_factory=Screener)
 
-    def __call__(self, video: Path, cache: Path) -> list[Stretch]:
+    def __call__(self, video: Path, cache: Path) -> list[Span]:
         key = repr(self.screener.settings)
         screener = _screeners.get(key, self.screener)
         _screeners.clear()
         _screeners[key] = screener
         if found := screener.cached(video, cache):
             return found.outside
-        screener.judge()  # A model that cannot be loaded is no fault of this video.
+        screener.load()  # A model that cannot be loaded is no fault of this video.
         try:
             return screener.outside(video, cache)
         except UserError as error:

@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.progress import Progress, part_of
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.sources import VideoSource
+from surgical_jax.media.spans import Span, merged, widened
 from surgical_jax.media.video import probe
+from surgical_jax.storage.cache import CacheChoice
 from surgical_jax.storage.files import (
     PathLike,
     read_json,
@@ -18,11 +21,10 @@ from surgical_jax.storage.files import (
 )
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import read_table, write_csv
-from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.screening.blanking import write_blanked
 from vidlpro_jax.screening.contact_sheet import contact_sheet
 from vidlpro_jax.screening.finding import Screener
-from vidlpro_jax.screening.stretches import MARGIN_SECONDS, Stretch, check_margin, joined
+from vidlpro_jax.screening.stretches import MARGIN_SECONDS, check_margin
 
 RESULT, TABLE, SHEET, COPY = "screening.json", "outside.csv", "contact_sheet.html", "blanked.mp4"
 _COLUMNS = ("operation", "start", "end", "score", "file", "file_start", "last_file", "file_end")
@@ -46,7 +48,7 @@ class Blanking:
                 f"operations. Use the names in {TABLE}, such as {next(iter(names))!r}."
             )
 
-    def added(self, case: Case) -> list[Stretch]:
+    def added(self, case: Case) -> list[Span]:
         """The case's `also`, with the margin."""
         duration, stretches = probe(case).duration_ms / 1000, self.also.get(case.name, ())
         for start, end in stretches:
@@ -55,22 +57,19 @@ class Blanking:
                     f"{case} lasts {clock_time(1000 * duration)}, so it has no stretch from "
                     f"{start:g} to {end:g} s to blank. Correct the times."
                 )
-        return [
-            Stretch(max(start - self.margin, 0), min(end + self.margin, duration))
-            for start, end in stretches
-        ]
+        return widened(stretches, self.margin, duration)
 
 
-def read_stretches(table: PathLike, cases: Sequence[Case]) -> dict[str, list[Stretch]]:
+def read_stretches(table: PathLike, cases: Sequence[Case]) -> dict[str, list[Span]]:
     """For `Blanking.also`. With one case, the table needs no column `operation`."""
-    stretches: dict[str, list[Stretch]] = {}
+    stretches: dict[str, list[Span]] = {}
     required, optional = (["operation"], []) if len(cases) > 1 else ([], ["operation"])
     for row in read_table(table, ["start", "end", *required], optional, timed=True):
         start, end = row.milliseconds("start"), row.milliseconds("end")
         if end < start:
             raise UserError(f"{row.where}: the stretch ends before it starts. Correct its times.")
         name = row.text("operation") if required or row.has("operation") else cases[0].name
-        stretches.setdefault(name, []).append(Stretch(start / 1000, end / 1000))
+        stretches.setdefault(name, []).append(Span(start / 1000, end / 1000))
     return stretches
 
 
@@ -89,22 +88,19 @@ def write_table(path: Path, results: Mapping[str, Mapping[str, Any]]) -> None:
 def fill_folder(
     screener: Screener,
     blanking: Blanking | None,
-    cache: bool | PathLike,
+    cache: CacheChoice,
     case: Case,
     folder: Path,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Screens a case and writes its files. Returns what screening.json holds."""
 
-    def half(done: float) -> Progress | None:
-        return None if progress is None else lambda share: progress(done + share / 2)
-
     added = blanking.added(case) if blanking else []
-    screening = screener.screen(case, cache, half(0) if blanking else progress)
+    screening = screener.screen(case, cache, part_of(progress, 0, 0.5 if blanking else 1))
     result, blanked = screening.to_dict(), None
     if blanking:
-        blanked = joined([*screening.to_blank(blanking.margin), *added])
-        write_blanked(case, blanked, folder / COPY, progress=half(0.5))
+        blanked = merged([*screening.to_blank(blanking.margin), *added])
+        write_blanked(case, blanked, folder / COPY, progress=part_of(progress, 0.5, 1))
         result |= {"margin": blanking.margin, "blanked": list(map(screening.describe, blanked))}
     contact_sheet(screening, blanked).write(folder / SHEET)
     write_table(folder / TABLE, {case.name: result})
@@ -125,10 +121,17 @@ def screen_video(
     screener: Screener | None = None,
     *,
     blanking: Blanking | None = None,
-    cache: bool | PathLike = True,
+    cache: CacheChoice = True,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Writes one case's files into `out`, and with `blanking` a copy. Returns screening.json's."""
+    """Writes one case's files into `out`, and returns what screening.json holds.
+
+    Args:
+        video, cache: As for `Screener.screen`.
+        screener: By default, `Screener()`.
+        blanking: Also writes a blanked copy.
+        overwrite: Replaces earlier output in `out`.
+    """
     case, out = as_case(video), Path(out)
     refuse_existing(out, overwrite)
     if (out / COPY).resolve() in [part.resolve() for part in case.parts]:

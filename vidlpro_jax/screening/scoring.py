@@ -1,16 +1,28 @@
 """How likely each frame is to be outside the body, from a model of pictures and texts."""
 
+import functools
 import hashlib
-import itertools
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
+from surgical_jax.encoders.encoder import Clip, Encoder, Frame, Preprocessing
 from surgical_jax.errors import UserError
 from surgical_jax.media.crop import is_blank
+from surgical_jax.media.identity import file_stamp
 from surgical_jax.media.images import resize_square
-from vidlpro_jax.inference.embedder import Embedder
+from surgical_jax.nn.prediction import resolve_dtype, unusual_dtype
+from surgical_jax.storage.buckets import is_bucket
+from surgical_jax.storage.cache import digest
+from surgical_jax.storage.files import PathLike
+from surgical_jax.weights.named_models import is_a_place
+from vidlpro_jax.inference.embedder import EachFrameOnce, Embedder, require_embedder
 from vidlpro_jax.prompts import Prompts, PromptSource, load_prompts
+from vidlpro_jax.weights.kinds import load_model
 
 # A border is dark grey and noisy more often than it is black.
 _BRIGHTEST_BORDER = 24
@@ -102,8 +114,9 @@ PROMPTS: Prompts = {
         "a slide with text and a small picture of surgery",
     ],
 }
-# Vectors are turned into scores this many frames at a time, so that memory stays flat.
-_FRAMES_AT_ONCE = 1024
+
+
+_loading = threading.Lock()
 
 
 def screening_prompts(source: PromptSource | None) -> Prompts:
@@ -120,54 +133,61 @@ def screening_prompts(source: PromptSource | None) -> Prompts:
     return PROMPTS | prompts
 
 
-class FrameScorer:
-    """A frame's score is the share of a softmax over all prompts that falls on the outside ones.
+def _identity(model: PathLike | Embedder) -> str:
+    """Tells models apart without loading them, so that a cached result comes at once."""
+    if isinstance(model, Embedder):
+        return " in ".join([model.fingerprint, *unusual_dtype(model).values()])
+    if not isinstance(model, Path):
+        return str(model)
+    # A workdir keeps its weights in a subfolder.
+    stamps = repr((model, file_stamp(model), file_stamp(model / "model")))
+    return f"{model.name}-{hashlib.sha256(stamps.encode()).hexdigest()[:12]}"
+
+
+class FrameScorer(Encoder):
+    """A frame's vector is one score: the outside prompts' share of a softmax over all prompts.
 
     The prompts of a label are not averaged, as those of a phase are: a face and a slide have
-    nothing in common.
+    nothing in common. A model that is named is loaded when it is first needed.
     """
 
-    def __init__(self, model: Embedder, prompts: Prompts) -> None:
-        self._model, self._first_outside = model, len(prompts[INSIDE])
-        self._texts = model.embed_texts([*prompts[INSIDE], *prompts[OUTSIDE]])
+    width = 1
+    # Twice what SigLIP takes, so that a round picture in a wide frame is not enlarged.
+    preprocessing = Preprocessing(short_side=448)
 
-    def scores_of_vectors(self, vectors: np.ndarray) -> np.ndarray:
-        logits = vectors @ self._texts.T / self._model.temperature
-        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return weights[:, self._first_outside :].sum(axis=1) / weights.sum(axis=1)
+    def __init__(self, model: PathLike | Embedder, prompts: Prompts, dtype: str) -> None:
+        # Resolved here, since "auto" may mean another precision on a worker.
+        self.dtype = resolve_dtype(dtype)
+        if not isinstance(model, Embedder):
+            dtype = dtype if self.dtype == "float32" else self.dtype
+            if is_a_place(model) and not is_bucket(model):
+                model = Path(model).expanduser().resolve()  # A cluster's workers start elsewhere.
+        self.name = _identity(model) + ("" if dtype == "auto" else f" in {dtype}")
+        self.fingerprint = digest(self.name, prompts)
+        self._model, self._prompts = model, prompts
+        self._loaded: EachFrameOnce | None = None
 
-    def scores(
-        self, frames: Iterable[np.ndarray | None], known: dict[bytes, float]
-    ) -> Iterator[float]:
-        """A score for each frame: NaN for one that is lost, black or of one colour.
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy loads the model for itself, on its own device or worker."""
+        return self.__dict__ | {"_loaded": None}
 
-        `known` has the scores of earlier frames by their hash, and gains these. So the model sees
-        a slide or a frozen picture only once.
-        """
-        frames = iter(frames)
-        while True:
-            keys, new = list[bytes | None](), dict[bytes, None]()
-            clips = self._unseen(itertools.islice(frames, _FRAMES_AT_ONCE), known, keys, new)
-            vectors = self._model.embed_videos(clips)
-            if not keys:
-                return
-            if new:
-                known.update(zip(new, self.scores_of_vectors(vectors).tolist(), strict=True))
-            yield from (np.nan if key is None else known[key] for key in keys)
+    def load(self) -> EachFrameOnce:
+        with _loading:
+            if self._loaded is None:
+                model = self._model
+                if not isinstance(model, Embedder):
+                    model = require_embedder(load_model(model, self.dtype), model)
+                texts = model.embed_texts([*self._prompts[INSIDE], *self._prompts[OUTSIDE]])
+                self._loaded = EachFrameOnce(functools.partial(self._scores, model, texts))
+            return self._loaded
 
-    def _unseen(
-        self,
-        frames: Iterable[np.ndarray | None],
-        known: dict[bytes, float],
-        keys: list[bytes | None],
-        new: dict[bytes, None],
-    ) -> Iterator[list[np.ndarray]]:
-        """Clips of one picture. On the way, `keys` gains every frame's hash and `new` theirs."""
-        for frame in frames:
-            if frame is None or shows_nothing(frame):
-                keys.append(None)
-                continue
-            keys.append(key := hashlib.sha256(frame.tobytes()).digest())
-            if key not in known and key not in new:
-                new[key] = None
-                yield [as_judged(frame, self._model.preprocessing["image_size"])]
+    def _scores(self, model: Embedder, texts: np.ndarray, frames: Iterable[np.ndarray]) -> Any:
+        clips = ([as_judged(frame, model.preprocessing.image_size)] for frame in frames)
+        shares = softmax(model.embed(clips) @ texts.T / model.temperature, axis=1)
+        return shares[:, len(self._prompts[INSIDE]) :].sum(axis=1)
+
+    def picture(self, frame: np.ndarray) -> Frame:
+        return None if shows_nothing(frame) else frame
+
+    def embed(self, clips: Iterable[Clip]) -> np.ndarray:
+        return np.array(self.load()(clips))

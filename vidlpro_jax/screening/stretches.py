@@ -1,40 +1,23 @@
 """A screened recording: from the scores of its frames to stretches of time."""
 
-import dataclasses
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
-from surgical_jax.media.gaps import Gap
-from surgical_jax.media.parts import PartSpan, place_in_files
+from surgical_jax.media.parts import PlacedFile
+from surgical_jax.media.spans import Segment, Span, spans_where, total_seconds, widened
+from surgical_jax.timeline.timeline import Timeline, source_notices
+from surgical_jax.timeline.track import OUTSIDE, SCREENED, Track
 
 FORMAT_VERSION = 1
 MARGIN_SECONDS = 1.0
 # A blurred view of the room often scores low, so a stretch goes on while its frames keep this share
 # of the threshold.
 _CONTINUING_SHARE = 0.25
-
-
-class Stretch(NamedTuple):
-    """Seconds in the case. `end` is not part of it."""
-
-    start: float
-    end: float
-
-
-def joined(stretches: Iterable[tuple[float, float]]) -> list[Stretch]:
-    """In order, with those that touch made one."""
-    result: list[Stretch] = []
-    for start, end in sorted(stretches):
-        if result and start <= result[-1].end:
-            last = result.pop()
-            start, end = last.start, max(last.end, end)
-        result.append(Stretch(start, end))
-    return result
 
 
 def outside_frames(scores: np.ndarray, threshold: float) -> np.ndarray:
@@ -49,51 +32,54 @@ def check_margin(margin: float) -> None:
         raise UserError(f"The margin is {margin:g}. Give a number of seconds, 0 or more.")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Screening:
+class Screening(Timeline):
     """A judged frame stands for the time until the next one.
 
-    Attributes:
-        duration: Seconds.
-        times: The second of each judged frame. They lie closer where the verdict changes.
-        scores: From 0 for inside the body to 1 for outside, or NaN for a frame that shows nothing.
-        settings: The `model`, `prompts`, `step` and `threshold`.
-        gaps: The damage that was met.
-        parts: Where each file lies, if the case has several.
+    Its tracks are the verdicts and their scores. `settings` has the `model`, `prompts`, `step` and
+    `threshold`.
     """
 
-    case: Case
-    duration: float
-    times: np.ndarray
-    scores: np.ndarray
-    settings: dict[str, Any]
-    gaps: Sequence[Gap] = ()
-    parts: Sequence[PartSpan] = ()
+    @classmethod
+    def of(
+        cls,
+        case: Case,
+        scored: Track,
+        settings: dict[str, Any],
+        gaps: Sequence[Segment] = (),
+        parts: Sequence[PlacedFile] = (),
+    ) -> "Screening":
+        scores = scored.values.astype(float)
+        is_outside = outside_frames(scores[:, 0], settings["threshold"])
+        verdicts = np.where(np.isnan(scores), np.nan, is_outside[:, None])
+        tracks = {SCREENED: verdicts, "score": scores}
+        named = {name: Track([OUTSIDE], scored.edges, values) for name, values in tracks.items()}
+        return cls(case, named, settings, gaps, parts, source_notices(case, gaps, parts))
 
     @property
-    def is_outside(self) -> np.ndarray:
-        return outside_frames(self.scores, self.settings["threshold"])
+    def duration(self) -> float:
+        return float(self.edges[-1])
+
+    @property
+    def times(self) -> np.ndarray:
+        """The second of each judged frame. They lie closer where the verdict changes."""
+        return self.edges[:-1]
+
+    @property
+    def scores(self) -> np.ndarray:
+        """From 0 for inside the body to 1 for outside, or NaN for a frame that shows nothing."""
+        return self.tracks["score"].values[:, 0]
 
     @property
     def is_inside(self) -> np.ndarray:
         """A frame that shows nothing is neither inside nor outside."""
-        return ~self.is_outside & ~np.isnan(self.scores)
-
-    def _stretches(self, chosen: np.ndarray) -> list[Stretch]:
-        edges = np.append(self.times, self.duration)
-        changes = np.diff(chosen, prepend=False, append=False)
-        return [Stretch(*pair) for pair in edges[changes].reshape(-1, 2).tolist()]
+        return self.main.values[:, 0] == 0
 
     @property
-    def outside(self) -> list[Stretch]:
-        return self._stretches(self.is_outside)
-
-    @property
-    def no_signal(self) -> list[Stretch]:
+    def no_signal(self) -> list[Span]:
         """Where the picture is black, of one colour, or lost to damage."""
-        return self._stretches(np.isnan(self.scores))
+        return spans_where(~self.main.known, self.edges)
 
-    def to_blank(self, margin: float = MARGIN_SECONDS) -> list[Stretch]:
+    def to_blank(self, margin: float = MARGIN_SECONDS) -> list[Span]:
         """All that was not judged inside, out to the frames that were, and `margin` seconds more.
 
         The frames next to a loss of signal have not been seen, so those stretches count too.
@@ -101,18 +87,11 @@ class Screening:
         check_margin(margin)
         # The step before a frame that is not inside may already be outside.
         unsafe = ~self.is_inside | np.append(~self.is_inside[1:], False)
-        return joined(
-            (round(max(start - margin, 0.0), 3), round(min(end + margin, self.duration), 3))
-            for start, end in self._stretches(unsafe)
-        )
+        return widened(spans_where(unsafe, self.edges), margin, self.duration)
 
-    def between(self, stretch: Stretch) -> slice:
-        """Which of `times` and `scores` lie in a stretch."""
-        return slice(*np.searchsorted(self.times, stretch).tolist())
-
-    def describe(self, stretch: Stretch) -> dict[str, Any]:
-        """For a case of several files, it also says where the stretch lies in them."""
-        return stretch._asdict() | place_in_files(self.parts, stretch.start, stretch.end)
+    def between(self, span: Span) -> slice:
+        """Which of `times` and `scores` lie in a span."""
+        return slice(*np.searchsorted(self.times, span).tolist())
 
     def to_dict(self) -> dict[str, Any]:
         outside = [
@@ -124,9 +103,7 @@ class Screening:
             "video": str(self.case.path),
             "duration": self.duration,
             "outside": outside,
-            "outside_seconds": round(sum(end - start for start, end in self.outside), 3),
+            "outside_seconds": round(total_seconds(self.outside), 3),
             "no_signal": [self.describe(each) for each in self.no_signal],
-            "gaps": [gap.as_json() for gap in self.gaps],
-            **({"parts": [part.as_json() for part in self.parts]} if self.parts else {}),
-            **self.settings,
+            **self.source_as_json(),
         }

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,7 +26,7 @@ from vidlpro_jax.modeling.model import KIND, ModelConfig, VidLPRO
 from vidlpro_jax.modeling.objective import TEMPERATURE_RANGE, Pretraining, make_objective
 from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.weights.convert import load_backbones, load_bundle_weights, read_bert_config
-from vidlpro_jax.weights.description import Description, Matching, Preprocessing, read_description
+from vidlpro_jax.weights.description import Description, Matching, read_description
 
 _RANDOM_TEXT_POSITIONS = 256
 
@@ -256,7 +256,7 @@ def make_bundle(
         "image_size": config.data.image_size,
         "text_length": config.data.text_length,
     }
-    preprocessing = cast(Preprocessing, _DEFAULT_FRAMES | (frames or {}) | sizes)
+    preprocessing = _DEFAULT_FRAMES | (frames or {}) | sizes
     description = Description(plan.model.config, preprocessing, provenance, matching)
     card = model_card("VidLPRO", _USAGE, provenance.backbones, data, scores, synthetic)
     return Bundle(KIND, dataclasses.asdict(description), params, plan.tokenizer, card)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike
@@ -11,22 +11,16 @@ from surgical_jax.weights.provenance import Provenance
 from vidlpro_jax.modeling.model import KIND, ModelConfig
 from vidlpro_jax.weights.kinds import refuse_other_labs_model
 
-
-class Preprocessing(TypedDict):
-    """How the training frames and captions were prepared, so that prediction can do the same.
-
-    It is a dictionary because callers index `model.preprocessing`.
-    """
-
-    short_side: int
-    fps: float
-    max_frames: int
-    crop: bool
-    folder_fps: NotRequired[float]
-    clip_seconds: float
-    num_frames: int
-    image_size: int
-    text_length: int
+_NEEDED = {
+    "short_side",
+    "fps",
+    "max_frames",
+    "crop",
+    "clip_seconds",
+    "num_frames",
+    "image_size",
+    "text_length",
+}
 
 
 class Matching(TypedDict):
@@ -42,10 +36,13 @@ UNTRAINED: Matching = {"accuracy": None, "pairs": 0, "learnt": False}
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """`matching` is None where it was not measured, as in bundles of earlier releases."""
+    """`matching` is None where it was not measured, as in bundles of earlier releases.
+
+    `preprocessing` has the fields of a `Preprocessing`.
+    """
 
     model: ModelConfig
-    preprocessing: Preprocessing
+    preprocessing: dict[str, Any]
     training: Provenance
     matching: Matching | None = None
 
@@ -53,18 +50,22 @@ class Description:
         """Empty unless the matching head is known not to have learnt."""
         if self.matching is None or self.matching["learnt"]:
             return ""
-        if not self.matching["pairs"]:
-            return "nothing shows that it has"
+        reason = "nothing shows that it has"
+        if self.matching["pairs"]:
+            reason = (
+                f"it put a clip's own caption above another in {self.matching['accuracy']:.0%} "
+                f"of {self.matching['pairs']:,} tries, which is too little"
+            )
         return (
-            f"it put a clip's own caption above another in {self.matching['accuracy']:.0%} "
-            f"of {self.matching['pairs']:,} tries, which is too little"
+            f"a matching head that has learnt. As for this model's, {reason}. Use its "
+            "similarities instead, or train it further with train.init_from"
         )
 
 
 def as_description(config: Mapping[str, Any], source: PathLike = "the model") -> Description:
     """`config` is a bundle's config.json."""
     description = restore_description(Description, config, source)
-    if missing := Preprocessing.__required_keys__.difference(description.preprocessing):
+    if missing := _NEEDED.difference(description.preprocessing):
         raise UserError(f"The config.json of {source} is damaged: it has no {min(missing)}.")
     # Before runs measured their matching head, the laptop preset left it at chance.
     if description.matching is None and description.training.preset == "laptop":

@@ -15,11 +15,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from input_pipeline.curation.cache import Cache, digest
 from input_pipeline.curation.captions.replies import NoCaptionError, caption_in, spent_on_reasoning
 from input_pipeline.curation.settings import Captioning
 from surgical_jax.errors import UserError, import_extra
 from surgical_jax.jobs.workers import in_order
+from surgical_jax.storage.cache import Cache, digest
 
 _OPENAI_URL = "https://api.openai.com/v1"
 

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from input_pipeline.curation.cache import Cache, digest
 from surgical_jax.errors import UserError, import_extra, unknown
+from surgical_jax.media.identity import whole_hash
+from surgical_jax.storage.cache import Cache, digest
 from surgical_jax.storage.files import read_json
 from surgical_jax.weights.sources import find_file, open_tensors, read_config
 
@@ -69,7 +70,7 @@ def whisper_fingerprint(source: str, cache: Cache) -> str:
         return source
     suffixes = (".json", ".safetensors", ".bin")
     files = sorted(file for file in Path(source).iterdir() if file.suffix in suffixes)
-    return digest([cache.content_hash(file) for file in files])
+    return digest([whole_hash(file, cache) for file in files])
 
 
 def _config(source: str) -> dict[str, Any]:

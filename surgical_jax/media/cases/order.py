@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from surgical_jax.errors import UserError
-from surgical_jax.media.sources import file_stamp, sampled_hash
+from surgical_jax.media.identity import file_stamp, sampled_hash
 
 _REMEDY = "or list the parts in order in a table, with the columns operation and video, for --cases"
 # GoPro puts the chapter before the recording's number: GH010042 goes on in GH020042, not GH010043.

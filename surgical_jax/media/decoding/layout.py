@@ -5,8 +5,6 @@ A header that agrees with the end of its file is believed. Any other file is sur
 
 import contextlib
 import dataclasses
-import hashlib
-import json
 import logging
 import threading
 import weakref
@@ -25,9 +23,10 @@ from surgical_jax.media.decoding.containers import (
     video_streams,
 )
 from surgical_jax.media.decoding.survey import UNBROKEN, Entry, Part, Survey, survey
-from surgical_jax.media.gaps import Gap
-from surgical_jax.media.sources import file_stamp
-from surgical_jax.storage.files import cache_folder, write_text
+from surgical_jax.media.gaps import CUT_OFF, gap_of
+from surgical_jax.media.identity import file_stamp, stamp
+from surgical_jax.media.spans import Segment
+from surgical_jax.storage.cache import Cache, digest
 from surgical_jax.tables.quantities import MAX_SECONDS, clock_time
 
 logger = logging.getLogger(__name__)
@@ -60,8 +59,8 @@ class Layout:
     survey: Survey | None
 
     @property
-    def lost_end(self) -> Gap | None:
-        return Gap(round(self.duration_ms), round(self.stated_ms), True) if self.stated_ms else None
+    def lost_end(self) -> Segment | None:
+        return gap_of(self.duration_ms, self.stated_ms, CUT_OFF) if self.stated_ms else None
 
     @property
     def parts(self) -> list[Part]:
@@ -74,28 +73,21 @@ _remembering = threading.Lock()
 _examining = weakref.WeakValueDictionary[object, Any]()
 
 
-def _identity(path: Path) -> object:
-    with contextlib.suppress(OSError):
-        return str(path.resolve()), file_stamp(path), path.stat().st_ctime_ns
-    return None
-
-
-def _kept_survey(path: Path) -> Path:
-    name = hashlib.sha256(repr(_identity(path)).encode(errors="replace")).hexdigest()[:32]
-    return cache_folder() / "surveys" / f"{name}-v{_SURVEY_VERSION}.json"
+def _identity(path: Path) -> str:
+    return digest(_SURVEY_VERSION, str(path.resolve()), stamp(path))
 
 
 def surveyed(path: Path) -> Survey:
     """The survey of a large file is kept on disk, so that only its first reader waits for it."""
-    kept = _kept_survey(path)
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        parts, entries, *rest = json.loads(kept.read_bytes())
+    key = _identity(path)
+    if kept := Cache().get("surveys", key):
+        parts, entries, *rest = kept
         return Survey([Part(*part) for part in parts], [Entry(*entry) for entry in entries], *rest)
     with open_video(path) as (container, stream):
         found = survey(path, container, stream)
     if file_stamp(path)[0] >= _KEEP_SURVEY_FROM_BYTES:
-        with contextlib.suppress(OSError, UserError):
-            write_text(kept, json.dumps(list(vars(found).values())))
+        with contextlib.suppress(OSError):
+            Cache().put("surveys", key, list(vars(found).values()))
     return found
 
 
@@ -231,7 +223,7 @@ def awaits_long_survey(path: Path) -> bool:
     """Whether `layout_of` would have to read all of a large file."""
     if not path.is_file() or file_stamp(path)[0] < _KEEP_SURVEY_FROM_BYTES:
         return False
-    if _identity(path) in _remembered or _kept_survey(path).exists():
+    if _identity(path) in _remembered or Cache().path("surveys", _identity(path)).exists():
         return False
     with open_video(path) as (container, _):
         return container.format.name in _ALWAYS_SURVEYED

@@ -5,9 +5,9 @@ import csv
 import pytest
 
 from input_pipeline.curation import videos
-from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.speech.narration import spoken_text
 from surgical_jax.cli import main
+from surgical_jax.storage.cache import Cache
 from surgical_jax.tables.text_files import use_encoding
 from tests.support.narrated_videos import SENTENCES, tone, write_narrated
 from tests.support.recogniser_files import srt

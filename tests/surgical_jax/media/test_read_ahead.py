@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from surgical_jax.media.read_ahead import read_ahead
+from surgical_jax.encoders.frames import read_ahead
 
 
 def test_it_reads_ahead_no_further_than_asked_and_stops_with_the_block():

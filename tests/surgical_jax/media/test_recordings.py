@@ -12,8 +12,9 @@ import pytest
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.decoding import layout, packets, playback
-from surgical_jax.media.gaps import Gap
-from surgical_jax.media.sources import file_stamp, find_videos, sampled_hash
+from surgical_jax.media.gaps import gap_of
+from surgical_jax.media.identity import file_stamp, sampled_hash
+from surgical_jax.media.sources import find_videos
 from surgical_jax.media.video import Recording, probe, read_frames
 from tests.support.numbered_videos import number_of, numbered_frame, write_video
 from tests.support.recordings import (
@@ -97,7 +98,9 @@ def test_random_damage_costs_only_its_stretch_and_is_reported(tmp_path, part, ki
         lost = [index for index, number in enumerate(numbers) if number is None]
         assert numbers == [None if index in lost else index for index in range(100)], seed
         assert len(lost) <= 3 * GOP
-        assert lost == [i for i in range(100) for a, b, _ in gaps if a <= STEP_MS * i + 10 < b]
+        assert lost == [
+            i for i in range(100) for x in gaps if x.start <= (STEP_MS * i + 10) / 1000 < x.end
+        ]
         harmed += bool(lost)
     assert harmed
 
@@ -150,7 +153,7 @@ def test_a_recording_that_was_cut_off_is_read_to_the_cut(tmp_path, kind, flags):
     assert numbers[:56] == list(range(56)) and len(numbers) <= 62
     assert all(number in (index, None) for index, number in enumerate(numbers))
     if kind != "h264.ts":  # It has no header to say how long it was.
-        assert gaps[-1].cut_off and gaps[-1].end_ms == 4000
+        assert gaps[-1].label == "cut off" and gaps[-1].end == 4
 
 
 def test_a_large_file_is_surveyed_once(tmp_path, part, monkeypatch):
@@ -258,7 +261,7 @@ def test_dicom_is_named_in_the_refusal(tmp_path, name):
 
 def test_gaps_that_touch_are_told_as_one():
     recording = Recording("a.mp4")
-    recording._gaps = {Gap(5000, 6000), Gap(6000, 8000), Gap(50_000, 64_000, cut_off=True)}
+    recording._gaps = {gap_of(5000, 6000), gap_of(6000, 8000), gap_of(50_000, 64_000, "cut off")}
     assert recording.describe_gaps() == (
         "a.mp4 is damaged, with a gap from 00:05 to 00:08, and was cut off: it ends at 00:50, and "
         "its header says 01:04."

@@ -6,7 +6,8 @@ import pytest
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.frame_folders import frame_number, numbered_frames
-from surgical_jax.media.sources import file_stamp, find_videos
+from surgical_jax.media.identity import file_stamp
+from surgical_jax.media.sources import find_videos
 from surgical_jax.media.video import probe, read_frames
 from tests.support.numbered_videos import (
     number_of,

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import as_case
+from surgical_jax.media.spans import Segment
 from surgical_jax.storage.files import WriteError, read_json, write_json
 from surgical_viewer.catalogue import ListedCase
 from surgical_viewer.labels import folder as folders
@@ -32,7 +33,7 @@ def video(path, content=None, uploaded=False):
 
 
 def made(spans, reviewed=False, seconds=40):
-    segments = spans and [dict(zip(("start", "end", "label"), s, strict=True)) for s in spans]
+    segments = spans and [dict(zip(("start", "end", "label"), s[:3], strict=True)) for s in spans]
     return checked_corrections(segments, reviewed, seconds)
 
 
@@ -120,9 +121,11 @@ def test_a_table_saved_by_a_spreadsheet_is_taken_in_and_kept(labels, a, b):
     (labels.path / "labels.csv").write_bytes(edited)
     with pytest.raises(StaleRevision):
         labels.save(a, before, made(SECOND, True))
-    expected = Corrections(((0, 12.5, "Préparation"), (20, math.inf, "Clôture")), True)
+    expected = Corrections(
+        (Segment(0, 12.5, "Préparation"), Segment(20, math.inf, "Clôture")), True
+    )
     assert labels.corrections(a) == expected
-    assert labels.corrections(a).within(40)[-1] == (20, 40, "Clôture")
+    assert labels.corrections(a).within(40)[-1] == Segment(20, 40, "Clôture")
 
     save(labels, b, SECOND, reviewed=True)
     assert LabelFolder(labels.path).corrections(a) == expected

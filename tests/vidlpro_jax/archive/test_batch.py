@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.progress import CaseProgress
 from surgical_jax.media.cases import Case, find_cases
 from surgical_jax.storage.files import WriteError, exclusive
 from tests.support.archives import contents
 from vidlpro_jax.archive import ledger
-from vidlpro_jax.archive.batch import cases_of, run_cases
-from vidlpro_jax.archive.progress import CaseProgress
+from vidlpro_jax.archive.batch import cases_of, update_archive
 
 
 def copy(case, draft, progress):
@@ -56,7 +56,7 @@ def run(videos, out):
     def again(source=videos, out=out, start=start, **options):
         usual = {"command": "copy", "settings": {"weights": "w", "step": 1}, "workers": 1}
         cases = source if isinstance(source, list) else find_cases(source)
-        return run_cases(cases, out, start, summarise=list_cases, **usual | options)
+        return update_archive(cases, out, start, summarise=list_cases, **usual | options)
 
     return again
 

@@ -1,24 +1,33 @@
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from surgical_jax.media.cases.case import Case
+from surgical_jax.media.gaps import gap_of
+from surgical_jax.media.parts import PlacedFile
+from surgical_jax.timeline.timeline import Timeline, source_notices
+from surgical_jax.timeline.track import Track
 from vidlpro_jax.archive.checks import worth_checking
 from vidlpro_jax.archive.summaries import RIBBON_COLUMNS, summarise
 
+CASE, CUT = (
+    Case("op", ("/a/1.ts",)),
+    PlacedFile(Path("/a/1.ts"), 0, 9, "/a/1.ts may have been cut off."),
+)
 USUAL = [("A", 100), ("B", 600), ("C", 200)]
 
 
-def summary(name, stretches, confidence=0.9, gaps=(), parts=(), labels="ABC"):
-    edges = [0, *itertools.accumulate(seconds for _, seconds in stretches)]
-    segments = [
-        {"start": round(start, 3), "end": round(end, 3), "label": x, "confidence": x and confidence}
-        for (x, _), (start, end) in zip(stretches, itertools.pairwise(edges), strict=True)
+def summary(name, stretches, confidence=0.9, notices=(), labels="ABC"):
+    edges = np.round([0, *itertools.accumulate(seconds for _, seconds in stretches)], 3)
+    values = [
+        [confidence * (x == label) if x else np.nan for label in labels] for x, _ in stretches
     ]
-    labels = dict.fromkeys(labels)
-    return summarise(name, {"segments": segments, "prompts": labels, "gaps": gaps, "parts": parts})
+    phases = Track(labels, edges, np.array(values), exclusive=True)
+    return summarise(name, Timeline(Case(name, (name,)), {"phase": phases}, {}, notices=notices))
 
 
 def usual(count):
@@ -50,8 +59,12 @@ def test_every_millisecond_is_counted_once(stretches):
         ({"stretches": [(x, s / 5) for x, s in USUAL]}, "length", "The recording lasts 03:00"),
         ({"confidence": 0.7}, "confidence", "is 70%, and the median is 90%"),
         ({"stretches": [*USUAL, (None, 300)]}, "recording", "25% of it has no phase"),
-        ({"gaps": [{"start": 3, "end": 10}]}, "recording", "has taken 00:07"),
-        ({"parts": [{"file": "/a/1.ts", "warning": "?"}]}, "recording", "1.ts may have been cut"),
+        (
+            {"notices": source_notices(CASE, [gap_of(3000, 10_000)], [])},
+            "recording",
+            "00:03 to 00:10",
+        ),
+        ({"notices": source_notices(CASE, [], [CUT])}, "recording", "1.ts may have been cut"),
     ],
 )
 def test_the_odd_one_is_found_with_its_reason(count, odd, kind, reason):

@@ -13,6 +13,7 @@ import pytest
 import vidlpro_jax
 from benchmarks.usage import usage
 from surgical_jax.media.video import read_frames
+from surgical_jax.timeline.timeline import Timeline, read_timeline
 from tests.support.archives import contents, durations, write_archive
 from tests.support.dask_cluster import dask_cluster
 from tests.support.fitted_models import write_models
@@ -21,11 +22,9 @@ from tests.support.numbered_videos import write_frames, write_video
 from tests.support.runs import ROOT
 from tests.support.screening import colour_screener
 from vidlpro_jax.archive.models import share_model
-from vidlpro_jax.archive.results import read_archive, read_timeline
+from vidlpro_jax.archive.results import read_archive
 from vidlpro_jax.commands import main
-from vidlpro_jax.inference.timeline import Timeline
 from vidlpro_jax.phases.backbone import load_backbone
-from vidlpro_jax.phases.features import as_stored, live_features
 
 pytestmark = pytest.mark.integration
 
@@ -33,7 +32,7 @@ pytestmark = pytest.mark.integration
 KILLED = """
 import os, signal, sys
 from vidlpro_jax.commands import main
-from vidlpro_jax.inference.timeline import Timeline
+from surgical_jax.timeline.timeline import Timeline
 
 write = Timeline.write
 
@@ -197,10 +196,8 @@ def test_embed_gives_each_kind_of_models_own_vectors(folder, run, tmp_path):
 
     expected = vidlpro_jax.load("vidlpro").embed_videos(frames)
     np.testing.assert_allclose(embedded("vidlpro", "--window=1", "--frames=1"), expected, atol=1e-6)
-    stored = [as_stored(frame, {"short_side": 256, "crop": False}) for frame in frames]
     for model, tower in {"fitted": "vidlpro", tmp_path / "tower": tmp_path / "tower"}.items():
-        backbone, _ = load_backbone(tower)
-        np.testing.assert_equal(embedded(model), [live_features(backbone, x) for x in stored])
+        np.testing.assert_equal(embedded(model), list(map(load_backbone(tower).live, frames)))
     words = "embed", video, "--model=fitted", "--window=3", "--out", tmp_path / "no"
     assert "one frame at a time" in run(*words, fails=True)
 

@@ -9,18 +9,18 @@ import pytest
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
+from surgical_jax.timeline.timeline import OUTPUTS, read_timeline
 from tests.support.archives import contents, durations, write_archive
 from tests.support.colour_model import COLOURS, ColourModel, write_colour_video
 from tests.support.screening import colour_screener
-from vidlpro_jax.archive.results import read_archive, read_timeline
+from vidlpro_jax.archive.results import read_archive
 from vidlpro_jax.archive.timelines import archive_phases
-from vidlpro_jax.inference.timeline import Timeline, phase_timeline
 
 
 @pytest.fixture(autouse=True)
 def _no_drawing(monkeypatch):
     """It takes most of the time, and has its own tests."""
-    monkeypatch.setattr(Timeline, "to_png", lambda self: b"")
+    monkeypatch.setitem(OUTPUTS, "timeline.png", lambda timeline: b"")
     monkeypatch.setattr("vidlpro_jax.archive.report.to_png", lambda drawing: b"")
 
 
@@ -55,7 +55,7 @@ def test_a_timeline_is_read_back_as_it_was_computed(tmp_path):
     case = Case("op", (first, write_colour_video(tmp_path / "2.mp4", ("blue", 4))))
     phases([case], tmp_path / "out", smooth=3)
     archive = read_archive(tmp_path / "out")
-    expected = phase_timeline(ColourModel(), case, COLOURS, smooth=3, cache=False)
+    expected = ColourModel().phases(case, COLOURS, smooth=3, cache=False)
     np.testing.assert_equal(vars(archive.timeline("op")), vars(expected))
     assert archive.cases == {"op": case} and archive.settings["smooth"] == 3
     assert archive.find([first.rename(tmp_path / "moved.mp4"), case.parts[1]]) == "op"
@@ -72,7 +72,7 @@ def test_a_timeline_is_read_back_as_it_was_computed(tmp_path):
 def test_time_outside_the_body_has_a_row_of_its_own(tmp_path):
     video = write_colour_video(tmp_path / "videos/op.mp4", ("red", 8), ("blue", 4), (None, 3))
     phases(video.parent, tmp_path / "out", prompts=["red"], screen=colour_screener())
-    expected = phase_timeline(ColourModel(), video, ["red"], cache=False, screen=colour_screener())
+    expected = ColourModel().phases(video, ["red"], cache=False, screen=colour_screener())
     np.testing.assert_equal(vars(read_timeline(tmp_path / "out/op")), vars(expected))
     found = durations(tmp_path / "out")["op"]
     assert found == pytest.approx({"red": 8, "outside the body": 4, "no signal": 3}, abs=0.5)

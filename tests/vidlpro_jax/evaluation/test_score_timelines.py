@@ -8,7 +8,6 @@ from tests.support import annotation_exports as exports
 from tests.support.annotation_exports import write
 from tests.support.colour_model import ColourModel, write_colour_video
 from vidlpro_jax.commands import main
-from vidlpro_jax.inference.timeline import phase_timeline
 
 TRUTH = "video;from;to;phase\ncase.mp4;0;10;Red\ncase.mp4;12;;Green\nother.mp4;0;5;Red"
 
@@ -30,7 +29,7 @@ def timeline(folder, rows, video="/elsewhere/case.mp4"):
 
 def test_a_written_timeline_is_scored_at_every_labelled_second(tmp_path, score):
     video = write_colour_video(tmp_path / "v/case.mp4", ("red", 14), (None, 1), ("green", 5))
-    phase_timeline(ColourModel(), video, ["red", "green"], cache=False).write(tmp_path / "all/case")
+    ColourModel().phases(video, ["red", "green"], cache=False).write(tmp_path / "all/case")
     scores = score(write(tmp_path / "labels.csv", TRUTH), tmp_path / "all", "--relaxed", "2")
     truth, predicted = [0] * 10 + [1] * 8, [0] * 12 + [2] + [1] * 5
     assert (scores["count"], scores["accuracy"]) == (18, 15 / 18)

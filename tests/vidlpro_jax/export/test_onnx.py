@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 import vidlpro_jax
+from surgical_jax.encoders.encoder import Preprocessing
 from surgical_jax.export.shipped.sessions import open_session
 from surgical_jax.storage.files import read_json, write_json
 from surgical_jax.weights.bundle import write_bundle
@@ -24,7 +25,6 @@ from vidlpro_jax.export.phase_step import Recognition
 from vidlpro_jax.phases.backbone import load_backbone
 from vidlpro_jax.phases.bundle import PhaseBundle, write_phase_bundle
 from vidlpro_jax.phases.elapsed_time import fit_elapsed_time
-from vidlpro_jax.phases.features import frame_features
 from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.recogniser import at_step, decode, frame_scores
 
@@ -90,10 +90,10 @@ def test_the_towers_give_our_vectors_at_any_size(family, tmp_path):
 
 def write_phase_model(folder, family, instruments):
     """Fitted on frames whose colour is their phase, with some labels wrong so that it doubts."""
-    backbone, _ = load_backbone(write_vidlpro(folder.with_name("backbone"), family))
+    backbone = load_backbone(write_vidlpro(folder.with_name("backbone"), family))
     videos = []
     for seed, seconds in enumerate([(20, 30, 15), (30, 20, 20), (15, 40, 25)]):
-        features = np.stack(list(frame_features(backbone, frames_of(in_order(*seconds), seed))))
+        features = np.stack([backbone.live(frame) for frame in frames_of(in_order(*seconds), seed)])
         ticks = np.arange(len(features))
         labels = {
             "phases": np.repeat(
@@ -103,9 +103,9 @@ def write_phase_model(folder, family, instruments):
         }
         video = simulated(seed, ticks=ticks, step_seconds=1.0, **labels)
         videos.append(dataclasses.replace(video, features=features.copy))
-    stored = {"short_side": 28, "fps": 1.0, "crop": True, "folder_fps": 1.0}
+    stored = Preprocessing(28, fps=1.0, crop=True, folder_fps=1.0)
     fitted = fit_recogniser(videos, 3), fit_elapsed_time(videos, 3)
-    bundle = PhaseBundle(list("abc"), instruments, stored, Provenance(), backbone, *fitted)
+    bundle = PhaseBundle(list("abc"), instruments, Provenance(), backbone.reading(stored), *fitted)
     folder.mkdir()
     write_phase_bundle(folder, bundle, "The card.")
     return folder

@@ -5,7 +5,6 @@ import numpy as np
 
 from surgical_jax.media.cases import Case
 from tests.support.colour_model import COLOURS, ColourModel, write_colour_video
-from vidlpro_jax.inference.timeline import phase_timeline
 
 
 def test_a_case_gives_the_timeline_of_the_whole_with_each_segments_files(tmp_path):
@@ -16,8 +15,8 @@ def test_a_case_gives_the_timeline_of_the_whole_with_each_segments_files(tmp_pat
         write_colour_video(tmp_path / "3.mkv", ("blue", 5)),
     ]
     model, options = ColourModel(num_frames=3), {"window": 3, "cache": tmp_path / "cache"}
-    expected = phase_timeline(model, whole, COLOURS, **options)
-    timeline = phase_timeline(model, Case("op", parts), COLOURS, **options)
+    expected = model.phases(whole, COLOURS, **options)
+    timeline = model.phases(Case("op", parts), COLOURS, **options)
     np.testing.assert_allclose(timeline.probabilities, expected.probabilities, atol=0.02)
 
     one, two, three = map(str, parts)
@@ -36,6 +35,6 @@ def test_a_case_gives_the_timeline_of_the_whole_with_each_segments_files(tmp_pat
     assert "parts" not in expected.to_dict()
 
     seen = len(model.shapes_seen)
-    assert phase_timeline(model, parts, COLOURS, **options).segments == timeline.segments
-    assert phase_timeline(model, [whole], COLOURS, **options).to_dict() == expected.to_dict()
+    assert model.phases(parts, COLOURS, **options).segments == timeline.segments
+    assert model.phases([whole], COLOURS, **options).to_dict() == expected.to_dict()
     assert len(model.shapes_seen) == seen

@@ -13,6 +13,7 @@ import transformers
 from PIL import Image
 
 import vidlpro_jax
+from surgical_jax.encoders.frames import Windows
 from surgical_jax.errors import UserError
 from surgical_jax.media.video import read_frames
 from surgical_jax.weights.tokenizer import load_tokenizer, word_tokenizer
@@ -21,7 +22,7 @@ from tests.support.checkpoints import relative_error
 from tests.support.numbered_videos import numbered_frame, write_video
 from tests.support.other_models import TEXTS
 from vidlpro_jax.inference import other_models as loaded
-from vidlpro_jax.inference.sliding_windows import Windows, plan_windows
+from vidlpro_jax.inference.prompted import plan_windows
 from vidlpro_jax.modeling.surgclip import nearest_rows
 from vidlpro_jax.weights.description import read_description
 from vidlpro_jax.weights.kinds import model_kind
@@ -50,7 +51,7 @@ def noise(*shape):
 
 
 def surgclip_error(ours, theirs, tokenizer, clips):
-    size = (ours.preprocessing["image_size"],) * 2
+    size = (ours.preprocessing.image_size,) * 2
     squashed = [[Image.fromarray(x).resize(size, Image.BICUBIC) for x in clip] for clip in clips]
     pixels = torch.stack([checkpoints.pixel_values(np.array(clip)) for clip in squashed])
     rows = [torch.tensor([tokenizer.token_id("[CLS]"), *tokenizer.encode(x)]) for x in TEXTS]

@@ -12,6 +12,8 @@ from surgical_jax.storage import files
 from tests.support.colour_model import ColourModel, write_colour_video
 from vidlpro_jax.commands import main
 from vidlpro_jax.inference import search
+from vidlpro_jax.inference.search.index import only_indexer, open_index
+from vidlpro_jax.inference.search.indexing import update_index
 
 
 @pytest.fixture
@@ -129,14 +131,14 @@ def test_a_second_indexer_waits_and_then_adds_to_the_first(run, tmp_path):
     folder, model, waits = tmp_path / "library", ColourModel("first"), threading.Event()
 
     def second():
-        with search.only_indexer(folder):
-            search.update_index(search.open_index(folder, model, "first"), model, "others")
+        with only_indexer(folder):
+            update_index(open_index(folder, model, "first"), model, "others")
 
     with mock.patch.object(files.log, "info", lambda *_: waits.set()), ThreadPoolExecutor() as pool:
-        with search.only_indexer(folder):
-            index, other = search.open_index(folder, model, "first"), pool.submit(second)
+        with only_indexer(folder):
+            index, other = open_index(folder, model, "first"), pool.submit(second)
             assert waits.wait(60)
-            search.update_index(index, model, "videos")
+            update_index(index, model, "videos")
         other.result()
     assert len(search.read_index(folder).videos) == len(list(folder.glob("embeddings/*"))) == 3
 

@@ -8,8 +8,10 @@ from benchmarks.search.library import TRUTH_FILE, WEIGHTS, build
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import find_cases
 from tests.support.colour_model import ColourModel, write_colour_video
-from vidlpro_jax.inference import search, sliding_windows
+from vidlpro_jax.inference import search
 from vidlpro_jax.inference.search import landmarks, library
+from vidlpro_jax.inference.search.index import Index, open_index
+from vidlpro_jax.inference.search.indexing import update_index
 
 
 class Asking:
@@ -30,11 +32,9 @@ def made_up(tmp_path_factory):
 @pytest.fixture
 def reads(monkeypatch):
     """The embedding files that are read, with a shortlist of 10."""
-    paths, read = [], sliding_windows.read_embeddings
+    paths, read = [], Index.read_embeddings
     monkeypatch.setattr(library, "SHORTLIST", 10)
-    monkeypatch.setattr(
-        sliding_windows, "read_embeddings", lambda *given: paths.append(given[0]) or read(*given)
-    )
+    monkeypatch.setattr(Index, "read_embeddings", lambda *x: paths.append(x[1]) or read(*x))
     return paths
 
 
@@ -71,8 +71,8 @@ def test_landmarks_that_are_missing_or_cut_short_cost_only_time(made_up, reads, 
 
 def update(folder, source, cases=None, overwrite=False, model=None):
     model = model or ColourModel()
-    index = search.open_index(folder, model, "m", overwrite)
-    return search.update_index(index, model, source, cases)
+    index = open_index(folder, model, "m", overwrite)
+    return update_index(index, model, source, cases)
 
 
 def files_of(folder):

@@ -7,16 +7,15 @@ from hypothesis import strategies as st
 
 from input_pipeline.clips.records import ClipRecords
 from input_pipeline.prepare.clips import prepare_clips
+from surgical_jax.encoders.frames import Windows, sliding_clips
 from surgical_jax.errors import UserError
+from surgical_jax.timeline.track import moving_average
 from tests.support.colour_model import COLOURS, ColourModel, colour_frame, write_colour_video
 from tests.support.numbered_videos import number_of, numbered_frame, write_video
-from vidlpro_jax.inference import sliding_windows
-from vidlpro_jax.inference.sliding_windows import Windows
-from vidlpro_jax.inference.timeline import moving_average, phase_timeline
 
 
 def spans(video, model=None, **options):
-    timeline = phase_timeline(model or ColourModel(), video, COLOURS, **{"cache": False} | options)
+    timeline = (model or ColourModel()).phases(video, COLOURS, **{"cache": False} | options)
     return [(each.start, each.end, each.label) for each in timeline.segments]
 
 
@@ -42,8 +41,7 @@ def test_a_video_without_any_signal(tmp_path):
 def test_the_future_matters_no_further_than_stated(tmp_path, causal, window, step, smooth):
     options = {"window": window, "frames": window, "step": step, "smooth": smooth, "causal": causal}
     first, second = (
-        phase_timeline(
-            ColourModel(),
+        ColourModel().phases(
             write_colour_video(tmp_path / f"{future}.mp4", ("red", 14), (future, 10)),
             COLOURS,
             cache=False,
@@ -52,8 +50,8 @@ def test_the_future_matters_no_further_than_stated(tmp_path, causal, window, ste
         for future in ("green", "blue")
     )
     differs = np.flatnonzero(np.abs(first.probabilities - second.probabilities).max(axis=1) > 1e-3)
-    assert (first.look_ahead == 0) == causal
-    assert differs[0] >= 14 - first.look_ahead
+    assert (first.settings["look_ahead"] == 0) == causal
+    assert differs[0] >= 14 - first.settings["look_ahead"]
     assert causal or differs[0] < 14
 
 
@@ -65,11 +63,11 @@ def test_the_future_matters_no_further_than_stated(tmp_path, causal, window, ste
 )
 def test_windows_hold_no_blank_frame_and_keep_to_their_reach(blanks, length, step, causal):
     windows, found = Windows(1000, length, step, 3, causal), np.zeros(len(blanks), bool)
-    frames = (numbered_frame(tick) * (not blank) for tick, blank in enumerate(blanks))
-    clips = list(sliding_windows._sliding_clips(frames, windows, found))
+    frames = (None if blank else numbered_frame(tick) for tick, blank in enumerate(blanks))
+    clips = list(sliding_clips(frames, windows, found))
     assert found.tolist() == blanks
-    rows = sliding_windows.VideoEmbeddings(windows, 0, None, found, np.empty(0)).rows()
-    assert len(clips) == len(set(rows))
+    rows = np.flatnonzero(~found) // step
+    assert [row for row, clip in enumerate(clips) if clip] == sorted(set(rows))
     for tick, row in zip(np.flatnonzero(~found), rows, strict=True):
         for used in map(number_of, clips[row]):
             assert not blanks[used]
@@ -84,20 +82,19 @@ def test_only_about_a_window_of_frames_is_alive():
             alive[tick] = frame = colour_frame("red")
             yield frame
 
-    for _ in sliding_windows._sliding_clips(frames(), Windows(1000, 9, 2, 4), np.zeros(300, bool)):
+    for _ in sliding_clips(frames(), Windows(1000, 9, 2, 4), np.zeros(300, bool)):
         most = max(most, len(alive))
     assert 9 <= most <= 13
 
 
-@given(
-    st.lists(st.floats(0, 1) | st.just(np.nan), min_size=1), st.integers(0, 4), st.integers(0, 4)
-)
-def test_the_moving_average_is_a_mean_of_known_neighbours(values, before, after):
+@given(st.lists(st.floats(0, 1) | st.just(np.nan), min_size=1), st.integers(1, 9), st.booleans())
+def test_the_moving_average_is_a_mean_of_known_neighbours(values, rows, causal):
+    before, after = (rows - 1, 0) if causal else (rows // 2, rows // 2)
     expected = [
         value if np.isnan(value) else np.nanmean(values[max(i - before, 0) : i + after + 1])
         for i, value in enumerate(values)
     ]
-    found = moving_average(np.array(values)[:, None], before, after)
+    found = moving_average(np.array(values)[:, None], rows, causal)
     np.testing.assert_allclose(found[:, 0], expected, atol=1e-9)
 
 
@@ -106,7 +103,7 @@ def test_the_cache_follows_the_video_the_model_and_the_windows(tmp_path):
 
     def computes(video, model=None, prompts=COLOURS, **options):
         model = model or ColourModel()
-        phase_timeline(model, video, prompts, cache=cache, **options)
+        model.phases(video, prompts, cache=cache, **options)
         return bool(model.shapes_seen)
 
     assert computes(video)
@@ -114,7 +111,7 @@ def test_the_cache_follows_the_video_the_model_and_the_windows(tmp_path):
     assert not computes(video, prompts=["blue", "dark red"], smooth=9)
     assert computes(video, ColourModel("other weights"))
     assert computes(video, window=2)
-    for path in cache.iterdir():
+    for path in cache.rglob("*.npy"):
         path.write_bytes(path.read_bytes()[:100])
     assert computes(video)
     assert computes(write_colour_video(video, ("blue", 3)))
@@ -132,7 +129,7 @@ def test_a_model_trained_on_crops_sees_crops(tmp_path):
 
 def test_the_files_keep_labels_as_text_and_the_table_can_be_prepared(video, tmp_path):
     label = "=<b>red --> $&"
-    timeline = phase_timeline(ColourModel(), video, [label, "blue"], smooth=5, cache=False)
+    timeline = ColourModel().phases(video, [label, "blue"], smooth=5, cache=False)
     timeline.write(tmp_path / "out")
     assert (tmp_path / "out/timeline.vtt").read_text().split("\n\n")[:3] == [
         "WEBVTT",

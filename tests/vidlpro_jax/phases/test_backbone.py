@@ -1,11 +1,14 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
 
+from surgical_jax.encoders.encoding import encode
+from surgical_jax.encoders.frames import VideoFrames
 from surgical_jax.weights.vit import read_vit_config
 from tests.support import other_models, towers
 from vidlpro_jax.phases.backbone import load_backbone, restore_backbone
-from vidlpro_jax.phases.features import frame_features, live_features
 
 
 def test_a_towers_features_equal_those_from_transformers(tmp_path):
@@ -19,8 +22,8 @@ def test_a_towers_features_equal_those_from_transformers(tmp_path):
         for tokens in (oracle.layernorm(block).numpy() for block in blocks[-4:]):
             patches = tokens[:, 1:]
             parts += [tokens[:, 0], *(f(patches, 1) for f in (np.mean, np.max, np.min, np.std))]
-    backbone, _ = load_backbone(tmp_path)
-    np.testing.assert_allclose(list(backbone.embed(images)), np.hstack(parts), atol=1e-4)
+    backbone = load_backbone(tmp_path)
+    np.testing.assert_allclose(backbone.embed(images[:, None]), np.hstack(parts), atol=1e-4)
 
 
 @pytest.mark.integration
@@ -35,12 +38,14 @@ def test_any_backbone_serves_in_batches_and_live(kind, tmp_path, tiny_run):
         source.mkdir()
         getattr(other_models, kind)(source)
         source = source / "model.pth" if kind == "surgclip" else source
-    backbone, provenance = load_backbone(source)
-    assert bool(provenance.operations) == (kind == "vidlpro")
+    backbone = load_backbone(source)
+    assert bool(backbone.provenance.operations) == (kind == "vidlpro")
     first, second = np.random.default_rng(0).integers(256, size=(2, 40, 60, 3), dtype=np.uint8)
     frames = [None, first, 0 * first, second, None]
-    found = np.array(list(frame_features(backbone, frames)))
+    source = VideoFrames(tmp_path)
+    source.recording = mock.Mock(frames=lambda times: frames, gaps=[], **{"info.duration_ms": 5})
+    found = encode(backbone, source, np.arange(5), cache=False).vectors.values
     assert found.shape == (5, backbone.width) and not np.array_equal(found[1], found[3])
     assert np.isnan(found).any(axis=1).tolist() == [True, False, True, False, True]
-    restored = restore_backbone(backbone.description, backbone.params)
-    np.testing.assert_array_equal([live_features(restored, frame) for frame in frames], found)
+    restored = restore_backbone(backbone.description, backbone.params, backbone.provenance)
+    np.testing.assert_array_equal([restored.live(frame) for frame in frames], found)

@@ -12,11 +12,13 @@ from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.media.video import read_frames
 from surgical_jax.storage.files import read_json, write_json
 from surgical_jax.tables.reader import write_csv
+from surgical_jax.timeline.timeline import read_timeline
 from tests.support import towers
 from tests.support.labelled_operations import frames_of, in_order, write_labelled_operations
 from tests.support.numbered_videos import write_frames, write_truncated_video, write_video
+from vidlpro_jax.archive.timelines import archive_phases
 from vidlpro_jax.commands import main
-from vidlpro_jax.phases import features
+from vidlpro_jax.phases.backbone import Backbone
 from vidlpro_jax.phases.fitting import fit as fitting
 
 pytestmark = pytest.mark.integration
@@ -63,7 +65,7 @@ def test_the_report_gives_every_score_beside_its_controls(folder):
 
 
 def test_a_second_fit_computes_no_feature_and_gives_the_same_model(run, folder, monkeypatch):
-    monkeypatch.setattr(features, "frame_features", None)
+    monkeypatch.setattr(Backbone, "picture", None)
     results = run("fit", "--data=records")
     assert results["weights"] == read_json(folder / "model" / "config.json")["fingerprint"]
 
@@ -106,7 +108,8 @@ def test_the_stream_equals_causal_and_later_video_changes_nothing(folder, tmp_pa
 def test_a_cut_off_video_is_reported_from_the_cache_too(folder, tmp_path, caplog):
     model, video = vidlpro_jax.load(folder / "model"), write_truncated_video(tmp_path / "a.mp4", 99)
     first, again = (model.phases(video, cache=tmp_path / "cache") for _ in range(2))
-    assert first.gaps == again.gaps and first.gaps[0].cut_off
+    assert first.gaps == again.gaps and first.gaps[0].label == "cut off"
+    assert first.notices == again.notices and "a.mp4 was cut off" in first.notices[0]
     assert caplog.text.count("was cut off") == 2
 
 
@@ -114,8 +117,30 @@ def test_an_excerpt_gets_a_warning(folder, tmp_path, caplog):
     model = vidlpro_jax.load(folder / "model")
     model.phases(folder / "a.mp4", cache=False)
     assert "excerpt" not in caplog.text
-    model.phases(write_video(tmp_path / "clip.mp4", frames_of(in_order(5)), fps=1), cache=False)
+    clip = write_video(tmp_path / "clips" / "clip.mp4", frames_of(in_order(5)), fps=1)
+    [notice] = model.phases(clip, cache=False).notices
     assert "clip.mp4 lasts 00:05" in caplog.text and "excerpt" in caplog.text
+    archive_phases(clip.parent, model, tmp_path / "out", cache=False)
+    assert read_timeline(tmp_path / "out" / "clip").notices == [notice]
+    for name in ("checks.csv", "report.html", "clip/timeline.json"):
+        assert notice in (tmp_path / "out" / name).read_text()
+
+
+@pytest.mark.parametrize(("crop", "unseen"), [(False, 8), (True, 65)])
+def test_phases_reads_only_the_frames_that_fit_has_not(folder, tmp_path, monkeypatch, crop, unseen):
+    phases = (3, 20, "red"), (20, 60, "green")
+    rows = [[str(folder / name), *phase] for name in ("a.mp4", "b.mp4") for phase in phases]
+    write_csv(tmp_path / "labels.csv", ["video", "start", "end", "label"], rows)
+    prepare_clips(tmp_path / "labels.csv", tmp_path / "records", crop=crop)
+    fitting.fit(
+        tmp_path / "records", tmp_path / "model", folder / "tower", cache=tmp_path / "cache"
+    )
+    model, moved = vidlpro_jax.load(tmp_path / "model"), shutil.copy(folder / "a.mp4", tmp_path)
+    fresh, seen, picture = model.phases(moved, cache=False), [], Backbone.picture
+    monkeypatch.setattr(Backbone, "picture", lambda *given: seen.append(1) or picture(*given))
+    reused = model.phases(moved, cache=tmp_path / "cache")
+    assert len(seen) == unseen
+    np.testing.assert_array_equal(reused.probabilities, fresh.probabilities)
 
 
 def test_evaluate_agrees_with_score_and_phases_and_warns_of_training_videos(run, folder, tmp_path):

@@ -29,8 +29,12 @@ def decoded(recogniser, features, step=4):
 
 def scored(videos, training=TRAINING, count=4):
     model, clock = fit_recogniser(training, count), fit_elapsed_time(training, count)
-    predictions = [predict(model, clock, video) for video in videos]
-    return score_predictions(predictions, list("abcde"[:count]), ["tool"]), predictions
+    predictions = [predict(model, clock, video, "abcde"[:count], ["tool"]) for video in videos]
+    return score_predictions(predictions), predictions
+
+
+def values(tracks):
+    return np.hstack([track.values for track in tracks.values()])
 
 
 @pytest.mark.parametrize("width", [5, 300], ids=["primal", "dual"])
@@ -67,7 +71,9 @@ def test_it_beats_its_controls_and_its_confidence_can_be_believed():
     assert offline["segments"] == results["true_segments"] == 4
     assert max(mode["calibration"]["error"] for mode in (offline, causal)) < 0.06
     truth = np.concatenate([each.video.instruments for each in predictions])
-    chances = np.concatenate([each.methods["offline"].instruments for each in predictions])
+    chances = np.concatenate(
+        [each.methods["offline"]["instruments"].values for each in predictions]
+    )
     assert results["instruments"]["map"] == pytest.approx(average_precision_score(truth, chances))
     assert results["instruments"]["map"] > 0.9 and abs(chances.mean() - truth.mean()) < 0.03
 
@@ -75,7 +81,8 @@ def test_it_beats_its_controls_and_its_confidence_can_be_believed():
 def test_phases_that_recur_or_are_skipped():
     orders = [(0, 1, 2, 1, 2, 3), (0, 2, 3), (0, 1, 2, 3), (0, 1, 3, 1, 3)]
     training = [simulated(seed, order) for seed, order in enumerate(orders * 2)]
-    tested = [simulated(20 + n, order) for n in range(4) for order in ((0, 1, 2, 1, 3), (0, 1, 3))]
+    new = (0, 1, 2, 1, 3), (0, 1, 3)
+    tested = [simulated(20 + n, x, name=f"{n}{x}") for n in range(4) for x in new]
     results, _ = scored(tested, training)
     assert results["accuracy"] > 0.9 and results["edit"] > 0.85
 
@@ -110,18 +117,23 @@ def test_a_held_out_operation_has_no_say_in_the_model_that_tests_it():
     scattered = simulated(7, name="op0-frames", operation="op0", ticks=None)
     relabelled = dataclasses.replace(first, phases=3 - first.phases)
     usual, changed = (
-        cross_validate([*own, *others], 4, folds=3) for own in ([first], [relabelled, scattered])
+        cross_validate([*own, *others], "abcd", ["tool"], folds=3)
+        for own in ([first], [relabelled, scattered])
     )
     assert len(changed) == 3
     for method, found in usual[0].methods.items():
-        np.testing.assert_array_equal(np.hstack(found), np.hstack(changed[0].methods[method]))
-    assert not np.array_equal(usual[1].methods["offline"][0], changed[1].methods["offline"][0])
+        np.testing.assert_array_equal(values(found), values(changed[0].methods[method]))
+    assert not np.array_equal(
+        *(each[1].methods["offline"]["phase"].values for each in (usual, changed))
+    )
 
 
 def test_two_operations_even_with_no_phase_in_common():
     for videos in (TRAINING[:2], [simulated(0, (0, 1)), simulated(1, (2, 3))]):
-        found = [each.methods["offline"] for each in cross_validate(videos, 4, folds=2)]
-        assert all(np.isfinite(np.hstack(each)).all() for each in found)
+        found = [
+            each.methods["offline"] for each in cross_validate(videos, "abcd", ["tool"], folds=2)
+        ]
+        assert all(np.isfinite(values(each)).all() for each in found)
         assert scored(videos, videos)[0]["accuracy"] > 0.85
 
 

@@ -21,10 +21,8 @@ from tests.support.labelled_operations import in_order, write_labelled_operation
 from tests.support.narrated_videos import SENTENCES, write_transcript
 from tests.support.screening import colour_screener, write_spliced
 from vidlpro_jax.commands import main
-from vidlpro_jax.inference import loading
-from vidlpro_jax.inference.timeline import phase_timeline
 from vidlpro_jax.phases.fitting.fit import fit
-from vidlpro_jax.screening import curation, finding
+from vidlpro_jax.screening import curation, finding, scoring
 from vidlpro_jax.screening.archive import results_of, screen_archive
 
 pytestmark = pytest.mark.integration
@@ -35,7 +33,7 @@ def loads(monkeypatch):
     """The names of the models that were loaded."""
     names = []
     monkeypatch.setattr(
-        loading, "load_embedder", lambda name, dtype: names.append(name) or ColourModel()
+        scoring, "load_model", lambda name, dtype: names.append(name) or ColourModel()
     )
     monkeypatch.setattr(curation, "_screeners", {})
     return names
@@ -159,9 +157,9 @@ def test_curate_blames_a_video_only_for_its_own_faults(run, tmp_path, monkeypatc
     write_lecture(tmp_path / "videos")
     line = "curate videos --out out --workers 1 --dry_run --screen"
     with monkeypatch.context() as patch:
-        patch.setattr(loading, "load_embedder", refuse)
+        patch.setattr(scoring, "load_model", refuse)
         assert "It is broken." in run(line, fails=True)
-    monkeypatch.setattr(finding, "_frames", refuse)
+    monkeypatch.setattr(finding, "encode", refuse)
     assert run(line)["reasons"]["unreadable video"] == 1
 
 
@@ -183,9 +181,7 @@ def test_a_cluster_finds_the_same(tmp_path):
 def test_a_timeline_marks_the_stretch_and_gives_it_no_phase(tmp_path):
     video = write_spliced(tmp_path / "a.mp4", 40, range(12, 22), black=range(30, 40), fps=4)
     shares, options = [], {"cache": False, "screen": colour_screener()}
-    timeline = phase_timeline(
-        ColourModel(), video, {"cut": "red"}, progress=shares.append, **options
-    )
+    timeline = ColourModel().phases(video, {"cut": "red"}, progress=shares.append, **options)
     assert shares == sorted(shares) and shares[-1] > 0.9
     assert [(x.start, x.end, x.label or x.note) for x in timeline.segments] == [
         (0, 3, "cut"),
@@ -200,7 +196,7 @@ def test_a_timeline_marks_the_stretch_and_gives_it_no_phase(tmp_path):
     stored = read_json(tmp_path / "out/timeline.json")
     assert spans(stored["outside"]) == [(3, 5.5)] and stored["screen"]["threshold"] == 0.5
     with pytest.raises(UserError, match="Screener"):
-        phase_timeline(ColourModel(), video, ["red"], screen=True)
+        ColourModel().phases(video, ["red"], screen=True)
 
 
 def test_a_phase_model_gives_neither_phase_nor_instrument_there(tmp_path):

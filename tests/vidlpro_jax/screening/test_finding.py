@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from surgical_jax.encoders import encoding
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
+from surgical_jax.timeline.track import Track
 from tests.support.colour_model import ColourModel
 from tests.support.numbered_videos import numbered_frame, write_truncated_video
 from tests.support.screening import PROMPTS, colour_screener, write_spliced
@@ -32,7 +34,7 @@ def test_the_last_frame_is_judged(tmp_path):
 
 
 def test_a_held_frame_meets_the_model_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "_FRAMES_AT_ONCE", 3)
+    monkeypatch.setattr(encoding, "_STEPS_AT_ONCE", 3)
     video = write_spliced(tmp_path / "a.mp4", 7, [2, 3], times_ms=range(0, 28_000, 4000))
     model = ColourModel()
     assert colour_screener(model).outside(video, cache=False) == [(8, 16)]
@@ -53,10 +55,13 @@ def test_scores_are_kept_until_the_video_prompts_or_model_change(tmp_path):
     assert not model.shapes_seen
     assert colour_screener(ColourModel("other")).cached(video, cache) is None
     assert Screener(model, prompts=PROMPTS | {"outside": "green"}).cached(video, cache) is None
-    [kept] = cache.iterdir()
-    kept.write_bytes(kept.read_bytes()[:100])
+    for kept in cache.rglob("*.npy"):
+        kept.write_bytes(kept.read_bytes()[:100])
+    assert screener.cached(video, cache) is None
     assert screener.screen(video, cache).to_dict() == first
     os.utime(video, (0, 0))
+    assert screener.cached(video, cache).to_dict() == first
+    write_spliced(video, 40, range(10, 21))
     assert screener.cached(video, cache) is None
 
 
@@ -105,7 +110,9 @@ def test_a_doubtful_frame_counts_only_beside_a_sure_one():
 @given(st.lists(st.sampled_from([0, 0, 0.2, 1, np.nan]), min_size=1), st.sampled_from([0, 0.5, 3]))
 def test_blanking_reaches_the_frames_judged_inside(scores, margin):
     count, case = len(scores), Case("a", ("a.mp4",))
-    screening = Screening(case, count, np.arange(count), np.array(scores), {"threshold": 0.5})
+    screening = Screening.of(
+        case, Track((), np.arange(count + 1), np.c_[scores]), {"threshold": 0.5}
+    )
     flagged = np.flatnonzero(~screening.is_inside)
     for moment in np.arange(0.125, count, 0.25):
         is_blanked = any(start <= moment < end for start, end in screening.to_blank(margin))

@@ -54,6 +54,6 @@ def test_a_run_learns_from_labels_alone(tmp_path):
     assert (results["clips"], results["accuracy"]) == (8, 1)
     assert results["baselines"]["majority"]["accuracy"] == 0.5
     model = vidlpro_jax.load(tmp_path / "run")
-    assert (model.preprocessing["clip_seconds"], len(model.provenance.operations)) == (3, 1)
+    assert (model.preprocessing.clip_seconds, len(model.provenance.operations)) == (3, 1)
     with pytest.raises(UserError, match="knows no word of 'Клипирование.'"):
         model.embed_texts(["opening", "Клипирование."])

@@ -19,8 +19,9 @@ from vidlpro_jax.phases.features import as_stored, without_border
 
 def prepare_frame(frame: RgbFrame | None, config: Mapping[str, Any]) -> tuple[np.ndarray, bool]:
     """A row of the graph's `frames` and of its `seen`, from an RGB frame of any size."""
-    size = config["image_size"]
-    stored = None if frame is None else as_stored(as_rgb(frame), config["preprocessing"])
+    size, settings = config["image_size"], config["preprocessing"]
+    reading = settings["short_side"], settings["crop"]
+    stored = None if frame is None else as_stored(as_rgb(frame), *reading)
     if stored is None or is_blank(stored):
         return np.zeros((size, size, 3), np.uint8), False
     return resize_square(without_border(stored), size), True

@@ -6,16 +6,26 @@ adding a video writes little. embeddings/ has a file for each video.
 
 import contextlib
 import dataclasses
+import hashlib
 import json
+import math
 import os
 import secrets
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from surgical_jax.encoders.encoding import Encoded
+from surgical_jax.encoders.frames import Windows
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
-from surgical_jax.media.parts import PartSpan
+from surgical_jax.media.gaps import CUT_OFF, DAMAGED, gap_of
+from surgical_jax.media.identity import is_untouched, sampled_hash, whole_hash
+from surgical_jax.media.parts import PlacedFile
+from surgical_jax.media.reader_version import READER_VERSION
 from surgical_jax.storage.files import (
     LOCK_FILE,
     PathLike,
@@ -24,15 +34,15 @@ from surgical_jax.storage.files import (
     read_json,
     refuse_existing,
     to_json,
+    whole_file,
     write_json,
     writing_to,
 )
 from surgical_jax.weights.named_models import is_a_place
-from vidlpro_jax.inference import sliding_windows
 from vidlpro_jax.inference.embedder import Embedder
-from vidlpro_jax.inference.sliding_windows import Windows
+from vidlpro_jax.inference.prompted import plan_windows
 
-FORMAT_VERSION = 2
+FORMAT_VERSION, EMBEDDINGS_VERSION = 2, 1
 INDEX_FILE, CHANGES_FILE = "index.json", "changes.jsonl"
 # What the index knows of each video. A line of changes.jsonl has one value for each.
 _TABLES = ("videos", "stamps", "names", "parts")
@@ -44,7 +54,7 @@ class Index:
 
     Attributes:
         videos: The key of each one's embeddings.
-        stamps: Each one's `file_stamp` from when it was indexed.
+        stamps: Each one's `stamp` from when it was indexed.
         names: Each one's `Case.name`.
         parts: For a case of several files, each one's path, start and end in milliseconds.
         groupings: The `--cases` of each indexed folder for which it was not "files".
@@ -67,13 +77,66 @@ class Index:
     def file_of(self, key: str) -> Path:
         return self.folder / "embeddings" / f"{Path(key).name}.npz"
 
-    def spans_of(self, video: str) -> list[PartSpan]:
+    def spans_of(self, video: str) -> list[PlacedFile]:
         """Empty for a single file."""
-        return [PartSpan(Path(path), start, end) for path, start, end in self.parts.get(video, ())]
+        return [
+            PlacedFile(Path(path), start, end) for path, start, end in self.parts.get(video, ())
+        ]
 
     def case_of(self, video: str) -> Case:
         paths = tuple(span.path for span in self.spans_of(video)) or (Path(video),)
         return Case(self.names.get(video) or Path(video).stem, paths, Path(video))
+
+    def is_untouched(self, case: Case) -> bool:
+        """Whether it is listed, and has not been written to since. No video is read."""
+        is_listed = str(case) in self.videos and case.parts == self.case_of(str(case)).parts
+        return is_listed and is_untouched(case, self.stamps.get(str(case), ()))
+
+    def key_of(self, model: Embedder, case: Case) -> str:
+        """Names what its embeddings depend on, which does not include where it is."""
+
+        def key(content: str) -> str:
+            settings = list(model.preprocessing.to_dict().items())
+            parts = model.fingerprint, settings, self.windows, content
+            return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+        if self.is_untouched(case):
+            return self.videos[str(case)]
+        earlier = key(sampled_hash(case))  # Earlier releases knew a video by that alone.
+        return earlier if self.file_of(earlier).exists() else key(whole_hash(case))
+
+    def read_embeddings(self, key: str) -> tuple[Encoded, int] | None:
+        """With the version of the reader that made them. None if they are missing or damaged."""
+        path = self.file_of(key)
+        try:
+            with path.open("rb") as file, np.load(file) as arrays:
+                stored: dict[str, Any] = {"gaps": np.empty(0), "reader_version": 1, **arrays}
+            blank, seen, step = stored["blank"], stored["vectors"], self.windows.step
+            rows = np.full((math.ceil(len(blank) / step), seen.shape[1]), np.nan, seen.dtype)
+            rows[np.unique(np.flatnonzero(~blank) // step)] = seen
+            version, duration_ms = int(stored["format_version"]), int(stored["duration_ms"])
+            gaps = [
+                gap_of(a, b, CUT_OFF if cut else DAMAGED) for a, b, cut in stored["gaps"].tolist()
+            ]
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            return None
+        check_format_version({"format_version": version}, EMBEDDINGS_VERSION, path)
+        embedded = Encoded.of(self.windows, duration_ms, rows, blank, gaps)
+        return embedded, int(stored["reader_version"])
+
+    def write_embeddings(self, key: str, embedded: Encoded) -> None:
+        gaps = [(1000 * x.start, 1000 * x.end, x.label == CUT_OFF) for x in embedded.gaps]
+        with whole_file(self.file_of(key)) as draft, draft.open("wb") as file:
+            np.savez(
+                file,
+                format_version=EMBEDDINGS_VERSION,
+                duration_ms=round(1000 * embedded.vectors.edges[-1]),
+                crop=np.array(embedded.crop or ()),
+                blank=embedded.blank,
+                vectors=embedded.vectors.values[embedded.vectors.known],
+                gaps=np.rint(gaps).astype(np.int64),
+                reader_version=READER_VERSION,
+            )
 
     def save(self) -> None:
         """Writes the whole list."""
@@ -132,6 +195,7 @@ def _read_changes(path: Path) -> list[bytes]:
 
 
 def read_index(folder: PathLike) -> Index:
+    """The index that `vidlpro index` wrote to `folder`."""
     folder, path = Path(folder), Path(folder) / INDEX_FILE
     if not path.is_file():
         raise UserError(
@@ -175,26 +239,17 @@ def open_index(
     folder: Path, model: Embedder, name: str, overwrite: bool = False, **options: Any
 ) -> Index:
     """The index in `folder`, or a new one. `options` are those of `plan_windows`."""
-    if folder.is_file():
-        raise UserError(f"{folder} is a file. Name a folder for the index.")
     name = str(Path(name).resolve()) if Path(name).exists() and is_a_place(name) else name
     if overwrite or not (folder / INDEX_FILE).exists():
         refuse_existing(folder, overwrite)
-        return Index(
-            folder, name, model.fingerprint, sliding_windows.plan_windows(model, **options), {}
-        )
+        return Index(folder, name, model.fingerprint, plan_windows(model, **options), {})
     index = read_index(folder)
     index.check_model(model)
-    seconds = index.windows.tick_ms / 1000
-    kept = {
-        "window": index.windows.length * seconds,
-        "step": index.windows.step * seconds,
-        "frames": index.windows.frames,
-    }
+    kept = index.windows.in_seconds()
     asked: dict[str, Any] = kept | {
         key: value for key, value in options.items() if value is not None
     }
-    if sliding_windows.plan_windows(model, **asked) != index.windows:
+    if plan_windows(model, **asked) != index.windows:
         flags = " ".join(f"--{key} {value:g}" for key, value in kept.items())
         raise UserError(f"{folder} was made with {flags}. Keep those, or pass --overwrite.")
     # Without an edition, the whole list is written again, and so with the model's new place.

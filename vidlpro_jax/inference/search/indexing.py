@@ -4,19 +4,21 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
+from surgical_jax.encoders.encoding import Encoded, encode
+from surgical_jax.encoders.frames import VideoFrames
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.cases import run_cases
+from surgical_jax.jobs.progress import Progress
 from surgical_jax.media.cases import Case, find_cases
 from surgical_jax.media.cases.finding import FILES, FOLDERS
-from surgical_jax.media.sources import check_name, file_stamp
-from surgical_jax.media.video import Recording
+from surgical_jax.media.gaps import gaps_as_json
+from surgical_jax.media.identity import stamp
+from surgical_jax.media.reader_version import was_misread
+from surgical_jax.media.sources import readable
 from surgical_jax.storage.files import PathLike
-from vidlpro_jax.inference import sliding_windows
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.search.index import Index
 from vidlpro_jax.inference.search.landmarks import LandmarkWriter
-from vidlpro_jax.inference.sliding_windows import VideoEmbeddings
 
 
 def _resolved(case: Case) -> Case:
@@ -24,31 +26,10 @@ def _resolved(case: Case) -> Case:
     return dataclasses.replace(case, parts=parts, folder=case.path.resolve())
 
 
-def _index_case(
-    index: Index, model: Embedder, case: Case, landmarks: LandmarkWriter
-) -> tuple[VideoEmbeddings, bool]:
-    """Its embeddings, and whether the video had to be read for them."""
-    check_name(case)
-    video, stamp = str(case), list(file_stamp(case))
-    # Hashing reads 4 MB of each video, which would take hours for a large library.
-    is_unchanged = stamp == index.stamps.get(video) and case.parts == index.case_of(video).parts
-    key = index.videos.get(video) if is_unchanged else None
-    key = key or sliding_windows.embeddings_key(model, case, index.windows)
-    embedded = sliding_windows.reusable_embeddings(index.file_of(key), index.windows, case)
-    is_new, parts = embedded is None, index.parts.get(video) if is_unchanged else None
-    if len(case.parts) > 1 and not parts:
-        spans = Recording(case, model.preprocessing.get("folder_fps", 1.0)).spans
-        parts = [[str(span.path), span.start_ms, span.end_ms] for span in spans]
-    if embedded is None:
-        embedded = sliding_windows.embed_recording(model, case, index.windows)
-        if not index.edition:  # A folder that holds anything must be known for an index.
-            index.save()
-        sliding_windows.write_embeddings(index.file_of(key), embedded)
-    if is_new or key not in landmarks:
-        landmarks.add(key, embedded)
-    # Last, so that after a kill the index lists no video whose embeddings are missing.
-    index.record(video, key, stamp, case.name, parts)
-    return embedded, is_new
+def _usable(index: Index, key: str, case: Case) -> Encoded | None:
+    """None also if the release that made the embeddings misread the video."""
+    embedded, reader_version = index.read_embeddings(key) or (None, 0)
+    return embedded if embedded and not was_misread(case, reader_version) else None
 
 
 def _forget_gone(index: Index, root: Path, present: set[str]) -> None:
@@ -93,17 +74,36 @@ def update_index(
     if grouping != _grouping(index, root, None):
         index.groupings[str(root)], index.edition = grouping, ""
     landmarks, added, kept, gaps = LandmarkWriter(index.folder), list[str](), list[str](), {}
-    distinct = {str(case): case for case in map(_resolved, found)}
-    for video, case in tqdm(distinct.items(), "Indexing", unit="video", disable=None):
-        try:
-            embedded, is_new = _index_case(index, model, case, landmarks)
-        except UserError as error:
-            name = video.encode(errors="replace").decode()
-            skipped.append({"source": name, "reason": str(error)})
-            continue
+
+    def note(video: str, key: str, embedded: Encoded, is_new: bool) -> None:
+        if is_new or key not in landmarks:
+            landmarks.add(key, embedded)
         (added if is_new else kept).append(video)
-        if embedded.gaps:
-            gaps[video] = [gap.as_json() for gap in embedded.gaps]
+        gaps.update({video: gaps_as_json(embedded.gaps)} if embedded.gaps else {})
+
+    def work(case: Case, progress: Progress) -> None:
+        its_stamp, frames = stamp(case), VideoFrames(case, model.preprocessing.folder_fps)
+        key = index.key_of(model, case)
+        parts = [[str(part.path), part.start_ms, part.end_ms] for part in frames.parts]
+        embedded = earlier = _usable(index, key, case)
+        if embedded is None:
+            embedded = encode(model, frames, index.windows, False, progress)
+            if not index.edition:  # A folder that holds anything must be known for an index.
+                index.save()
+            index.write_embeddings(key, embedded)
+        note(str(case), key, embedded, earlier is None)
+        # Last, so that after a kill the index lists no video whose embeddings are missing.
+        index.record(str(case), key, its_stamp, case.name, parts or None)
+
+    waiting = []
+    for video, case in {str(case): case for case in map(_resolved, found)}.items():
+        is_listed = index.is_untouched(case) and index.names.get(video) == case.name
+        if is_listed and (embedded := _usable(index, index.videos[video], case)):
+            note(video, index.videos[video], embedded, is_new=False)
+        else:
+            waiting.append(case)
+    for case, reason in run_cases(lambda: work, waiting, workers=1).items():
+        skipped.append({"source": readable(str(case)), "reason": reason})
     if not added and not kept:
         raise UserError("\n  ".join(["No video was usable.", *(s["reason"] for s in skipped[:10])]))
     _forget_gone(index, root, {*added, *kept})

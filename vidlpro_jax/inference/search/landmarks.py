@@ -13,8 +13,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from surgical_jax.encoders.encoding import Encoded
 from surgical_jax.storage.files import whole_file, writing_to
-from vidlpro_jax.inference.sliding_windows import VideoEmbeddings
 
 SECONDS_PER_LANDMARK, LEAST_LANDMARKS = 20, 32
 # Choosing takes time in proportion to landmarks times vectors, so long videos go in pieces.
@@ -53,8 +53,8 @@ def farthest_points(vectors: np.ndarray, count: int) -> np.ndarray:
     return np.unique(chosen)
 
 
-def _encoded(key: str, embedded: VideoEmbeddings) -> bytes:
-    vectors, windows = np.asarray(embedded.vectors, np.float32), embedded.windows
+def _encoded(key: str, embedded: Encoded) -> bytes:
+    vectors, windows = embedded.vectors.values[embedded.vectors.known], embedded.windows
     seconds = len(vectors) * windows.step * windows.tick_ms / 1000
     pieces = np.array_split(vectors, max(math.ceil(len(vectors) / _PIECE_VECTORS), 1))
     count = math.ceil(max(seconds / SECONDS_PER_LANDMARK, LEAST_LANDMARKS) / len(pieces))
@@ -115,7 +115,7 @@ class LandmarkWriter:
     def _end_of(self, pack: Path) -> int:
         return self._packs[pack][-1].stop if self._packs[pack] else 0
 
-    def add(self, key: str, embedded: VideoEmbeddings) -> None:
+    def add(self, key: str, embedded: Encoded) -> None:
         """A later entry for a key replaces an earlier one."""
         pack, data = next(reversed(self._packs), None), _encoded(key, embedded)
         if pack is None or self._end_of(pack) >= _PACK_BYTES:

@@ -12,14 +12,11 @@ from tqdm import tqdm
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.reader_version import was_misread
-from surgical_jax.media.sources import file_stamp
 from surgical_jax.storage.files import LOCK_FILE, exclusive
-from vidlpro_jax.inference import sliding_windows
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.search.index import Index
 from vidlpro_jax.inference.search.landmarks import LandmarkWriter, landmark_scores
 from vidlpro_jax.inference.search.moments import Moment, best_moments, keep_best
-from vidlpro_jax.inference.sliding_windows import VideoEmbeddings
 
 logger = logging.getLogger(__name__)
 
@@ -27,15 +24,15 @@ logger = logging.getLogger(__name__)
 SHORTLIST = 200
 
 
-def _why_outdated(index: Index, model: Embedder, video: str, embedded: VideoEmbeddings) -> str:
+def _why_outdated(index: Index, model: Embedder, video: str, reader_version: int) -> str:
     """Empty if the embeddings show what the files hold, or if their disk is unplugged."""
     case = index.case_of(video)
-    if not all(map(Path.exists, case)) or list(file_stamp(case)) == index.stamps.get(video):
+    if not all(map(Path.exists, case)) or index.is_untouched(case):
         return ""
     with contextlib.suppress(UserError):
-        if sliding_windows.embeddings_key(model, case, index.windows) != index.videos[video]:
+        if index.key_of(model, case) != index.videos[video]:
             return f"{video} has changed since it was indexed"
-    if was_misread(case, embedded.reader_version):
+    if was_misread(case, reader_version):
         return f"{video} was indexed by an earlier release, which misread it"
     return ""
 
@@ -51,8 +48,8 @@ def _add_landmarks(index: Index, keys: Sequence[str]) -> None:
     ):
         landmarks = LandmarkWriter(index.folder)
         for key in tqdm(keys, "Speeding up later searches", unit="video", disable=None):
-            if embedded := sliding_windows.read_embeddings(index.file_of(key), index.windows):
-                landmarks.add(key, embedded)
+            if stored := index.read_embeddings(key):
+                landmarks.add(key, stored[0])
 
 
 def _ranked(index: Index, keys: list[str], query: np.ndarray, wanted: int) -> tuple[list[str], int]:
@@ -70,8 +67,12 @@ def search(
 ) -> list[Moment]:
     """The `top` best moments. Copies of one video are searched once.
 
-    In a library of over 200 videos a near tie can be missed, unless `exact` has every video scored
-    in full. A video that has been replaced since it was indexed is left out, with a warning.
+    A video that has been replaced since it was indexed is left out, with a warning.
+
+    Args:
+        index, model: From `read_index`, and the model that made it.
+        text: What is to be seen.
+        exact: Scores every video in full. Otherwise, among over 200, a near tie can be missed.
     """
     index.check_model(model)
     query, best = model.embed_texts([text])[0], list[Moment]()
@@ -85,12 +86,12 @@ def search(
     for key in keys:
         if searched == wanted:
             break
-        embedded = sliding_windows.read_embeddings(index.file_of(key), index.windows)
+        embedded, reader_version = index.read_embeddings(key) or (None, 0)
         if embedded is None:
             video = copies[key][0]
             raise UserError(f"{index.file_of(key)} is missing or damaged. Index {video} again.")
         for video in copies[key]:
-            if reason := _why_outdated(index, model, video, embedded):
+            if reason := _why_outdated(index, model, video, reader_version):
                 outdated.append(reason)
                 continue
             name, parts = index.names.get(video, ""), index.spans_of(video)

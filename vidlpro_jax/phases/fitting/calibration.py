@@ -82,7 +82,7 @@ def fit_classifier(
 
 
 def fit_confidence(beliefs: np.ndarray, phases: np.ndarray, weights: np.ndarray) -> Confidence:
-    """From the workflow's beliefs [frames, candidates, phases] at each of `EVIDENCE_SECONDS`."""
+    """From the HMM's beliefs [frames, candidates, phases] at each of `EVIDENCE_SECONDS`."""
     # Platt's soft targets: a few dozen stretches that all went well do not justify certainty.
     count, doubt = beliefs.shape[-1], 1 / (np.count_nonzero(np.diff(phases, prepend=-1)) + 2)
     truth = (1 - doubt) * np.eye(count)[phases] + doubt / count

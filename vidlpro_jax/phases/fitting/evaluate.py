@@ -11,10 +11,10 @@ from surgical_jax.nn.prediction import unusual_dtype
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.labels import find_label
 from surgical_jax.tables.quantities import counted
+from surgical_jax.timeline.track import PHASES
 from surgical_jax.weights.provenance import find_leaks
 from vidlpro_jax.evaluation.benchmark import PhaseRows, choose_splits, write_phase_files
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
-from vidlpro_jax.phases.features import features_folder
 from vidlpro_jax.phases.fitting.records import Chosen, joined_names, labelled_features
 from vidlpro_jax.phases.fitting.report import write_report
 from vidlpro_jax.phases.fitting.scores import Prediction, predict, score_predictions
@@ -54,7 +54,8 @@ def _labels(bundle: PhaseBundle, chosen: list[Chosen]) -> tuple[list[str], list[
 
 
 def _rows(prediction: Prediction, labels: list[str], causal: bool) -> PhaseRows:
-    video, found = prediction.video, prediction.methods["causal" if causal else "offline"].phases
+    video, phases = prediction.video, prediction.methods["causal" if causal else "offline"][PHASES]
+    found = phases.at(video.seconds)
     starts, step = (1000 * video.seconds).round().astype(int), round(1000 * video.step_seconds)
     return PhaseRows(
         video.name,
@@ -88,10 +89,10 @@ def evaluate(
         )
     for warning in warnings:
         logger.warning(warning)
-    with features_folder(True) as cache:
-        videos = labelled_features(chosen, labels, bundle.instruments, bundle.backbone, cache)
-        predictions = [predict(bundle.recogniser, bundle.clock, video) for video in videos]
-    results = score_predictions(predictions, labels, bundle.instruments, causal, relaxed_seconds)
+    videos = labelled_features(chosen, labels, bundle.instruments, bundle.backbone, cache=True)
+    fitted = bundle.recogniser, bundle.baseline
+    predictions = [predict(*fitted, video, labels, bundle.instruments) for video in videos]
+    results = score_predictions(predictions, causal, relaxed_seconds)
     results |= leaks.results() | {
         "tested": f"{counted(len(videos), 'video')} of the {' and '.join(splits)} split",
         "split": ",".join(splits),

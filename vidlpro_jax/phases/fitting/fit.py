@@ -12,17 +12,17 @@ import numpy as np
 from input_pipeline.phases.sequences import read_labelled_records
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.progress import Progress
 from surgical_jax.reports.training import model_card
+from surgical_jax.storage.cache import CacheChoice
 from surgical_jax.storage.files import PathLike, refuse_existing, whole_directory
 from surgical_jax.tables.formatting import as_text
 from surgical_jax.tables.labels import find_label, operation_key
 from surgical_jax.tables.quantities import counted
 from surgical_jax.weights.provenance import Provenance, find_leaks
-from vidlpro_jax.inference.sliding_windows import Progress
 from vidlpro_jax.phases.backbone import load_backbone
 from vidlpro_jax.phases.bundle import PhaseBundle, write_phase_bundle
 from vidlpro_jax.phases.elapsed_time import fit_elapsed_time
-from vidlpro_jax.phases.features import features_folder
 from vidlpro_jax.phases.fitting.records import Chosen, joined_names, labelled_features
 from vidlpro_jax.phases.fitting.report import headline_table, write_report
 from vidlpro_jax.phases.fitting.scores import cross_validate, fold_count, score_predictions
@@ -129,7 +129,7 @@ def fit(
     folds: int | None = None,
     *,
     relaxed_seconds: float = 0,
-    cache: bool | PathLike = True,
+    cache: CacheChoice = True,
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
@@ -137,11 +137,12 @@ def fit(
 
     Args:
         data: Folders of labelled records. New videos are read as the first whole operation was.
+        out: The folder for the model. `overwrite` replaces one that is there.
         backbone: An image tower, a VidLPRO model, or another model that embeds clips.
         folds: By default each operation is left out in turn, or a fifth of them if there are many.
         relaxed_seconds: Also gives scores that accept a change of phase this early or late.
         cache: A folder for the features, True for the user's cache folder, or False.
-        progress: Called with the share of the features that has been computed, of those not kept.
+        progress: Called with the share of the features that has been computed, from 0 to 1.
     """
     refuse_existing(out, overwrite)
     chosen, aside = _choose([data] if isinstance(data, str | os.PathLike) else data)
@@ -153,34 +154,23 @@ def fit(
             f"The records have {counted(len(labels), 'phase')} ({some_of(labels)}), and a phase "
             f"model takes 2 to {MAX_PHASES}. Check that the label column holds the phases."
         )
-    network, seen = load_backbone(backbone)
-    provenance, leaks = _provenance(seen, chosen)
+    network = load_backbone(backbone)
+    provenance, leaks = _provenance(network.provenance, chosen)
     warnings += more + leaks
     for warning in warnings:
         logger.warning(warning)
 
-    with features_folder(cache) as kept:
-        videos = labelled_features(chosen, labels, instruments, network, kept, progress)
-        _refuse_blank(videos)
-        predictions = cross_validate(videos, len(labels), folds)
-        recogniser, clock = (
-            fit_recogniser(videos, len(labels)),
-            fit_elapsed_time(videos, len(labels)),
-        )
-    stored, first = chosen[0].records.info.settings, chosen[0].sequence
-    preprocessing = {
-        "fps": round(1000 / first.step_ms, 6),
-        "short_side": stored["short_side"],
-        "crop": stored["crop"],
-        "folder_fps": stored.get("folder_fps", 1.0),
-    }
-    bundle = PhaseBundle(labels, instruments, preprocessing, provenance, network, recogniser, clock)
-
+    videos = labelled_features(chosen, labels, instruments, network, cache, progress)
+    _refuse_blank(videos)
+    predictions = cross_validate(videos, labels, instruments, folds)
+    fitted = fit_recogniser(videos, len(labels)), fit_elapsed_time(videos, len(labels))
+    network = network.reading(chosen[0].preprocessing)
+    bundle = PhaseBundle(labels, instruments, provenance, network, *fitted)
     scattered = sum(len(video.phases) for video in videos if video.scattered)
     learnt = counted(len(operations), "operation")
     learnt += f" and {counted(scattered, 'scattered frame')}" if scattered else ""
     how = "each operation held out in turn" if folds == len(operations) else f"in {folds} folds"
-    results = score_predictions(predictions, labels, instruments, False, relaxed_seconds) | {
+    results = score_predictions(predictions, False, relaxed_seconds) | {
         "tested": f"Cross-validation on {learnt}, {how}",
         "folds": folds,
         "operations": operations,

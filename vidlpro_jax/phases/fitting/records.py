@@ -2,18 +2,22 @@
 
 import dataclasses
 import functools
+import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
 from input_pipeline.phases.sequences import LabelledRecords, LabelledSequence
+from surgical_jax.encoders.encoder import Encoder, Frame, Preprocessing
+from surgical_jax.encoders.encoding import encode
+from surgical_jax.encoders.frames import FrameSource
+from surgical_jax.jobs.progress import Progress, part_of
+from surgical_jax.media.identity import VideoId
 from surgical_jax.media.images import decode_jpeg
+from surgical_jax.storage.cache import Cache, CacheChoice, open_cache
 from surgical_jax.tables.labels import find_label, operation_key
-from vidlpro_jax.inference.sliding_windows import Progress
-from vidlpro_jax.phases import features
 from vidlpro_jax.phases.backbone import Backbone
 from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
 
@@ -24,6 +28,12 @@ class Chosen:
 
     records: LabelledRecords
     sequence: LabelledSequence
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        stored, fps = self.records.info.settings, round(1000 / self.sequence.step_ms, 6)
+        folder_fps = stored.get("folder_fps", 1.0)
+        return Preprocessing(stored["short_side"], stored["crop"], fps, folder_fps=folder_fps)
 
     @property
     def phases(self) -> list[str]:
@@ -49,31 +59,45 @@ def _positions(own: Sequence[str], names: Sequence[str]) -> np.ndarray:
     return np.array([UNKNOWN if name is None else names.index(name) for name in found], int)
 
 
-def _kept_features(
-    chosen: Sequence[Chosen], backbone: Backbone, folder: Path, progress: Progress | None
-) -> list[Path]:
-    """They are kept under a hash of the pictures, so that corrected labels reuse them."""
-    sequences = [each.sequence for each in chosen]
-    paths = [features.features_path(folder, backbone, each.jpegs()) for each in sequences]
-    new = {
-        path: sequence
-        for path, sequence in zip(paths, sequences, strict=True)
-        if not features.is_kept(path, (len(sequence), backbone.width))
-    }
-    total, done = sum(map(len, new.values())), itertools.count(1)
-    with tqdm(desc="Features", total=total, unit="frame", disable=None if new else True) as bar:
+class StoredFrames(FrameSource):
+    """A sequence of the records. It shares its vectors with its video, if the records name that.
 
-        def frames(sequence: LabelledSequence) -> Iterator[np.ndarray]:
-            for jpeg in sequence.jpegs():
-                yield decode_jpeg(jpeg)
-                bar.update()
-                if progress:
-                    progress(next(done) / total)
+    Otherwise it is known by its pictures, so that corrected labels still reuse them.
+    """
 
-        for path, sequence in new.items():
-            rows = features.frame_features(backbone, frames(sequence))
-            features.write_features(path, (len(sequence), backbone.width), rows)
-    return paths
+    def __init__(self, chosen: Chosen) -> None:
+        self._sequence, self.name = chosen.sequence, chosen.sequence.name
+        if stored := chosen.records.info.extra.get("videos", {}).get(self.name):
+            self._video, self.times_ms = VideoId(**stored), chosen.sequence.times_ms
+        else:
+            pictures = hashlib.sha256()
+            for jpeg in chosen.sequence.jpegs():
+                pictures.update(jpeg)
+            self._video, self.times_ms = (
+                VideoId(pictures.hexdigest()),
+                np.arange(len(chosen.sequence)),
+            )
+        self.key = self._video.sample
+
+    def read(self, encoder: Encoder, times_ms: np.ndarray) -> tuple[Iterator[Frame], None]:
+        jpegs = self._sequence.jpegs(np.searchsorted(self.times_ms, times_ms))
+        return map(decode_jpeg, jpegs), None
+
+    def identify(self) -> VideoId:
+        return self._video
+
+    def shows(self, video: VideoId) -> bool:
+        return (video.sample, video.whole) == (self._video.sample, self._video.whole)
+
+    @property
+    def duration_ms(self) -> int:
+        return int(self.times_ms[-1]) + 1
+
+
+def _features(
+    backbone: Backbone, frames: StoredFrames, cache: Cache, progress: Progress | None = None
+) -> np.ndarray:
+    return encode(backbone, frames, frames.times_ms, cache, progress).vectors.values
 
 
 def labelled_features(
@@ -81,14 +105,19 @@ def labelled_features(
     labels: Sequence[str],
     instruments: Sequence[str],
     backbone: Backbone,
-    folder: Path,
+    cache: CacheChoice,
     progress: Progress | None = None,
 ) -> list[LabelledFeatures]:
-    """`folder` keeps the features, and must last as long as the result is used."""
+    """It computes the features now. Each result reads its own from the cache when asked."""
     videos: dict[str, LabelledFeatures] = {}
-    paths = _kept_features(chosen, backbone, folder, progress)
-    for each, path in zip(chosen, paths, strict=True):
+    kept, counts = open_cache(cache), np.cumsum([0, *(len(each.sequence) for each in chosen)])
+    shares = itertools.pairwise(counts / counts[-1])
+    for each in tqdm(chosen, "Features", leave=False, unit="video", disable=None):
         sequence, name = each.sequence, each.sequence.name
+        features = functools.partial(
+            _features, backbone.reading(each.preprocessing), StoredFrames(each), kept
+        )
+        features(part_of(progress, *next(shares)))
         while name in videos:  # Two records folders may each have a video01.
             name += "+"
         presence = np.full((len(sequence), len(instruments)), UNKNOWN, np.int8)
@@ -98,10 +127,12 @@ def labelled_features(
         videos[name] = LabelledFeatures(
             name=name,
             operation=operation_key(sequence.operation),
-            features=functools.partial(features.read_features, path),
+            features=features,
             phases=_positions(each.records.labels, labels)[sequence.phases],
             instruments=presence,
             ticks=ticks if sequence.continuous else None,
             step_seconds=sequence.step_ms / 1000,
         )
+    if progress:
+        progress(1.0)
     return list(videos.values())

@@ -11,11 +11,10 @@ from surgical_jax.reports.page import Page, percent
 from surgical_jax.reports.training import SYNTHETIC
 from surgical_jax.storage.files import write_json, write_text
 from surgical_jax.tables.formatting import Table, as_latex, as_markdown, as_text, score_cell
+from surgical_jax.timeline.ribbons import ribbons
+from surgical_jax.timeline.track import INSTRUMENTS, PHASES
 from vidlpro_jax.evaluation import score_tables
-from vidlpro_jax.evaluation.sequence_metrics import segments_of
-from vidlpro_jax.inference.ribbons import Presence, Span, ribbons
 from vidlpro_jax.phases.fitting.scores import CONTROLS, MODES, Prediction
-from vidlpro_jax.phases.labelled_features import LabelledFeatures
 
 _TITLES = {
     "offline": "Offline",
@@ -77,28 +76,6 @@ def summary(results: Results) -> str:
     return "\n".join([*lines, _calibration_note(results)])
 
 
-def _spans(video: LabelledFeatures, phases: np.ndarray, labels: Sequence[str]) -> list[Span]:
-    step_ms = 1000 * video.step_seconds
-    return [
-        (start * step_ms, stop * step_ms, labels[phase])
-        for phase, start, stop in zip(*segments_of(video.on_every_tick(phases, -1)), strict=True)
-        if phase >= 0
-    ]
-
-
-def _presence(
-    results: Results, video: LabelledFeatures, chances: np.ndarray, edges: np.ndarray
-) -> Presence | None:
-    if "instruments" not in results:
-        return None
-    names = results["instruments"]["by_instrument"]
-    return Presence(
-        edges,
-        dict(zip(names, video.on_every_tick(chances, np.nan).T, strict=True)),
-        dict(zip(names, video.on_every_tick(video.instruments, 0).T, strict=True)),
-    )
-
-
 def _add_ribbons(page: Page, results: Results, predictions: Sequence[Prediction]) -> None:
     labels, mode = results["labels"], "causal" if results["causal"] else "offline"
     page.heading("Truth and prediction in each video")
@@ -111,22 +88,21 @@ def _add_ribbons(page: Page, results: Results, predictions: Sequence[Prediction]
         page.paragraph(f"The {_MOST_RIBBONS} worst of {len(predictions)}: results.json has all.")
         ranked = sorted(predictions, key=lambda p: results["by_video"][p.video.name]["accuracy"])
         predictions = ranked[:_MOST_RIBBONS]
-    for video, methods in predictions:
-        rows = {"truth": video.phases}
-        rows |= {title: methods[name].phases.argmax(axis=1) for name, title in _RIBBONS.items()}
+    for video, truth, methods in predictions:
+        rows = {"truth": truth} | {title: methods[name] for name, title in _RIBBONS.items()}
+        bars = {name: [x for x in its[PHASES].segments() if x.label] for name, its in rows.items()}
         accuracies = (
             f"{title.lower()} {percent(scores['by_video'][video.name]['accuracy'])}"
             for title, scores in list(_methods(results).items())[:4]
         )
-        confidence = video.on_every_tick(methods[mode].phases.max(axis=1), np.nan)
-        edges = np.arange(len(confidence) + 1) * 1000 * video.step_seconds
         page.figure(
             ribbons(
-                {name: _spans(video, phases, labels) for name, phases in rows.items()},
+                bars,
                 labels,
                 title=f"{video.name}: {', '.join(accuracies)}",
-                confidence=(edges, confidence),
-                presence=_presence(results, video, methods[mode].instruments, edges),
+                confidence=methods[mode][PHASES],
+                overlapping=[methods[mode][INSTRUMENTS]] * ("instruments" in results),
+                truth=truth[INSTRUMENTS],
             )
         )
 

@@ -1,101 +1,74 @@
-"""Scores of a phase model's predictions, each beside the controls' scores on the same frames."""
+"""A phase model's predictions and scores, beside its controls', and their cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from surgical_jax.errors import UserError
-from vidlpro_jax.evaluation.instrument_metrics import instrument_scores
-from vidlpro_jax.evaluation.sequence_metrics import sequence_scores
+from surgical_jax.timeline.track import PHASES, Track
+from vidlpro_jax.evaluation.scoring import Compared, score_tracks
 from vidlpro_jax.phases.elapsed_time import (
     ElapsedTimeBaseline,
     elapsed_time_shares,
     fit_elapsed_time,
 )
 from vidlpro_jax.phases.fitting.training import fit_recogniser
-from vidlpro_jax.phases.labelled_features import LabelledFeatures
+from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
 from vidlpro_jax.phases.recogniser import Probabilities, Recogniser, decode, frame_scores
 
 MODES = ("offline", "causal")
 CONTROLS = ("each_frame", "elapsed_share", "elapsed_time")
-_CONFIDENCE_BINS = 10
 
 
 class Prediction(NamedTuple):
-    """For each of `MODES` and `CONTROLS`, the probabilities at the video's labelled frames."""
+    """A video's true tracks, and those of each of `MODES` and `CONTROLS`."""
 
     video: LabelledFeatures
-    methods: dict[str, Probabilities]
+    truth: Mapping[str, Track]
+    methods: dict[str, Mapping[str, Track]]
 
 
 def predict(
-    recogniser: Recogniser, clock: ElapsedTimeBaseline, video: LabelledFeatures
+    recogniser: Recogniser,
+    baseline: ElapsedTimeBaseline,
+    video: LabelledFeatures,
+    labels: Sequence[str],
+    instruments: Sequence[str],
 ) -> Prediction:
+    """`labels` may go on past those that the model knows."""
     scores = video.on_every_tick(frame_scores(recogniser.readout, video.features()), np.nan)
-    decoded = decode(recogniser, scores, video.step_seconds)
+    edges, count = np.arange(len(scores) + 1) * video.step_seconds, len(recogniser.alone.bias)
+
+    def tracks(values: np.ndarray, phases: int) -> Mapping[str, Track]:
+        """From a row for each labelled frame, with that many phases and then the instruments."""
+        rows = video.on_every_tick(values.astype(np.float32), np.nan)
+        return Probabilities(*np.hsplit(rows, [phases])).tracks(labels[:phases], instruments, edges)
+
+    decoded = decode(recogniser, scores, video.step_seconds)._asdict()
     methods = {
-        name: Probabilities(*(part[video.ticks].astype(np.float32) for part in found))
-        for name, found in decoded._asdict().items()
+        name: tracks(np.hstack(found)[video.ticks], count) for name, found in decoded.items()
     }
-    count = decoded.offline.phases.shape[1]
     for name, causal in (("elapsed_share", False), ("elapsed_time", True)):
-        shares = elapsed_time_shares(clock, video, causal).astype(np.float32)
-        methods[name] = Probabilities(shares[:, :count], shares[:, count:])
-    return Prediction(video, methods)
-
-
-def calibration(confidence: np.ndarray, right: np.ndarray) -> dict[str, Any]:
-    """The expected calibration error over ten equal ranges of confidence, and those ranges."""
-    bins = np.minimum(confidence * _CONFIDENCE_BINS, _CONFIDENCE_BINS - 1).astype(int)
-    rows = [
-        {
-            "count": int((bins == index).sum()),
-            "confidence": float(confidence[bins == index].mean(dtype=float)),
-            "accuracy": float(right[bins == index].mean()),
-        }
-        for index in np.unique(bins)
-    ]
-    error = sum(row["count"] * abs(row["confidence"] - row["accuracy"]) for row in rows)
-    return {
-        "error": error / len(right),
-        "confidence": float(confidence.mean(dtype=float)),
-        "bins": rows,
-    }
+        methods[name] = tracks(elapsed_time_shares(baseline, video, causal), count)
+    targets = video.targets(len(labels))
+    truth = tracks(np.where(targets == UNKNOWN, np.nan, targets), len(labels))
+    return Prediction(video, truth, methods)
 
 
 def score_predictions(
-    predictions: Sequence[Prediction],
-    labels: Sequence[str],
-    instruments: Sequence[str],
-    causal: bool = False,
-    relaxed_seconds: float = 0,
+    predictions: Sequence[Prediction], causal: bool = False, relaxed_seconds: float = 0
 ) -> dict[str, Any]:
     """One mode's scores, with both under `by_mode` and the controls' under `baselines`."""
-    videos = [each.video for each in predictions]
-    truth = np.concatenate([video.phases for video in videos])
-    presence = np.concatenate([video.instruments for video in videos])
-    times_ms = 1000 * np.concatenate([video.seconds for video in videos])
-    numbers = np.repeat(np.arange(len(videos)), [len(video.phases) for video in videos])
-
-    def named(scores: dict[str, Any]) -> dict[str, Any]:
-        """Videos are scored by number, which is much quicker than by name."""
-        by_video = {videos[int(number)].name: row for number, row in scores["by_video"].items()}
-        relaxed = {"relaxed": named(scores["relaxed"])} if "relaxed" in scores else {}
-        return scores | {"by_video": by_video} | relaxed
 
     def score(method: str) -> dict[str, Any]:
-        found = (each.methods[method] for each in predictions)
-        phases, in_view = map(np.concatenate, zip(*found, strict=True))
-        guesses = phases.argmax(axis=1)
-        scores = named(sequence_scores(truth, guesses, numbers, labels, times_ms, relaxed_seconds))
-        if method in MODES:
-            scores["calibration"] = calibration(phases.max(axis=1), guesses == truth)
-        if (presence == 1).any():
-            tools = instrument_scores(presence, in_view, numbers, instruments)
-            scores["instruments"] = named(tools)
-        return scores
+        videos = {
+            video.name: Compared(video.seconds, truth, methods[method])
+            for video, truth, methods in predictions
+        }
+        labels = predictions[0].truth[PHASES].labels
+        return score_tracks(videos, labels, relaxed_seconds, calibrated=method in MODES)
 
     by_mode = {mode: score(mode) for mode in MODES}
     headline = by_mode["causal" if causal else "offline"]
@@ -118,7 +91,10 @@ def fold_count(operations: int, asked: int | None) -> int:
 
 
 def cross_validate(
-    videos: Sequence[LabelledFeatures], phase_count: int, folds: int
+    videos: Sequence[LabelledFeatures],
+    labels: Sequence[str],
+    instruments: Sequence[str],
+    folds: int,
 ) -> list[Prediction]:
     """For every whole video. Scattered frames are not tested, but leave with their operation."""
     operations = sorted({video.operation for video in videos if not video.scattered})
@@ -126,11 +102,8 @@ def cross_validate(
     for fold in tqdm(range(folds), "Cross-validation", unit="fold", leave=False, disable=None):
         held_out = set(operations[fold::folds])
         training = [video for video in videos if video.operation not in held_out]
-        recogniser, clock = (
-            fit_recogniser(training, phase_count),
-            fit_elapsed_time(training, phase_count),
-        )
+        fitted = fit_recogniser(training, len(labels)), fit_elapsed_time(training, len(labels))
         for video in videos:
             if video.operation in held_out and not video.scattered:
-                found[video] = predict(recogniser, clock, video)
+                found[video] = predict(*fitted, video, labels, instruments)
     return [found[video] for video in videos if video in found]

@@ -29,13 +29,13 @@ _PRIOR_FRAMES = 10
 
 @dataclasses.dataclass(frozen=True)
 class OutOfFoldScores:
-    """A training video as if it were new: its scores and workflow come from the other operations.
+    """A training video as if it were new: its scores and HMM come from the other operations.
 
     `ticks` are a sample of its frames, which have the `phases`, `instruments` and `weights`.
     """
 
     step_seconds: float
-    workflow: PhaseHmm
+    hmm: PhaseHmm
     scores: np.ndarray
     ticks: np.ndarray
     phases: np.ndarray
@@ -66,7 +66,7 @@ def _beliefs(video: OutOfFoldScores, logs: np.ndarray, causal: bool) -> np.ndarr
     stride = max(int(_TUNING_STEP_SECONDS / step), 1)
     pooled = np.add.reduceat(logs, np.arange(0, len(logs), stride))
     evidence = pooled[:, None] * evidence_weight(calibration.EVIDENCE_SECONDS, step)[:, None]
-    so_far, overall = forward_backward(video.workflow, stride * step, evidence)
+    so_far, overall = forward_backward(video.hmm, stride * step, evidence)
     return (so_far if causal else overall)[video.ticks // stride]
 
 
@@ -128,7 +128,7 @@ def fit_recogniser(videos: Sequence[LabelledFeatures], phase_count: int) -> Reco
         held_out.append(
             OutOfFoldScores(
                 step_seconds=video.step_seconds,
-                workflow=fit_hmm(others or visits, phase_count),
+                hmm=fit_hmm(others or visits, phase_count),
                 scores=video.on_every_tick(own - usual, np.nan),
                 ticks=np.asarray(video.ticks)[rows],
                 phases=video.phases[rows],

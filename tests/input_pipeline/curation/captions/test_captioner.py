@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.captions import captioner
 from input_pipeline.curation.captions.replies import strays_from
 from input_pipeline.curation.settings import CAPTION_MODEL, INSTRUCTION, Captioning
 from surgical_jax.errors import UserError
+from surgical_jax.storage.cache import Cache
 from tests.support.chat_server import Reply, caption_of, chat_server, completion, failure
 from tests.support.narrated_videos import SENTENCES
 

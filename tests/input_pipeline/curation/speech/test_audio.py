@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from input_pipeline.curation import videos
-from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.settings import Transcription
 from input_pipeline.curation.speech.audio import (
     is_silent,
@@ -14,6 +13,7 @@ from input_pipeline.curation.speech.audio import (
     windows,
 )
 from input_pipeline.curation.speech.narration import Speech
+from surgical_jax.storage.cache import Cache
 from tests.support.narrated_videos import RATE, mix, tone, write_narrated
 from tests.support.recordings import join, record
 

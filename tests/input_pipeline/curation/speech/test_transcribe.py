@@ -3,7 +3,6 @@ import difflib
 import numpy as np
 import pytest
 
-from input_pipeline.curation.cache import Cache
 from input_pipeline.curation.settings import VOCABULARY, Transcription
 from input_pipeline.curation.speech.audio import windows
 from input_pipeline.curation.speech.narration import spoken_text, words
@@ -19,6 +18,7 @@ from input_pipeline.curation.speech.whisper_model import (
     whisper_source,
 )
 from surgical_jax.errors import UserError
+from surgical_jax.storage.cache import Cache
 from tests.support.narrated_videos import RATE, SENTENCES, mix, music, speak, tone
 
 TINY = "openai/whisper-tiny"

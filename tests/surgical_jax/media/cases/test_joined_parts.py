@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.crop import estimate_crop
-from surgical_jax.media.gaps import Gap
-from surgical_jax.media.sources import check_name, file_stamp, sampled_hash
+from surgical_jax.media.identity import file_stamp, sampled_hash
+from surgical_jax.media.sources import check_name
+from surgical_jax.media.spans import Segment
 from surgical_jax.media.video import Recording, probe, read_frames
 from tests.support.numbered_videos import (
     number_of,
@@ -96,7 +97,7 @@ def test_a_cut_off_middle_part_leaves_a_gap_and_shifts_nothing(case, tmp_path, c
     early, lost, later = recording.frames([5000, 13_000, 14_500])
     assert (number_of(early), lost, number_of(later)) == (5, None, 201)
     [gap] = recording.gaps
-    assert gap.start_ms <= 4000 + kept and gap[1:] == (14_000, False)
+    assert gap.start <= (4000 + kept) / 1000 and (gap.end, gap.label) == (14, "damaged")
     assert f"{cut} was cut off" in recording.describe_gaps()
     [held] = read_frames(recording.paths, [13_000])
     assert number_of(held) >= kept // 200 - 2 and "gap" in caplog.text
@@ -105,7 +106,7 @@ def test_a_cut_off_middle_part_leaves_a_gap_and_shifts_nothing(case, tmp_path, c
 def test_a_cut_off_last_part_ends_the_case(case, tmp_path):
     cut = write_truncated_video(tmp_path / "cut.mp4", 50)
     info, end = probe([case.parts[0], cut]), 4000 + probe(cut).duration_ms
-    assert (info.duration_ms, info.lost_end) == (end, Gap(end, 14_000, True))
+    assert (info.duration_ms, info.lost_end) == (end, Segment(end / 1000, 14, "cut off"))
 
 
 def test_an_unreadable_part_is_named_and_nothing_is_read(case, tmp_path):

@@ -1,19 +1,56 @@
-"""How far a run over many cases has come, and how long the rest will take."""
+"""How far long work has come. Its `progress` callback cancels it by raising."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from tqdm import tqdm
 
 from surgical_jax.media.cases import Case
-from surgical_jax.media.sources import file_stamp
+from surgical_jax.media.identity import file_stamp
 from surgical_jax.tables.quantities import clock_time
 
 logger = logging.getLogger(__name__)
 
 _BAR = "{desc}{percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+
+
+Item = TypeVar("Item")
+Progress = Callable[[float], object]
+"""Called with the share that is done. Work whose result is in the cache does not call it."""
+
+
+class _NotCached(BaseException):
+    """Not an Exception, so that no handler on the way out takes it for a fault of the video."""
+
+
+def if_cached(work: Callable[[Progress], Item]) -> Item | None:
+    """The result of `work(progress)`, or None as soon as it would have to read a video."""
+
+    def refuse(share: float) -> None:
+        raise _NotCached
+
+    try:
+        return work(refuse)
+    except _NotCached:
+        return None
+
+
+def part_of(progress: Progress | None, start: float, end: float) -> Progress | None:
+    """For a stage that makes up this part of the whole."""
+    return progress and (lambda share: progress(start + share * (end - start)))
+
+
+def counted_frames(
+    frames: Iterable[Item], title: str, count: int, progress: Progress | None
+) -> Iterator[Item]:
+    """Passes them on, with a bar on a terminal."""
+    for done, frame in enumerate(tqdm(frames, title, count, False, unit="frame", disable=None)):
+        if progress:
+            progress(done / count)
+        yield frame
 
 
 class CaseProgress:

@@ -1,0 +1,1 @@
+"""From a recording to vectors, and from those to a timeline."""

@@ -1,0 +1,1 @@
+"""What is known of a recording over time: labels, predictions and corrections alike."""

@@ -1,0 +1,238 @@
+"""A recording's tracks, with their source and notices, and the files that hold them."""
+
+import dataclasses
+import html
+import io
+import threading
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from surgical_jax.errors import UserError
+from surgical_jax.media.cases import Case
+from surgical_jax.media.gaps import describe_gaps, gaps_as_json, gaps_from_json
+from surgical_jax.media.parts import PlacedFile, place_in_files
+from surgical_jax.media.spans import Segment, Span
+from surgical_jax.storage.files import (
+    PathLike,
+    check_format_version,
+    read_json,
+    to_json,
+    whole_directory,
+)
+from surgical_jax.tables.reader import csv_lines
+from surgical_jax.timeline.ribbons import ribbons
+from surgical_jax.timeline.track import INSTRUMENTS, OUTSIDE, PHASES, SCREENED, Track
+
+FORMAT_VERSION = 1
+JSON_FILE, ARRAYS_FILE = "timeline.json", "probabilities.npz"
+# The keys of timeline.json that are not settings.
+_CONTENT = {"video", "segments", "outside", "parts", "gaps", "notices"}
+# Matplotlib's settings are shared by all threads.
+_drawing = threading.Lock()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Timeline:
+    """What a model found in one recording.
+
+    Attributes:
+        tracks: By name. The first gives the `segments`. All but SCREENED have the same rows.
+        settings: What made it, such as the `weights`, the `step` in seconds, and `look_ahead`: how
+            many seconds of later video shape a moment's phase.
+        gaps: What damage or a cut has taken from the recording. It counts as having no signal.
+        parts: Where each file lies, if the case has several.
+        notices: Sentences about what may make it wrong, for whoever reads it.
+    """
+
+    case: Case
+    tracks: Mapping[str, Track]
+    settings: dict[str, Any]
+    gaps: Sequence[Segment] = ()
+    parts: Sequence[PlacedFile] = ()
+    notices: Sequence[str] = ()
+
+    @property
+    def main(self) -> Track:
+        return next(iter(self.tracks.values()))
+
+    @property
+    def others(self) -> dict[str, Track]:
+        """The further tracks that have any label, without SCREENED."""
+        return {k: x for k, x in list(self.tracks.items())[1:] if x.labels and k != SCREENED}
+
+    @property
+    def edges(self) -> np.ndarray:
+        return self.main.edges
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """[rows, phases]. Unless `calibrated`, they are softmax scores over the prompts."""
+        return self.main.values
+
+    @property
+    def calibrated(self) -> bool:
+        return bool(self.settings.get("calibrated"))
+
+    @property
+    def instruments(self) -> dict[str, np.ndarray]:
+        """For each that the model knows, the probability that it is in view at each row."""
+        return self.tracks[INSTRUMENTS].columns() if INSTRUMENTS in self.tracks else {}
+
+    @property
+    def outside(self) -> list[Span]:
+        """What screening found outside the body."""
+        return self.tracks[SCREENED].spans(OUTSIDE) if SCREENED in self.tracks else []
+
+    @property
+    def segments(self) -> list[Segment]:
+        return self.main.segments(self.outside)
+
+    def screened(self, screening: "Timeline") -> "Timeline":
+        """A copy that knows nothing of what a screening found outside the body."""
+        tracks = {name: track.without(screening.outside) for name, track in self.tracks.items()}
+        return dataclasses.replace(
+            self,
+            tracks=tracks | {SCREENED: screening.tracks[SCREENED]},
+            settings=self.settings | {"screen": screening.settings},
+        )
+
+    def describe(self, span: Span | Segment, *fields: str) -> dict[str, Any]:
+        """As JSON, and for a case of several files with where it lies in them."""
+        own = {field: getattr(span, field) for field in ("start", "end", *fields)}
+        return own | place_in_files(self.parts, span.start, span.end)
+
+    def source_as_json(self) -> dict[str, Any]:
+        return {
+            **({"parts": [part.as_json() for part in self.parts]} if self.parts else {}),
+            "gaps": gaps_as_json(self.gaps),
+            "notices": list(self.notices),
+            **self.settings,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        segments = [
+            self.describe(each, "label", "confidence", *["note"] * (each.note == OUTSIDE))
+            for each in self.segments
+        ]
+        outside = {"outside": list(map(Span._asdict, self.outside))}
+        found = {"segments": segments, **(outside if SCREENED in self.tracks else {})}
+        return {"video": str(self.case.path), **found, **self.source_as_json()}
+
+    def to_csv(self, video: PathLike | None = None) -> str:
+        """A row for each segment. Once corrected, it serves as a table of labels."""
+        name = {"video": str(video or self.case.path)}
+        rows = [name | self.describe(x, "label", "confidence", "note") for x in self.segments]
+        return "".join(csv_lines(list(rows[0]), rows))
+
+    def write(self, folder: PathLike, overwrite: bool = False) -> None:
+        """Writes each of `OUTPUTS`, and a table for each further track: instruments.csv."""
+        contents = {name: make(self) for name, make in OUTPUTS.items()}
+        contents |= {f"{name}.csv": track_csv(track) for name, track in self.others.items()}
+        with whole_directory(folder, overwrite) as draft:
+            for name, content in contents.items():
+                (draft / name).write_bytes(
+                    content.encode() if isinstance(content, str) else content
+                )
+
+
+def source_notices(case: Case, gaps: Sequence[Segment], parts: Sequence[PlacedFile]) -> list[str]:
+    """They name files without their folders, which are often named after patients."""
+    cuts = (part.warning.replace(str(part.path), part.path.name) for part in parts)
+    return list(filter(None, [describe_gaps(case.path.name, gaps), *cuts]))
+
+
+def track_csv(track: Track) -> str:
+    """A row for each step, from its time on. Cells are empty where there is no signal."""
+    table = np.column_stack([track.edges[:-1], track.values]).tolist()
+    rows = [[time, *("" if np.isnan(x) else round(x, 4) for x in xs)] for time, *xs in table]
+    return "".join(csv_lines(["time", *track.labels], rows))
+
+
+def _cue_time(seconds: float) -> str:
+    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
+
+
+def webvtt_chapters(segments: Iterable[Segment]) -> str:
+    cues = ["WEBVTT"]
+    for number, each in enumerate(segments, 1):
+        title = html.escape(" ".join((each.label or each.note).split()), quote=False)
+        cues.append(f"{number}\n{_cue_time(each.start)} --> {_cue_time(each.end)}\n{title}")
+    return "\n\n".join(cues) + "\n"
+
+
+def _picture(timeline: Timeline) -> bytes:
+    exclusive = {k: x for k, x in timeline.tracks.items() if x.exclusive}
+    with _drawing:
+        return ribbons(
+            {name: track.segments(timeline.outside) for name, track in exclusive.items()},
+            [label for track in exclusive.values() for label in track.labels],
+            title=timeline.case.path.name,
+            confidence=timeline.main,
+            overlapping=[track for track in timeline.others.values() if not track.exclusive],
+        )
+
+
+def _labels_array(track_name: str) -> str:
+    return f"{track_name.removesuffix('s')}_names"
+
+
+def _arrays(timeline: Timeline) -> bytes:
+    main, file = timeline.main, io.BytesIO()
+    arrays: dict[str, Any] = {"edges": main.edges, "labels": main.labels}
+    # The format has the instruments' arrays even where a model knows none.
+    others = {INSTRUMENTS: Track([], main.edges, main.values[:, :0])} | timeline.others
+    for name, track in others.items():
+        arrays |= {name: track.values, _labels_array(name): np.array(track.labels, str)}
+    arrays |= {"tracks": list(others), "exclusive": [x.exclusive for x in others.values()]}
+    np.savez(file, format_version=FORMAT_VERSION, probabilities=main.values, **arrays)
+    return file.getvalue()
+
+
+OUTPUTS: dict[str, Callable[[Timeline], str | bytes]] = {
+    "timeline.csv": Timeline.to_csv,
+    "timeline.vtt": lambda timeline: webvtt_chapters(timeline.segments),
+    "timeline.png": _picture,
+    JSON_FILE: lambda timeline: to_json(timeline.to_dict(), indent=2) + "\n",
+    ARRAYS_FILE: _arrays,
+}
+
+
+def _damaged(path: Path) -> UserError:
+    return UserError(f"{path} is missing or damaged. Remove {path.parent}, and run phases again.")
+
+
+def read_timeline(folder: PathLike) -> Timeline:
+    """The timeline that was written to an operation's `folder`, with every probability."""
+    path = Path(folder) / JSON_FILE
+    try:
+        stored = read_json(path)
+        video, gaps = Path(stored["video"]), gaps_from_json(stored["gaps"])
+        parts = list(map(PlacedFile.from_json, stored.get("parts", ())))
+        outside = [
+            Segment(each["start"], each["end"], OUTSIDE) for each in stored.get("outside", ())
+        ]
+    except (UserError, KeyError, TypeError) as error:
+        raise _damaged(path) from error
+    path = path.with_name(ARRAYS_FILE)
+    try:
+        with path.open("rb") as file, np.load(file) as loaded:
+            arrays: dict[str, Any] = {"tracks": [INSTRUMENTS], "exclusive": [False], **loaded}
+        version, edges = int(arrays["format_version"]), arrays["edges"]
+        tracks = {PHASES: Track(arrays["labels"].tolist(), edges, arrays["probabilities"], True)}
+        for name, exclusive in zip(map(str, arrays["tracks"]), arrays["exclusive"], strict=True):
+            labels = arrays[_labels_array(name)].tolist()
+            tracks[name] = Track(labels, edges, arrays[name], bool(exclusive))
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise _damaged(path) from error
+    check_format_version({"format_version": version}, FORMAT_VERSION, path)
+    if "outside" in stored:
+        tracks[SCREENED] = Track.of(outside, [OUTSIDE], exclusive=False)
+    case = Case(video.stem, tuple(part.path for part in parts) or (video,), video)
+    settings = {key: value for key, value in stored.items() if key not in _CONTENT}
+    notices = stored.get("notices") or source_notices(case, gaps, parts)
+    return Timeline(case, tracks, settings, gaps, parts, notices)

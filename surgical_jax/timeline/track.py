@@ -1,0 +1,110 @@
+"""Labels and their values on a recording's clock."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from surgical_jax.media.spans import Segment, Span, spans_where, within
+
+PHASES, INSTRUMENTS, SCREENED = "phase", "instruments", "outside"  # Names of tracks.
+NO_SIGNAL, OUTSIDE = "no signal", "outside the body"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Track:
+    """A person's labels have the values 1 and 0, and a model's have probabilities.
+
+    Attributes:
+        labels: The name of each column. An encoder's vectors have none.
+        edges: Seconds. Row i holds from `edges[i]` to `edges[i + 1]`.
+        values: [rows, columns], and NaN where nothing is known.
+        exclusive: One label holds at a time, as with phases. Instruments overlap.
+    """
+
+    labels: Sequence[str]
+    edges: np.ndarray
+    values: np.ndarray
+    exclusive: bool = False
+
+    @classmethod
+    def of(
+        cls, segments: Iterable[Segment], labels: Sequence[str] = (), exclusive: bool = True
+    ) -> "Track":
+        """Between segments, an exclusive track knows nothing, and in any other no label holds."""
+        segments = list(segments)
+        labels = labels or list(dict.fromkeys(filter(None, (each.label for each in segments))))
+        columns = {label: column for column, label in enumerate(labels)}
+        times = np.array([each[:2] for each in segments], float)
+        edges = np.unique(times if exclusive and segments else [0, np.inf, *times.ravel()])
+        values = np.zeros((len(edges) - 1, len(labels)), np.float32)
+        for each, (first, stop) in zip(segments, np.searchsorted(edges, times), strict=True):
+            if each.label:
+                values[first:stop, columns[each.label]] = 1
+        if exclusive:
+            values[~values.any(axis=1)] = np.nan
+        return cls(labels, edges, values, exclusive)
+
+    @property
+    def known(self) -> np.ndarray:
+        """A flag for each row."""
+        return ~np.isnan(self.values[:, :1]).all(axis=1)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.labels, self.values.T, strict=True))
+
+    def at(self, seconds: np.ndarray) -> np.ndarray:
+        """The values at some times, [times, columns]. They are NaN before and after the track."""
+        rows = np.searchsorted(self.edges, seconds, "right")
+        return np.pad(self.values, ((1, 1), (0, 0)), constant_values=np.nan)[rows]
+
+    def labels_at(self, seconds: np.ndarray) -> np.ndarray:
+        """The likeliest label at each time, or "" where nothing is known."""
+        values = np.pad(self.at(seconds), ((0, 0), (0, 1)), constant_values=-1)
+        return np.array([*self.labels, ""], object)[np.nan_to_num(values, nan=-2).argmax(axis=1)]
+
+    def spans(self, label: str) -> list[Span]:
+        """Where a label is at least as likely as not."""
+        return spans_where(self.columns()[label] >= 0.5, self.edges)
+
+    def segments(self, outside: Sequence[Span] = ()) -> list[Segment]:
+        """The runs of the likeliest label, and between them those of nothing known.
+
+        Such a run has the note OUTSIDE within the spans `outside`, and else NO_SIGNAL.
+        """
+        starts, best = self.edges[:-1], self.values.max(axis=1, initial=0)
+        labels, is_outside = self.labels_at(starts), within(starts, outside)
+        differs = (labels[1:] != labels[:-1]) | np.diff(is_outside)
+        found = []
+        for first, stop in itertools.pairwise([0, *(np.flatnonzero(differs) + 1), len(labels)]):
+            start, end = self.edges[[first, stop]].tolist()
+            if label := labels[first]:
+                found.append(Segment(start, end, label, round(float(best[first:stop].mean()), 4)))
+            else:
+                note = OUTSIDE if is_outside[first] else NO_SIGNAL
+                found.append(Segment(start, end, None, note=note))
+        return found
+
+    def without(self, spans: Sequence[Span]) -> "Track":
+        """A copy that knows nothing in these spans. Rows are cut at their ends."""
+        edges = np.union1d(self.edges, np.clip(np.ravel(spans), self.edges[0], self.edges[-1]))
+        values = np.where(within(edges[:-1], spans)[:, None], np.nan, self.at(edges[:-1]))
+        return dataclasses.replace(self, edges=edges, values=values)
+
+
+def moving_average(values: np.ndarray, rows: int, causal: bool) -> np.ndarray:
+    """Each row's mean over a window of about `rows`, which is centred unless `causal`.
+
+    Rows of NaN stay NaN, and count for nothing.
+    """
+    known, here = ~np.isnan(values), np.arange(len(values))
+    before, after = (rows - 1, 0) if causal else (rows // 2, rows // 2)
+    low, high = np.maximum(here - before, 0), np.minimum(here + after + 1, len(values))
+
+    def window_sums(terms: np.ndarray) -> np.ndarray:
+        totals = np.pad(np.cumsum(terms, axis=0), ((1, 0), (0, 0)))
+        return totals[high] - totals[low]
+
+    means = window_sums(np.where(known, values, 0)) / np.maximum(window_sums(known), 1)
+    return np.where(known, means, np.nan)
