@@ -47,6 +47,21 @@ def test_damaged_utf_8_is_not_taken_for_another_script(tmp_path):
         list(read_lines(tmp_path / "a"))
 
 
+@pytest.mark.parametrize("stray", ["\0", "\b", "\x1b[32m"])
+def test_a_stray_control_character_does_not_make_a_file_binary(tmp_path, stray):
+    lines = ["a.mp4,1,cut"] * 200 + [f"a.mp4,2,{stray}clip"]
+    (tmp_path / "a").write_text("\n".join(lines))
+    assert list(read_lines(tmp_path / "a")) == lines
+
+
+def test_a_letter_past_the_examined_bytes_asks_for_the_flag(tmp_path):
+    (tmp_path / "a").write_bytes((b"x" * 999 + b"\n") * 10_001 + RUSSIAN.encode("cp1251"))
+    with pytest.raises(UserError, match="not valid utf-8.*--encoding"):
+        list(read_lines(tmp_path / "a"))
+    with use_encoding("cp1251"):
+        assert list(read_lines(tmp_path / "a"))[-1] == RUSSIAN
+
+
 def test_a_named_encoding_is_taken_in_silence_and_ends_with_its_block(tmp_path, caplog):
     (tmp_path / "a").write_bytes("Côlon".encode("cp850"))
     with use_encoding("cp850"):
