@@ -9,7 +9,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.text_files import MAX_LINE_CHARACTERS
 
-_BETWEEN_ENTRIES = re.compile(r"[\s,\ufeff\x1a]*")
+_BETWEEN_ENTRIES = re.compile(r"[\s,\x1a]*")
 _BLOCK = 1 << 16
 
 

@@ -17,8 +17,6 @@ from surgical_jax.tables.quantities import MAX_SECONDS
 from surgical_jax.tables.text_files import open_text
 
 _WHISPER_CPP_START = re.compile(rb'\{\s*"systeminfo"')
-# whisper.cpp leaves one when it is asked to tell speakers apart in mono sound.
-_TRAILING_COMMA = re.compile(r",(?=\r?\n\t*\})")
 
 
 def is_whisper_cpp_json(path: Path) -> bool:
@@ -42,12 +40,12 @@ def read_json_cues(path: Path) -> list[Cue]:
 
 def _segments(path: Path) -> list[Any]:
     if is_whisper_cpp_json(path):
-        text = _TRAILING_COMMA.sub("", path.read_bytes().decode(errors="surrogateescape"))
+        text = path.read_text("utf-8", errors="surrogateescape")
     else:
         with open_text(path, errors="surrogateescape") as file:  # Whisper writes one long line.
             text = file.read()
     try:
-        stored = json.loads(text.lstrip("\ufeff").rstrip("\x1a"), strict=False)
+        stored = json.loads(text, strict=False)
     except (ValueError, RecursionError) as error:
         kind = UserError if re.search('"(segments|transcription)"', text) else NotATranscriptError
         raise kind(f"{path} is not valid JSON: {error}. Repair or remove it.") from error

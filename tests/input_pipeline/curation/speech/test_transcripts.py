@@ -64,7 +64,9 @@ def read(folder, name, text, **encoding):
 
 
 @pytest.mark.parametrize("name", SAME_SPEECH)
-@pytest.mark.parametrize("saved", [{}, {"encoding": "utf-16", "newline": "\r\n"}])
+@pytest.mark.parametrize(
+    "saved", [{}, {"encoding": "utf-8-sig"}, {"encoding": "utf-16", "newline": "\r\n"}]
+)
 def test_every_format_gives_the_same_speech(tmp_path, name, saved):
     speech = read(tmp_path, name, SAME_SPEECH[name], **saved)
     assert spoken_text(speech) == "The duct is clipped. Cut."
