@@ -17,7 +17,7 @@ from input_pipeline.annotations.spans import Span
 from surgical_jax.errors import UserError
 from surgical_jax.tables.columns import plain_name
 from surgical_jax.tables.labels import label_key
-from surgical_jax.tables.reader import read_table
+from surgical_jax.tables.reader import possible_names, read_table, split_each_way
 from surgical_jax.tables.rows import Row
 from surgical_jax.tables.text_files import HEADER_WITHIN_LINES
 from surgical_jax.tables.workbooks import first_lines
@@ -66,7 +66,7 @@ def recognises(path: Path, head: str) -> bool:
         keys = ('"behaviors_conf"', '"project_format_version"')
         return path.suffix.lower() == ".boris" or any(key in head for key in keys)
     lines = head.splitlines()[:HEADER_WITHIN_LINES]
-    headers = (set(map(plain_name, re.split(r"[,;\t|]", line))) for line in lines)
+    headers = (set(map(plain_name, possible_names(line))) for line in lines)
     return any("behavior" in names and names & {"behaviortype", "status"} for names in headers)
 
 
@@ -132,8 +132,9 @@ def _exported(path: Path) -> Iterator[_Observation]:
     first_event_in: dict[tuple[str, str], dict[str, int]] = collections.defaultdict(dict)
     above: dict[str, dict[str, str]] = collections.defaultdict(dict)
     for sheet, line in first_lines(path):
-        if pair := re.match(r'"?([\w ()]+)"?[,;\t]"?([^;\t"]*?)"?(,[,\s]*$|[;\t]|$)', line):
-            above[sheet].setdefault(plain_name(pair[1]), pair[2])
+        if pairs := [cells[:2] for cells in split_each_way(line).values() if cells[1:]]:
+            name, value = min(pairs, key=lambda pair: len(pair[0]))
+            above[sheet].setdefault(plain_name(name), value)
     required = ("Behavior", "Behavior type")
     for row in read_table(path, required, _COLUMNS, aliases=_ALIASES, all_sheets=True):
         name = row.text("Observation id") or above[row.sheet].get("observationid") or path.stem

@@ -1,6 +1,5 @@
 """ELAN's .eaf files, and its export as tab-delimited text. Each tier is a track."""
 
-import csv
 import itertools
 import re
 import urllib.parse
@@ -14,6 +13,7 @@ from input_pipeline.annotations.spans import Span
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
 from surgical_jax.tables.quantities import NumberReader
+from surgical_jax.tables.reader import possible_names, split_each_way
 from surgical_jax.tables.text_files import open_text, read_lines
 
 KIND = "an ELAN file"
@@ -22,8 +22,11 @@ _TIME_HEADER = re.compile(r"(Begin Time|End Time|Duration) - (\S+)", re.IGNORECA
 # A tier's name, its participant, which is often blank, and at least two times.
 _HEADERLESS_ROW = re.compile(rf"[^\t]+\t[^\t]*\t({_TIME.pattern})\t({_TIME.pattern})\t")
 _MEDIA_LINE = re.compile(r'"?#(file:.*?) -- offset: (-?\d+)')
-_OWN_COLUMN = re.compile(r'(^|[\t,;"])(video|caption)($|[\t,;"])', re.IGNORECASE)
 _NOT_TIERS = ("tier", "participant", "annotator", "file", "file path", "")
+
+
+def _has_own_column(line: str) -> bool:
+    return bool({"video", "caption"} & set(possible_names(line.lower())))
 
 
 def recognises(path: Path, head: str) -> bool:
@@ -31,7 +34,7 @@ def recognises(path: Path, head: str) -> bool:
     return bool(
         (head.lstrip().startswith("<") and "<ANNOTATION_DOCUMENT" in head)
         or any(_MEDIA_LINE.match(line) for line in lines)
-        or any(_TIME_HEADER.search(line) and not _OWN_COLUMN.search(line) for line in lines)
+        or any(_TIME_HEADER.search(line) and not _has_own_column(line) for line in lines)
         or (lines and _HEADERLESS_ROW.match(lines[0]))
     )
 
@@ -115,6 +118,12 @@ def _by_header(header: Sequence[str], cells: Sequence[str]) -> Iterator[tuple[in
     return ((start, end, value, tier) for value, tier in values)
 
 
+def _fit(cells: Sequence[str]) -> tuple[bool, int]:
+    """Split rightly, a line has two times, and its first cell has swallowed no others."""
+    times = sum(bool(_TIME.fullmatch(cell) or _TIME_HEADER.fullmatch(cell)) for cell in cells)
+    return times > 1, -len("".join(cells[:1]))
+
+
 def _read_text(path: Path, footage: Footage) -> Iterator[Span]:
     header: list[str] = []
     names, separator = [path.stem], "\t"
@@ -127,10 +136,10 @@ def _read_text(path: Path, footage: Footage) -> Iterator[Span]:
                     f"{linked[2]} ms. Name the .eaf file instead."
                 )
             continue
-        is_header = bool(_TIME_HEADER.search(line))
+        is_header, ways = bool(_TIME_HEADER.search(line)), split_each_way(line)
         if is_header or not header:  # A spreadsheet may have saved it with another separator.
-            separator = next((each for each in "\t;" if each in line), ",")
-        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
+            separator = max(ways, key=lambda each: _fit(ways[each]))
+        cells = [cell.strip() for cell in ways[separator]]
         if is_header:
             header = cells
         elif sum(map(bool, cells)) > 1:

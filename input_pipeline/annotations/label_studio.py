@@ -22,7 +22,8 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.images import IMAGE_SUFFIXES
 from surgical_jax.media.sources import VIDEO_SUFFIXES
 from surgical_jax.media.video import is_picture
-from surgical_jax.tables.columns import plain_name
+from surgical_jax.tables.columns import Columns, plain_name
+from surgical_jax.tables.reader import find_header, possible_names
 from surgical_jax.tables.text_files import HEADER_WITHIN_LINES, bounded_lines, open_text
 
 KIND = "a Label Studio export"
@@ -51,14 +52,15 @@ def recognises(path: Path, head: str) -> bool:
 
 
 def _is_header(line: str) -> bool:
-    names = set(map(plain_name, re.split(r"[,;\t]", line)))
+    names = set(map(plain_name, possible_names(line)))
     return {"annotationid", "leadtime"} <= names and "caption" not in names
 
 
 def _csv_entries(lines: Iterator[str], path: Path) -> Iterator[dict[str, Any]]:
     """The CSV export is JSON-MIN, with each control's regions as JSON in one cell."""
     header = next(filter(_is_header, lines))
-    rows = csv.DictReader(itertools.chain([header], lines), delimiter=max(",;\t", key=header.count))
+    _, separator, names = find_header([header], Columns(("annotation_id", "lead_time")), path)
+    rows = csv.DictReader(lines, names, delimiter=separator)
     try:
         for row in rows:
             cells = {

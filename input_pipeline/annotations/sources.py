@@ -4,7 +4,6 @@ import bisect
 import collections
 import dataclasses
 import os
-import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -25,6 +24,7 @@ from surgical_jax.media.cases import Case
 from surgical_jax.media.parts import PartSpan
 from surgical_jax.tables.columns import Columns
 from surgical_jax.tables.quantities import clock_time, counted
+from surgical_jax.tables.reader import possible_names
 from surgical_jax.tables.rows import Row
 from surgical_jax.tables.workbooks import WORKBOOK_SUFFIXES, first_lines, split_sheet
 
@@ -127,7 +127,7 @@ def _tool(path: Path, head: str) -> ModuleType | None:
 def _is_label_table(head: str, times: Sequence[str]) -> bool:
     """Whether some line names a time and a label. A folder also holds transcripts and notes."""
     columns = Columns(("label",), times, True, {"label": LABEL_COLUMNS})
-    matches = (columns.match(re.split(r'[,;\t|"]', line)) for line in head.splitlines()[:100])
+    matches = (columns.match(possible_names(line)) for line in head.splitlines()[:100])
     return any(complete and count > 1 for complete, count in matches)
 
 

@@ -42,16 +42,35 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
-def _find_header(
+def split_each_way(line: str, separators: str = _SEPARATORS) -> dict[str, list[str]]:
+    """The line's cells under each separator that a table may have."""
+    return {separator: _cells(line, separator) for separator in separators}
+
+
+def possible_names(line: str) -> list[str]:
+    """What may be a column's name, or a key in JSON. For telling what kind of file this is."""
+    return re.split(f'[{_SEPARATORS}"]', line)
+
+
+def find_header(
+    lines: Iterable[str], columns: Columns, where: object, numbered: bool = False
+) -> tuple[int, str, Sequence[str]]:
+    """The number of lines before the data, the separator and the column names."""
+    candidates = (
+        (index, separator, cells)
+        for index, line in enumerate(itertools.islice(lines, HEADER_WITHIN_LINES))
+        for separator, cells in split_each_way(line.rstrip(), _SEPARATORS + " " * numbered).items()
+    )
+    return _best_header(candidates, columns, where, numbered)
+
+
+def _best_header(
     candidates: Iterable[tuple[int, str, Sequence[str]]],
     columns: Columns,
     where: object,
     numbered: bool,
 ) -> tuple[int, str, Sequence[str]]:
-    """The number of lines before the data, the separator and the column names.
-
-    Each candidate is the index of a line, a separator, and the cells that it makes of that line.
-    """
+    """Each candidate is a line's index, a separator, and the cells that it makes of that line."""
     ranked: list[tuple[tuple[bool, int, int], int, str, Sequence[str]]] = []
     for index, separator, names in candidates:
         complete, found = columns.match(names)
@@ -96,12 +115,7 @@ def _row(
 def _delimited_rows(file: TextIO, path: Path, columns: Columns, numbered: bool) -> Iterator[Row]:
     lines = bounded_lines(file, path)
     head = list(itertools.islice(lines, HEADER_WITHIN_LINES))
-    candidates = (
-        (index, separator, _cells(line.rstrip(), separator))
-        for index, line in enumerate(head)
-        for separator in _SEPARATORS + " " * numbered
-    )
-    skipped, separator, names = _find_header(candidates, columns, path, numbered)
+    skipped, separator, names = find_header(head, columns, path, numbered)
     header = columns.header(names, f"{path}, line {skipped}")
     columns.warn_of_misspellings(names, path)
     numbers = NumberReader(decimal_comma_expected=separator == ";")
@@ -150,7 +164,7 @@ def _sheet_rows(
     head = (
         (n, "", list(map(cell_text, row))) for n, row in enumerate(values[:HEADER_WITHIN_LINES])
     )
-    skipped, _, names = _find_header(head, columns, where, numbered)
+    skipped, _, names = _best_header(head, columns, where, numbered)
 
     def rows() -> Iterator[Row]:
         header = columns.header(names, where)

@@ -1,10 +1,8 @@
 """Scores timelines against a table or an export of labels, at every labelled second."""
 
 import collections
-import csv
 import dataclasses
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,9 +24,8 @@ from surgical_jax.errors import UserError
 from surgical_jax.tables.columns import Columns
 from surgical_jax.tables.labels import find_label, operation_key
 from surgical_jax.tables.quantities import clock_time, counted
-from surgical_jax.tables.reader import read_table
+from surgical_jax.tables.reader import find_header, possible_names, read_table
 from surgical_jax.tables.rows import Row
-from surgical_jax.tables.text_files import read_lines
 from surgical_jax.tables.workbooks import first_lines
 from vidlpro_jax.evaluation.instrument_metrics import instrument_scores
 from vidlpro_jax.evaluation.score_files import NO_PHASE, benchmark_labels, score_labels
@@ -63,7 +60,7 @@ def timeline_files(source: Path) -> list[Path]:
     spans, frames = Columns(("start",), timed=True), Columns(("frame",))
 
     def is_timeline(path: Path) -> bool:
-        headers = (re.split(r'[,;\t|"]', line) for _, line in first_lines(path))
+        headers = (possible_names(line) for _, line in first_lines(path))
         return any(spans.match(names)[0] and not frames.match(names)[0] for names in headers)
 
     return files if files and is_timeline(files[0]) else []
@@ -119,9 +116,7 @@ def _seconds(name: str, truth: _Video, predicted: _Video, partial: bool) -> np.n
 
 def _instrument_columns(path: Path, names: Sequence[str], times_ms: np.ndarray) -> np.ndarray:
     """[times, names]. A row holds until the next. What the file does not score gets 0."""
-    lines = (line for line in read_lines(path) if re.search(r"\btime\b", line, re.IGNORECASE))
-    line = next(lines, "")
-    header = next(csv.reader([line], delimiter=max(",;\t", key=line.count)), [])
+    *_, header = find_header((line for _, line in first_lines(path)), Columns(("time",)), path)
     columns = [find_label(name, header) for name in names]
     rows = list(read_table(path, ["time"], [column for column in columns if column]))
     if not rows or not any(columns):

@@ -71,6 +71,9 @@ EXPORTS = {
     ),
     "elan columns.txt": elan_columns(),
     "elan resaved.csv": elan_columns().replace("\t", ";").replace("msec", "MSEC"),
+    "elan resaved with no header.csv": elan_text(lambda a, b: [f"{a},0", f"{b},0"]).replace(
+        "\t", ";"
+    ),
     "studio resaved.csv": "Export of project 3\n\n"
     + studio_csv().replace("lead_time", "Lead Time"),
     "studio.json": exports.studio(exports.studio_annotation(STUDIO)),
@@ -87,6 +90,8 @@ EXPORTS = {
     "boris aggregated.tsv": tabs(exports.boris_table(BOTH, True, offset=-2)),
     "boris tabular.tsv": tabs(exports.boris_table(BOTH, False)),
     "boris 7 tabular.tsv": boris_7_tabular(),
+    "boris 7 resaved.csv": boris_7_tabular().replace("\t", ";").replace(".0", ",0"),
+    "boris 7 with bars.csv": boris_7_tabular().replace("\t", "|"),
 }
 
 
