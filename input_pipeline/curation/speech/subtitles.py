@@ -1,7 +1,8 @@
 """SRT and WebVTT, with each word once, however often the screen shows it.
 
-pysubs2 is not used: it takes a line with two word times for a cue's timing, and WebVTT's notes and
-cue names for speech.
+No library is used, as each misreads some files in silence. pysubs2 takes WebVTT's notes and cue
+names for speech, and a line with two word times for a timing. webvtt-py drops a cue whose timing
+has a slip, and the text after a blank line. srt reads 00:00:03,5 as 3.005 s, and no WebVTT.
 """
 
 import dataclasses
