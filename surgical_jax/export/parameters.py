@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from surgical_jax.storage.files import require_room
-from surgical_jax.storage.literal_paths import take_folder_names_literally
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle, flat_params, write_description
 from surgical_jax.weights.mapping import LazyParams
@@ -42,11 +41,12 @@ def starting_params(
 def write_orbax(folder: Path, bundle: Bundle, dtype: str) -> None:
     import orbax.checkpoint as ocp
 
-    take_folder_names_literally()
+    from surgical_jax.storage.literal_paths import LiteralPath
+
     flat = flat_params(bundle, dtype)
     # On a full disk, Orbax's threads print dozens of tracebacks that no caller can catch.
     stored_bytes = sum(value.nbytes + _ORBAX_BYTES_PER_ARRAY for value in flat.values())
     require_room(folder, stored_bytes + _ORBAX_BYTES_PER_EXPORT)
     with ocp.StandardCheckpointer() as writer:
-        writer.save(folder / "params", trees.nest(flat))
+        writer.save(LiteralPath(folder / "params"), trees.nest(flat))
     write_description(folder, bundle, flat, export="orbax", usage=_ORBAX_USAGE)

@@ -1,29 +1,17 @@
-"""Makes Orbax and TFDS work under a folder such as `study [2024]`.
+"""The path to give Orbax, so that it works under a folder such as `study [2024]`."""
 
-Both list files with the `glob` of etils, which reads `[`, `*` and `?` in the folder's own name as
-a pattern. It then finds nothing, and Orbax finishes a checkpoint that has no index.
-"""
-
-import functools
 import pathlib
-import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Self
+
+from etils.epath import gpath
 
 
-@functools.cache
-def take_folder_names_literally() -> None:
-    """Corrects etils for the whole process. Other folders are listed exactly as before."""
-    from etils import epath
+class LiteralPath(gpath.PosixGPath):
+    """A local path. The `glob` of etils would read `[` in the folder's own name as a pattern.
 
-    path_class: Any = type(epath.Path("/"))
-    original = path_class.glob
+    It would find nothing, and Orbax would finish a checkpoint that has no index.
+    """
 
-    @functools.wraps(original)
-    def glob(folder: Any, pattern: str) -> Iterator[Any]:
-        name = str(folder)
-        if re.search(r"[\[*?]", name) and pathlib.Path(name).is_dir():
-            return map(path_class, pathlib.Path(name).glob(pattern))
-        return original(folder, pattern)
-
-    path_class.glob = glob
+    def glob(self, pattern: str) -> Iterator[Self]:
+        return map(type(self), pathlib.Path(str(self)).glob(pattern))

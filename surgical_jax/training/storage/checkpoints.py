@@ -13,16 +13,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-from etils import epath
 
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import check_format_version, write_json
-from surgical_jax.storage.literal_paths import take_folder_names_literally
+from surgical_jax.storage.literal_paths import LiteralPath
 from surgical_jax.training import distributed
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
-take_folder_names_literally()
 
 
 class Restored(NamedTuple):
@@ -68,8 +66,8 @@ def write_alone(folder: Path, arrays: Any, notes: dict[str, Any]) -> None:
     """Writes NumPy arrays from this host, laid out as the checkpoint manager would."""
     (folder / "state").mkdir(parents=True)
     writer = ocp.StandardCheckpointHandler(**_alone())
-    writer.save(epath.Path(folder / "state"), args=ocp.args.StandardSave(arrays))
-    writer.finalize(epath.Path(folder / "state"))
+    writer.save(LiteralPath(folder / "state"), args=ocp.args.StandardSave(arrays))
+    writer.finalize(LiteralPath(folder / "state"))
     write_json(folder / "notes" / "metadata", notes)
 
 
@@ -77,7 +75,7 @@ def _add_missing_index(state: Path) -> None:
     """Under a name such as `study [2024]`, version 0.1.0 saved every array but not their index."""
     if not (state / "manifest.ocdbt").exists() and any(state.glob("ocdbt.process_*")):
         with contextlib.suppress(Exception):  # Reading then reports the damage.
-            ocp.StandardCheckpointHandler(**_alone()).finalize(epath.Path(state))
+            ocp.StandardCheckpointHandler(**_alone()).finalize(LiteralPath(state))
 
 
 def _read_alone(folder: Path, abstract: Any) -> tuple[Any, dict[str, Any]]:
@@ -87,7 +85,7 @@ def _read_alone(folder: Path, abstract: Any) -> tuple[Any, dict[str, Any]]:
         check_format_version(notes, FORMAT_VERSION, folder)
     reader = ocp.StandardCheckpointHandler(**_alone())
     wanted = ocp.args.StandardRestore(abstract)
-    return reader.restore(epath.Path(folder / "state"), args=wanted), notes
+    return reader.restore(LiteralPath(folder / "state"), args=wanted), notes
 
 
 def _require_readable(folder: Path) -> None:
@@ -198,7 +196,7 @@ class FolderCheckpoints(Checkpoints):
     def __init__(self, folder: Path, keep: int) -> None:
         self._folder, self._location = folder, str(folder)
         options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder, options=options)
+        self._manager = ocp.CheckpointManager(LiteralPath(folder), options=options)
 
     def _steps(self) -> list[int]:
         return list(self._manager.all_steps())
