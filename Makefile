@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BIOME_VERSION := 2.6.12
+BIOME := .venv/biome-$(BIOME_VERSION)/node_modules/.bin/biome
 # requirements.txt pins what is tested on Python 3.11. Other versions take the newest that fits.
 PINS := $(shell $(PYTHON) -c 'import sys; print("-c requirements.txt" * (sys.version_info[:2] == (3, 11)))')
 
@@ -26,11 +28,12 @@ test-integration: .venv/installed-dev .venv/surgclip
 test-full: .venv/installed-dev .venv/surgclip .venv/libtpu
 	$(BIN)/pytest -m full -q
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev $(BIOME)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) lint --error-on-warnings surgical_viewer/static
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -44,6 +47,10 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/pip install --quiet $(PINS) --editable ".[dev]"
 	touch $@
+
+$(BIOME): | $(BIN)/python
+	npm install --no-save --no-audit --no-fund --prefix .venv/biome-$(BIOME_VERSION) \
+		@biomejs/biome@$(BIOME_VERSION)
 
 # Kept off the import path: with libtpu on it, JAX looks for a TPU at every start.
 .venv/libtpu: | $(BIN)/python

@@ -93,9 +93,9 @@ export function phasesPanel(workspace, actions) {
   const drawTotals = whenChanged(totals);
 
   const drawCurrent = whenChanged((/** @type {string[]} */ labels, /** @type {unknown} */ now) => {
-    labels.forEach(
-      (label, index) => (byId("legend").children[index].ariaCurrent = String(label === now)),
-    );
+    for (const [index, label] of labels.entries()) {
+      byId("legend").children[index].ariaCurrent = String(label === now);
+    }
   });
 
   /** @type {(segments: Segment[] | undefined, predicted: Segment[] | undefined) => void} */

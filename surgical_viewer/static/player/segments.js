@@ -126,7 +126,9 @@ export class SegmentFeed extends EventTarget {
     let failed = null;
     let duration = null;
     while (!this.#signal.aborted) {
-      if (duration !== (duration = this.#plan.duration ?? UNKNOWN_DURATION)) {
+      const planned = this.#plan.duration ?? UNKNOWN_DURATION;
+      if (duration !== planned) {
+        duration = planned;
         this.#source.duration = duration;
       }
       const number = this.#missing();

@@ -37,8 +37,9 @@ function columnMeans(edges, values, view, columns) {
  * @param {"height" | "shade"} showAs
  */
 export function drawCurve(canvas, edges, values, view, showAs) {
-  const width = (canvas.width = Math.round(canvas.clientWidth * devicePixelRatio));
-  const height = (canvas.height = Math.round(canvas.clientHeight * devicePixelRatio));
+  canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
+  canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
+  const { width, height } = canvas;
   const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   pen.fillStyle = getComputedStyle(canvas).color;
   columnMeans(edges, values, view, width).forEach((value, column) => {
