@@ -148,7 +148,16 @@ def curate(
 ) -> Summary:
     """Brings the records and the audit in `out` up to date with the videos in `source`.
 
-    With `screen`, a clip is dropped if any of it is outside the body.
+    Args:
+        source: The narrated videos, with any transcripts beside them.
+        out: The folder for the manifest, the records and the audit.
+        settings: Those of transcription, the filters, captioning, the stored frames and the split.
+        cache: The folder that keeps finished work. By default it is `out`/cache.
+        workers: The number of local processes. 1 works in this process.
+        scheduler: The address of a Dask cluster to work on, whose workers see the same files.
+        dry_run: Whether to stop before captioning, and write out the requests that it would send.
+        overwrite: Whether to replace what `out` holds, even an edited manifest or another source's.
+        screen: With it, a clip is dropped if any of it is outside the body.
     """
     out, captioning = Path(out).absolute(), settings.captioning
     draw_splits((), settings.validation_share)  # Refuses a bad share before the long work.

@@ -165,14 +165,27 @@ def prepare_clips(
     cases: PathLike = "files",
     **frames: Any,
 ) -> RecordsInfo:
-    """Writes records and their contact sheet. `frames` are the fields of `ClipSettings`.
+    """Writes records and their contact sheet, or finishes those that a killed call began.
 
-    Overwriting replaces only the records' own files. `extract` can wrap `extract_frames`, for
-    instance with a cache. Without a `validation_share`, a fifth of a clip manifest's operations
-    is held out, and labelled videos are not split. `videos` is a folder in which to look for the
-    videos, and `label_fps` the rate at which labels count frames, if it is not each video's own.
-    With `cases`, as for `find_cases`, labels may name a case of several files. Without an `fps`,
-    a manifest's short clips are stored at more than a frame a second.
+    Args:
+        source: A clip manifest, a table or an export of labels, or a benchmark's folder.
+        out: The folder for the records.
+        workers: The number of local processes. 1 works in this process.
+        scheduler: The address of a Dask cluster to work on, whose workers see the same files.
+        synthetic: Whether to mark the records as synthetic data.
+        overwrite: Whether to replace the records in `out`. Other files there are kept.
+        validation_share: The share of operations to hold out, if the table has no splits. By
+            default it is a fifth of a clip manifest's, and labelled videos are not split.
+        dataset: The benchmark's name, if `source` holds several.
+        extract: Can wrap `extract_frames`, for instance with a cache.
+        instruments: A table, or an export's track, of the instruments in view.
+        videos: A folder in which to look for the videos.
+        label_fps: The frames a second at which labels count, if that is not each video's own rate.
+        cases: As for `find_cases`. Labels may then name a case of several files.
+        **frames: The fields of `ClipSettings`: `short_side` in pixels, `fps` in stored frames a
+            second, `max_frames` in a record, `crop` to the endoscope's picture, and `folder_fps` in
+            pictures a second. Without an `fps`, a manifest's short clips are stored at more than a
+            frame a second.
     """
     frames = frames if overwrite or is_bucket(out) else _earlier_fps(out) | frames
     settings = ClipSettings(**frames)

@@ -60,9 +60,20 @@ def prepare_questions(
 ) -> RecordsInfo:
     """Writes the records, or finishes those that a killed call began.
 
-    `validation` names the operations to hold out in place of the source's own. The info's `extra`
-    has `pairs` by split, `types`, `several_answers`, `dataset` and `orphans`, and for pictures that
-    were cut from video frames, `crop` and `cropped_sizes`.
+    Args:
+        source: A question manifest, or a benchmark's folder.
+        out: The folder for the records.
+        workers: The number of local processes. 1 works in this process.
+        scheduler: The address of a Dask cluster to work on, whose workers see the same files.
+        synthetic: Whether to mark the records as synthetic data.
+        overwrite: Whether to replace the records in `out`.
+        short_side: Larger frames are shrunk to this many pixels on their short side.
+        question_set: Which questions, where a download has several. By default, the sentences.
+        validation: The operations to hold out, in place of the source's own choice.
+
+    Returns:
+        The records' info. Its `extra` has `pairs` by split, `types`, `several_answers`, `dataset`
+        and `orphans`, and for pictures that were cut from video frames, `crop` and `cropped_sizes`.
     """
     if short_side < 1:
         raise UserError(f"The short side is {short_side}. Give a number of pixels, such as 256.")

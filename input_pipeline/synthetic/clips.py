@@ -45,7 +45,17 @@ def write_clips(
     clip_seconds: int = 4,
     fps: int = 2,
 ) -> Path:
-    """Writes videos/, prompts.csv and the manifest clips.jsonl, whose path it returns."""
+    """Writes videos/, prompts.csv and the manifest clips.jsonl, whose path it returns.
+
+    Args:
+        folder: Where to write.
+        operations: The number of operations, held-out ones included.
+        seed: The same seed gives the same data.
+        validation: How many operations validate. By default a quarter, from one to five.
+        clips_per_operation: The number of captioned clips in each video.
+        clip_seconds: The length of a clip, in seconds.
+        fps: The videos' frames a second.
+    """
     folder, domain, lines = Path(folder), load_domain("endoscopic"), []
     steps = domain.procedure.steps
     for name, split, rng in name_operations(operations, seed, validation=validation, test=0):

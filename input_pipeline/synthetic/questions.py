@@ -27,8 +27,15 @@ def write_questions(
 ) -> Path:
     """Writes images/ and the manifest questions.jsonl, whose path it returns.
 
-    A validation or test operation has at most `held_out_frames` frames. The domain "robotic" has
-    another look and other sentences than "endoscopic".
+    Args:
+        folder: Where to write.
+        operations: The number of operations, held-out ones included.
+        seed: The same seed gives the same data.
+        validation: How many operations validate. By default a quarter, from one to five.
+        test: How many operations are for testing. By default a quarter, and at most five.
+        frames_per_operation: The number of frames in a training operation.
+        held_out_frames: The most frames in a validation or test operation.
+        domain: "endoscopic", or "robotic", which has another look and other sentences.
     """
     folder, world, lines = Path(folder), load_domain(domain), []
     steps = world.procedure.steps

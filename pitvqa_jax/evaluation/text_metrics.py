@@ -117,10 +117,17 @@ def rouge_l(references: str | Sequence[str], prediction: str) -> float:
 
 
 def answer_scores(rows: Iterable[Sequence[Any]], *, meteor: bool = True) -> dict[str, Any]:
-    """METRICS and `count` over rows laid out like Answered, and the same under `by_type`.
+    """Scores answers against their references.
 
-    `intervals` holds 95% intervals over operations, where there are at least five. A metric that
-    cannot be given is None; `notes` then says why. `meteor=False` saves loading WordNet.
+    Args:
+        rows: Each is (references, prediction), and optionally a type, a key and an operation, as in
+            `Answered`.
+        meteor: Whether to score METEOR, which loads WordNet.
+
+    Returns:
+        METRICS and `count`, and the same under `by_type`. `intervals` holds 95% intervals over
+        operations, where there are at least five. A metric that cannot be given is None, and
+        `notes` then says why.
     """
     meteor_of, notes = _meteor_scorer() if meteor else (None, [])
     measure = functools.lru_cache(_REMEMBERED)(functools.partial(_measure, meteor_of))

@@ -93,7 +93,12 @@ class Model:
     def ask_each(
         self, frames: Iterable[tuple[ImageLike, Questions]], *, crop: bool | None = None
     ) -> Iterator[list[Answer]]:
-        """`ask` for each (image, questions) in turn, in batches. Memory does not grow with them."""
+        """`ask` for each (image, questions) in turn, in batches. Memory does not grow with them.
+
+        Args:
+            frames: Pairs of one image and its questions, each as for `ask`.
+            crop: As for `ask`.
+        """
         pixels = self._processor.pixels
         prepared = ((pixels(image, crop), listed(questions)) for image, questions in frames)
         while batch := list(itertools.islice(prepared, FRAMES_A_BATCH)):
@@ -134,11 +139,13 @@ class Model:
 def load(
     path: PathLike, *, adapters: bool = True, base: PathLike | None = None, dtype: str = "auto"
 ) -> Model:
-    """Loads a bundle, a finished run's workdir, a `torch` export or a hub name.
+    """Loads a trained model, ready to `ask`.
 
-    The adapters are merged into GPT-2, or switched off with `adapters=False`. An export in the
-    `adapters` format needs the bundle that holds its frozen weights as `base`. `dtype` is the
-    precision to answer in: auto, float32, bfloat16 or, on a CPU, int8.
+    Args:
+        path: A bundle, a finished run's workdir, a `torch` export, a gs:// address or a hub name.
+        adapters: Whether the adapters are merged into GPT-2, or else switched off.
+        base: For an export in the `adapters` format, the bundle that holds its frozen weights.
+        dtype: The precision to answer in: "auto", "float32", "bfloat16" or, on a CPU, "int8".
     """
     use_compilation_cache()
     if base:

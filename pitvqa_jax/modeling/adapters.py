@@ -45,7 +45,19 @@ def choose_adapters(
     mora_factor: int = 1,
     dropout: float = 0.0,
 ) -> AdapterConfig:
-    """Checks the settings that `method` uses. Only Vector-MoLoRA reads the two vectors."""
+    """The ranks of each layer. Only the ranks that `method` uses are checked.
+
+    Args:
+        layers: The number of decoder layers.
+        width: The decoder's width, which no rank may exceed.
+        method: "full" for no adapters, "lora", "mora", "molora" or "vector_molora".
+        lora_ranks: For "vector_molora", each layer's LoRA rank, [layers].
+        mora_ranks: For "vector_molora", each layer's MoRA rank, [layers]. Each is even.
+        lora_rank: For "lora" and "molora", the LoRA rank of all layers.
+        mora_rank: For "mora" and "molora", the MoRA rank of all layers. It is even.
+        mora_factor: The side of a MoRA matrix is its rank times this.
+        dropout: The share of an adapter's input that is dropped, from 0 to under 1.
+    """
     if method not in METHODS:
         raise unknown("adapters.method", method, METHODS)
     if not 0 <= dropout < 1:
@@ -132,12 +144,22 @@ def merged_kernel(
     """The frozen kernel with the adapters added in (Eq. 3).
 
     Both adapters are linear in x, so applying them to the identity gives their matrix.
+
+    Args:
+        kernel: The frozen projection, [inputs, outputs].
+        weights: The parameters of its `Adapter`.
     """
     return kernel + adapter_update(jnp.eye(len(kernel)), weights, kernel.shape[1])
 
 
 class Adapter(nn.Module):
-    """One layer's adapters. B and M start at zero, so fresh ones add nothing."""
+    """One layer's adapters. B and M start at zero, so fresh ones add nothing.
+
+    Args:
+        config: The ranks of all layers, from `choose_adapters`.
+        layer: Which layer this is, from 0.
+        outputs: The width of the frozen projection's output.
+    """
 
     config: AdapterConfig
     layer: int
@@ -147,6 +169,12 @@ class Adapter(nn.Module):
     def __call__(
         self, x: Float[Array, "batch length inputs"], examples: DropoutSeeds
     ) -> Float[Array, "batch length outputs"]:
+        """What to add to the frozen projection's output, [batch, length, outputs].
+
+        Args:
+            x: The projection's input, [batch, length, inputs].
+            examples: Dropout seeds from `example_seeds`, [batch]. None switches dropout off.
+        """
         inputs, zeros, weights = x.shape[-1], nn.initializers.zeros, {}
         if self.config.lora_ranks:
             rank = self.config.lora_ranks[self.layer]

@@ -74,9 +74,16 @@ def decode(
 def generate(
     model: PitVqa, params: Params, features: Tokens, prompts: Prompts, steps: int, end_token: int
 ) -> Generated:
-    """Answers of up to `steps` tokens.
+    """Greedy decoding with a KV cache.
 
-    The loop stops once every row has reached the end token. An empty prompt gets no answer.
+    Args:
+        model: The network.
+        params: Its parameters.
+        features: From `PitVqa.encode_images`, [frames, image tokens, width].
+        prompts: Token ids, [frames, questions, length], padded on the left with NO_TOKEN. An empty
+            prompt gets no answer.
+        steps: The most tokens in an answer. It is static under `jax.jit`.
+        end_token: The id that ends an answer. The loop stops once every row has reached it.
     """
 
     def choose(logits: Logits, step: Array | int, running: Array, chosen: tuple) -> tuple:

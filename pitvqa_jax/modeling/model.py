@@ -27,9 +27,14 @@ DECODER_INPUTS = ("grounded", "residual")
 class PitVqaConfig:
     """The sizes of the three networks, and the adapters.
 
-    `decoder_input` says what GPT-2 takes as its input embeddings: "grounded" is the grounded
-    encoder's output, as in the paper. "residual" is GPT-2's own embedding plus a projection of that
-    output, which starts at zero.
+    Args:
+        vision: The image encoder.
+        grounded: The image-grounded text encoder.
+        decoder: GPT-2.
+        adapters: GPT-2's adapters, from `choose_adapters`. By default it has none.
+        decoder_input: GPT-2's input embeddings. "grounded" is the grounded encoder's output, as in
+            the paper. "residual" is GPT-2's own embedding plus a projection of that output, which
+            starts at zero.
     """
 
     vision: VitConfig
@@ -78,7 +83,12 @@ def attention_masks(text: Text) -> tuple[Array, Array]:
 
 
 class PitVqa(nn.Module):
-    """The paper's network (its Fig. 3): image encoder, image-grounded text encoder, GPT-2."""
+    """The paper's network (its Fig. 3): image encoder, image-grounded text encoder, GPT-2.
+
+    Args:
+        config: The architecture.
+        compute: The precision, and how attention and the backward pass are run.
+    """
 
     config: PitVqaConfig
     compute: Compute = Compute()
@@ -131,7 +141,14 @@ class PitVqa(nn.Module):
         picks: Int[Array, "rows picks"] | None = None,
         examples: DropoutSeeds = None,
     ) -> Float[Array, "rows picks vocabulary"]:
-        """The next token's logits at the picked places of each row, or else at all of them."""
+        """The next token's logits at the picked places of each row, or else at all of them.
+
+        Args:
+            features: From `encode_images`, [frames, image tokens, width].
+            text: The tokens and their layout, each [rows, length].
+            picks: Places in each row, [rows, picks].
+            examples: Dropout seeds from `example_seeds`, [rows]. None switches dropout off.
+        """
         pictures, masks = self.cross_attention_kv(features), attention_masks(text)
         hidden, _ = self.read(text.tokens, text.positions, masks, pictures, examples)
         if picks is not None:
@@ -144,6 +161,13 @@ class PitVqa(nn.Module):
 
 
 def init_params(config: PitVqaConfig, key: Array) -> trees.Params:
+    """Random float32 parameters for `PitVqa(config)`. Nothing pretrained is loaded.
+
+    Args:
+        config: The architecture.
+        key: A JAX random key.
+    """
+
     def touch_everything(model: PitVqa) -> None:
         size, ones = config.vision.image_size, jnp.ones((1, 1), jnp.int32)
         features = model.encode_images(jnp.zeros((1, size, size, 3), jnp.uint8))

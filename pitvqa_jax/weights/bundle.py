@@ -91,7 +91,11 @@ def restore_description(stored: dict[str, Any], source: PathLike) -> Description
 
 
 def read_trained(source: PathLike) -> Trained:
-    """Reads a bundle, a workdir or a hub name."""
+    """A trained model's `description`, float32 `params` and `tokenizer`.
+
+    Args:
+        source: A bundle, a finished run's workdir, a gs:// address or a hub name.
+    """
     return from_bundle(read_bundle(source, KIND), source)
 
 

@@ -24,12 +24,19 @@ table_init = nn.initializers.normal(0.02)
 
 @dataclasses.dataclass(frozen=True)
 class Compute:
-    """How a model is run. It never changes which parameters exist, and those stay float32."""
+    """How a model is run. It never changes which parameters exist, and those stay float32.
+
+    Args:
+        dtype: The precision of the activations, such as "float32" or "bfloat16".
+        remat: Whether the backward pass computes each block again, to save memory.
+        attention: The kernel: "auto", "xla" or "cudnn".
+        wide_stream: Whether the residual stream and the norms stay in float32, so that only the
+            products are in `dtype`.
+    """
 
     dtype: str = "float32"
     remat: bool = False
-    attention: str = "auto"  # auto, xla or cudnn
-    # Keeps the residual stream and the norms in float32, so that only the products are in `dtype`.
+    attention: str = "auto"
     wide_stream: bool = False
 
     @property

@@ -27,7 +27,12 @@ def _mix(x: Array) -> Array:
 
 
 def example_seeds(key: Array, examples: Int[Array, " batch"]) -> Seeds:
-    """A seed for each row, from the step's key and the row's number in the global batch."""
+    """A dropout seed for each row, [batch].
+
+    Args:
+        key: The step's JAX random key.
+        examples: Each row's number in the global batch, [batch].
+    """
     first, second = jax.random.bits(key, (2,))
     return _mix(_mix(examples.astype(jnp.uint32) + first) ^ second)
 

@@ -33,9 +33,36 @@ Kept = Int[Array, " tokens"] | None
 
 @dataclasses.dataclass(frozen=True)
 class VitConfig:
-    """The defaults are ViT-B/16's."""
+    """An image tower's architecture. The defaults are ViT-B/16's.
 
-    kind: str = "vit"  # The family, which says how its checkpoints are read and written.
+    Args:
+        kind: The family, which says how its checkpoints are read and written.
+        image_size: The side of a picture, in pixels. It is a multiple of `patch_size`.
+        patch_size: The side of a patch, in pixels.
+        width: The size of a token's vector. It is a multiple of `heads`.
+        layers: The number of blocks.
+        heads: The number of attention heads.
+        mlp_width: The size of an MLP's hidden layer.
+        activation: The name of the MLP's activation.
+        norm_epsilon: What a layer norm adds to the variance.
+        dropout: The share of activations that training drops.
+        attention_dropout: The share of attention weights that training drops.
+        drop_path: The chance that training skips a branch of the last block. It rises from 0 in the
+            first.
+        pixel_mean: Subtracted from red, green and blue, on a scale of 0 to 1.
+        pixel_std: What they are then divided by.
+        absolute_positions: Whether a learned vector is added at each position.
+        layer_position_bias: Whether each block has a relative position bias.
+        shared_position_bias: Whether all blocks share one.
+        layer_scale: The first value of a learned scale on each branch. 0 leaves it out.
+        mean_pooling: Whether the checkpoint's only final norm is on the mean of its patches.
+        class_token: Whether there is a [CLS] token.
+        registers: The number of learned tokens after [CLS], with no position (Darcet et al., 2024).
+        attention_pooling: Whether a learned query pools the tokens, as in SigLIP.
+        gated_mlp: Whether the MLP is gated, as in SwiGLU.
+    """
+
+    kind: str = "vit"
     image_size: int = 224
     patch_size: int = 16
     width: int = 768
@@ -53,9 +80,9 @@ class VitConfig:
     layer_position_bias: bool = False
     shared_position_bias: bool = False
     layer_scale: float = 0.0
-    mean_pooling: bool = False  # The checkpoint's only final norm is on the mean of its patches.
+    mean_pooling: bool = False
     class_token: bool = True
-    registers: int = 0  # Learned tokens after [CLS], with no position (Darcet et al., 2024).
+    registers: int = 0
     attention_pooling: bool = False
     gated_mlp: bool = False
 
@@ -194,6 +221,10 @@ class Vit(nn.Module):
     """Call it on uint8 images for all their tokens, or use `features` to have them told apart.
 
     To work between the blocks, step through `embed`, `block` and `finish`.
+
+    Args:
+        config: The architecture.
+        compute: The precision, and how attention and the backward pass are run.
     """
 
     config: VitConfig
@@ -283,6 +314,12 @@ class Vit(nn.Module):
     def features(
         self, images: UInt8[Array, "batch size size 3"], examples: DropoutSeeds = None
     ) -> TowerFeatures:
+        """The prefix tokens, the patch tokens and the pooled vector.
+
+        Args:
+            images: RGB as uint8, [batch, image_size, image_size, 3].
+            examples: Dropout seeds from `example_seeds`, [batch]. None switches dropout off.
+        """
         x = self._last_block(images, examples)
         prefix, patches = jnp.split(self.finish(x), [self.config.prefix_tokens], axis=1)
         return TowerFeatures(prefix, patches, self.pooled(x))
@@ -290,4 +327,10 @@ class Vit(nn.Module):
     def __call__(
         self, images: UInt8[Array, "batch size size 3"], examples: DropoutSeeds = None
     ) -> Tokens:
+        """All tokens after the final norm, [batch, tokens, width].
+
+        Args:
+            images: RGB as uint8, [batch, image_size, image_size, 3].
+            examples: Dropout seeds from `example_seeds`, [batch]. None switches dropout off.
+        """
         return self.finish(self._last_block(images, examples))

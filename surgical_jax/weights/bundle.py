@@ -150,7 +150,13 @@ def open_bundle_tensors(model: PathLike) -> dict[str, StoredTensor]:
 
 
 def read_bundle(model: PathLike, kind: str, export: str | None = None) -> Bundle:
-    """Reads a bundle, a workdir's bundle or a hub name. The parameters come as float32."""
+    """A bundle's `config`, float32 `params` and `tokenizer`.
+
+    Args:
+        model: A bundle, a finished run's workdir, a gs:// address or a hub name.
+        kind: What it must be, such as "vidlpro" or "pitvqa".
+        export: The format that it must have been exported in. None asks for a plain bundle.
+    """
     config, source = read_bundle_config(model, kind, export), locate_bundle(model)
     flat = {
         name: tensor.read().astype(np.float32, copy=False)

@@ -127,7 +127,12 @@ def load_vit(
 
 
 def load_tower(source: PathLike, image_size: int | None = None) -> tuple[VitConfig, trees.Params]:
-    """A pretrained image tower on its own, for `Vit(config).apply({"params": params}, ...)`."""
+    """A pretrained image tower on its own, for `Vit(config).apply({"params": params}, ...)`.
+
+    Args:
+        source: A short name from `vidlpro models`, a hub name, a folder or a single file.
+        image_size: The side of a picture in pixels, if it is not the checkpoint's own.
+    """
     config = read_vit_config(source, image_size)
     images = jax.ShapeDtypeStruct((1, config.image_size, config.image_size, 3), np.uint8)
     shapes = trees.flatten(jax.eval_shape(Vit(config).init, jax.random.key(0), images)["params"])

@@ -97,10 +97,16 @@ def label_indices(values: Labels, labels: Sequence[str]) -> np.ndarray:
 def phase_scores(
     truth: Labels, predicted: Labels, videos: Sequence[str] | np.ndarray, labels: Sequence[str]
 ) -> dict[str, Any]:
-    """Scores examples given as names in `labels`, or as indices into it.
+    """Scores phases over all examples, by class and by video.
 
-    `intervals` is None for fewer than five videos. The majority baseline always names the
-    commonest class of `truth`.
+    `intervals` is None for fewer than five videos. The majority baseline always names the commonest
+    class of `truth`.
+
+    Args:
+        truth: Each example's true phase, [examples], as a name in `labels` or an index into it.
+        predicted: Each example's predicted phase, [examples], likewise.
+        videos: The name of each example's video, [examples].
+        labels: The names of all phases.
     """
     if not len(truth) == len(predicted) == len(videos) > 0:
         raise ValueError("Every example needs a truth, a prediction and a video.")

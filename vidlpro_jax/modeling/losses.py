@@ -29,8 +29,12 @@ def possible_negatives(tokens: Int[Array, "batch length"], valid: Bool[Array, " 
 def contrastive(logits: Similarity, negatives: Pairs) -> Term:
     """Video-text contrastive loss (VTC, Eq. 5).
 
-    It is the mean of the cross-entropies from clip to caption (Eq. 6) and from caption to clip (Eq.
-    7). `logits` are cosine similarities divided by the temperature.
+    It is the mean of the cross-entropies from clip to caption (Eq. 6) and back (Eq. 7).
+
+    Args:
+        logits: Cosine similarities divided by the temperature, [clips, captions]. Each clip's own
+            caption is on the diagonal.
+        negatives: Which captions count as wrong for which clips, [clips, captions].
     """
     logits = jnp.where(negatives | jnp.eye(len(logits), dtype=bool), logits, -jnp.inf)
     totals = jax.nn.logsumexp(logits, axis=1) + jax.nn.logsumexp(logits, axis=0)
@@ -48,10 +52,12 @@ def draw_negatives(
 def matching(
     own: Float[Array, " batch"], other: Float[Array, " batch"], has_other: Bool[Array, " batch"]
 ) -> Term:
-    """Video-text matching loss (VTM, Eq. 8 and 9).
+    """Video-text matching loss (VTM, Eq. 8 and 9): the sum of two binary cross-entropies.
 
-    The sum of two binary cross-entropies: of the matching head's logit for a clip's own caption,
-    and of its logit for another.
+    Args:
+        own: The matching head's logit for each clip's own caption, [batch].
+        other: Its logit for another caption, [batch].
+        has_other: Whether there is such a caption, [batch]. If not, `other` adds nothing.
     """
     return Term(jax.nn.softplus(-own) + has_other * jax.nn.softplus(other), jnp.ones(len(own)))
 
@@ -64,6 +70,11 @@ def masked_words(
     """Masked language modelling loss (MLM, Eq. 10 and 11).
 
     A caption's loss is the mean cross-entropy at its chosen tokens, so long ones weigh no more.
+
+    Args:
+        logits: At each caption's chosen tokens, [batch, slots, vocabulary].
+        targets: The ids that were hidden there, [batch, slots].
+        used: Which slots hold a chosen token, [batch, slots].
     """
     entropy, chosen = optax.softmax_cross_entropy_with_integer_labels(logits, targets), used.sum(1)
     return Term(jnp.sum(entropy * used, axis=1) / jnp.maximum(chosen, 1), 1.0 * (chosen > 0))

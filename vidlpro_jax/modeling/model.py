@@ -25,19 +25,33 @@ VideoTokens = Float[Array, "batch tokens width"]
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
-    """The defaults are the paper's model."""
+    """VidLPRO's architecture. The defaults are the paper's model.
+
+    Args:
+        vision: The image tower.
+        text: The text backbone.
+        frames: The number of learned frame embeddings. They are interpolated for other clip
+            lengths.
+        first_time_layer: The first layer with attention across frames, from 0.
+        fusion_layers: How many of the text backbone's last layers attend to the video.
+        embedding_size: The size of the vectors in which clips and texts are compared.
+        pooling: How a frame is summarised: "cls", or the "mean" of its patches.
+        temperature: The initial value of the contrastive loss's temperature.
+        frame_embedding_layer: The layer before which the frame embedding is added, if that is not
+            `first_time_layer`.
+        time_focus: The weight of `video_encoder.focus_bias`. The paper has none.
+    """
 
     vision: VitConfig = BEIT_BASE
     text: BertConfig = dataclasses.field(default_factory=BertConfig)
     frames: int = 4
-    first_time_layer: int = 0  # The layers below it have no attention across frames.
+    first_time_layer: int = 0
     fusion_layers: int = 3
     embedding_size: int = 256
     pooling: str = "cls"
-    temperature: float = 0.07  # The initial value of the contrastive loss's temperature.
-    # The layer before which the frame embedding is added, if that is not `first_time_layer`.
+    temperature: float = 0.07
     frame_embedding_layer: int | None = None
-    time_focus: float = 0.0  # See `video_encoder.focus_bias`. The paper has none.
+    time_focus: float = 0.0
 
     def __post_init__(self) -> None:
         if self.pooling not in POOLINGS:
@@ -66,6 +80,13 @@ class Heads(nn.Module):
 
 
 class VidLPRO(nn.Module):
+    """A video encoder, and a text encoder whose last layers can attend to the video.
+
+    Args:
+        config: The architecture.
+        compute: The precision, and how attention and the backward pass are run.
+    """
+
     config: ModelConfig
     compute: Compute = Compute()
 
@@ -86,17 +107,37 @@ class VidLPRO(nn.Module):
         return unit_length(unit_length(self.heads.video_projection(summaries)).mean(axis=1))
 
     def embed_video(self, clips: Clips) -> Embeddings:
+        """A vector for each clip, [batch, embedding_size], of unit length.
+
+        Args:
+            clips: RGB as uint8, [batch, frames, image_size, image_size, 3].
+        """
         return self._video_embedding(self.video(clips, self.config.pooling, None, True)[1])
 
     def encode_video(
         self, clips: Clips, examples: DropoutSeeds = None, kept: Kept = None
     ) -> tuple[VideoTokens, Embeddings]:
+        """The tokens of all frames, [batch, tokens, width], and the vectors of `embed_video`.
+
+        Args:
+            clips: RGB as uint8, [batch, frames, image_size, image_size, 3].
+            examples: Dropout seeds from `example_seeds`, [batch]. None switches dropout off.
+            kept: The indices of each frame's tokens that are kept, prefix tokens first. None keeps
+                all.
+        """
         tokens, summaries = self.video(clips, self.config.pooling, examples, kept=kept)
         return einops.rearrange(tokens, "b f t d -> b (f t) d"), self._video_embedding(summaries)
 
     def encode_text(
         self, tokens: Int[Array, "texts length"], lengths: Lengths, examples: DropoutSeeds = None
     ) -> tuple[Hidden, Embeddings]:
+        """Hidden states, [texts, length, width], and unit vectors, [texts, embedding_size].
+
+        Args:
+            tokens: Padded ids from `encode_captions`, [texts, length].
+            lengths: The number of tokens before the padding, [texts].
+            examples: Dropout seeds from `example_seeds`, [texts]. None switches dropout off.
+        """
         hidden = self.text(tokens, lengths, examples)
         return hidden, unit_length(self.heads.text_projection(hidden[:, 0]))
 
@@ -125,6 +166,14 @@ class VidLPRO(nn.Module):
         return self.heads.match(fused[..., 0, :])[..., 0]
 
     def match(self, hidden: Hidden, lengths: Lengths, video: VideoTokens) -> Float[Array, " texts"]:
+        """The probability that each text describes its clip, [texts].
+
+        Args:
+            hidden: From `encode_text`, [texts, length, width].
+            lengths: The number of tokens before the padding, [texts].
+            video: Tokens from `encode_video`, [clips, tokens, width]. Each clip has an equal share
+                of the texts, in order.
+        """
         return jax.nn.sigmoid(self.match_logits(self.fuse(hidden, lengths, video)))
 
     def word_logits(self, fused: Float[Array, "... width"]) -> Float[Array, "... words"]:
@@ -140,6 +189,12 @@ class VidLPRO(nn.Module):
 
 
 def init_params(config: ModelConfig, key: Array) -> trees.Params:
+    """Random float32 parameters for `VidLPRO(config)`. Nothing pretrained is loaded.
+
+    Args:
+        config: The architecture.
+        key: A JAX random key.
+    """
     size = config.vision.image_size
     clips = jnp.zeros((1, 2, size, size, 3), jnp.uint8)  # Two frames, to reach the time layers.
     return VidLPRO(config).init(key, clips, jnp.zeros((1, 2), int), jnp.full(1, 2))["params"]

@@ -18,9 +18,12 @@ _LONGEST_NAME_BYTES = 160
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """`parts` are read in their order as one recording. It stands wherever a video's path does.
+    """Several files that are read as one recording. It stands wherever a video's path does.
 
-    `folder` is set where the parts are all the videos of one folder.
+    Args:
+        name: What the operation is called.
+        parts: Its files, in the order in which they play.
+        folder: Set where the parts are all the videos of one folder.
     """
 
     name: str
@@ -44,7 +47,12 @@ class Case:
         return self.folder or self.parts[0].parent / safe_name(self.name)
 
     def locate(self, seconds: float, folder_fps: float = 1.0) -> tuple[Path, float]:
-        """The file that is playing at a time in the case, and the seconds within that file."""
+        """The file that is playing at a time in the case, and the seconds within that file.
+
+        Args:
+            seconds: The time from the start of the first part.
+            folder_fps: Pictures a second, for a part that is a folder of frames.
+        """
         spans = Recording(self, folder_fps).spans
         if not 0 <= seconds <= spans[-1].end_ms / 1000:
             raise UserError(
