@@ -24,6 +24,7 @@
  * @property {Record<string, (number | null)[]>} instruments
  * @property {boolean} calibrated
  * @property {number} look_ahead
+ * @property {string[]} notices
  * @property {boolean} partial
  * @property {boolean} stale
  *
