@@ -1,1 +1,1 @@
-"""The measurements behind docs/performance.md and the other pages' figures."""
+"""The measurements behind docs/measurements.md."""

@@ -1,4 +1,4 @@
-"""The figures in docs/curation.md. Run from the project's folder:
+"""The curation figures in docs/measurements.md. Run from the project's folder:
 
 python -m benchmarks.curation decoding VIDEOS        CPU time against a bare PyAV decode
 python -m benchmarks.curation memory                 peak memory against the number of videos

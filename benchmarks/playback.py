@@ -1,4 +1,4 @@
-"""The playback figures in docs/viewer.md. It needs Chromium and `ffmpeg`.
+"""The playback figures in docs/measurements.md. It needs Chromium and `ffmpeg`.
 
 python -m benchmarks.playback build FOLDER [--clip VIDEO]   writes 2-hour files, about 11 GB
 python -m benchmarks.playback time FOLDER                   opens, plays and seeks each of them

@@ -1,4 +1,4 @@
-"""The spliced pictures in docs/screening.md. Run from the project's folder:
+"""The spliced pictures in docs/measurements.md. Run from the project's folder:
 
 python -m benchmarks.screening OPERATION OUT PICTURE...
 

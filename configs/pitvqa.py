@@ -39,7 +39,8 @@ def paper() -> ConfigDict:
     # The size of each part that starts at random.
     model.random = ConfigDict({"width": 96, "heads": 2, "layers": 2, "patch_size": 12})
 
-    # A small model on frozen features that starts the first cross-attention. See docs/pitvqa.md.
+    # A small model on frozen features that starts the first cross-attention.
+    # See docs/reference/pitvqa.md.
     config.probe = probe = ConfigDict()
     probe.steps = 0  # 0 fits none.
     probe.frames = 2000  # Evenly spaced, and held in memory. 0 takes all.

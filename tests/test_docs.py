@@ -1,5 +1,6 @@
 """Runs every example and command in the docs, beside tiny stand-ins for their files."""
 
+import ast
 import json
 import pkgutil
 import re
@@ -25,12 +26,16 @@ from tests.support.question_samples import picture, text_file
 from tests.support.runs import ROOT
 from vidlpro_jax.phases.fitting.fit import fit
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 ]
+
+
+def page_id(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +62,7 @@ def users_folder(tiny_run, tmp_path_factory):
     write_benchmarks(folder)
     write_labels(folder)
     write_cases(folder)
+    write_reviewed(folder)
     # A folder that holds a model comes before the short name, so nothing is downloaded.
     other_models.siglip(folder / "siglip", text_length=192)
     other_models.clip(folder / "clip", text_length=512)
@@ -109,6 +115,17 @@ def write_cases(folder):
     text_file(folder / "theatre-labels.csv", "video,start,label\nop7,0,first\nop7,12,second\n")
 
 
+def write_reviewed(folder):
+    """The tutorial's three operations, and the table that the viewer writes for two of them."""
+    videos = [folder / f"my-videos/operation_{number}.mp4" for number in (1, 2, 3)]
+    for seconds, video in enumerate(videos, 20):
+        write_video(video, seconds, fps=1)
+    phases = [(0, 6, "preparation"), (6, 14, "dissection"), (14, 20, "closure")]
+    rows = [[str(video), *phase] for video in videos[:2] for phase in phases]
+    (folder / "my-labels").mkdir()
+    write_csv(folder / "my-labels/labels.csv", ["video", "start", "end", "label"], rows)
+
+
 def commands(page):
     """Those in blocks with no language. Others are for clusters, and `[` marks a synopsis."""
     blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
@@ -144,7 +161,7 @@ def at_demo_size(words, chat_url):
 @pytest.mark.parametrize(
     "page",
     [p for p in PAGES if commands(p) or "| Output |" in p.read_text()],
-    ids=lambda page: page.name,
+    ids=page_id,
 )
 def test_commands(page, training, users_folder, tiny_run, tmp_path, monkeypatch):
     shutil.copytree(users_folder, tmp_path, dirs_exist_ok=True)
@@ -161,7 +178,8 @@ def test_commands(page, training, users_folder, tiny_run, tmp_path, monkeypatch)
             elif training or words[1] not in ("train", "study", "plan"):
                 program, *arguments = at_demo_size(words, chat.url)
                 output = re.search(r"--(?:out |workdir=)(\S+)", " ".join(arguments))
-                if output and words[1] != "study":  # A stand-in, or an alternative above.
+                keep = words[1] == "study" or "--overwrite" in words
+                if output and not keep:  # A stand-in, or an alternative above.
                     shutil.rmtree(output[1], ignore_errors=True)
                     Path(output[1]).unlink(missing_ok=True)
                 assert cli.main(program, f"{program}_jax.commands", arguments) == 0, words
@@ -191,6 +209,21 @@ def test_every_name_that_the_docs_give_exists():
         assert (ROOT / name).exists() if "/" in name else pkgutil.resolve_name(name), name
 
 
+def test_every_message_that_troubleshooting_quotes_exists():
+    sources = (path for package in cli.OUR_PACKAGES for path in (ROOT / package).rglob("*.py"))
+    nodes = (node for path in sources for node in ast.walk(ast.parse(path.read_text())))
+    strings = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    quoted = re.findall(r"^\| `(.*?)` \|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    assert len(quoted) > 10
+    assert [part for text in quoted for part in text.split("...") if part not in strings] == []
+
+
+def test_the_contents_list_every_page():
+    contents = ROOT / "docs/README.md"
+    listed = {contents.parent / path for path in re.findall(r"\]\(([^)#]+)", contents.read_text())}
+    assert set(ROOT.glob("docs/**/*.md")) - listed == {contents}
+
+
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_python_examples(code, users_folder, monkeypatch, capsys):
     monkeypatch.chdir(users_folder)
@@ -199,7 +232,7 @@ def test_python_examples(code, users_folder, monkeypatch, capsys):
     assert bool(capsys.readouterr().out) == ("print(" in code)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

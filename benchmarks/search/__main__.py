@@ -1,4 +1,4 @@
-"""The search figures in docs/videos.md. Run from the project's folder:
+"""The search figures in docs/measurements.md. Run from the project's folder:
 
 python -m benchmarks.search build DIR    makes a library of made-up embeddings: 10 GB by default
 python -m benchmarks.search time DIR     searches it, and compares with scoring every window

@@ -46,7 +46,7 @@ def test_the_command_lists_every_model(capsys):
 
 
 def test_the_docs_list_every_model():
-    page = (runs.ROOT / "docs" / "pretrained.md").read_text()
+    page = (runs.ROOT / "docs" / "reference" / "pretrained.md").read_text()
     assert [name for name in NAMED_MODELS if f"`{name}`" not in page] == []
 
 
