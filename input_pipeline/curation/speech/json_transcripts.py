@@ -1,9 +1,10 @@
 """Transcripts in JSON, as Whisper, WhisperX and whisper.cpp write them."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
+
+import pyjson5
 
 from input_pipeline.curation.speech.cues import (
     Cue,
@@ -45,10 +46,11 @@ def _segments(path: Path) -> list[Any]:
         with open_text(path, errors="surrogateescape") as file:  # Whisper writes one long line.
             text = file.read()
     try:
-        stored = json.loads(text, strict=False)
-    except (ValueError, RecursionError) as error:
+        # Unlike `json`, it takes the comma that whisper.cpp can leave at an object's end.
+        stored = pyjson5.loads(text)
+    except pyjson5.Json5Exception as error:
         kind = UserError if re.search('"(segments|transcription)"', text) else NotATranscriptError
-        raise kind(f"{path} is not valid JSON: {error}. Repair or remove it.") from error
+        raise kind(f"{path} is not valid JSON: {error.message}. Repair or remove it.") from error
     if isinstance(stored, dict):
         segments = stored.get("segments", stored.get("transcription"))
         if segments == []:

@@ -144,7 +144,7 @@ def test_letters_that_whisper_cpp_cut_in_half_are_put_together(tmp_path, said):
         (
             ".json",
             '{\n\t"systeminfo": "",\n\t"transcription": [\n\t\t{"offsets": {"from": 0, "to": 4000},'
-            '\n\t\t\t"text": "[_BEG_] Say \\"cut\\",\tthen cut.[_TT_200]<|endoftext|>"\n\t\t}]}',
+            '\n\t\t\t"text": "[_BEG_] Say \\"cut\\",\tthen cut.[_TT_200]<|endoftext|>",\n\t\t}]}',
         ),
     ],
 )
@@ -153,10 +153,9 @@ def test_older_and_resaved_files(tmp_path, suffix, text):
     assert (spoken_text(speech), speech[-1].end_ms) == ('Say "cut", then cut.', 4000)
 
 
-def test_broken_json_is_refused_by_its_line_and_the_next_file_is_used(tmp_path):
-    """whisper.cpp leaves this comma when it is asked to tell speakers apart in mono sound."""
-    text = '{\n\t"systeminfo": "",\n\t"transcription": [\n\t\t{"text": "Cut.",\n\t\t}]}'
-    with pytest.raises(UserError, match="a.json is not valid JSON.*line [45]"):
+def test_broken_json_is_refused_and_the_next_file_is_used(tmp_path):
+    text = '{\n\t"systeminfo": "",\n\t"transcription": [\n\t\t{"text": "Cut.",\n'
+    with pytest.raises(UserError, match="a.json is not valid JSON"):
         load(tmp_path, ".json", text)
     (tmp_path / "a.srt").write_text(GOOD)
     assert first_usable([tmp_path / "a.json", tmp_path / "a.srt"], 20_000).path.name == "a.srt"
