@@ -40,12 +40,24 @@ class ListedCase:
         self.name, self.case, self.path, self.uploaded = name, case, case.path, uploaded
         self.real_path = os.path.realpath(self.path)
         self.seconds: float | None = None
-        self.version = 0
+        self.version, self._stats = 0, self._stat()
         identity = whole_hash(case) if uploaded else repr(case.parts)
         self.id = hashlib.sha256(identity.encode()).hexdigest()[:16]
 
+    def _stat(self) -> list[object]:
+        """Cheaper than a `stamp`, since every poll asks it of every case."""
+        try:
+            return [(x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in map(os.stat, self.case)]
+        except OSError:
+            return []
+
+    def was_rewritten(self) -> bool:
+        """Whether its files have changed since the last call."""
+        before, self._stats = self._stats, self._stat()
+        return before != self._stats
+
     def content(self) -> str:
-        """It finds corrections again, which should outlast a small repair to their video."""
+        """It ties corrections to their video."""
         return sampled_hash(self.case)
 
     def measure(self) -> float:

@@ -11,10 +11,10 @@ Examples:
 """
 
 import argparse
+import contextlib
 import dataclasses
 import logging
 import sys
-import webbrowser
 from pathlib import Path
 
 from input_pipeline.clips.settings import ClipSettings
@@ -50,8 +50,8 @@ def make_parser() -> argparse.ArgumentParser:
         "--labels",
         type=Path,
         metavar="DIR",
-        help="the folder for your corrections and the model fitted to them; without it they are "
-        "lost when the viewer stops",
+        help="the folder for your corrections and the model fitted to them "
+        "(default: one for these videos, under ~/.local/share/surgical-jax)",
     )
     parser.add_argument(
         "--timelines",
@@ -88,10 +88,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def run(args: argparse.Namespace) -> cli.Outcome:
-    if not (args.vidlpro or args.pitvqa or args.labels or args.timelines):
+    if not (args.vidlpro or args.pitvqa or args.labels or args.timelines or args.videos):
         raise UserError(
-            "Name a model with --vidlpro or --pitvqa, or both. `make demo` trains two. To label "
-            "with no model, name a folder for the labels with --labels."
+            "Name some videos, or a model with --vidlpro or --pitvqa. `make demo` trains two."
         )
     if args.fps is not None:
         ClipSettings(fps=args.fps)  # Refuses a rate now, and not at the first fit.
@@ -105,7 +104,7 @@ def run(args: argparse.Namespace) -> cli.Outcome:
 
     from surgical_viewer import server
     from surgical_viewer.app import build_app
-    from surgical_viewer.session import open_session, read_timelines
+    from surgical_viewer.session import default_labels, open_session, read_timelines
 
     timelines = args.timelines and read_timelines(args.timelines)
     session = open_session(
@@ -114,7 +113,7 @@ def run(args: argparse.Namespace) -> cli.Outcome:
     session = dataclasses.replace(
         session,
         videos=session.videos or (timelines.cases if timelines else {}),
-        labels=args.labels,
+        labels=args.labels or default_labels(args.videos, args.timelines),
         timelines=timelines,
         screener=_flags.optional_screener(args),
         backbone=args.backbone,
@@ -123,14 +122,10 @@ def run(args: argparse.Namespace) -> cli.Outcome:
     )
     app = build_app(session, args.max_upload_mb)
     with server.serving(app, args.port, args.max_upload_mb) as address:
-        if args.labels:
-            log.info("Corrections are saved in %s.", args.labels)
-        else:
-            log.info("Corrections last until the viewer stops. To keep them, pass --labels DIR.")
-        log.info("The viewer is at %s. Stop it with Ctrl-C.", address)
-        if not args.no_browser:
-            webbrowser.open(address)
-        server.wait_for_stop()
+        log.info("Corrections are saved in %s.", session.labels)
+        log.info("Stop the viewer with Ctrl-C. Its address is for you alone: %s", address)
+        with contextlib.nullcontext() if args.no_browser else server.shown_in_browser(address):
+            server.wait_for_stop()
     return cli.Outcome(None, "Stopped. Uploaded files have been deleted.")
 
 

@@ -31,7 +31,9 @@ def download(viewer: Viewer, listed: ListedCase, name: str) -> str:
     if corrections.stretches is None:
         timeline = _predicted(viewer, listed)
         return (
-            timeline.to_csv(video) if name.endswith("csv") else webvtt_chapters(timeline.segments)
+            timeline.to_csv(video)
+            if name.endswith("csv")
+            else webvtt_chapters(timeline.segments, timeline.notices)
         )
     segments = corrections.within(listed.measure())
     rows = ([str(video), *each[:3]] for each in segments)

@@ -2,11 +2,15 @@
 
 import contextlib
 import re
+import secrets
 import signal
 import socket
+import tempfile
 import threading
 import time
+import webbrowser
 from collections.abc import Iterator
+from pathlib import Path
 
 import uvicorn
 from starlette.datastructures import Headers, MutableHeaders
@@ -45,18 +49,21 @@ def _is_from_elsewhere(scope: Scope, headers: Headers) -> bool:
 class Guards:
     """Plain ASGI middleware, so that the routes behind it still notice a closed connection."""
 
-    def __init__(self, app: ASGIApp, max_upload_mb: int) -> None:
-        self._app, self._max_bytes = app, max_upload_mb * 2**20
+    def __init__(self, app: ASGIApp, token: str, max_upload_mb: int) -> None:
+        self._app, self._token, self._max_bytes = app, token.encode(), max_upload_mb * 2**20
         self._too_large = (
             f"The file is over the limit of {max_upload_mb:,} MB. Name it in the command "
             "instead, or raise --max_upload_mb."
         )
 
-    def _refusal(self, scope: Scope) -> tuple[int, str] | None:
+    def _refusal(self, scope: Scope, token: str) -> tuple[int, str] | None:
         headers = Headers(scope=scope)
         # This keeps out a web page that points its own name at this machine.
         if not _OWN_HOST.fullmatch(headers.get("host", "")):
             return 400, "The viewer answers only to 127.0.0.1 and localhost."
+        # Any account on this machine can reach the port. A cookie would go to every port.
+        if not secrets.compare_digest(token.encode(), self._token):
+            return 403, "Open the address that the viewer printed when it last started."
         if _is_from_elsewhere(scope, headers):
             return 403, "Only the viewer's own page may do this."
         if int(headers.get("content-length", 0)) > self._max_bytes:
@@ -84,7 +91,9 @@ class Guards:
                     headers.setdefault(name, value)
             await send(message)
 
-        refusal = self._refusal(scope)
+        token, slash, path = scope["path"][1:].partition("/")
+        scope = {**scope, "path": f"/{path}"}
+        refusal = self._refusal(scope, token if slash else "")
         app = JSONResponse({"error": refusal[1]}, refusal[0]) if refusal else self._app
         await app(scope, receive_within_limit, send_with_headers)
 
@@ -107,8 +116,9 @@ def _listener(port: int | None) -> socket.socket:
 @contextlib.contextmanager
 def serving(app: ASGIApp, port: int | None, max_upload_mb: int) -> Iterator[str]:
     """Yields the address. With no `port` it takes the first free one from 7860, and with 0 any."""
+    token = secrets.token_hex(16)
     config = uvicorn.Config(
-        Guards(app, max_upload_mb),
+        Guards(app, token, max_upload_mb),
         lifespan="on",
         ws="none",
         proxy_headers=False,
@@ -118,7 +128,7 @@ def serving(app: ASGIApp, port: int | None, max_upload_mb: int) -> Iterator[str]
     )
     server = uvicorn.Server(config)
     with _listener(port) as listener:
-        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/{token}/"
         thread = threading.Thread(target=server.run, args=([listener],), name="viewer-server")
         thread.start()
         try:
@@ -130,6 +140,15 @@ def serving(app: ASGIApp, port: int | None, max_upload_mb: int) -> Iterator[str]
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextlib.contextmanager
+def shown_in_browser(address: str) -> Iterator[None]:
+    """Through a private file, since every account can read a browser's command line."""
+    with tempfile.NamedTemporaryFile("w", prefix="surgical-viewer-", suffix=".html") as page:
+        print(f'<meta http-equiv="refresh" content="0; url={address}">', file=page, flush=True)
+        webbrowser.open(Path(page.name).as_uri())
+        yield
 
 
 def wait_for_stop() -> None:

@@ -3,13 +3,18 @@
 import collections
 import dataclasses
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
+
+import platformdirs
 
 import pitvqa_jax
 import vidlpro_jax
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case, find_cases
+from surgical_jax.media.cases.case import safe_name
+from surgical_jax.storage.cache import digest
 from surgical_jax.storage.files import PathLike
 from vidlpro_jax.archive.results import Archive, read_archive
 from vidlpro_jax.inference.embedder import Embedder, require_embedder
@@ -22,13 +27,30 @@ logger = logging.getLogger(__name__)
 MAX_DESCRIPTION_CHARACTERS = 50_000
 
 
+def default_labels(videos: Sequence[PathLike], timelines: Path | None = None) -> Path:
+    """A folder for each folder of videos, so that one procedure's model never reads another's.
+
+    Videos inside a folder that has been labelled before share its corrections.
+    """
+    if timelines:
+        return timelines / "labels"
+    paths = [Path(video).resolve() for video in videos]
+    folders = [path if path.is_dir() else path.parent for path in paths]
+    home = platformdirs.user_data_path("surgical-jax") / "labels"
+    if not folders:
+        return home / "uploads"
+    shared = Path(os.path.commonpath(folders))
+    homes = [home / f"{safe_name(x.name)}-{digest(str(x))[:8]}" for x in (shared, *shared.parents)]
+    return next(filter(Path.exists, homes), homes[0])
+
+
 @dataclasses.dataclass(frozen=True)
 class Session:
     """`--vidlpro` names either an embedding model, `vidlpro`, or a `phase_model`.
 
     Attributes:
         videos: Each case, under the name that the page shows.
-        labels: The folder for corrections. Without one they last until the viewer stops.
+        labels: The folder for corrections.
         timelines: What `vidlpro phases FOLDER` has computed.
         screener: Finds the stretches outside the body.
         backbone, fps: For a fit. By default, those of the phase model in use.
@@ -40,7 +62,7 @@ class Session:
     pitvqa: "pitvqa_jax.Model | None"
     prompts: Prompts
     phase_model: PhaseModel | None = None
-    labels: Path | None = None
+    labels: Path = dataclasses.field(default_factory=lambda: default_labels([]))
     timelines: Archive | None = None
     screener: Screener | None = None
     backbone: str | None = None

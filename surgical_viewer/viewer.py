@@ -33,7 +33,7 @@ class Viewer:
         self._changing, self._asking = threading.RLock(), threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="surgical-viewer-")
         scratch = Path(self._scratch.name)
-        self.labels = LabelFolder(session.labels or scratch / "labels")
+        self.labels = LabelFolder(session.labels)
         self.catalogue = Catalogue(session.videos, scratch / "uploads")
         self.fit = FitJob(self.labels, scratch, self._use_fitted)
         models = {
@@ -58,11 +58,13 @@ class Viewer:
                 self.fit.cancel()
 
     def corrections(self) -> Mapping[str, Corrections]:
-        """Every case's, with whatever another viewer or a spreadsheet has saved."""
+        """Every case's, after taking in what others have done to the labels and the videos."""
         with self._syncing:
             self.labels.refresh()
             cases = list(self.catalogue)
-            if self._synced != (now := (self.labels.generation, len(cases))):
+            if rewritten := [each for each in cases if each.was_rewritten()]:
+                self.readings.forget(rewritten)
+            if self._synced != (now := (self.labels.generation, len(cases))) or rewritten:
                 before, self._synced = self._corrections, now
                 self._corrections = {each.id: self.labels.corrections(each) for each in cases}
                 for case_id, corrections in self._corrections.items():

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
 from surgical_viewer.catalogue import ListedCase
 from surgical_viewer.labels.corrections import Corrections
 from surgical_viewer.reading.readings import coarse
@@ -69,7 +70,9 @@ def _prediction_view(viewer: Viewer, listed: ListedCase) -> Json | None:
         "instruments": {name: _numbers(shares) for name, shares in timeline.instruments.items()},
         "calibrated": timeline.calibrated,
         "look_ahead": timeline.settings["look_ahead"],
-        "notices": list(map(viewer.catalogue.without_temporary_paths, timeline.notices)),
+        "notices": [
+            each for each in timeline.notices if each != SYNTHETIC_MODEL
+        ],  # It has a banner.
         "partial": prediction.partial,
         "stale": viewer.readings.is_stale(prediction),
     }
@@ -102,7 +105,8 @@ def session_view(viewer: Viewer, max_upload_mb: int) -> Json:
     return {
         "synthetic": session.synthetic or any(model.synthetic for model in viewer.models.values()),
         "max_upload_mb": max_upload_mb,
-        "labels_folder": session.labels and str(viewer.labels.path),
+        "labels_folder": str(viewer.labels.path),
+        "labels_notices": list(viewer.labels.notices),
         "labels_problem": viewer.labels.problem,
         "phases": _phases(viewer, corrections),
         "own_phases": viewer.labels.phases,

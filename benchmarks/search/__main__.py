@@ -77,12 +77,12 @@ def main() -> None:
     parser.add_argument(
         "--queries", type=int, default=QUERIES, choices=range(1, QUERIES + 1), metavar="N"
     )
-    parser.add_argument("--exact", action="store_true")
+    parser.add_argument("--approximate", action="store_true")
     args = parser.parse_args()
     if args.step == "build":
         build(args.folder, args.videos, args.minutes, args.size, args.like)
     else:
-        measure(args.folder, args.queries, args.exact)
+        measure(args.folder, args.queries, not args.approximate)
 
 
 if __name__ == "__main__":

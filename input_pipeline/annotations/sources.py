@@ -15,6 +15,7 @@ from input_pipeline.annotations.spans import Annotation
 from input_pipeline.annotations.table_times import refuse_other_unit, with_start_and_end
 from input_pipeline.annotations.tables import LABEL_COLUMNS, NEEDED, read_own_table
 from input_pipeline.annotations.tracks import INSTRUMENT_NAME, Tracks, one_at_a_time
+from input_pipeline.annotations.viewer_drafts import refuse_replaced_videos
 from input_pipeline.clips.manifest import read_span
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.store import INFO_FILE
@@ -233,6 +234,7 @@ def read_labels(source: Path, footage: Footage) -> Labels:
                 f"{source} has instruments only. Name it with --instruments, beside phases."
             )
         raise _nothing_usable(footage)
+    refuse_replaced_videos(labels.rows, footage)
     labels.instruments = in_cases(labels.instruments, footage)
     return labels
 

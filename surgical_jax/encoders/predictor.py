@@ -15,7 +15,7 @@ from surgical_jax.jobs.progress import Progress, part_of
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.spans import Span
 from surgical_jax.storage.cache import CacheChoice
-from surgical_jax.timeline.timeline import Timeline, source_notices
+from surgical_jax.timeline.timeline import SYNTHETIC_MODEL, Timeline, source_notices
 from surgical_jax.timeline.track import Track
 
 logger = logging.getLogger(__name__)
@@ -88,6 +88,7 @@ class Predictor(abc.ABC):
         """
         source, screening = VideoFrames(video, self.encoder.preprocessing.folder_fps), None
         duration, doubts = source.duration_ms / 1000, self.notices(source)
+        synthetic = [SYNTHETIC_MODEL] * self.encoder.synthetic
         if screen:
             if not hasattr(screen, "screen"):
                 raise UserError(f"screen is {screen!r}. Pass a Screener.")
@@ -97,7 +98,7 @@ class Predictor(abc.ABC):
         def timeline_of(encoded: Encoded) -> Timeline:
             tracks, own = self.tracks(encoded, duration, screening.outside if screening else ())
             origin = source.case, encoded.gaps, source.parts
-            settings, notices = self.settings | own, [*source_notices(*origin), *doubts]
+            settings, notices = self.settings | own, [*source_notices(*origin), *doubts, *synthetic]
             timeline = Timeline(source.case, tracks, settings, encoded.gaps, source.parts, notices)
             return timeline.screened(screening) if screening else timeline
 

@@ -126,3 +126,13 @@ class VideoId:
         return self.sample == sampled_hash(video) and (
             not self.whole or self.whole == whole_hash(video)
         )
+
+
+def is_replaced(video: VideoSource, sample: str) -> bool:
+    """Whether other files now lie where those with this `sampled_hash` did, if that is known.
+
+    Labels outlast a repair that is small enough to escape the sample.
+    """
+    return (
+        bool(sample) and all(map(Path.is_file, parts_of(video))) and sampled_hash(video) != sample
+    )

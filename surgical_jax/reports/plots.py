@@ -1,13 +1,17 @@
 """Plots as PNG bytes, drawn without a display."""
 
 import contextlib
+import functools
 import io
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 import matplotlib
 import numpy as np
+from anyascii import anyascii
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager, get_font
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
 Curve = tuple[Sequence[float], Sequence[float]]
@@ -22,7 +26,34 @@ def figure(width: float, height: float) -> Iterator[Figure]:
         yield Figure(figsize=(width, height), layout="constrained")
 
 
+@functools.cache
+def _family_with(letter: str) -> str | None:
+    """An installed font that can draw it. Matplotlib's own has no Chinese, Japanese or Thai."""
+    fonts = sorted(fontManager.ttflist, key=lambda font: font.name != "DejaVu Sans")
+    usable = (font for font in fonts if not font.name.startswith("Last Resort"))
+    for font in usable:
+        with contextlib.suppress(OSError, RuntimeError):  # It was removed, or has only bitmaps.
+            if get_font(font.fname).get_char_index(ord(letter)):
+                return font.name
+    return None
+
+
+def _make_legible(drawing: Figure) -> None:
+    """Letters that no installed font has are written in Latin ones, and not as boxes."""
+    ticked = [axis for axes in drawing.axes for axis in (axes.xaxis, axes.yaxis)]
+    texts = [*drawing.findobj(Text), *(x for axis in ticked for x in axis.get_ticklabels())]
+    families = {x: _family_with(x) for text in texts for x in text.get_text() if not x.isascii()}
+    latin = {ord(letter): anyascii(letter) for letter, family in families.items() if not family}
+    for axis in ticked:
+        if any(ord(x) in latin for text in axis.get_ticklabels() for x in text.get_text()):
+            axis.set_ticklabels([x.get_text().translate(latin) for x in axis.get_ticklabels()])
+    for text in texts if families else ():
+        text.set_fontfamily(["DejaVu Sans", *sorted(set(filter(None, families.values())))])
+        text.set_text(text.get_text().translate(latin))
+
+
 def to_png(drawing: Figure) -> bytes:
+    _make_legible(drawing)
     buffer = io.BytesIO()
     drawing.savefig(buffer, format="png", dpi=100)
     return buffer.getvalue()

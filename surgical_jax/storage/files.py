@@ -9,6 +9,7 @@ import contextlib
 import errno
 import functools
 import hashlib
+import itertools
 import json
 import logging
 import os
@@ -337,3 +338,12 @@ def check_format_version(stored: Mapping[str, Any], supported: int, path: PathLi
             f"{path} has format version {version}, and this release reads up to {supported}. "
             "Upgrade surgical-jax."
         )
+
+
+def keep_copy(path: Path) -> Path:
+    """Before a person's work is replaced. No command reads a .bak file, and none removes one."""
+    copies = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+    with whole_file(copy := next(copy for copy in copies if not copy.exists())) as draft:
+        shutil.copy2(path, draft)
+    log.warning("%s is replaced. Your version is kept as %s.", path, copy.name)
+    return copy

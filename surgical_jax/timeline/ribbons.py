@@ -73,7 +73,7 @@ def ribbons(
     shaded = [(label, track) for track in overlapping for label in track.labels][:_MOST_SHADED]
     heights = [0.32 * len(rows) + 0.1, 0.24 * len(shaded), 1.0 * bool(confidence)]
     heights = [height for height in heights if height]
-    margins = 0.4 + 0.25 * (bool(title) + bool(x_label) + -(-len(shown) // 3))
+    margins = 0.4 + 0.25 * (len(title.splitlines()) + bool(x_label) + -(-len(shown) // 3))
     with figure(10.5, sum(heights) + margins) as drawing:
         panels = drawing.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)
         axes, lowest = panels[0, 0], panels[-1, 0]

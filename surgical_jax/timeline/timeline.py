@@ -1,8 +1,10 @@
 """A recording's tracks, with their source and notices, and the files that hold them."""
 
+import contextlib
 import dataclasses
 import html
 import io
+import textwrap
 import threading
 import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,6 +21,7 @@ from surgical_jax.media.spans import Segment, Span
 from surgical_jax.storage.files import (
     PathLike,
     check_format_version,
+    keep_copy,
     read_json,
     to_json,
     whole_directory,
@@ -31,6 +34,8 @@ FORMAT_VERSION = 1
 JSON_FILE, ARRAYS_FILE = "timeline.json", "probabilities.npz"
 # The keys of timeline.json that are not settings.
 _CONTENT = {"video", "segments", "outside", "parts", "gaps", "notices"}
+_EDITABLE = (".csv", ".vtt")
+SYNTHETIC_MODEL = "This model was trained on synthetic data and knows no real surgery."
 # Matplotlib's settings are shared by all threads.
 _drawing = threading.Lock()
 
@@ -126,17 +131,30 @@ class Timeline:
         """A row for each segment. Once corrected, it serves as a table of labels."""
         name = {"video": str(video or self.case.path)}
         rows = [name | self.describe(x, "label", "confidence", "note") for x in self.segments]
+        rows[0] |= {"notices": " ".join(self.notices)} if self.notices else {}
         return "".join(csv_lines(list(rows[0]), rows))
 
+    def _files(self, suffixes: tuple[str, ...] = ("",)) -> dict[str, bytes]:
+        made = {name: make(self) for name, make in OUTPUTS.items() if name.endswith(suffixes)}
+        made |= {f"{name}.csv": track_csv(track) for name, track in self.others.items()}
+        return {name: x.encode() if isinstance(x, str) else x for name, x in made.items()}
+
     def write(self, folder: PathLike, overwrite: bool = False) -> None:
-        """Writes each of `OUTPUTS`, and a table for each further track: instruments.csv."""
-        contents = {name: make(self) for name, make in OUTPUTS.items()}
-        contents |= {f"{name}.csv": track_csv(track) for name, track in self.others.items()}
+        """Writes each of `OUTPUTS`, and a table for each further track: instruments.csv.
+
+        With `overwrite` it replaces an earlier timeline, and keeps a copy of any edit to that.
+        """
+        folder, files, earlier = Path(folder), self._files(), {}
+        with contextlib.suppress(UserError):
+            earlier = read_timeline(folder)._files(_EDITABLE)
         with whole_directory(folder, overwrite) as draft:
-            for name, content in contents.items():
-                (draft / name).write_bytes(
-                    content.encode() if isinstance(content, str) else content
-                )
+            for name, content in files.items():
+                (draft / name).write_bytes(content)
+            for path in (folder / name for name in files | earlier if name.endswith(_EDITABLE)):
+                if path.is_file() and path.read_bytes() != earlier.get(path.name):
+                    keep_copy(path)
+        for name in earlier.keys() - files.keys():
+            (folder / name).unlink(missing_ok=True)
 
 
 def source_notices(case: Case, gaps: Sequence[Segment], parts: Sequence[PlacedFile]) -> list[str]:
@@ -157,11 +175,16 @@ def _cue_time(seconds: float) -> str:
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
 
 
-def webvtt_chapters(segments: Iterable[Segment]) -> str:
+def _cue_text(text: str) -> str:
+    return html.escape(" ".join(text.split()), quote=False)
+
+
+def webvtt_chapters(segments: Iterable[Segment], notices: Iterable[str] = ()) -> str:
     cues = ["WEBVTT"]
     for number, each in enumerate(segments, 1):
-        title = html.escape(" ".join((each.label or each.note).split()), quote=False)
+        title = _cue_text(each.label or each.note)
         cues.append(f"{number}\n{_cue_time(each.start)} --> {_cue_time(each.end)}\n{title}")
+    cues += [f"NOTE {_cue_text(notice)}" for notice in notices]
     return "\n\n".join(cues) + "\n"
 
 
@@ -171,7 +194,9 @@ def _picture(timeline: Timeline) -> bytes:
         return ribbons(
             {name: track.segments(timeline.outside) for name, track in exclusive.items()},
             [label for track in exclusive.values() for label in track.labels],
-            title=timeline.case.path.name,
+            title="\n".join(
+                [timeline.case.path.name, *(textwrap.fill(x, 120) for x in timeline.notices)]
+            ),
             confidence=timeline.main,
             overlapping=[track for track in timeline.others.values() if not track.exclusive],
         )
@@ -195,7 +220,7 @@ def _arrays(timeline: Timeline) -> bytes:
 
 OUTPUTS: dict[str, Callable[[Timeline], str | bytes]] = {
     "timeline.csv": Timeline.to_csv,
-    "timeline.vtt": lambda timeline: webvtt_chapters(timeline.segments),
+    "timeline.vtt": lambda timeline: webvtt_chapters(timeline.segments, timeline.notices),
     "timeline.png": _picture,
     JSON_FILE: lambda timeline: to_json(timeline.to_dict(), indent=2) + "\n",
     ARRAYS_FILE: _arrays,

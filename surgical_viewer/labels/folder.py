@@ -18,14 +18,18 @@ from pathlib import Path
 from typing import Protocol
 
 from surgical_jax.errors import UserError
+from surgical_jax.media.cases.case import Case, safe_name
+from surgical_jax.media.identity import is_replaced
 from surgical_jax.storage.files import (
     LOCK_FILE,
     check_format_version,
     exclusive,
+    keep_copy,
     read_json,
     refuse_existing,
     whole_file,
     write_json,
+    write_text,
 )
 from surgical_viewer.labels.corrections import Corrections, clean_label
 from surgical_viewer.labels.stored import (
@@ -39,6 +43,7 @@ from surgical_viewer.labels.stored import (
 logger = logging.getLogger(__name__)
 
 TABLE, DRAFTS, MODEL, INFO = "labels.csv", "drafts", "model", "viewer.json"
+REPLACED = "replaced"
 MAX_TABLE_MB = 64
 MAX_PHASES = 100
 _UNCORRECTED = Corrections()
@@ -49,6 +54,7 @@ class Video(Protocol):
     """`name` is its file's only if no other case has that. An upload's `path` is temporary."""
 
     name: str
+    case: Case
     path: Path
     real_path: str
     uploaded: bool
@@ -65,11 +71,15 @@ class StaleRevision(UserError):
 
 
 class LabelFolder:
-    """`generation` rises whenever its content changes, and `problem` says why it is unreadable."""
+    """`generation` rises whenever its content changes, and `problem` says why it is unreadable.
+
+    `notices` say which corrections have been replaced or set aside since the start.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self.generation, self.problem = path.absolute(), 0, ""
         self.phases: list[str] = []
+        self.notices: dict[str, None] = {}
         self._lock, self._drafts = threading.RLock(), Drafts(self.path / DRAFTS)
         self._table_bytes: bytes | None = None
         self._reviewed: dict[str, LabelledCase] = {}
@@ -114,8 +124,26 @@ class LabelFolder:
     def _read(self, distrusted: str | None = None) -> None:
         self._read_phases()
         # After a failure, one of the two may have been read and not yet merged.
-        if self._read_table() | self._drafts.refresh(distrusted) or self.problem:
+        is_new_table = self._read_table()
+        if is_new_table | self._drafts.refresh(distrusted) or self.problem:
             self._merge()
+        # A spreadsheet that was left open saves the rows as they were when it opened them.
+        for key, row in self._reviewed.items() if is_new_table else ():
+            draft = self._drafts.cases.get(key, row)
+            if draft.corrections.stretches != row.corrections.stretches:
+                self._keep(draft, f"{TABLE} has changed the corrections of {Path(key).name}")
+
+    def _keep(self, case: LabelledCase, why: str) -> None:
+        """Writes corrections that are about to be replaced, as rows to paste into the table."""
+        name = f"{safe_name(Path(case.video).name)}-{case.corrections.revision[:8]}.csv.bak"
+        if not (self.path / REPLACED / name).exists():
+            write_text(self.path / REPLACED / name, table_text([case]))
+            self._tell(f"{why}. The earlier ones are kept in {REPLACED}/{name}.")
+
+    def _tell(self, notice: str) -> None:
+        if notice not in self.notices:
+            self.notices[notice] = None
+            logger.warning("%s", notice)
 
     def _merge(self) -> None:
         cases, by_name = dict(self._drafts.cases), collections.defaultdict(list)
@@ -167,8 +195,15 @@ class LabelFolder:
         return None
 
     def find(self, video: Video) -> LabelledCase | None:
+        """None also if other footage has taken the place of that which was labelled."""
         with self._lock:
-            return self._cases.get(self._key_of(video) or "")
+            found = self._cases.get(self._key_of(video) or "")
+            if found and not video.uploaded and is_replaced(video.case, found.content):
+                unused = f"{video.name} has changed since it was labelled. Its labels are not used."
+                remedy = f" If they still hold, delete its file in {DRAFTS}/."
+                self._tell(unused + remedy * found.corrections.reviewed)
+                return None
+            return found
 
     def corrections(self, video: Video) -> Corrections:
         return found.corrections if (found := self.find(video)) else _UNCORRECTED
@@ -190,6 +225,9 @@ class LabelFolder:
             key, before = self._key_of(video), self.find(video)
             if revision != (before.corrections if before else _UNCORRECTED).revision:
                 raise StaleRevision
+            earlier = self._cases.get(key or "")
+            if earlier and (not before or corrections.stretches is None):
+                self._keep(earlier, f"The corrections of {video.name} were started afresh")
             spelling, cells = self._spelling(video, before), before.cells if before else {}
             case = LabelledCase(spelling, corrections, video.content(), cells)
             self._drafts.replace(key, None if corrections.stretches is None else case)
@@ -203,11 +241,7 @@ class LabelFolder:
     def _write_table(self, reviewed: dict[str, LabelledCase]) -> None:
         path, text = self.path / TABLE, table_text(reviewed.values()).encode()
         if self._table_bytes and self._table_bytes != table_text(self._reviewed.values()).encode():
-            copies = (path.with_name(f"{TABLE}.{number}.bak") for number in itertools.count(1))
-            copy = next(copy for copy in copies if not copy.exists())
-            with whole_file(copy) as draft:
-                draft.write_bytes(self._table_bytes)
-            logger.info("%s is rewritten in the viewer's layout. Yours is kept as %s.", path, copy)
+            keep_copy(path)  # It has other columns, or another layout.
         with whole_file(path) as draft:
             draft.write_bytes(text)
         self._table_bytes, self._reviewed = text, reviewed

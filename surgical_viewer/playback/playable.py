@@ -58,7 +58,7 @@ def _version(path: Path) -> tuple[int, int]:
         stat = path.stat()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    return stat.st_size, stat.st_mtime_ns
+    return stat.st_size, stat.st_ctime_ns
 
 
 @functools.lru_cache(_MOST_REMEMBERED)

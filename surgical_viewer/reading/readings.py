@@ -198,6 +198,7 @@ class Readings:
         if self._screener:  # It is slow, so the phases are drawn without it first.
             so_far(self._timeline(predictor, listed, progress, so_far=so_far, screen=None))
         timeline = self._timeline(predictor, listed, progress, so_far=so_far)
+        checkpoint()
         self._publish(listed, timeline, predictor)
 
     def _read(self, case_id: str, checkpoint: Checkpoint) -> None:
@@ -250,6 +251,16 @@ class Readings:
                     self[listed].prediction = None
         found = self[listed].prediction
         return found if found and found.timeline else None
+
+    def forget(self, cases: Sequence[ListedCase]) -> None:
+        """For videos that have been written to. What still holds comes back from the cache."""
+        self.queue.cancel(listed.id for listed in cases)
+        with self._lock:
+            for listed in cases:
+                self._readings[listed.id], listed.seconds = Reading(), None
+                self._catalogue.touch(listed.id)
+            self._to_look_up.extendleft(cases)
+            self._lock.notify()
 
     def use(self, predictor: Predictor | None) -> None:
         """Earlier predictions stay in view, marked as stale, until they are replaced."""

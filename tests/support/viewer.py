@@ -116,14 +116,15 @@ class Client:
     """`get`, `put`, `post` and `delete` give the JSON of a request that must succeed."""
 
     def __init__(self, address):
-        self.address, self.port = address, int(address.rpartition(":")[2])
+        self.address, (self.origin, _, self.token) = address, address[:-1].rpartition("/")
+        self.port = int(self.origin.rpartition(":")[2])
 
     def request(self, method, path, body=None, **headers):
         body = json.dumps(body) if isinstance(body, dict) else body
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         connection = http.client.HTTPConnection(LOOPBACK, self.port, timeout=PATIENCE_SECONDS)
         with contextlib.closing(connection):
-            connection.request(method, path, body, headers)
+            connection.request(method, f"/{self.token}{path}", body, headers)
             response = connection.getresponse()
             return Reply(response.status, response.headers, response.read())
 
@@ -199,7 +200,7 @@ def running_viewer(
         fitted,
         backbone=backbone and str(backbone),
         cache=Path(folder) / "cache",
-        **session,
+        **{"labels": Path(folder) / "labels"} | session,
     )
     with serving(build_app(session, max_upload_mb), port, max_upload_mb) as address:
         try:

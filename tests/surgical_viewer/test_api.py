@@ -90,15 +90,13 @@ def test_a_second_viewer_sees_a_save_and_its_stale_write_is_refused(
         assert viewer.case("a.mp4")["corrections"] == saved
 
 
-def test_labelling_with_no_model_and_no_folder_lasts_until_the_end(
-    tmp_path, colour_videos, scratch
-):
+def test_labelling_with_no_model(tmp_path, colour_videos, scratch):
     with running_viewer(tmp_path, [colour_videos]) as viewer:
         viewer.put("/api/phases", {"phases": ["second", "first"]})
         viewer.correct("a.mp4", [(0, 5, "first"), (5, 9, "another")])
         session, case = viewer.get("/api/state")["session"], viewer.read("a.mp4")
         assert (session["labels_folder"], session["sources"], case["prediction"]) == (
-            None,
+            str(tmp_path / "labels"),
             [],
             None,
         )
@@ -246,5 +244,17 @@ def test_other_hosts_names_and_other_origins_are_refused(viewer):
         status(m, Sec_Fetch_Site=s) for m in ("GET", "PUT") for s in ("cross-site", "same-site")
     } == {403}
     assert viewer.get("/api/state")["session"]["own_phases"] == []
-    assert status("PUT", Origin=viewer.address, Sec_Fetch_Site="same-origin") == 200
+    assert status("PUT", Origin=viewer.origin, Sec_Fetch_Site="same-origin") == 200
     assert status("PUT", Host="localhost:9", Origin="http://localhost:9") == 200  # As by ssh -L.
+
+
+def test_nothing_is_served_without_the_token(viewer):
+    paths = (
+        "/",
+        "/api/state",
+        "/static/main.js",
+        f"/media/{viewer.get('/api/state')['cases'][0]['id']}/plan",
+    )
+    for wrong in ("", "api", viewer.token[:-1], "%C3%A9"):
+        viewer.token = wrong
+        assert {viewer.request("GET", path).status for path in paths} == {403}

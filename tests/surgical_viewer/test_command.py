@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,8 @@ import vidlpro_jax
 from input_pipeline import synthetic
 from surgical_jax.media.video import Recording
 from surgical_viewer.command import main
+from surgical_viewer.server import shown_in_browser
+from surgical_viewer.session import default_labels
 from tests.support.runs import ROOT
 from tests.support.viewer import Client
 
@@ -39,8 +42,7 @@ def started(folder, *arguments):
         text=True,
     ) as process:
         try:
-            assert any(f"http://127.0.0.1:{port}" in line for line in process.stderr)
-            yield Client(f"http://127.0.0.1:{port}")
+            yield Client(next(x for x in process.stderr if f"127.0.0.1:{port}" in x).split()[-1])
         finally:
             process.send_signal(signal.SIGINT)
             log = process.communicate()[1]
@@ -87,3 +89,21 @@ def test_mistakes_that_show_only_at_the_start_exit_2(tmp_path, capsys):
         ):
             assert main([flag, f"--port={port}", "--no_browser"]) == 2
             assert message in capsys.readouterr().err
+
+
+def test_each_folder_of_videos_has_a_lasting_home_for_its_labels(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    for folder in ("knees/2025", "hips"):
+        (tmp_path / folder).mkdir(parents=True)
+    (home := default_labels([tmp_path / "knees"])).mkdir(parents=True)
+    assert home.is_relative_to(tmp_path / "data") and default_labels([tmp_path / "hips"]) != home
+    assert default_labels([tmp_path / "knees/2025/a.mp4"]) == home
+
+
+def test_the_browser_s_command_line_does_not_show_the_token(monkeypatch):
+    opened = []
+    monkeypatch.setattr("webbrowser.open", opened.append)
+    with shown_in_browser("http://127.0.0.1:1/secret/"):
+        page = Path(opened[0].removeprefix("file://"))
+        assert "secret" in page.read_text() and not page.stat().st_mode & 0o077
+    assert "secret" not in opened[0] and not page.exists()

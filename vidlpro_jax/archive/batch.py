@@ -22,6 +22,7 @@ from surgical_jax.storage.files import (
     LOCK_FILE,
     PathLike,
     exclusive,
+    keep_copy,
     refuse_existing,
     to_json,
     whole_directory,
@@ -29,7 +30,14 @@ from surgical_jax.storage.files import (
     writing_to,
 )
 from surgical_jax.tables.quantities import counted
-from vidlpro_jax.archive.ledger import ARCHIVE_FILE, FORMAT_VERSION, RECEIPTS, Ledger, read_listing
+from vidlpro_jax.archive.ledger import (
+    ARCHIVE_FILE,
+    FORMAT_VERSION,
+    RECEIPTS,
+    Ledger,
+    file_digest,
+    read_listing,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -132,6 +140,13 @@ def _differences(earlier: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     return f"with {' and '.join(changed)}" if changed else ""
 
 
+def _keep_edited_summaries(folder: Path) -> None:
+    with contextlib.suppress(UserError):
+        for name, written in read_listing(folder).get("summary_hashes", {}).items():
+            if (path := folder / Path(name).name).is_file() and file_digest(path) != written:
+                keep_copy(path)
+
+
 def _claim(ledger: Ledger, listing: dict[str, Any]) -> None:
     """Leaves archive.json with these settings, and no result that was made with others."""
     folder, earlier = ledger.folder, None
@@ -146,6 +161,7 @@ def _claim(ledger: Ledger, listing: dict[str, Any]) -> None:
                 f"{folder} was made {made}. Keep to that, name another output, or pass --overwrite "
                 "to replace all its results."
             )
+        _keep_edited_summaries(folder)
         ledger.remove(earlier["summaries"])
         ledger.clear()
     write_json(folder / ARCHIVE_FILE, listing)
@@ -211,7 +227,9 @@ def update_archive(
                 "cases": [{"name": case.name, "parts": case.parts} for case in batch.cases],
                 "skipped": batch.skipped,
                 "summaries": sorted(path.name for path in draft.iterdir() if path.is_file()),
+                "summary_hashes": {x.name: file_digest(x) for x in sorted(draft.glob("*.csv"))},
             }
+            _keep_edited_summaries(folder)
             # Not through the draft, which takes old files away first: this one marks the folder.
             write_json(folder / ARCHIVE_FILE, listing)
     return batch

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from surgical_jax.tables.quantities import clock_time
+from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
 from vidlpro_jax.archive.summaries import Summary
 
 ORDER, LENGTH, CONFIDENCE, RECORDING = "order", "length", "confidence", "recording"
@@ -132,7 +133,7 @@ def _low_confidence(summaries: Sequence[Summary], calibrated: bool) -> Iterator[
 
 def _poor_recordings(summaries: Sequence[Summary]) -> Iterator[Finding]:
     for each in summaries:
-        for notice in each.notices:
+        for notice in (x for x in each.notices if x != SYNTHETIC_MODEL):  # The page says that once.
             yield Finding(each.name, RECORDING, notice, 1 + min(each.lost / each.seconds, 1))
         if (share := sum(each.unphased.values()) / each.seconds) > _MOST_UNPHASED_SHARE:
             reason = f"{share:.0%} of it has no phase: {' or '.join(each.unphased)}."

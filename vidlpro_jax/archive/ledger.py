@@ -18,6 +18,7 @@ from surgical_jax.media.cases.case import safe_name
 from surgical_jax.media.identity import VideoId
 from surgical_jax.storage.files import (
     check_format_version,
+    keep_copy,
     read_json,
     whole_directory,
     whole_file,
@@ -35,7 +36,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
 
-def _file_digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -108,7 +109,7 @@ class Ledger:
 
     def _edited(self, receipt: Receipt) -> list[Path]:
         paths = {self.folder / name: digest for name, digest in receipt.files.items()}
-        return [path for path, was in paths.items() if path.is_file() and _file_digest(path) != was]
+        return [path for path, was in paths.items() if path.is_file() and file_digest(path) != was]
 
     def is_done(self, case: Case) -> bool:
         receipt = self.receipt(case.name)
@@ -151,10 +152,15 @@ class Ledger:
                 for folder in path.relative_to(self.folder).parents[:-1]:
                     (self.folder / folder).rmdir()
 
+    def _remove_results(self, receipt: Receipt) -> None:
+        for path in self._edited(receipt):
+            keep_copy(path)
+        self.remove(list(receipt.files))
+
     def clear(self) -> None:
-        """Removes every case's results. The user's own files stay."""
+        """Removes every case's results. The user's own files stay, and a copy of any edit."""
         for receipt in self.receipts():
-            self.remove(list(receipt.files))
+            self._remove_results(receipt)
             self._receipt_path(receipt.name).unlink()
 
     @contextlib.contextmanager
@@ -164,6 +170,8 @@ class Ledger:
         video = VideoId.of(case)  # Before the work, in case it changes meanwhile.
         if not self.overwrite:
             self._refuse_to_replace(case, earlier)
+        if earlier and all(map(Path.exists, case)) and not earlier.shows(case):
+            self._remove_results(earlier)  # They must not stay if the new video fails.
         with whole_file(output) if self.suffix else whole_directory(output, True) as draft:
             yield draft
             files = {
@@ -171,7 +179,7 @@ class Ledger:
                 for path in sorted([draft, *draft.rglob("*")])
                 if path.is_file()
             }
-            digests = {name: _file_digest(path) for name, path in files.items()}
+            digests = {name: file_digest(path) for name, path in files.items()}
             parts = [str(part) for part in case.parts]
             receipt = Receipt(
                 case.name,
@@ -184,5 +192,8 @@ class Ledger:
             )
             # The old files go, then the receipt comes, then the new files. Wherever a kill falls,
             # the receipt finds a file missing, and never one that it does not describe.
-            self.remove(list(earlier.files) if earlier else [])
+            if earlier:
+                self._remove_results(earlier)
+            for path in filter(Path.is_file, (self.folder / name for name in files)):
+                keep_copy(path)  # No command wrote it.
             write_json(self._receipt_path(case.name), dataclasses.asdict(receipt))

@@ -18,6 +18,7 @@ from surgical_jax.reports.page import Page, data_uri
 from surgical_jax.reports.plots import figure, to_png
 from surgical_jax.tables.quantities import counted
 from surgical_jax.timeline.ribbons import label_colours
+from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
 from vidlpro_jax.archive.checks import LEAST_COMPARED, Finding, whole_seconds
 from vidlpro_jax.archive.ledger import output_name
 from vidlpro_jax.archive.summaries import Summary
@@ -124,7 +125,7 @@ def archive_page(
     page = Page(f"Phases of {counted(len(summaries), 'operation')}", subtitle)
     page.markup(Markup(parts.style()))
     if settings["synthetic"]:
-        page.notice("This model was trained on synthetic data and knows no real surgery.")
+        page.notice(SYNTHETIC_MODEL)
     if skipped:
         page.notice(f"Skipped {counted(len(skipped), 'operation')}: see the end of the page.")
 

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,14 @@ import vidlpro_jax
 from surgical_jax.encoders.predictor import Screen
 from surgical_jax.jobs.progress import Progress
 from surgical_jax.media.cases import Case
+from surgical_jax.reports.page import without_folders
 from surgical_jax.storage.cache import CacheChoice
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.reader import write_csv
 from surgical_jax.timeline.timeline import read_timeline
 from vidlpro_jax.archive.batch import Batch, Fill, cases_of, check_output, update_archive
 from vidlpro_jax.archive.checks import worth_checking
+from vidlpro_jax.archive.ledger import Ledger
 from vidlpro_jax.archive.models import SharedModel, is_first_device, share_model, shared_cache
 from vidlpro_jax.archive.report import archive_page
 from vidlpro_jax.archive.summaries import Summary, summarise
@@ -36,20 +38,36 @@ def _start(
     return fill
 
 
-def _duration_rows(summaries: Sequence[Summary]) -> Iterator[tuple[str, str, float]]:
-    for each in summaries:
-        for label, seconds in (*each.phases.items(), *each.unphased.items()):
-            yield each.name, label, seconds
+def _write_durations(path: Path, summaries: Sequence[Summary]) -> None:
+    rows = (
+        {"operation": x.name, "label": label, "seconds": seconds, "notices": " ".join(x.notices)}
+        for x in summaries
+        for label, seconds in (x.phases | x.unphased).items()
+    )
+    columns = ["operation", "label", "seconds"] + ["notices"] * any(x.notices for x in summaries)
+    write_csv(path, columns, ({name: row[name] for name in columns} for row in rows))
 
 
 def _write_summaries(settings: Mapping[str, Any], batch: Batch, draft: Path) -> None:
-    names = (case.name for case in batch.cases)
+    """Copies of one video are one operation."""
+    ledger, originals, skipped = Ledger(batch.folder), dict[str, str](), list(batch.skipped)
+    for case in sorted(batch.cases, key=lambda case: len(case.name)):
+        receipt = ledger.receipt(case.name)
+        content = (receipt.whole or receipt.content) if receipt else case.name
+        if (first := originals.setdefault(content, case.name)) != case.name:
+            reason = f"It is a copy of {first}, which is counted in its place."
+            skipped.append({"source": case.name, "reason": reason})
+    counted = set(originals.values())
+    names = (case.name for case in batch.cases if case.name in counted)
     summaries = [summarise(name, read_timeline(batch.output_of(name))) for name in names]
     findings = worth_checking(summaries, settings["calibrated"])
-    write_csv(draft / "durations.csv", ["operation", "label", "seconds"], _duration_rows(summaries))
-    reasons = ((x.operation, x.kind, x.reason) for own in findings.values() for x in own)
+    _write_durations(draft / "durations.csv", summaries)
+    reasons = [(x.operation, x.kind, x.reason) for own in findings.values() for x in own]
+    reasons += [
+        (Path(each["source"]).name, "skipped", without_folders(each["reason"])) for each in skipped
+    ]
     write_csv(draft / "checks.csv", ["operation", "kind", "reason"], reasons)
-    archive_page(summaries, findings, batch.skipped, settings).write(draft / "report.html")
+    archive_page(summaries, findings, skipped, settings).write(draft / "report.html")
 
 
 def archive_phases(

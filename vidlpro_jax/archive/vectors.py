@@ -19,6 +19,7 @@ from surgical_jax.media.parts import part_at
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.storage.cache import CacheChoice
 from surgical_jax.storage.files import PathLike
+from surgical_jax.timeline.timeline import SYNTHETIC_MODEL, source_notices
 from vidlpro_jax.archive.batch import Batch, Fill, cases_of, check_output, update_archive
 from vidlpro_jax.archive.models import SharedModel, share_model, shared_cache
 from vidlpro_jax.inference.embedder import Embedder
@@ -76,7 +77,9 @@ def _arrays(
     times_ms, files = step_times_ms(source.duration_ms, step), source.recording.spans
     encoded = encode(model, source, windows or times_ms, cache, progress)
     parts = np.array([part_at(files, time) for time in times_ms])
+    notices = source_notices(source.case, encoded.gaps, source.parts)
     return {
+        "notices": np.array(notices + [SYNTHETIC_MODEL] * model.synthetic, str),
         "times": times_ms / 1000,
         "vectors": encoded.vectors.values[: len(times_ms)],
         "files": np.array([str(file.path) for file in files]),

@@ -12,7 +12,10 @@ Example:
 """
 
 import argparse
+import contextlib
 import logging
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -168,8 +171,24 @@ def _compare(
     return {"models": compared}, comparison_summary(compared)
 
 
+@contextlib.contextmanager
+def _one_runs_results(args: argparse.Namespace) -> Iterator[Path]:
+    """Yields a draft. Folders that only an earlier evaluation wrote go when it is in place."""
+    from surgical_jax.storage.files import read_json, whole_directory
+
+    earlier = set[str]()
+    with contextlib.suppress(UserError, AttributeError):
+        models = read_json(args.out / "results.json").get("models", ())
+        earlier = {"truth", "predictions", "all-predictions", *(x["folder"] for x in models)}
+    with whole_directory(args.out, args.overwrite) as draft:
+        yield draft
+        earlier -= {path.name for path in draft.iterdir()}
+    for folder in args.out.iterdir():
+        if folder.name in earlier:
+            shutil.rmtree(folder)
+
+
 def _score_phase_model(args: argparse.Namespace, name: str) -> Outcome:
-    from surgical_jax.storage.files import whole_directory
     from vidlpro_jax.phases.fitting.evaluate import evaluate
     from vidlpro_jax.phases.fitting.report import summary
 
@@ -179,7 +198,7 @@ def _score_phase_model(args: argparse.Namespace, name: str) -> Outcome:
     given = {flag: getattr(args, flag) for flag in flags}
     given |= {"protocol": args.protocol not in (None, "frames"), "stride": args.stride != 1}
     _flags.refuse_for_phase_model(name, given)
-    with whole_directory(args.out, args.overwrite) as folder:
+    with _one_runs_results(args) as folder:
         results = evaluate(
             name, args.data, folder, args.split, args.causal, args.relaxed, args.dtype
         )
@@ -187,7 +206,7 @@ def _score_phase_model(args: argparse.Namespace, name: str) -> Outcome:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from surgical_jax.storage.files import refuse_existing, whole_directory
+    from surgical_jax.storage.files import refuse_existing
     from vidlpro_jax.weights.kinds import is_phase_model
 
     if min(args.rerank, args.shots, args.seed) < 0:
@@ -198,7 +217,7 @@ def run(args: argparse.Namespace) -> Outcome:
     by_frame = args.causal or args.smooth or args.relaxed
     args.protocol = args.protocol or ("frames" if by_frame else "clips")
     benchmark, names = _open_benchmark(args, _PAPER_SECONDS), list(dict.fromkeys(args.model))
-    with whole_directory(args.out, args.overwrite) as folder:
+    with _one_runs_results(args) as folder:
         if len(names) == 1:
             results, text = _score_one(args, names[0], benchmark, folder)
         else:

@@ -139,8 +139,7 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
         advice = "" if timeline.calibrated else " A larger --smooth joins short ones."
         lines.append(f"and {len(segments) - _MOST_LINES:,} more.{advice}")
     lines.append(_method(timeline.settings))
-    if timeline.settings["synthetic"]:
-        lines.append("This model was trained on synthetic data and knows no real surgery.")
+    lines += timeline.notices
     return Outcome(timeline.to_dict(), "\n".join([*lines, f"Timeline: {args.out}"]))
 
 

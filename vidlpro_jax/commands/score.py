@@ -41,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from input_pipeline.annotations.footage import Footage
+    from vidlpro_jax.archive.ledger import ARCHIVE_FILE
+    from vidlpro_jax.archive.results import read_archive
     from vidlpro_jax.evaluation import score_tables as tables
     from vidlpro_jax.evaluation.score_files import score_files
     from vidlpro_jax.evaluation.score_timelines import score_timelines, timeline_files
@@ -48,7 +50,12 @@ def run(args: argparse.Namespace) -> Outcome:
     footage = Footage(args.videos and args.videos.absolute(), args.label_fps)
     footage.group(args.cases, args.truth.absolute())
     options = {"dataset": args.dataset, "partial": args.partial, "relaxed_seconds": args.relaxed}
-    if timelines := timeline_files(args.predictions):
+    timelines = timeline_files(args.predictions)
+    if (args.predictions / ARCHIVE_FILE).is_file():  # Leave out those of videos that have gone.
+        archive = read_archive(args.predictions)
+        current = set(map(archive.folder_of, archive.cases))
+        timelines = [path for path in timelines if path.parent in current]
+    if timelines:
         scores = score_timelines(
             args.truth, timelines, footage=footage, instruments=args.instruments, **options
         )

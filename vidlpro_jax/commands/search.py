@@ -32,8 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("index", metavar="DIR", type=Path, help="from `vidlpro index`")
     parser.add_argument("text", metavar="TEXT", help="what is to be seen")
     parser.add_argument("--top", type=int, default=10, metavar="N", help="default: %(default)s")
-    parser.add_argument(
-        "--exact", action="store_true", help="score every video in full, however large the library"
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--exact", action="store_true", help="score every window (the default)")
+    how.add_argument(
+        "--approximate", action="store_true", help="score a shortlist of videos, which is quicker"
     )
     parser.add_argument("--model", help="where the index's model is, if it has moved")
     add_dtype_flag(parser)
@@ -62,7 +64,9 @@ def _line(moment: "Moment") -> str:
     return f"{moment.score:6.3f}  {clock_time(1000 * moment.time):>8}  {place}"
 
 
-def _show(moments: Sequence["Moment"], text: str, out: Path) -> list[dict[str, Any]]:
+def _show(
+    moments: Sequence["Moment"], text: str, out: Path, notices: list[str]
+) -> list[dict[str, Any]]:
     from surgical_jax.reports.page import Card, Page
 
     rows, cards = [], []
@@ -85,6 +89,8 @@ def _show(moments: Sequence["Moment"], text: str, out: Path) -> list[dict[str, A
                 Card([picture] if picture else [], fields | {"Score": f"{moment.score:.3f}"})
             )
         page = Page(f"“{text}”", "The nearest moments, best first. The nearest may still be wrong.")
+        for notice in notices:
+            page.notice(notice)
         page.gallery(cards)
         page.write(draft / "search.html")
     return rows
@@ -92,6 +98,7 @@ def _show(moments: Sequence["Moment"], text: str, out: Path) -> list[dict[str, A
 
 def run(args: argparse.Namespace) -> Outcome:
     import vidlpro_jax
+    from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
     from vidlpro_jax.inference.embedder import require_embedder
     from vidlpro_jax.inference.search import read_index, search
 
@@ -104,9 +111,10 @@ def run(args: argparse.Namespace) -> Outcome:
         raise UserError(f"The index's model is no longer at {index.model}. Name it with --model.")
     name = args.model or index.model
     model = require_embedder(vidlpro_jax.load(name, dtype=args.dtype), name)
-    moments = search(index, model, args.text, args.top, exact=args.exact)
-    rows = _show(moments, args.text, out)
-    lines = map(_line, moments)
+    moments = search(index, model, args.text, args.top, exact=not args.approximate)
+    notices = [SYNTHETIC_MODEL] * model.synthetic
+    rows = _show(moments, args.text, out, notices)
+    lines = [*map(_line, moments), *notices]
     return Outcome(
         rows, "\n".join([" Score      Time  File", *lines, f"Page: {out / 'search.html'}"])
     )

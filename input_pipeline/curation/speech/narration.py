@@ -10,7 +10,7 @@ from typing import NamedTuple
 from input_pipeline.curation.settings import Filters
 
 # Thai, kana and Han are written without spaces, so each character stands in for a word.
-UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
 _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f]")
 _SOUND_LABEL = re.compile(

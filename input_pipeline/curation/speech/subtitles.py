@@ -31,6 +31,7 @@ _CLOCK = re.compile(r"\d:\d\d?[:.,]\d|\d:\d\d\s*-->")
 _WORD_TIME = re.compile(rf"<{_TIME}>")
 _MARKUP = re.compile(r"</?[a-zA-Z][^<>]*>|\{\\[^{}]*\}")
 _ENTITY = re.compile(r"&#?\w{1,32};?")
+_UNSPACED_SEAM = re.compile(rf"[{UNSPACED}]\S|\S[{UNSPACED}]")
 _SPACE_IN_UNSPACED_TEXT = re.compile(rf"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
 _STILL_ON_SCREEN_MS = 500
 
@@ -144,13 +145,18 @@ def _lines_of_words(cue: Cue) -> list[list[Speech]]:
     timed = bool(_WORD_TIME.search(cue.text))
     lines, start = [], cue.span[0]
     for line in cue.text.split("\n"):
-        spoken = []
+        spoken, before = list[Speech](), " "
         for part in re.split(r"(<[\d:.]+>)", without_labels(_MARKUP.sub("", line))):
             if stamp := _WORD_TIME.fullmatch(part):
                 start = _milliseconds(*stamp.groups())
                 continue
             end = start if timed else cue.span[1]
-            spoken += [Speech(start, end, " " + word) for word in _unescape(part).split()]
+            for word in re.findall(r"\s*\S+|\s+", _unescape(part)):
+                # Scripts without spaces have none round a word's time either.
+                is_joined = _UNSPACED_SEAM.fullmatch(before[-1] + word[0])
+                if word.strip():
+                    spoken.append(Speech(start, end, " " * (not is_joined) + word.strip()))
+                before = word
         if spoken:
             lines.append(spoken)
     return lines

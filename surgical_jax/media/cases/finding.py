@@ -1,8 +1,10 @@
 """The cases of an archive: one for each file, for each folder, or as a table says."""
 
 import collections
+import contextlib
 import dataclasses
 import logging
+import mimetypes
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +14,19 @@ from surgical_jax.media.cases.case import Case, as_case, safe_name
 from surgical_jax.media.cases.folders import Folder
 from surgical_jax.media.cases.order import natural_key
 from surgical_jax.media.cases.table import Skip, read_cases
-from surgical_jax.media.sources import check_name, dicom_files, report_findings, walk
+from surgical_jax.media.decoding.containers import open_video
+from surgical_jax.media.images import IMAGE_SUFFIXES
+from surgical_jax.media.sources import (
+    DICOM_REMEDY,
+    VIDEO_SUFFIXES,
+    check_name,
+    dicom_files,
+    is_dicom,
+    playlist_parts,
+    readable,
+    report_findings,
+    walk,
+)
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.workbooks import split_sheet
 
@@ -64,7 +78,38 @@ def _cases_in(folder: Folder, source: Path, joined: bool, frames: bool) -> Itera
             yield Case(_name(source, folder.path, video.stem), (video,))
 
 
-def _search(source: Path, by_folder: bool, frames: bool, skip: Skip) -> list[Case]:
+def _why_unread(path: Path) -> str:
+    """For footage that a folder's search passes over, and else ""."""
+    if is_dicom(path):
+        return f"{path} is a DICOM file, which is not read. {DICOM_REMEDY}"
+    kind = mimetypes.guess_type(path.name)[0] or "video/"
+    if (
+        not kind.startswith(("video/", "application/octet"))
+        or not path.is_file()
+        or playlist_parts(path)
+    ):
+        return ""
+    with contextlib.suppress(UserError), open_video(path) as (container, _):
+        if container.format.name not in ("tty", "bin") and "pipe" not in container.format.name:
+            return (
+                f"{path} holds video under an unusual suffix. Name it alone, or convert it to MP4."
+            )
+    return ""
+
+
+def _unread_footage(folder: Folder) -> Iterator[dict[str, str]]:
+    """A series of DICOM files, which may be thousands, is listed by its first."""
+    for name in sorted(folder.names):
+        is_known = name.startswith(".") or name.lower().endswith(VIDEO_SUFFIXES + IMAGE_SUFFIXES)
+        if not is_known and (reason := _why_unread(folder.path / name)):
+            yield {"source": readable(folder.path / name), "reason": readable(reason)}
+            if DICOM_REMEDY in reason and not folder.videos:
+                return
+
+
+def _search(
+    source: Path, by_folder: bool, frames: bool, skip: Skip, unread: list[dict[str, str]]
+) -> list[Case]:
     cases: list[Case] = []
     dicom, stills, faults = [], [], 0
 
@@ -84,6 +129,7 @@ def _search(source: Path, by_folder: bool, frames: bool, skip: Skip) -> list[Cas
     for path, names in walk(source, unreadable):
         folder = Folder(path, names)
         dicom += dicom_files(path, names)[:1]
+        unread += _unread_footage(folder)
         if folder.videos and not folder.has_frames:
             stills += folder.pictures[:1]
         if path == source:
@@ -110,7 +156,7 @@ def find_cases(
     skipped: list[dict[str, str]] | None = None,
     frames: bool = True,
 ) -> list[Case]:
-    """The cases under `source`, in natural order. No video is opened.
+    """The cases under `source`, in natural order. None of their videos is opened.
 
     Each name is unique, whatever its capitals, and can name a file or a folder.
 
@@ -119,7 +165,7 @@ def find_cases(
         cases: "files" for a case for each video. "folders" to read the videos of each folder as
             consecutive parts. Or a table with the columns operation and video, and maybe part.
         skipped: A bad case is added to this list, as its `source` and `reason`, instead of being
-            raised. It is still an error if no case is left.
+            raised. So is footage that is not read. It is still an error if no case is left.
         frames: Whether a folder of numbered frames is a case.
     """
     source = Path(source).resolve() if ".." in Path(source).parts else Path(source).absolute()
@@ -128,7 +174,7 @@ def find_cases(
     def skip(what: object, error: UserError) -> None:
         if skipped is None:
             raise error
-        place, reason = (str(text).encode(errors="replace").decode() for text in (what, error))
+        place, reason = readable(str(what)), readable(str(error))
         reasons.append(reason)
         skipped.append({"source": place, "reason": reason})
 
@@ -139,7 +185,7 @@ def find_cases(
             raise UserError(f"--cases is {cases}. Give {FILES}, {FOLDERS}, or a table's file.")
         found = read_cases(cases, source if source.is_dir() else source.parent, skip)
     elif source.is_dir():
-        found = _search(source, cases == FOLDERS, frames, skip)
+        found = _search(source, cases == FOLDERS, frames, skip, [] if skipped is None else skipped)
     else:
         found = [Case(safe_name(as_case(source).name), (source,))]
     usable = []

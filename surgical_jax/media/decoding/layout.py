@@ -5,7 +5,6 @@ A header that agrees with the end of its file is believed. Any other file is sur
 
 import contextlib
 import dataclasses
-import logging
 import threading
 import weakref
 from pathlib import Path
@@ -20,7 +19,6 @@ from surgical_jax.media.decoding.containers import (
     has_flag,
     open_video,
     tick_ms,
-    video_streams,
 )
 from surgical_jax.media.decoding.survey import UNBROKEN, Entry, Part, Survey, survey
 from surgical_jax.media.gaps import CUT_OFF, gap_of
@@ -28,8 +26,6 @@ from surgical_jax.media.identity import file_stamp, stamp
 from surgical_jax.media.spans import Segment
 from surgical_jax.storage.cache import Cache, digest
 from surgical_jax.tables.quantities import MAX_SECONDS, clock_time
-
-logger = logging.getLogger(__name__)
 
 MP4, MATROSKA = "mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm"
 # Headers overstate a duration by a few frames.
@@ -158,30 +154,28 @@ def _stated_if_cut(container: Any, stream: Any, found: Survey) -> float:
     return stated if reached + END_TOLERANCE_MS < stated <= MAX_SECONDS * 1000 else 0
 
 
-def _warn_of_appended_file(path: Path, last_place: int, duration_ms: float) -> None:
+def _refuse_appended_file(path: Path, last_place: int, duration_ms: float) -> None:
     with path.open("rb") as file:
         signature = file.read(_SIGNATURE_BYTES)
         file.seek(last_place + 1)
         if signature in file.read(_MOST_SEARCHED_BYTES):
-            logger.warning(
-                "%s ends at %s for any player, but another file was appended to it, which is not "
-                "read. This format cannot be joined that way: list the parts in an ffconcat file.",
-                path,
-                clock_time(duration_ms),
+            raise UserError(
+                f"{path} ends at {clock_time(duration_ms)} for any player, but another file was "
+                "appended to it. This format cannot be joined that way: keep the original parts "
+                "in one folder, and pass --cases folders."
             )
 
 
-def _warn_of_other_program(path: Path, container: Any, last_place: int) -> None:
+def _refuse_other_program(path: Path, last_place: int) -> None:
     """FFmpeg takes an MPEG-TS part from another recorder for a second television channel."""
     with path.open("rb") as file:
         file.seek(last_place)
-        later_pictures = file.read(_MOST_SEARCHED_BYTES).count(_PICTURE_START_CODE)
-    if video_streams(container)[1:] or later_pictures > _FEW_PICTURES:
-        logger.warning(
-            "%s holds several picture streams, and only one is read. If it was joined from the "
-            "files of different recorders, list those in an ffconcat file instead.",
-            path,
-        )
+        if file.read(_MOST_SEARCHED_BYTES).count(_PICTURE_START_CODE) > _FEW_PICTURES:
+            raise UserError(
+                f"{path} goes on with another picture stream after its first has ended, as when "
+                "the files of different recorders are joined. Keep the original parts in one "
+                "folder, and pass --cases folders."
+            )
 
 
 def _examine(path: Path, container: Any, stream: Any) -> Layout:
@@ -194,9 +188,9 @@ def _examine(path: Path, container: Any, stream: Any) -> Layout:
     if not 0 < duration <= MAX_SECONDS * 1000:
         raise UserError(f"{path} has no playable video. Export or download it again.")
     if container.format.name in _STATES_LENGTH and container.format.name != "mxf":
-        _warn_of_appended_file(path, last_place, duration)
+        _refuse_appended_file(path, last_place, duration)
     elif container.format.name == "mpegts":
-        _warn_of_other_program(path, container, last_place)
+        _refuse_other_program(path, last_place)
     origin = (stream.start_time or 0) * tick_ms(stream)
     has_audio = bool(container.streams.audio)
     return Layout(duration, frame_rate(stream), has_audio, origin, stated, found)

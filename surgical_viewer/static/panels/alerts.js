@@ -20,7 +20,7 @@ export function alerts(workspace) {
     const { archive, current, row, edits } = workspace;
     const lines = [archive.problem, archive.session.labels_problem, current?.problem];
     if (!byId("screen-message").textContent) lines.push(row?.problem);
-    lines.push(...(current?.prediction?.notices ?? []));
+    lines.push(...archive.session.labels_notices, ...(current?.prediction?.notices ?? []));
     for (const { name, problem, overtaken } of edits.values()) {
       if (problem)
         lines.push(

@@ -6,16 +6,15 @@ import { percent } from "../wording.js";
 
 /**
  * @param {import("../state/open-case.js").OpenCase | null} current
- * @param {boolean} toFolder
  * @returns {[text: string, className: string]}
  */
-function saveStatus(current, toFolder) {
+function saveStatus(current) {
   const corrections = current?.corrections;
   if (!corrections) return ["", ""];
   if (corrections.problem) return ["Not saved", "problem"];
   if (corrections.unsaved) return ["Saving…", "quiet"];
   if (!current.corrected) return ["", ""];
-  return toFolder ? ["Saved", "good"] : ["Kept until the viewer stops", "warning"];
+  return ["Saved", "good"];
 }
 
 /**
@@ -48,7 +47,7 @@ export function caseHeading(workspace, actions) {
       );
     }
 
-    const [text, className] = saveStatus(current, archive.session.labels_folder !== null);
+    const [text, className] = saveStatus(current);
     setText(byId("saved"), text);
     byId("saved").className = className;
     byId("reviewed").checked = current?.reviewed ?? false;

@@ -1,5 +1,6 @@
 /** The Phases tab: the key to the ribbon, naming new phases, and downloads. */
 
+import { withToken } from "../address.js";
 import { byId, element, setText, whenChanged } from "../dom.js";
 import { fillGaps, indexAt } from "../editing/segments.js";
 import { caseAddress } from "../state/api.js";
@@ -117,14 +118,8 @@ export function phasesPanel(workspace, actions) {
     byId("instruments-link").hidden =
       !whole || !Object.keys(current?.prediction?.instruments ?? {}).length;
     for (const link of byId("downloads").querySelectorAll("a")) {
-      link.href = `${caseAddress(current?.id ?? "")}/${link.dataset.file}`;
+      link.href = withToken(`${caseAddress(current?.id ?? "")}/${link.dataset.file}`);
     }
-    const folder = archive.session.labels_folder;
-    const kept =
-      folder === null
-        ? "Corrections last only until the viewer stops. Start it with --labels FOLDER to keep them."
-        : `Corrections are saved in ${folder}`;
-    setText(byId("labels-folder"), kept);
-    byId("labels-folder").className = folder === null ? "warning" : "quiet";
+    setText(byId("labels-folder"), `Corrections are saved in ${archive.session.labels_folder}`);
   };
 }

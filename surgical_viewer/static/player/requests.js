@@ -1,7 +1,9 @@
 // The addresses of a case's media, and requests for them.
 
+import { withToken } from "../address.js";
+
 export function mediaUrl(caseId, path) {
-  return `/media/${encodeURIComponent(caseId)}/${path}`;
+  return withToken(`/media/${encodeURIComponent(caseId)}/${path}`);
 }
 
 /** A small picture. With `within`, it may be a keyframe that many seconds away, for speed. */

@@ -37,7 +37,8 @@
  * @typedef {object} Session
  * @property {boolean} synthetic
  * @property {number} max_upload_mb
- * @property {string | null} labels_folder
+ * @property {string} labels_folder
+ * @property {string[]} labels_notices
  * @property {string} labels_problem
  * @property {string[]} phases
  * @property {string[]} own_phases
@@ -57,6 +58,8 @@
  * @property {number} reviewed
  * @property {FitResult | null} result
  */
+
+import { withToken } from "../address.js";
 
 export const NO_ANSWER = "The viewer's server does not answer.";
 
@@ -94,7 +97,7 @@ export const caseAddress = (id) => `/api/cases/${encodeURIComponent(id)}`;
 export async function request(method, address, body) {
   const headers = { "Content-Type": "application/json" };
   const sent = body === undefined ? { method } : { method, headers, body: JSON.stringify(body) };
-  const response = await fetch(address, sent).catch(() => null);
+  const response = await fetch(withToken(address), sent).catch(() => null);
   const reply = await response?.json().catch(() => null);
   if (!response?.ok || !reply) throw new Refusal(response?.status ?? 0, reply);
   return reply;
@@ -109,7 +112,7 @@ export async function request(method, address, body) {
 export function upload(file, onProgress, signal) {
   return new Promise((resolve, reject) => {
     const sending = new XMLHttpRequest();
-    sending.open("POST", `/api/uploads?name=${encodeURIComponent(file.name)}`);
+    sending.open("POST", withToken(`/api/uploads?name=${encodeURIComponent(file.name)}`));
     sending.responseType = "json";
     sending.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     sending.onabort = () => resolve(null);

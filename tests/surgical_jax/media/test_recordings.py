@@ -165,21 +165,21 @@ def test_a_large_file_is_surveyed_once(tmp_path, part, monkeypatch):
     assert layout.surveyed(path) == first and len(first.parts) == 2
 
 
-def test_mp4_files_joined_by_their_bytes_get_a_warning(tmp_path, part, caplog):
+def test_mp4_files_joined_by_their_bytes_are_refused(tmp_path, part):
     path = join(tmp_path / "a.mp4", part("h264.mp4"), part("h264.mp4"))
-    assert probe(path).duration_ms == 4000
-    assert "another file was appended" in caplog.text
+    with pytest.raises(UserError, match="ends at 00:04 .* another file was appended"):
+        probe(path)
 
 
-def test_parts_from_different_recorders_are_read_or_get_a_warning(tmp_path, part, caplog):
+def test_parts_from_different_recorders_are_read_or_refused(tmp_path, part, caplog):
     other = record(tmp_path / "b.ts", range(40), "h264", "-mpegts_start_pid 0x200")
     both = Recording(join(tmp_path / "read.ts", part("h264.ts"), other))
     assert shown(both, [90, 100, 130]) == [90, 0, 30]
     assert not caplog.text
     record(other, range(40), "h264", "-mpegts_start_pid 0x200 -mpegts_pmt_start_pid 0x1100")
     for repeats in (1, 60):  # FFmpeg looks for streams in the first seconds only.
-        probe(join(tmp_path / f"{repeats}.ts", *[part("h264.ts")] * repeats, other))
-        assert f"{repeats}.ts holds several picture streams" in caplog.text
+        with pytest.raises(UserError, match="another picture stream"):
+            probe(join(tmp_path / f"{repeats}.ts", *[part("h264.ts")] * repeats, other))
 
 
 def test_an_mp4_that_was_cut_off_before_its_index_is_explained(tmp_path, part):

@@ -82,7 +82,7 @@ def visit(context, idle_pages):
             expect(page.locator("#key-list")).not_to_be_empty()  # Its modules have run.
             yield Tab(page)
             assert page.title() == "Surgical viewer"
-            own = f"{viewer.address}/", f"blob:{viewer.address}/"
+            own = f"{viewer.origin}/", f"blob:{viewer.origin}/"
             assert [url for url in asked if not url.startswith(own)] == []
             assert [line for line in errors if not any(str(x) in line for x in refusals)] == []
         except BaseException as failure:

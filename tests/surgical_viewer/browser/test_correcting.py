@@ -173,7 +173,7 @@ def test_edits_behind_a_slow_save_reach_their_own_case(serve, visit, tmp_path):
 def test_a_failed_save_shows_and_is_made_once_the_server_is_back(serve, visit, tmp_path):
     with contextlib.ExitStack() as first_run:
         viewer = first_run.enter_context(serve(vidlpro=SlowColourModel()))
-        with visit(viewer, refusals=["net::"]) as tab:
+        with visit(viewer, refusals=["net::", 403]) as tab:
             tab.expect_ribbon(*PREDICTED)
             tab.press("2")
             tab.expect_saved()
@@ -184,16 +184,8 @@ def test_a_failed_save_shows_and_is_made_once_the_server_is_back(serve, visit, t
             leaving = "dispatchEvent(new Event('beforeunload', {cancelable: true}))"
             assert not tab.page.evaluate(leaving)
 
-            with serve(port=viewer.port):
+            with serve(port=viewer.port) as again, visit(again):
                 tab.expect_saved()
                 expect(tab["#alerts"]).to_have_text("")
                 assert tab.page.evaluate(leaving)
     assert drafted_labels(tmp_path / "labels", "a.mp4") == [("red", 0, 50), ("blue", 50, 80)]
-
-
-def test_without_a_folder_the_page_does_not_say_saved(serve, visit):
-    with serve(vidlpro=SlowColourModel(), labels=None) as viewer, visit(viewer) as tab:
-        tab.expect_ribbon(*PREDICTED)
-        expect(tab["#labels-folder"]).to_contain_text("--labels")
-        tab.press("2")
-        expect(tab["#saved"]).to_have_text("Kept until the viewer stops")

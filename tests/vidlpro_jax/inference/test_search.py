@@ -2,6 +2,7 @@ import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -94,6 +95,8 @@ def test_missing_things_are_explained(run, tmp_path):
     assert "No video was usable" in run("index junk.mp4 --model first --out library")
     run(INDEX)
     (tmp_path / "videos/more/b.mp4").unlink()
+    assert {Path(each["video"]).name for each in run("search library blue")} == {"a.mp4"}
+    shutil.move("videos", "unplugged")
     assert run("search library blue")[0]["thumbnail"] is None
     shutil.rmtree(tmp_path / "library/embeddings")
     assert "missing or damaged" in run("search library blue")

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,12 +44,21 @@ def test_a_shortlist_finds_what_scoring_every_window_finds(made_up, reads):
     index = search.read_index(folder)
     for number, query in enumerate(queries[:4]):
         reads.clear()
-        moments = search.search(index, Asking(query), "text", 3)
+        moments = search.search(index, Asking(query), "text", 3, exact=False)
         assert len(reads) == 16
         assert moments[0].video == f"/archive/{best[:, number].argmax()}.mp4"
         assert moments[0].score == pytest.approx(best[:, number].max(), abs=1e-6)
-        assert moments == search.search(index, Asking(query), "text", 3, exact=True)
-        assert len(reads) == 16 + 120
+        assert moments == search.search(index, Asking(query), "text", 3)
+        assert len(reads) <= 16 + 3
+
+
+def test_by_default_no_near_tie_is_missed(made_up, monkeypatch):
+    folder, queries, best = made_up
+    monkeypatch.setattr(library, "SHORTLIST", 0)
+    for query, scores in zip(queries[:10], best.T, strict=False):
+        moments = search.search(search.read_index(folder), Asking(query), "text", 8)
+        videos = list(dict.fromkeys(int(Path(moment.video).stem) for moment in moments))
+        assert videos == np.argsort(-scores)[: len(videos)].tolist()
 
 
 def test_a_short_unusual_moment_is_a_landmark():
@@ -65,7 +75,10 @@ def test_landmarks_that_are_missing_or_cut_short_cost_only_time(made_up, reads, 
     pack.write_bytes(pack.read_bytes()[: int(kept * pack.stat().st_size) + 1])
     for _ in range(2):
         reads.clear()
-        assert search.search(search.read_index(tmp_path / "copy"), Asking(query), "", 3) == expected
+        assert (
+            search.search(search.read_index(tmp_path / "copy"), Asking(query), "", 3, exact=False)
+            == expected
+        )
     assert len(reads) <= 20
 
 

@@ -124,6 +124,21 @@ class Index:
         embedded = Encoded.of(self.windows, duration_ms, rows, blank, gaps)
         return embedded, int(stored["reader_version"])
 
+    def best_score(self, key: str, query: np.ndarray) -> float:
+        """Of any window, or infinite if the file is damaged.
+
+        The vectors are mapped and not read, which saves the time of their checksum.
+        """
+        try:
+            with self.file_of(key).open("rb") as file, zipfile.ZipFile(file) as archive:
+                archive.open("vectors.npy").close()  # It leaves `file` at the entry's start.
+                np.lib.format.read_magic(file)
+                shape, _, kind = np.lib.format.read_array_header_1_0(file)
+                vectors = np.memmap(file, kind, "r", file.tell(), shape)
+            return float((vectors @ query).max(initial=-np.inf))
+        except (OSError, ValueError, KeyError, zipfile.BadZipFile):
+            return np.inf
+
     def write_embeddings(self, key: str, embedded: Encoded) -> None:
         gaps = [(1000 * x.start, 1000 * x.end, x.label == CUT_OFF) for x in embedded.gaps]
         with whole_file(self.file_of(key)) as draft, draft.open("wb") as file:

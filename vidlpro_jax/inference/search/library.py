@@ -1,10 +1,11 @@
-"""Searching an index: landmarks shortlist the videos, and every window of those is scored."""
+"""Searching an index: every window of every video, or of those that landmarks shortlist."""
 
 import collections
 import contextlib
+import functools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +25,14 @@ logger = logging.getLogger(__name__)
 SHORTLIST = 200
 
 
-def _why_outdated(index: Index, model: Embedder, video: str, reader_version: int) -> str:
-    """Empty if the embeddings show what the files hold, or if their disk is unplugged."""
+def _why_outdated(
+    index: Index, model: Embedder, video: str, reader_version: int, is_unplugged: Callable[[], bool]
+) -> str:
+    """Empty if the embeddings show what the files hold, or if the whole library is unplugged."""
     case = index.case_of(video)
-    if not all(map(Path.exists, case)) or index.is_untouched(case):
+    if not all(map(Path.exists, case)):
+        return "" if is_unplugged() and not case.parts[0].parent.exists() else f"{video} has gone"
+    if index.is_untouched(case):
         return ""
     with contextlib.suppress(UserError):
         if index.key_of(model, case) != index.videos[video]:
@@ -63,16 +68,16 @@ def _ranked(index: Index, keys: list[str], query: np.ndarray, wanted: int) -> tu
 
 
 def search(
-    index: Index, model: Embedder, text: str, top: int = 10, *, exact: bool = False
+    index: Index, model: Embedder, text: str, top: int = 10, *, exact: bool = True
 ) -> list[Moment]:
     """The `top` best moments. Copies of one video are searched once.
 
-    A video that has been replaced since it was indexed is left out, with a warning.
+    A video that has been replaced or deleted since it was indexed is left out, with a warning.
 
     Args:
         index, model: From `read_index`, and the model that made it.
         text: What is to be seen.
-        exact: Scores every video in full. Otherwise, among over 200, a near tie can be missed.
+        exact: False is quicker for over 200 videos, and can miss a near tie.
     """
     index.check_model(model)
     query, best = model.embed_texts([text])[0], list[Moment]()
@@ -80,18 +85,22 @@ def search(
     for video, key in index.videos.items():
         copies[key].append(video)
     keys, wanted = list(copies), len(copies) if exact else SHORTLIST + 2 * top
-    if len(keys) > wanted:
+    highest = {key: index.best_score(key, query) for key in keys if exact}
+    if exact:
+        keys.sort(key=lambda key: -highest[key])
+    elif len(keys) > wanted:
         keys, wanted = _ranked(index, keys, query, wanted)
+    is_unplugged = functools.cache(lambda: not any(map(os.path.exists, index.videos)))
     searched, outdated = 0, []
     for key in keys:
-        if searched == wanted:
+        if searched == wanted or (len(best) == top and highest.get(key, np.inf) < best[-1].score):
             break
         embedded, reader_version = index.read_embeddings(key) or (None, 0)
         if embedded is None:
             video = copies[key][0]
             raise UserError(f"{index.file_of(key)} is missing or damaged. Index {video} again.")
         for video in copies[key]:
-            if reason := _why_outdated(index, model, video, reader_version):
+            if reason := _why_outdated(index, model, video, reader_version, is_unplugged):
                 outdated.append(reason)
                 continue
             name, parts = index.names.get(video, ""), index.spans_of(video)

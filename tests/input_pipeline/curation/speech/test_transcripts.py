@@ -171,3 +171,13 @@ def test_each_video_finds_its_own_transcript(tmp_path):
     assert {v.path.name: v.transcript and v.transcript.name for v in videos} == pairs
     assert len({video.operation for video in videos}) == len(pairs)
     assert list_videos(tmp_path, "de")[0].transcript.name == "-a [x1].de.vtt"
+
+
+@pytest.mark.parametrize(
+    "words", [["胆嚢", "を", "剥離", "します。"], ["ตัด", "ท่อ", " now", " cut"]]
+)
+def test_a_time_for_each_word_adds_no_space(tmp_path, words):
+    timed = "".join(f"<00:00:0{n}.000><c>{word}</c>" for n, word in enumerate(words))
+    speech = read(tmp_path, "a.vtt", f"WEBVTT\n\n00:00.000 --> 00:05.000\n{timed}\n")
+    assert spoken_text(speech) == "".join(words)
+    assert [each.start_ms for each in speech] == [0, 1000, 2000, 3000]
