@@ -122,10 +122,8 @@ def _load(args: argparse.Namespace) -> "Model":
     from pitvqa_jax.inference.model import load
 
     model = load(args.model, adapters=not args.no_adapters, dtype=args.dtype)
-    if not model.calibrated:
-        log.warning(model.referral)
-    if model.synthetic:
-        log.warning("This model learnt from synthetic frames, and knows nothing of real ones.")
+    for notice in model.notices:
+        log.warning(notice)
     return model
 
 
@@ -143,6 +141,7 @@ def _describe(row: dict[str, Any]) -> str:
 
 
 def _ask_once(args: argparse.Namespace) -> Outcome:
+    from pitvqa_jax.inference.bulk import notice_cell
     from surgical_jax.media.images import cut_out, read_image
 
     if args.time is None:
@@ -152,8 +151,9 @@ def _ask_once(args: argparse.Namespace) -> Outcome:
 
         frame = Recording(args.image).frame_at(_milliseconds("--time", args.time))
     crop, box = _cropping(args)
-    answers = _load(args).ask(cut_out(frame, box), args.questions, crop=crop)
-    rows = list(map(dataclasses.asdict, answers))
+    model = _load(args)
+    answers = model.ask(cut_out(frame, box), args.questions, crop=crop)
+    rows = [dataclasses.asdict(answer) | notice_cell(model) for answer in answers]
     return Outcome(rows, "\n".join(map(_describe, rows)))
 
 

@@ -34,6 +34,11 @@ FORMAT_VERSION = 1
 Row = dict[str, Any]
 
 
+def notice_cell(model: Model) -> Row:
+    """Every row has it, since rows are sorted, filtered and pasted elsewhere."""
+    return {"notices": " ".join(model.notices)} if model.notices else {}
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     """`frames()` lists them anew each time. `identity` changes whenever the model's answers would.
@@ -58,7 +63,7 @@ class Job:
                     raise UserError(f"{place}: {error}" if place else str(error)) from error
                 columns |= dict.fromkeys(row)
             count += len(frame.rows)
-        answer = [field.name for field in dataclasses.fields(Answer)]
+        answer = [*(field.name for field in dataclasses.fields(Answer)), *notice_cell(self.model)]
         return count, [name for name in columns if name not in answer] + answer
 
     def results(self, frames: Iterable[Asked]) -> Iterator[tuple[Asked, dict[str, Any]]]:
@@ -90,14 +95,14 @@ class Tally:
     referred: dict[str, int] = dataclasses.field(default_factory=dict)
     skipped: list[dict[str, str]] = dataclasses.field(default_factory=list)
 
-    def rows(self, results: Iterable[dict[str, Any]]) -> Iterator[Row]:
+    def rows(self, results: Iterable[dict[str, Any]], model: Model) -> Iterator[Row]:
         for result in results:
             self.skipped += [result["skipped"]] if "skipped" in result else []
             for row in result.get("rows", ()):
                 self.written += 1
                 if reason := row["reason"]:
                     self.referred[reason] = self.referred.get(reason, 0) + 1
-                yield row
+                yield row | notice_cell(model)
         if not self.written:
             first = self.skipped[0]
             raise UserError(
@@ -118,7 +123,7 @@ def answer_rows(job: Job) -> tuple[list[Row], Tally]:
     """All the answers at once, for a job that is small enough to print."""
     (total, _), tally = job.check(), Tally()
     results = (result for _, result in _with_progress(job, job.frames(), 0, total))
-    return list(tally.rows(results)), tally
+    return list(tally.rows(results, job.model)), tally
 
 
 def write_answers(job: Job, out: Path, overwrite: bool = False) -> Tally:
@@ -143,7 +148,7 @@ def write_answers(job: Job, out: Path, overwrite: bool = False) -> Tally:
                 lines.write(to_json({"key": key(frame)} | result) + "\n")
         try:
             with journal.open("rb") as stored:
-                _write_rows(out, columns, tally.rows(map(json.loads, stored)))
+                _write_rows(out, columns, tally.rows(map(json.loads, stored), job.model))
         except UserError:  # Nothing was answered, so there is nothing to resume.
             journal.unlink()
             raise

@@ -40,6 +40,7 @@ class Model:
         calibrated: Whether it has a referral threshold.
         referral: What it refers, and what the threshold was fitted on, as sentences.
         synthetic: Whether it learnt from rendered operations, and so knows nothing of real ones.
+        notices: Either doubt, as a sentence that should go wherever its answers go.
         known_questions: The commonest training questions. Others may be referred.
         dtype: The precision that it answers in.
     """
@@ -59,6 +60,9 @@ class Model:
         self.calibrated: bool = self._description.referral.threshold is not None
         self.referral: str = self._processor.describe()
         self.synthetic: bool = self._description.training.synthetic
+        self.notices: list[str] = [self.referral] * (not self.calibrated) + [
+            "This model learnt from synthetic frames, and knows nothing of real ones."
+        ] * self.synthetic
         self.known_questions: list[str] = list(self._description.questions)
 
     @overload
