@@ -20,7 +20,7 @@ from input_pipeline.curation.settings import VOCABULARY, Filters, Transcription
 from input_pipeline.curation.speech.audio import windows
 from input_pipeline.curation.speech.narration import cut_clips, repetition, spoken_text, words
 from input_pipeline.curation.speech.transcribe import transcribe
-from input_pipeline.curation.speech.transcripts import read_transcript
+from input_pipeline.curation.speech.transcripts import load_transcript
 from input_pipeline.curation.speech.whisper_model import whisper_source
 from surgical_jax.media.sources import find_videos
 from tests.support import narrated_videos as made
@@ -81,7 +81,7 @@ def memory(args: argparse.Namespace, scratch: Path) -> None:
 def filters(args: argparse.Namespace, scratch: Path) -> None:
     clips = []
     for file in sorted(args.path.glob("*.csv")):
-        speech = read_transcript(file)
+        speech = load_transcript(file).speech
         clips += [c for c in cut_clips(speech, speech[-1].end_ms, Filters()) if c.narration]
     print(f"{sum(not clip.reason for clip in clips)} of {len(clips)} spoken clips survive")
     print("Fewest distinct words:", sorted(len(set(words(c.narration))) for c in clips)[:5])
@@ -89,7 +89,7 @@ def filters(args: argparse.Namespace, scratch: Path) -> None:
 
 
 def hearing(args: argparse.Namespace, scratch: Path) -> None:
-    speech, sounds, end = read_transcript(args.path), {}, 0.0
+    speech, sounds, end = load_transcript(args.path).speech, {}, 0.0
     for piece in speech:
         start = max(piece.start_ms / 1000, end)
         sounds[start] = made.speak(piece.text)

@@ -214,8 +214,13 @@ def pitvqa_answer(work: Workload, dtype: str = "auto") -> Contender:
     _, pictures, state = jax.eval_shape(read, params)
     decode = functools.partial(generate.decode, model)
     flops = (steps - 1) * _flops(decode, params, pictures, state, prompts[:, 0])
+
+    def answer() -> list[Any]:
+        features, asked = fixed_shapes.encode(model, params, [pixels]), [prompts.tolist()]
+        return list(fixed_shapes.answer_frames(model, params, features, asked, steps, _NEVER))
+
     return _predicting(
-        lambda: list(fixed_shapes.answer(model, params, pixels, prompts.tolist(), steps, _NEVER)),
+        answer,
         work.questions,
         flops + _flops(read, params),
     )

@@ -5,8 +5,9 @@ import dataclasses
 import functools
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,6 +52,10 @@ class Frames:
         block = np.fromfile(self.features, _STORED, size, offset=offset)
         return {"features": block.reshape(self.feature_shape)}
 
+    def sample(self, most: int) -> np.ndarray:
+        """The record numbers of up to `most` evenly spaced frames; 0 takes them all."""
+        return self.chosen[spread(len(self.chosen), most)]
+
     @property
     def feature_shape(self) -> tuple[int, int]:
         return self.vision.tokens, self.vision.width
@@ -78,15 +83,16 @@ def _encoder(model: PitVqa, placement: Placement) -> functools.partial:
     return placement.jit(encode)
 
 
-def _encoded(
-    frames: Frames, model: PitVqa, vision: trees.Params, placement: Placement
+def map_frames(
+    function: Callable[[Batch], Any], frames: Frames, records: np.ndarray, placement: Placement
 ) -> Iterator[np.ndarray]:
-    def read(indices: np.ndarray) -> Batch:
-        return stack([frames.picture(record) for record in frames.chosen[indices]])
+    """The outputs of a function from `Placement.jit` for these frames, a batch at a time."""
 
-    encode = functools.partial(_encoder(model, placement), vision)
+    def read(indices: np.ndarray) -> Batch:
+        return stack([frames.picture(record) for record in records[indices]])
+
     batch_size = _FRAMES_A_DEVICE * placement.batch_shards
-    return placement.map_examples(encode, read, len(frames.chosen), batch_size)
+    return placement.map_examples(function, read, len(records), batch_size)
 
 
 def features_in_memory(
@@ -96,7 +102,8 @@ def features_in_memory(
     if frames.features:
         found = (frames.picture(record)["features"] for record in records)
     else:
-        parts = _encoded(dataclasses.replace(frames, chosen=records), model, vision, placement)
+        encode = functools.partial(_encoder(model, placement), vision)
+        parts = map_frames(encode, frames, records, placement)
         found = (features for part in parts for features in part)
     return np.fromiter(found, np.dtype((_STORED, frames.feature_shape)), len(records))
 
@@ -109,7 +116,7 @@ def standardising_norm(
     ViT's features of surgical frames are faint beside their common offset, and cross-attention
     is slow to learn from them.
     """
-    some = frames.chosen[spread(len(frames.chosen), _SURVEYED_FRAMES)]
+    some = frames.sample(_SURVEYED_FRAMES)
     features = features_in_memory(frames, some, model, vision, placement).astype(np.float64)
     mean, deviation = features.mean((0, 1)), np.maximum(features.std((0, 1)), 1e-3)
     norm = placement.to_host(vision["norm"])
@@ -144,7 +151,8 @@ def with_features(
             file = None
             if distributed.is_first_host():
                 file = opened.enter_context(opened.enter_context(whole_file(path)).open("wb"))
-            for features in _encoded(frames, model, vision, placement):
+            encode = functools.partial(_encoder(model, placement), vision)
+            for features in map_frames(encode, frames, frames.chosen, placement):
                 bar.update(len(features))
                 if file:
                     file.write(features.tobytes())

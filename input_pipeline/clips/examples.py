@@ -28,9 +28,8 @@ _SIDES = re.compile(
 class Augmentation:
     min_crop_area: float = 1.0
     flip: bool = False
-    colour_jitter: float = (
-        0.0  # The most that brightness and contrast change; half that by channel.
-    )
+    # The most that brightness and contrast change; half that by channel.
+    colour_jitter: float = 0.0
 
 
 def names_a_side(text: str) -> bool:

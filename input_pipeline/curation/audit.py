@@ -1,7 +1,6 @@
 """What a person checks before training: the funnel, the rejections and a sample of the clips."""
 
 import collections
-import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from input_pipeline.clips.summary import clip_card
 from input_pipeline.curation.captions.replies import strays_from
 from input_pipeline.curation.ledger import STRAYS, Rejection, Stage
 from input_pipeline.curation.output import MANIFEST
+from surgical_jax.media.sources import readable
 from surgical_jax.reports.page import Card, Page
 from surgical_jax.tables.reader import write_csv
 
@@ -25,11 +25,14 @@ _EXAMPLES_PER_REASON = 15
 def write_rejections(out: Path, rejections: Iterable[Rejection]) -> None:
     def row(item: Rejection) -> list[object]:
         times = [ms / 1000 for ms in item.span_ms] if item.span_ms else ["", ""]
-        # A file's name may hold bytes that are not text.
-        video, detail = (
-            str(x).encode(errors="replace").decode() for x in (item.video, item.detail)
-        )
-        return [video, *times, item.stage, item.reason, detail, item.text]
+        return [
+            readable(item.video),
+            *times,
+            item.stage,
+            item.reason,
+            readable(item.detail),
+            item.text,
+        ]
 
     columns = ("video", "start", "end", "stage", "reason", "detail", "text")
     write_csv(out / REJECTIONS, columns, map(row, rejections))
@@ -56,12 +59,9 @@ def _cards(records: ClipRecords, indices: Sequence[int], tone: str) -> list[Card
     for place in np.linspace(0, len(indices) - 1, count).round().astype(int):
         clip = records[indices[place]]
         card = clip_card(clip)
-        narration = (
-            "The same as the caption" if clip.transcript == clip.caption else clip.transcript
-        )
-        cards.append(
-            dataclasses.replace(card, fields={**card.fields, "Narration": narration}, tone=tone)
-        )
+        same = clip.transcript == clip.caption
+        narration = "The same as the caption" if same else clip.transcript
+        cards.append(Card(card.pictures, {**card.fields, "Narration": narration}, tone))
     return cards
 
 
@@ -72,7 +72,7 @@ def _add_rejections(page: Page, rejections: Iterable[Rejection]) -> None:
         counts[item.reason] += 1
         if counts[item.reason] <= _EXAMPLES_PER_REASON:
             cells = Path(item.video).name, item.span, item.reason, item.detail, item.text[:300]
-            examples[item.reason].append([cell.encode(errors="replace").decode() for cell in cells])
+            examples[item.reason].append(list(map(readable, cells)))
     page.heading("Rejected")
     if not counts:
         page.paragraph("Nothing was rejected.")

@@ -107,7 +107,7 @@ class Ledger:
                 elif isinstance(failure := self._caption(clip.narration), NoCaptionError):
                     yield Rejection("caption", video.path, failure.reason, failure.detail, *place)
 
-    def invented(self) -> Iterator[Rejection]:
+    def remarks(self) -> Iterator[Rejection]:
         """Text of Whisper's that was left out of the narration, and remarks on transcript files."""
         for video in self.videos:
             for reason, detail, text in video.remarks:

@@ -5,13 +5,10 @@ import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tqdm import tqdm
-
 from input_pipeline.curation.settings import Filters
 from input_pipeline.curation.speech.narration import NarratedClip, cut_clips
-from input_pipeline.curation.videos import UNREADABLE, Video
+from input_pipeline.curation.videos import UNREADABLE, Video, update_videos
 from surgical_jax.errors import UserError
-from surgical_jax.jobs.workers import map_jobs
 from surgical_jax.storage.cache import Cache
 from surgical_jax.tables.quantities import clock_time
 
@@ -46,9 +43,7 @@ def screen_videos(
     waiting = [video for video in videos if not video.reason and has_clips(video)]
     # One copy of the model already uses every core, or the whole GPU.
     job = functools.partial(_screen, screen, cache)
-    results = map_jobs(job, waiting, workers=1, scheduler=scheduler)
-    done = {v.path: v for v in tqdm(results, "Screening", len(waiting), unit="video", disable=None)}
-    return [done.get(video.path, video) for video in videos]
+    return update_videos(job, videos, waiting, "Screening", 1, scheduler)
 
 
 def screened(clip: NarratedClip, video: Video) -> NarratedClip:

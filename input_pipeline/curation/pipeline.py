@@ -25,7 +25,7 @@ from input_pipeline.records.store import RecordsInfo
 from input_pipeline.records.writer import describe_skipped
 from surgical_jax.errors import UserError
 from surgical_jax.storage.cache import Cache
-from surgical_jax.storage.files import PathLike, to_json, whole_file, write_json
+from surgical_jax.storage.files import PathLike, write_json, write_json_lines
 
 REQUESTS = "requests.jsonl"
 SUMMARY = "curation.json"
@@ -95,10 +95,11 @@ def _dry_run(out: Path, ledger: Ledger, captioning: Captioning | None) -> Summar
         return dataclasses.replace(summary, estimate=captioner.Estimate("", "", 0, 0, 0))
     _announce_reuse(ledger, captioning)
     pending = functools.partial(captioner.unanswered, settings=captioning, cache=ledger.cache)
-    with whole_file(out / REQUESTS) as draft, draft.open("w", encoding="utf-8") as file:
-        for narration in pending(ledger.narrations()):
-            messages = captioner.messages(narration, captioning)
-            print(to_json({"model": captioning.caption_model, "messages": messages}), file=file)
+    requests = (
+        {"model": captioning.caption_model, "messages": captioner.messages(narration, captioning)}
+        for narration in pending(ledger.narrations())
+    )
+    write_json_lines(out / REQUESTS, requests)
     estimate = captioner.estimate(pending(ledger.narrations()), captioning)
     return dataclasses.replace(summary, estimate=estimate)
 
@@ -127,8 +128,8 @@ def _finish(
     funnel = [*funnel, Stage("written", "clips", sum(splits.values()))]
     summary = _summarize(funnel, itertools.chain(ledger.rejections(), lost))
     summary = dataclasses.replace(summary, splits=splits, flagged=flagged)
-    audit.write_rejections(out, itertools.chain(ledger.rejections(), lost, ledger.invented()))
-    everything = itertools.chain(ledger.rejections(), lost, ledger.invented())
+    audit.write_rejections(out, itertools.chain(ledger.rejections(), lost, ledger.remarks()))
+    everything = itertools.chain(ledger.rejections(), lost, ledger.remarks())
     audit.write_page(out, funnel, everything, splits)
     write_json(out / SUMMARY, {"format_version": output.FORMAT_VERSION, **summary.as_json()})
     return summary

@@ -5,7 +5,7 @@ import dataclasses
 import errno
 import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -157,22 +157,26 @@ def _inspect(cache: Cache, video: Video) -> Video:
         return video.dropped(UNREADABLE, error)
 
 
-def _each(
+def update_videos(
     function: Callable[[Video], Video],
     videos: Sequence[Video],
+    chosen: Sequence[Video],
     title: str,
     workers: int,
     scheduler: str | None,
-) -> Iterator[Video]:
-    results = map_jobs(function, videos, workers=workers, scheduler=scheduler)
-    yield from tqdm(results, title, len(videos), unit="video", disable=None)
+) -> list[Video]:
+    """`videos`, with each of the `chosen` replaced by the function's result for it."""
+    results = map_jobs(function, chosen, workers=workers, scheduler=scheduler)
+    done = {v.path: v for v in tqdm(results, title, len(chosen), unit="video", disable=None)}
+    return [done.get(video.path, video) for video in videos]
 
 
 def inspect_videos(
     videos: Sequence[Video], cache: Cache, workers: int, scheduler: str | None
 ) -> list[Video]:
     """Drops what is broken or mute, hashes the rest and reads their transcript files."""
-    videos = list(_each(functools.partial(_inspect, cache), videos, "Checking", workers, scheduler))
+    inspect = functools.partial(_inspect, cache)
+    videos = update_videos(inspect, videos, videos, "Checking", workers, scheduler)
     # A local worker has announced its guess of an encoding already; nobody sees a cluster's log.
     remarks = [
         remark.detail
@@ -232,13 +236,13 @@ def transcribe_videos(
     settings = dataclasses.replace(settings, whisper=whisper_source(settings.whisper))
     fingerprint = whisper_fingerprint(settings.whisper, cache)
     recipe = dataclasses.asdict(settings) | {"whisper": fingerprint}
-    by_path, missing = {}, []
+    keyed, missing = [], []
     for video in videos:
         if not video.reason and not video.speech_key:
             video = dataclasses.replace(video, speech_key=digest(video.content, recipe))
             if not _is_transcribed(cache, video):
                 missing.append(video)
-        by_path[video.path] = video
+        keyed.append(video)
     if missing:
         minutes = sum(video.duration_ms for video in missing) / 60_000
         log.info("Transcribing %.0f min of video with %s.", max(minutes, 1), settings.whisper)
@@ -249,5 +253,5 @@ def transcribe_videos(
         # Longest first, so that no worker is left alone with a long video at the end.
         missing.sort(key=lambda video: -video.duration_ms)
         run = functools.partial(_transcribe, cache, settings, fingerprint)
-        by_path |= {v.path: v for v in _each(run, missing, "Transcribing", workers, scheduler)}
-    return list(by_path.values())
+        keyed = update_videos(run, keyed, missing, "Transcribing", workers, scheduler)
+    return keyed

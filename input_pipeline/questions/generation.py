@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import json
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -31,7 +30,12 @@ from input_pipeline.records.splits import SPLITS, draw_splits, read_split
 from input_pipeline.records.writer import Skipped, describe_skipped
 from surgical_jax.errors import UserError
 from surgical_jax.jobs.workers import map_jobs
-from surgical_jax.storage.files import PathLike, refuse_existing, whole_directory, whole_file
+from surgical_jax.storage.files import (
+    PathLike,
+    refuse_existing,
+    whole_directory,
+    write_json_lines,
+)
 from surgical_jax.tables.reader import read_table, write_csv
 
 logger = logging.getLogger(__name__)
@@ -221,12 +225,7 @@ def _asked(
 def _write_manifest(out: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
     if out.suffix.lower() == ".csv":
         join = f" {wordings.SEPARATOR} ".join
-        write_csv(
-            out,
-            columns,
-            (row | {c: join(row.get(c, ())) for c in wordings.COLUMNS} for row in rows),
-        )
-        return
-    encode = json.JSONEncoder(ensure_ascii=False).encode
-    with whole_file(out) as draft, draft.open("w", encoding="utf-8") as file:
-        file.writelines(encode(row) + "\n" for row in rows)
+        joined = (row | {c: join(row.get(c, ())) for c in wordings.COLUMNS} for row in rows)
+        write_csv(out, columns, joined)
+    else:
+        write_json_lines(out, rows)

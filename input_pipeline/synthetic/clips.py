@@ -11,7 +11,7 @@ from PIL import Image
 from input_pipeline.questions.procedure import Step
 from input_pipeline.synthetic import render
 from input_pipeline.synthetic.operations import Domain, load_domain, name_operations
-from surgical_jax.storage.files import PathLike, to_json, whole_file, write_text
+from surgical_jax.storage.files import PathLike, whole_file, write_json_lines
 from surgical_jax.tables.reader import write_csv
 
 _MOTIONS = {"left": -1, "right": 1, "up": -1j, "down": 1j}
@@ -56,7 +56,7 @@ def write_clips(
         clip_seconds: The length of a clip, in seconds.
         fps: The videos' frames a second.
     """
-    folder, domain, lines = Path(folder), load_domain("endoscopic"), []
+    folder, domain, rows = Path(folder), load_domain("endoscopic"), []
     steps = domain.procedure.steps
     for name, split, rng in name_operations(operations, seed, validation=validation, test=0):
         order = np.sort(np.resize(rng.permutation(len(steps)), clips_per_operation))
@@ -73,9 +73,9 @@ def write_clips(
                 "operation": name,
                 "split": split,
             }
-            lines.append(to_json(row) + "\n")
+            rows.append(row)
     write_prompts(folder / "prompts.csv")
-    write_text(folder / "clips.jsonl", "".join(lines))
+    write_json_lines(folder / "clips.jsonl", rows)
     return folder / "clips.jsonl"
 
 

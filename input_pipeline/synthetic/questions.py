@@ -8,7 +8,7 @@ from input_pipeline.questions.pairs import Pair
 from input_pipeline.questions.procedure import frame_pairs
 from input_pipeline.synthetic import render
 from input_pipeline.synthetic.operations import load_domain, name_operations
-from surgical_jax.storage.files import PathLike, to_json, write_text
+from surgical_jax.storage.files import PathLike, write_json_lines
 
 _INSTRUMENT_COUNT_ODDS = (0.1, 0.35, 0.35, 0.2)
 _ASKED_ONCE = ("phase", "step", "activity")
@@ -37,7 +37,7 @@ def write_questions(
         held_out_frames: The most frames in a validation or test operation.
         domain: "endoscopic", or "robotic", which has another look and other sentences.
     """
-    folder, world, lines = Path(folder), load_domain(domain), []
+    folder, world, rows = Path(folder), load_domain(domain), []
     steps = world.procedure.steps
     prefix = "synthetic" if domain == "endoscopic" else f"synthetic_{domain}"
     named = name_operations(operations, seed, validation=validation, test=test, prefix=prefix)
@@ -56,8 +56,8 @@ def write_questions(
             shown = [(instrument.name, instrument.position) for instrument in instruments]
             for pair in _thin(frame_pairs(world.procedure, steps[index], shown), rng):
                 row = {"image": image, **pair._asdict(), "operation": name, "split": split}
-                lines.append(to_json(row) + "\n")
-    write_text(folder / "questions.jsonl", "".join(lines))
+                rows.append(row)
+    write_json_lines(folder / "questions.jsonl", rows)
     return folder / "questions.jsonl"
 
 

@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> Outcome:
     claim_folder(out, "study", "Name another --out.")
 
     from pitvqa_jax.studies import array
-    from pitvqa_jax.studies.designs import STUDIES
+    from pitvqa_jax.studies.designs import run_study
     from pitvqa_jax.studies.output import write_study
     from pitvqa_jax.studies.runs import Runs
 
@@ -67,6 +67,6 @@ def run(args: argparse.Namespace) -> Outcome:
         return Outcome({"task": args.task, "workdir": workdir}, done)
     if args.gather:
         array.require_finished(array.array_tasks(args.name, runs, args.seeds))
-    arms = STUDIES[args.name](runs, args.seeds)
+    arms = run_study(args.name, runs, args.seeds)
     results, table = write_study(args.name, arms, args.seeds, out / args.name)
     return Outcome(results, f"{table}\nReport: {Path(args.out, args.name, 'report.html')}")

@@ -6,7 +6,6 @@ Examples:
 """
 
 import argparse
-import importlib
 
 from surgical_jax.cli import Outcome
 from surgical_jax.training import command
@@ -17,6 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    return command.run_training(
-        args, "pitvqa", lambda: importlib.import_module("pitvqa_jax.training.task").AnsweringTask
-    )
+    return command.run_training(args, "pitvqa", "pitvqa_jax.training.task:AnsweringTask")

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from input_pipeline.loader import stack
 from input_pipeline.questions.records import QuestionRecords
 from input_pipeline.records.store import read_info
 from pitvqa_jax.evaluation.benchmark import leaks_into, on_all_devices
 from pitvqa_jax.evaluation.predict import features_of
 from pitvqa_jax.evaluation.text_metrics import normalise
-from pitvqa_jax.frames import Frames, spread
+from pitvqa_jax.frames import Frames, map_frames
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.referral.pictures import FEWEST_FRAMES, Summaries, fit_picture_check, summarise
 from pitvqa_jax.referral.questions import fit_question_check, learnt_spellings
@@ -31,7 +30,6 @@ from surgical_jax.weights.trees import Params
 log = logging.getLogger(__name__)
 
 _TRAINING_FRAMES, _VALIDATION_FRAMES = 512, 128
-_FRAMES_A_DEVICE = 8
 
 
 @functools.lru_cache(maxsize=2)
@@ -56,13 +54,8 @@ def fit_familiar(
     encode = functools.partial(_summariser(model, placement), trained.params["vision"])
 
     def survey(frames: Frames, most: int) -> tuple[Summaries, list[str]]:
-        records = frames.chosen[spread(len(frames.chosen), most)]
-        parts = placement.map_examples(
-            encode,
-            lambda rows: stack([frames.picture(record) for record in records[rows]]),
-            len(records),
-            _FRAMES_A_DEVICE * placement.batch_shards,
-        )
+        records = frames.sample(most)
+        parts = map_frames(encode, frames, records, placement)
         return np.concatenate(list(parts)), [frames.records[n].operation for n in records]
 
     pictures = trained.description.familiar.pictures

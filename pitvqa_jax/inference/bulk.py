@@ -25,7 +25,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.identity import file_stamp
 from surgical_jax.media.images import Box, cut_out
 from surgical_jax.media.sources import readable
-from surgical_jax.storage.files import exclusive, to_json, whole_file, writing_to
+from surgical_jax.storage.files import exclusive, to_json, write_json_lines, writing_to
 from surgical_jax.tables.reader import write_csv
 
 log = logging.getLogger(__name__)
@@ -143,7 +143,11 @@ def write_answers(job: Job, out: Path, overwrite: bool = False) -> Tally:
                 lines.write(to_json({"key": key(frame)} | result) + "\n")
         try:
             with journal.open("rb") as stored:
-                _write_rows(out, columns, tally.rows(map(json.loads, stored)))
+                rows = tally.rows(map(json.loads, stored))
+                if out.suffix.lower() == ".csv":
+                    write_csv(out, columns, rows)
+                else:
+                    write_json_lines(out, rows)
         except UserError:  # Nothing was answered, so there is nothing to resume.
             journal.unlink()
             raise
@@ -173,11 +177,3 @@ def _resume(
                 done, questions, size = done + 1, questions + len(frame.rows), size + len(line)
         lines.truncate(size)
     return done, questions
-
-
-def _write_rows(out: Path, columns: list[str], rows: Iterable[Row]) -> None:
-    if out.suffix.lower() == ".csv":
-        write_csv(out, columns, rows)
-        return
-    with whole_file(out) as draft, draft.open("w", encoding="utf-8") as file:
-        file.writelines(to_json(row) + "\n" for row in rows)

@@ -130,16 +130,3 @@ def answer_by_drafts(
             start, unread = len(prompt) + len(said) - 1, said[-1:]
         padded = np.pad(said, (0, steps - len(said)), constant_values=NO_TOKEN)
         yield padded, float(np.mean(entropies)), max(entropies)
-
-
-def answer(
-    model: PitVqa,
-    params: Params,
-    pixels: np.ndarray,
-    prompts: Sequence[Prompt],
-    steps: int,
-    end_token: int,
-) -> Iterator[Slot]:
-    """`answer_frames` for one picture."""
-    features = encode(model, params, [pixels])
-    return answer_frames(model, params, features, [prompts], steps, end_token)

@@ -22,9 +22,7 @@ from pitvqa_jax.inference.processing import Answer, Processor, Questions, is_sev
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.weights.bundle import Trained, from_bundle
 from pitvqa_jax.weights.fine_tuned import read_bundle_or_torch
-from surgical_jax.media.images import (
-    ImageLike,
-)
+from surgical_jax.media.images import ImageLike
 from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.prediction import compute_for, resolve_dtype
 from surgical_jax.storage.files import PathLike
@@ -44,22 +42,21 @@ class Model:
         dtype: The precision that it answers in.
     """
 
-    def __init__(self, trained: Trained, dtype: str = "auto", drafts: bool = True) -> None:
+    def __init__(self, trained: Trained, dtype: str = "auto") -> None:
         self.dtype = resolve_dtype(dtype)
         merged = trained.merged()
-        self._description, self._tokenizer = merged.description, merged.tokenizer
-        self._network = PitVqa(merged.description.model, compute_for(dtype))
-        self._params = ready_to_answer(self._network, merged.params, self.dtype)
         stored = merged.description
-        self._drafts = Drafts(merged.tokenizer, stored.blind if drafts else {}, stored.answers)
+        self._network = PitVqa(stored.model, compute_for(dtype))
+        self._params = ready_to_answer(self._network, merged.params, self.dtype)
+        self._drafts = Drafts(merged.tokenizer, stored.blind, stored.answers)
         patches = stored.model.vision.grid**2
         self._processor = Processor(
             stored.preprocessing, stored.referral, stored.familiar, merged.tokenizer, patches
         )
-        self.calibrated: bool = self._description.referral.threshold is not None
+        self.calibrated: bool = stored.referral.threshold is not None
         self.referral: str = self._processor.describe()
-        self.synthetic: bool = self._description.training.synthetic
-        self.known_questions: list[str] = list(self._description.questions)
+        self.synthetic: bool = stored.training.synthetic
+        self.known_questions: list[str] = list(stored.questions)
 
     @overload
     def ask(  # type: ignore[overload-overlap]
@@ -115,10 +112,8 @@ class Model:
         prompts: Sequence[Sequence[Prompt]],
     ) -> Iterator[Slot]:
         reader, first = (self._network, self._params, features), questions[0]
-        limits = (
-            self._description.preprocessing.answer_tokens,
-            self._tokenizer.token_id(END_OF_TEXT),
-        )
+        end_token = self._processor.tokenizer.token_id(END_OF_TEXT)
+        limits = self._processor.preprocessing.answer_tokens, end_token
         are_few = len(questions) == 1 and len(first) <= _DRAFTED_QUESTIONS
         if not (are_few and all(map(self._drafts.has_guess, first))):
             return answer_frames(*reader, prompts, *limits)
@@ -149,9 +144,8 @@ def load(
     """
     use_compilation_cache()
     if base:
-        from pitvqa_jax.weights.adapter_files import (
-            read_adapters,  # Imports Optax, which is slow to load.
-        )
+        # It imports Optax, which is slow to load.
+        from pitvqa_jax.weights.adapter_files import read_adapters
 
         trained = from_bundle(read_adapters(path, base), path)
     else:

@@ -133,27 +133,13 @@ VARIANTS = {
 }
 
 
-def _arms(runs: Runs, variants: Sequence[Variant], seeds: Sequence[int]) -> list[Arm]:
+def run_study(study: str, runs: Runs, seeds: Sequence[int]) -> list[Arm]:
+    """Trains whatever has not finished."""
     arms = []
-    for variant in variants:
+    for variant in VARIANTS[study](runs):
         workdirs, scores = zip(*map(variant.run, seeds), strict=True)
         results = {dataset: [seed[dataset] for seed in scores] for dataset in scores[0]}
         adapted = runs.is_demo or len(results) > 1
         records = runs.datasets[-1 if adapted else 0]
         arms.append(Arm(variant.label, _trained_in_decoder(workdirs[0]), results, records))
     return arms
-
-
-def adapters(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
-    return _arms(runs, _adapter_variants(runs), seeds)
-
-
-def ranks(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
-    return _arms(runs, _rank_variants(runs), seeds)
-
-
-def forgetting(runs: Runs, seeds: Sequence[int]) -> list[Arm]:
-    return _arms(runs, _forgetting_variants(runs), seeds)
-
-
-STUDIES = {"adapters": adapters, "ranks": ranks, "forgetting": forgetting}

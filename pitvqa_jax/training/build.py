@@ -190,7 +190,11 @@ def build_objective(config: PitVqaRunConfig, model: PitVqaConfig) -> Objective:
     return make_objective(network, frozen_parts(config), config.optimizer.adapter_rate_scale)
 
 
-def blueprint(config: PitVqaRunConfig) -> tuple[Objective, Batch]:
+def open_weights(config: PitVqaRunConfig) -> LazyParams:
+    return starting_point(config).weights()
+
+
+def objective_and_batch(config: PitVqaRunConfig) -> tuple[Objective, Batch]:
     """The objective and the shapes of a global batch of full rows. It needs no data."""
     model, length = starting_point(config).model, round_up(config.data.row_tokens)
     vision, row = model.vision, pack([], length, length // 2, 0.0)

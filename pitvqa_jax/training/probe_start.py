@@ -119,7 +119,7 @@ def probe_start(
     placement: Placement,
 ) -> ProbeStart:
     """Every host must call it. All get the first one's result, since their rounding may differ."""
-    settings, records = config.probe, frames.chosen[spread(len(frames.chosen), config.probe.frames)]
+    settings, records = config.probe, frames.sample(config.probe.frames)
     pairs, operations = [], []
     for frame in map(frames.records.__getitem__, records.tolist()):
         pairs.append(frame.pairs)

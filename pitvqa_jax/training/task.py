@@ -150,7 +150,7 @@ class AnsweringTask:
         self._prepare_training_frames(trees.nest(flat), placement)
         return norm | self._probe.weights
 
-    def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
+    def prepare(self, params: Params, placement: Placement) -> None:
         if not self._prepared:  # A resumed run fits the probe again, for the weights of its pairs.
             self._prepare_training_frames(params, placement)
         for split, evaluation_set in self._evaluation_sets.items():
@@ -167,7 +167,7 @@ class AnsweringTask:
         config, count = self._config, len(self._frames.chosen)
         # A run that reads fewer frames than there are is quicker encoding as it goes.
         read = recipe.total_steps(config, self.steps_per_epoch) * config.train.batch_size
-        read += len(spread(count, config.probe.frames)) if self._probes else 0
+        read += len(self._frames.sample(config.probe.frames)) if self._probes else 0
         if read > count:
             self._frames = self._encoded(self._frames, params, placement)
         if self._probes:
@@ -202,10 +202,8 @@ class AnsweringTask:
         seen = collections.Counter(pair[:2] for pair in self._frames.records.all_pairs())
         asked = collections.Counter(question for question, _ in seen.elements())
         answered = collections.Counter(answer for _, answer in seen.elements())
-        trained, learnt = (
-            Trained(self._description, params, self._start.tokenizer),
-            learnt_spellings(asked),
-        )
+        learnt = learnt_spellings(asked)
+        trained = Trained(self._description, params, self._start.tokenizer)
         validation = self._evaluation_sets.get("validation")
         frames = self._frames, validation.frames if validation else None
         trained = trained.described(

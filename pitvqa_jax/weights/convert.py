@@ -12,14 +12,8 @@ from pitvqa_jax.modeling.gpt2 import Gpt2Config
 from surgical_jax.errors import UserError
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.storage.files import PathLike
-from surgical_jax.weights.bert import (
-    BERT_KEYS,
-    config_fields,
-    embedding_links,
-    has_type,
-    layer_links,
-)
-from surgical_jax.weights.mapping import LazyParams, Link, from_pytorch, norm, within
+from surgical_jax.weights.bert import BERT_KEYS, config_fields, encoder_links, has_type
+from surgical_jax.weights.mapping import LazyParams, Link, every_layer, from_pytorch, norm, within
 from surgical_jax.weights.sources import open_tensors, read_config
 from surgical_jax.weights.tokenizer import Tokenizer, load_tokenizer
 
@@ -86,17 +80,12 @@ def gpt2_links(config: Gpt2Config) -> list[Link]:
     for ours, theirs in projections.items():  # GPT-2 stores its kernels as we do.
         block += within(ours, theirs, [Link("/kernel", ".weight"), Link("/bias", ".bias")])
     links = [Link("words", "wte.weight"), Link("positions", "wpe.weight"), *norm("norm", "ln_f")]
-    for index in range(config.layers):
-        links += within(f"layer_{index}/", f"h.{index}.", block)
-    return links
+    return links + every_layer(config.layers, "h", block)
 
 
 def grounded_links(config: BertConfig) -> list[Link]:
     """Links for `GroundedEncoder`, relative to transformers' `BlipTextModel`."""
-    links = within("embeddings/", "embeddings.", embedding_links(config))
-    for index in range(config.layers):
-        links += within(f"layer_{index}/", f"encoder.layer.{index}.", layer_links(True))
-    return links
+    return encoder_links(config, cross_attention=True)
 
 
 def load_gpt2(source: PathLike, config: Gpt2Config, shapes: Mapping[str, Any]) -> LazyParams:

@@ -22,13 +22,15 @@ def settings_of(config: Any, keys: Mapping[str, str]) -> dict[str, Any]:
     return {theirs: getattr(config, ours) for ours, theirs in keys.items()}
 
 
+def _take(remaining: dict[str, Any], links: Sequence[Link]) -> dict[str, np.ndarray]:
+    return to_pytorch({link.ours: remaining.pop(link.ours) for link in links}, links)
+
+
 def write_model(
     folder: Path, settings: Mapping[str, Any], remaining: dict[str, Any], links: Sequence[Link]
 ) -> None:
     """Moves the linked parameters out of `remaining` and into a checkpoint."""
-    tensors = to_pytorch(remaining, links)
-    for link in links:
-        del remaining[link.ours]
+    tensors = _take(remaining, links)
     write_json(folder / "config.json", {**settings, "dtype": str(tensors[links[0].theirs].dtype)})
     save_tensors(folder / "model.safetensors", tensors, format="pt")
 
@@ -47,10 +49,8 @@ def write_image_tower(
     settings["architectures"] = [family.model_class]
     write_model(folder, settings, remaining, within(prefix, "", family.links(config)))
     if config.mean_pooling:
-        links = norm(f"{prefix}norm", "norm")
-        save_tensors(folder / FINAL_NORM_FILE, to_pytorch(remaining, links), format="pt")
-        for link in links:
-            del remaining[link.ours]
+        final_norm = _take(remaining, norm(f"{prefix}norm", "norm"))
+        save_tensors(folder / FINAL_NORM_FILE, final_norm, format="pt")
     preparation = {
         "image_processor_type": family.image_processor,
         "size": {"height": config.image_size, "width": config.image_size},

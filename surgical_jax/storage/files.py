@@ -18,7 +18,7 @@ import socket
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -317,6 +317,11 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 def write_json(path: PathLike, value: Any) -> None:
     write_text(path, to_json(value, indent=2) + "\n")
+
+
+def write_json_lines(path: PathLike, rows: Iterable[Any]) -> None:
+    with whole_file(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.writelines(to_json(row) + "\n" for row in rows)
 
 
 def read_json(path: PathLike) -> Any:

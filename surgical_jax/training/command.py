@@ -1,7 +1,9 @@
 """The flags and the start of a training command, the same for both models."""
 
 import argparse
+import importlib
 import logging
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -46,8 +48,8 @@ def config_from(args: argparse.Namespace, model: str | None) -> Any:
     return config
 
 
-def run_training(args: argparse.Namespace, model: str, task_builder: Callable[[], Any]) -> Outcome:
-    """`task_builder()` imports and returns the model's builder, once the flags have passed."""
+def run_training(args: argparse.Namespace, model: str, task: str) -> Outcome:
+    """`task` is the model's `Task` as module:class. It is imported once the flags have passed."""
     config = config_from(args, model)
     several_hosts = args.distributed or (args.num_processes or 1) > 1
     if config.preset == "demo" and ":" not in args.config:
@@ -71,7 +73,7 @@ def run_training(args: argparse.Namespace, model: str, task_builder: Callable[[]
 
     distributed.initialize(args.distributed, args.coordinator, args.num_processes, args.process_id)
     workdir = args.workdir or Path("runs") / f"{model}-{config.preset}"
-    finished = trainer.train(config, workdir, task_builder())
+    finished = trainer.train(config, workdir, pkgutil.resolve_name(task))
     return Outcome(finished.results, finished.summary)
 
 
@@ -99,15 +101,11 @@ def _listed(heading: str, lines: list[str]) -> list[str]:
 
 
 def run_plan(
-    args: argparse.Namespace,
-    model: str,
-    blueprint: Callable[[Any], Any],
-    open_weights: Callable[[Any], object] | None = None,
-    open_records: Callable[[str], object] | None = None,
+    args: argparse.Namespace, model: str, open_records: Callable[[str], object]
 ) -> Outcome:
-    """`blueprint(config)` gives the objective and the shapes of a global batch.
+    """The model's `training.build` has `objective_and_batch(config)` and `open_weights(config)`.
 
-    `open_weights(config)` and `open_records(path)` raise what the start of a run would.
+    `open_records(path)` raises what the start of a run would.
     """
     config = config_from(args, model)
     from surgical_jax.training import planning
@@ -115,7 +113,10 @@ def run_plan(
     from surgical_jax.training.sharding import Placement, make_mesh
 
     devices = planning.tpu_devices(args.topology) if args.topology else None
-    ready = check_readiness(config, args.workdir or "", open_weights, open_records, args.check)
+    build = importlib.import_module(f"{model}_jax.training.build")
+    ready = check_readiness(
+        config, args.workdir or "", build.open_weights, open_records, args.check
+    )
     needs = {"missing": ready.missing, "notes": ready.notes}
     lines = _listed("Training would not start:", ready.missing) + _listed("Note:", ready.notes)
     if args.check:
@@ -126,7 +127,7 @@ def run_plan(
         config.train.dtype = "bfloat16"
     placement = Placement(make_mesh(config.mesh, devices))
     capacity = int(args.device_memory * planning.GIB) if args.device_memory else None
-    objective, batch = blueprint(config)
+    objective, batch = build.objective_and_batch(config)
     for problem in ready.missing:  # Now too, as compiling takes long.
         log.warning("%s", problem)
     log.info("Compiling the train step. A full-size one takes minutes.")

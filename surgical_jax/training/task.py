@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Generator
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,7 +42,7 @@ class Task(Protocol):
     def init_from_data(self, params: Params, placement: Placement) -> Params:
         """Flat parameters that start from the training data instead. Not called when resuming."""
 
-    def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
+    def prepare(self, params: Params, placement: Placement) -> None:
         """Work to do once before the first batch, such as encoding frames with frozen weights."""
 
     def batches(self, first_step: int, rows: np.ndarray) -> Generator[Batch, None, None]:

@@ -48,7 +48,7 @@ class Finished:
     summary: str
 
 
-class _Best:
+class _BestWeights:
     """The trained weights that have scored highest on validation."""
 
     def __init__(self, checkpoints: Checkpoints, abstract: TrainState) -> None:
@@ -125,8 +125,7 @@ def _fit(
     with contextlib.ExitStack() as stack:
 
         def open_checkpoints(name: str, keep: int) -> Checkpoints:
-            opened = workdir.checkpoints(name, keep, placement)
-            return stack.enter_context(contextlib.closing(opened))
+            return stack.enter_context(contextlib.closing(workdir.checkpoints(name, keep)))
 
         checkpoints = open_checkpoints("checkpoints", config.train.keep_checkpoints)
         if restored := checkpoints.restore(abstract):
@@ -137,10 +136,12 @@ def _fit(
                 task.objective, optimizer, abstract, task.pretrained(), config.seed
             )
             state = with_values(state, task.init_from_data(state.params, placement))
-        best = _Best(open_checkpoints("best-checkpoint", 2), abstract) if task.best_by else None
+        best = (
+            _BestWeights(open_checkpoints("best-checkpoint", 2), abstract) if task.best_by else None
+        )
         history = stack.enter_context(contextlib.closing(History(workdir.local, int(state.step))))
         reporter.follow(history.lines, resumed=restored is not None)
-        task.prepare(state.params, placement, workdir.local)
+        task.prepare(state.params, placement)
 
         def evaluate(step: int, state: TrainState) -> dict[str, float]:
             scores = task.evaluate(state.params, placement)

@@ -7,7 +7,7 @@ from surgical_jax.errors import unknown
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.mlp import ACTIVATIONS
 from surgical_jax.storage.files import PathLike
-from surgical_jax.weights.mapping import Link, linear, norm
+from surgical_jax.weights.mapping import Link, every_layer, linear, norm, within
 
 # Our config fields, with their names in transformers' config.json.
 TRANSFORMER_KEYS = {
@@ -43,16 +43,6 @@ def config_fields(
     return fields
 
 
-def embedding_links(config: BertConfig) -> list[Link]:
-    """Links for `BertEmbeddings`, relative to transformers' `embeddings.`."""
-    links = [
-        Link("words", "word_embeddings.weight"),
-        Link("positions", "position_embeddings.weight"),
-        *norm("norm", "LayerNorm"),
-    ]
-    return [*links, Link("types", "token_type_embeddings.weight")] if config.token_types else links
-
-
 def _attention_links(ours: str, theirs: str) -> list[Link]:
     return [
         *linear(f"{ours}/query", f"{theirs}.self.query"),
@@ -63,12 +53,23 @@ def _attention_links(ours: str, theirs: str) -> list[Link]:
     ]
 
 
-def layer_links(cross_attention: bool = False) -> list[Link]:
-    """Links for one `BertLayer`, relative to transformers' `encoder.layer.N.`."""
-    return [
+def encoder_links(config: BertConfig, cross_attention: bool = False) -> list[Link]:
+    """Links for `BertEmbeddings` and each `BertLayer`, relative to transformers' `BertModel`."""
+    embeddings = [
+        Link("words", "word_embeddings.weight"),
+        Link("positions", "position_embeddings.weight"),
+        *norm("norm", "LayerNorm"),
+    ]
+    if config.token_types:
+        embeddings.append(Link("types", "token_type_embeddings.weight"))
+    layer = [
         *_attention_links("attention", "attention"),
         *(_attention_links("cross_attention", "crossattention") if cross_attention else []),
         *linear("mlp/up", "intermediate.dense"),
         *linear("mlp/down", "output.dense"),
         *norm("mlp_norm", "output.LayerNorm"),
+    ]
+    return [
+        *within("embeddings/", "embeddings.", embeddings),
+        *every_layer(config.layers, "encoder.layer", layer),
     ]

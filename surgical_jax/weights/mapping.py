@@ -9,10 +9,12 @@ import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike
+from surgical_jax.weights import trees
 from surgical_jax.weights.sources import open_tensors
 from surgical_jax.weights.stored_tensors import StoredTensor
 
@@ -61,6 +63,11 @@ def within(ours: str, theirs: str, links: Iterable[Link]) -> list[Link]:
         dataclasses.replace(link, ours=ours + link.ours, theirs=theirs + link.theirs)
         for link in links
     ]
+
+
+def every_layer(layers: int, theirs: str, links: Sequence[Link]) -> list[Link]:
+    """One layer's links, for each of ours in `layer_N/` and each of theirs in `theirs.N.`."""
+    return [link for n in range(layers) for link in within(f"layer_{n}/", f"{theirs}.{n}.", links)]
 
 
 def _usual_name(name: str, prefixes: Sequence[str], linked: Container[str]) -> str:
@@ -141,6 +148,16 @@ def from_pytorch(
         found = "; ".join(f"{kind}: {_some(names)}" for kind, names in problems.items() if names)
         raise UserError(f"The tensors of {source} do not fit the model. {found}.")
     return {link.ours: functools.partial(converted, link, stored[link.theirs]) for link in links}
+
+
+def shapes_of(network: Any, *inputs: Any) -> dict[str, Any]:
+    """A Flax module's flat parameter names with their shapes. Nothing is allocated."""
+    return trees.flatten(jax.eval_shape(network.init, jax.random.key(0), *inputs)["params"])
+
+
+def read_all(readers: LazyParams, shapes: Mapping[str, Any]) -> trees.Params:
+    """Flat parameters. A scalar is read as a vector of one, so each is given its shape again."""
+    return {name: read().reshape(shapes[name].shape) for name, read in readers.items()}
 
 
 def to_pytorch(params: Mapping[str, Any], links: Iterable[Link]) -> dict[str, np.ndarray]:

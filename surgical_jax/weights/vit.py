@@ -13,7 +13,16 @@ import numpy as np
 from surgical_jax.nn.vit import BEIT_BASE, Vit, VitConfig
 from surgical_jax.storage.files import PathLike, read_json
 from surgical_jax.weights import trees
-from surgical_jax.weights.mapping import LazyParams, Link, converted, from_pytorch, norm, within
+from surgical_jax.weights.mapping import (
+    LazyParams,
+    Link,
+    converted,
+    from_pytorch,
+    norm,
+    read_all,
+    shapes_of,
+    within,
+)
 from surgical_jax.weights.named_models import PAPER_BEIT, TOWER, fetch, find_named
 from surgical_jax.weights.sources import (
     WEIGHT_FILES,
@@ -135,8 +144,8 @@ def load_tower(source: PathLike, image_size: int | None = None) -> tuple[VitConf
     """
     config = read_vit_config(source, image_size)
     images = jax.ShapeDtypeStruct((1, config.image_size, config.image_size, 3), np.uint8)
-    shapes = trees.flatten(jax.eval_shape(Vit(config).init, jax.random.key(0), images)["params"])
-    flat = {name: read() for name, read in load_vit(source, config, shapes, "").items()}
+    shapes = shapes_of(Vit(config), images)
+    flat = read_all(load_vit(source, config, shapes, ""), shapes)
     for name in shapes.keys() - flat.keys():  # Only a final norm can be absent. It starts plain.
         flat[name] = np.full(shapes[name].shape, name.endswith("scale"), np.float32)
     return config, trees.nest(flat)

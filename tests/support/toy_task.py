@@ -49,7 +49,7 @@ class ToyTask:
     def init_from_data(self, params, placement):
         return {}
 
-    def prepare(self, params, placement, workdir):
+    def prepare(self, params, placement):
         pass
 
     def batch(self, step):

@@ -8,32 +8,14 @@ Examples:
 """
 
 import argparse
-from typing import TYPE_CHECKING
 
 from surgical_jax.cli import Outcome
 from surgical_jax.training import command
 from vidlpro_jax.commands import _flags
-from vidlpro_jax.training.run_config import VidLproRunConfig
-
-if TYPE_CHECKING:
-    from surgical_jax.training.objective import Batch, Objective
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     command.add_plan_flags(parser, "vidlpro")
-
-
-def objective_and_batch(config: VidLproRunConfig) -> "tuple[Objective, Batch]":
-    from vidlpro_jax.training.build import blueprint
-
-    plan = blueprint(config)
-    return plan.objective, plan.batch_shapes()
-
-
-def _open_weights(config: VidLproRunConfig) -> object:
-    from vidlpro_jax.training.build import blueprint
-
-    return blueprint(config).pretrained()
 
 
 def _open_records(path: str) -> object:
@@ -44,4 +26,4 @@ def _open_records(path: str) -> object:
 
 def run(args: argparse.Namespace) -> Outcome:
     _flags.choose_preset_for_stills(args)
-    return command.run_plan(args, "vidlpro", objective_and_batch, _open_weights, _open_records)
+    return command.run_plan(args, "vidlpro", _open_records)

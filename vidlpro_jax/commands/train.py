@@ -6,7 +6,6 @@ Examples:
 """
 
 import argparse
-from typing import Any
 
 from surgical_jax.cli import Outcome
 from surgical_jax.training import command
@@ -17,12 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     command.add_training_flags(parser, "vidlpro")
 
 
-def _task_builder() -> Any:
-    from vidlpro_jax.training.task import PretrainingTask
-
-    return PretrainingTask
-
-
 def run(args: argparse.Namespace) -> Outcome:
     _flags.choose_preset_for_stills(args)
-    return command.run_training(args, "vidlpro", _task_builder)
+    return command.run_training(args, "vidlpro", "vidlpro_jax.training.task:PretrainingTask")

@@ -219,6 +219,15 @@ def blueprint(
     return Blueprint(config, network, tokenizer, settings, _provenance(config))
 
 
+def open_weights(config: VidLproRunConfig) -> LazyParams:
+    return blueprint(config).pretrained()
+
+
+def objective_and_batch(config: VidLproRunConfig) -> tuple[Objective, Batch]:
+    plan = blueprint(config)
+    return plan.objective, plan.batch_shapes()
+
+
 _USAGE = (
     'import vidlpro_jax\n\nmodel = vidlpro_jax.load("FOLDER")\nmodel.embed_videos(["clip.mp4"])'
 )

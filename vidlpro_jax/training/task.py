@@ -115,7 +115,7 @@ class PretrainingTask:
         count = config.model.fit_projections
         return fit_projections(plan.model, params, placement, read, count, size)
 
-    def prepare(self, params: Params, placement: Placement, workdir: Path) -> None:
+    def prepare(self, params: Params, placement: Placement) -> None:
         """Every frame is augmented anew, so nothing can be computed ahead."""
 
     def batches(self, first_step: int, rows: np.ndarray) -> Generator[Batch, None, None]:

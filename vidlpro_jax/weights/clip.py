@@ -2,16 +2,24 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
 from surgical_jax.weights.bert import TRANSFORMER_KEYS, config_fields
-from surgical_jax.weights.mapping import Link, from_pytorch, linear, norm, within
+from surgical_jax.weights.mapping import (
+    Link,
+    every_layer,
+    from_pytorch,
+    linear,
+    norm,
+    read_all,
+    shapes_of,
+    within,
+)
 from surgical_jax.weights.sources import read_config
-from surgical_jax.weights.towers.links import every_layer, patch_links, siglip_layer_links
+from surgical_jax.weights.towers.links import patch_links, siglip_layer_links
 from surgical_jax.weights.towers.transformers_layout import with_stored_pixels
 from vidlpro_jax.modeling.clip import Clip, ClipConfig
 from vidlpro_jax.weights.siglip import TEXT_SIZE_KEYS, text_tower_links
@@ -50,7 +58,7 @@ def clip_links(config: ClipConfig) -> list[Link]:
         patch_kernel,
         Link("cls", "embeddings.class_embedding"),
         Link("positions", "embeddings.position_embedding.weight"),
-        *every_layer(config.vision, "encoder.layers", siglip_layer_links()),
+        *every_layer(config.vision.layers, "encoder.layers", siglip_layer_links()),
         *norm("norm", "post_layernorm"),
     ]
     return [
@@ -68,8 +76,7 @@ def read_clip(source: PathLike) -> tuple[ClipConfig, trees.Params]:
     config = read_clip_config(source)
     size, tokens = config.vision.image_size, np.zeros((1, config.text_length), np.int32)
     inputs = np.zeros((1, 1, size, size, 3), np.uint8), tokens, np.ones(1, np.int32)
-    shapes = trees.flatten(jax.eval_shape(Clip(config).init, jax.random.key(0), *inputs)["params"])
+    shapes = shapes_of(Clip(config), *inputs)
     readers = from_pytorch(source, clip_links(config), shapes, unused=[r".*\.position_ids"])
-    flat = {name: read().reshape(shapes[name].shape) for name, read in readers.items()}
     no_patch_bias = {"image/patches/bias": np.zeros(config.vision.width, np.float32)}
-    return config, trees.nest(flat | no_patch_bias)
+    return config, trees.nest(read_all(readers, shapes) | no_patch_bias)

@@ -8,13 +8,7 @@ import numpy as np
 from surgical_jax.errors import UserError
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.storage.files import PathLike
-from surgical_jax.weights.bert import (
-    BERT_KEYS,
-    config_fields,
-    embedding_links,
-    has_type,
-    layer_links,
-)
+from surgical_jax.weights.bert import BERT_KEYS, config_fields, encoder_links, has_type
 from surgical_jax.weights.bundle import check_shapes, open_bundle_tensors
 from surgical_jax.weights.mapping import (
     LazyParams,
@@ -56,9 +50,7 @@ def read_bert_config(source: PathLike) -> BertConfig:
 
 def bert_links(config: BertConfig, body: str = "") -> list[Link]:
     """Links for BertForMaskedLM, whose body has the prefix "bert." in a saved file."""
-    links = within("embeddings/", f"{body}embeddings.", embedding_links(config))
-    for index in range(config.layers):
-        links += within(f"layer_{index}/", f"{body}encoder.layer.{index}.", layer_links())
+    links = within("", body, encoder_links(config))
     head = [*linear("transform", "transform.dense"), *norm("norm", "transform.LayerNorm")]
     links += within("word_head/", "cls.predictions.", [*head, Link("bias", "bias")])
     return within("text/", "", links)

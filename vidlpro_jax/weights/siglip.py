@@ -4,7 +4,6 @@ import dataclasses
 import string
 from collections.abc import Callable
 
-import jax
 import numpy as np
 import sentencepiece
 
@@ -13,11 +12,20 @@ from surgical_jax.nn.vit import VitConfig
 from surgical_jax.storage.files import PathLike, read_json
 from surgical_jax.weights import trees
 from surgical_jax.weights.bert import TRANSFORMER_KEYS, config_fields
-from surgical_jax.weights.mapping import Link, from_pytorch, linear, norm, within
+from surgical_jax.weights.mapping import (
+    Link,
+    every_layer,
+    from_pytorch,
+    linear,
+    norm,
+    read_all,
+    shapes_of,
+    within,
+)
 from surgical_jax.weights.sources import find_file, read_config, require_file
 from surgical_jax.weights.tokenizer import load_tokenizer, require_known_words
 from surgical_jax.weights.towers.families import FAMILIES
-from surgical_jax.weights.towers.links import every_layer, siglip_layer_links
+from surgical_jax.weights.towers.links import siglip_layer_links
 from surgical_jax.weights.vit import read_vit_config, vit_links
 from vidlpro_jax.modeling.siglip import Siglip, SiglipConfig
 
@@ -70,7 +78,7 @@ def text_tower_links(blocks: VitConfig) -> list[Link]:
     return [
         Link("words", "embeddings.token_embedding.weight"),
         Link("positions", "embeddings.position_embedding.weight"),
-        *every_layer(blocks, "encoder.layers", siglip_layer_links()),
+        *every_layer(blocks.layers, "encoder.layers", siglip_layer_links()),
         *norm("norm", "final_layer_norm"),
     ]
 
@@ -89,9 +97,6 @@ def read_siglip(source: PathLike) -> tuple[SiglipConfig, trees.Params]:
     config = read_siglip_config(source)
     size = config.vision.image_size
     inputs = np.zeros((1, size, size, 3), np.uint8), np.zeros((1, config.text_length), np.int32)
-    shapes = trees.flatten(
-        jax.eval_shape(Siglip(config).init, jax.random.key(0), *inputs)["params"]
-    )
+    shapes = shapes_of(Siglip(config), *inputs)
     readers = from_pytorch(source, siglip_links(config), shapes, unused=[r".*\.position_ids"])
-    flat = {name: read().reshape(shapes[name].shape) for name, read in readers.items()}
-    return config, trees.nest(flat)
+    return config, trees.nest(read_all(readers, shapes))

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from surgical_jax.errors import UserError
@@ -14,12 +13,22 @@ from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
-from surgical_jax.weights.bert import embedding_links, layer_links
-from surgical_jax.weights.mapping import Link, from_pytorch, fused_linear, linear, norm, within
+from surgical_jax.weights.bert import encoder_links
+from surgical_jax.weights.mapping import (
+    Link,
+    every_layer,
+    from_pytorch,
+    fused_linear,
+    linear,
+    norm,
+    read_all,
+    shapes_of,
+    within,
+)
 from surgical_jax.weights.sources import open_tensors
 from surgical_jax.weights.stored_tensors import StoredTensor
 from surgical_jax.weights.tokenizer import Tokenizer, load_tokenizer
-from surgical_jax.weights.towers.links import every_layer, mlp_links, patch_links
+from surgical_jax.weights.towers.links import mlp_links, patch_links
 from vidlpro_jax.modeling.surgclip import SurgClip, SurgClipConfig
 
 log = logging.getLogger(__name__)
@@ -100,20 +109,16 @@ def _links(config: SurgClipConfig) -> list[Link]:
     ]
     video = [
         *patch_links(config.vision, "patch_embed.proj"),
-        Link(
-            "positions", "pos_embed", lambda table: table[0, 1:]
-        ),  # Row 0 is for the unused [CLS].
+        # Row 0 is for the unused [CLS].
+        Link("positions", "pos_embed", lambda table: table[0, 1:]),
         Link("times", "time_embed", lambda table: table[0]),
-        *every_layer(config.vision, "blocks", block),
+        *every_layer(config.vision.layers, "blocks", block),
         *norm("norm", "norm"),
         *norm("pool_norm", "pool_norm"),
     ]
-    text = within("embeddings/", "embeddings.", embedding_links(config.text))
-    for index in range(config.text.layers):
-        text += within(f"layer_{index}/", f"encoder.layer.{index}.", layer_links())
     return [
         *within("video/", _VIDEO, video),
-        *within("text/", _TEXT, text),
+        *within("text/", _TEXT, encoder_links(config.text)),
         *linear("video_projection", "vision_proj"),
         *linear("text_projection", "text_proj"),
         Link("temperature", "temp", np.squeeze),
@@ -126,11 +131,9 @@ def read_surgclip(path: PathLike) -> tuple[SurgClipConfig, trees.Params]:
     config = _config_from_shapes(tensors, path)
     size = config.vision.image_size
     inputs = np.zeros((1, 1, size, size, 3), np.uint8), np.zeros((1, 1), int), np.ones(1, int)
-    variables = jax.eval_shape(SurgClip(config).init, jax.random.key(0), *inputs)
-    shapes = trees.flatten(variables["params"])
+    shapes = shapes_of(SurgClip(config), *inputs)
     readers = from_pytorch(path, _links(config), shapes, unused=_UNUSED, tensors=tensors)
-    flat = {name: read().reshape(shapes[name].shape) for name, read in readers.items()}
-    return config, trees.nest(flat)
+    return config, trees.nest(read_all(readers, shapes))
 
 
 def read_surgclip_tokenizer(path: PathLike, vocabulary: int) -> Tokenizer:

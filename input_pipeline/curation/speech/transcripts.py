@@ -78,11 +78,6 @@ def rank_transcripts(video: Path, candidates: Iterable[Path], language: str | No
     return sorted(candidates, key=rank)
 
 
-def read_transcript(path: Path) -> list[Speech]:
-    """The speech in a transcript file, in the order in which it was spoken."""
-    return load_transcript(path).speech
-
-
 def _cues(path: Path, duration_ms: int | None) -> list[Cue]:
     if path.is_dir():
         raise NotATranscriptError(f"{path} is a folder.")

@@ -15,7 +15,7 @@ from pitvqa_jax.inference.processing import Answer, Processor, Questions, is_sev
 from pitvqa_jax.modeling.generate import NO_TOKEN
 from pitvqa_jax.modeling.text import encode_answer, pad_prompts
 from pitvqa_jax.referral.calibration import Calibration
-from pitvqa_jax.referral.questions import question_key
+from pitvqa_jax.referral.questions import learnt_spellings, question_key
 from pitvqa_jax.referral.reasons import Familiar
 from pitvqa_jax.weights.bundle import Preprocessing
 from pitvqa_jax.weights.fine_tuned import without_stale_referral
@@ -51,10 +51,7 @@ def after_fine_tuning(
     check = dict(changed["familiar"]["questions"])
 
     def with_taught(questions: Sequence[str]) -> list[str]:
-        spellings: dict[str, str] = {}
-        for question in (*questions, *taught):
-            spellings.setdefault(question_key(question), question)
-        return list(spellings.values())
+        return list(learnt_spellings(dict.fromkeys((*questions, *taught), 1)))
 
     check["guessed"] = [guess for guess in check["guessed"] if question_key(guess) not in keys]
     if check["learnt"]:

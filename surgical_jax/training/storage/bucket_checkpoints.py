@@ -15,7 +15,6 @@ from surgical_jax.errors import UserError
 from surgical_jax.storage import buckets
 from surgical_jax.storage.files import to_json
 from surgical_jax.training import distributed
-from surgical_jax.training.sharding import Placement
 from surgical_jax.training.storage.bucket_lease import Lease
 from surgical_jax.training.storage.checkpoints import Checkpoints
 
@@ -31,9 +30,7 @@ class BucketCheckpoints(Checkpoints):
     Orbax's checkpoint manager is not used, because it takes a failed request for a missing file.
     """
 
-    def __init__(
-        self, url: str, keep: int, staging: Path, placement: Placement, lease: Lease
-    ) -> None:
+    def __init__(self, url: str, keep: int, staging: Path, lease: Lease) -> None:
         self._location, self._keep, self._staging, self._lease = url, keep, staging, lease
         # Orbax would otherwise ask a separate gRPC service which protocol the bucket needs.
         os.environ.setdefault("TENSORSTORE_GCS_BACKEND", "gcs")
@@ -95,14 +92,6 @@ class BucketCheckpoints(Checkpoints):
         kept = sorted({step} | {saved for saved, name in files if name == WHOLE})[-self._keep :]
         for old in {saved for saved, _ in files if saved < kept[0]}:
             self._remove(old)
-
-    def wait(self) -> None:
-        with self._explained():
-            self._writer.wait_until_finished()
-
-    def close(self) -> None:
-        with self._explained():
-            self._writer.close()
 
     @contextlib.contextmanager
     def _opened(self, step: int) -> Iterator[Path]:

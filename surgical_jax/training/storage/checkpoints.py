@@ -15,7 +15,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from surgical_jax.errors import UserError
-from surgical_jax.storage.files import check_format_version, write_json
+from surgical_jax.storage.files import check_format_version
 from surgical_jax.storage.literal_paths import LiteralPath
 from surgical_jax.training import distributed
 
@@ -60,15 +60,6 @@ def _alone() -> dict[str, Any]:
         primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
     )
     return {"multiprocessing_options": options}
-
-
-def write_alone(folder: Path, arrays: Any, notes: dict[str, Any]) -> None:
-    """Writes NumPy arrays from this host, laid out as the checkpoint manager would."""
-    (folder / "state").mkdir(parents=True)
-    writer = ocp.StandardCheckpointHandler(**_alone())
-    writer.save(LiteralPath(folder / "state"), args=ocp.args.StandardSave(arrays))
-    writer.finalize(LiteralPath(folder / "state"))
-    write_json(folder / "notes" / "metadata", notes)
 
 
 def _add_missing_index(state: Path) -> None:
@@ -128,6 +119,7 @@ class Checkpoints(abc.ABC):
     """Checks what is saved and what is restored. Subclasses say where it is kept."""
 
     _location: str
+    _writer: ocp.CheckpointManager | ocp.AsyncCheckpointer
 
     @abc.abstractmethod
     def _steps(self) -> list[int]: ...
@@ -142,11 +134,17 @@ class Checkpoints(abc.ABC):
     def _set_aside(self, steps: list[int]) -> None: ...
 
     @abc.abstractmethod
+    def _explained(self) -> contextlib.AbstractContextManager[None]:
+        """Turns a failure to save into a UserError."""
+
     def wait(self) -> None:
         """Returns when the last save is complete."""
+        with self._explained():
+            self._writer.wait_until_finished()
 
-    @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        with self._explained():
+            self._writer.close()
 
     @property
     def newest(self) -> int | None:
@@ -193,13 +191,15 @@ class Checkpoints(abc.ABC):
 class FolderCheckpoints(Checkpoints):
     """On a disk that all hosts share. Each writes its own shards."""
 
+    _writer: ocp.CheckpointManager
+
     def __init__(self, folder: Path, keep: int) -> None:
         self._folder, self._location = folder, str(folder)
         options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(LiteralPath(folder), options=options)
+        self._writer = ocp.CheckpointManager(LiteralPath(folder), options=options)
 
     def _steps(self) -> list[int]:
-        return list(self._manager.all_steps())
+        return list(self._writer.all_steps())
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -217,15 +217,7 @@ class FolderCheckpoints(Checkpoints):
             state=ocp.args.StandardSave(tree), notes=ocp.args.JsonSave(notes)
         )
         with self._explained():
-            self._manager.save(step, args=items, force=True)
-
-    def wait(self) -> None:
-        with self._explained():
-            self._manager.wait_until_finished()
-
-    def close(self) -> None:
-        with self._explained():
-            self._manager.close()
+            self._writer.save(step, args=items, force=True)
 
     def _opened(self, step: int) -> contextlib.AbstractContextManager[Path]:
         distributed.on_first_host(lambda: _add_missing_index(self._folder / str(step) / "state"))
@@ -238,4 +230,4 @@ class FolderCheckpoints(Checkpoints):
                 (self._folder / str(step)).rename(target)
 
         distributed.on_first_host(rename)
-        self._manager.reload()
+        self._writer.reload()

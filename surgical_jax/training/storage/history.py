@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from surgical_jax.storage.files import to_json, write_text
+from surgical_jax.storage.files import to_json, write_json_lines
 from surgical_jax.training import distributed
 
 Line = dict[str, Any]
@@ -37,7 +37,7 @@ class History:
         if distributed.is_first_host():
             from tensorboardX import SummaryWriter
 
-            write_text(self._path, "".join(to_json(line) + "\n" for line in self.lines))
+            write_json_lines(self._path, self.lines)
             self._board = SummaryWriter(
                 str(workdir / "tensorboard"), purge_step=resumed_step + 1, flush_secs=20
             )

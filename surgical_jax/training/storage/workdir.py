@@ -9,7 +9,6 @@ from pathlib import Path
 from surgical_jax.errors import UserError
 from surgical_jax.storage import buckets
 from surgical_jax.storage.files import PathLike, exclusive, writing_to
-from surgical_jax.training.sharding import Placement
 from surgical_jax.training.storage.bucket_checkpoints import BucketCheckpoints
 from surgical_jax.training.storage.bucket_lease import Lease
 from surgical_jax.training.storage.checkpoints import Checkpoints, FolderCheckpoints
@@ -53,7 +52,7 @@ class Workdir:
     def publish(self, *names: str) -> None:
         """What is written to a folder is already in its place."""
 
-    def checkpoints(self, name: str, keep: int, placement: Placement) -> Checkpoints:
+    def checkpoints(self, name: str, keep: int) -> Checkpoints:
         return FolderCheckpoints(self.local / name, keep)
 
 
@@ -89,9 +88,9 @@ class BucketWorkdir(Workdir):
             self._lease.confirm()
             buckets.upload(self.local, name, self._url)
 
-    def checkpoints(self, name: str, keep: int, placement: Placement) -> Checkpoints:
+    def checkpoints(self, name: str, keep: int) -> Checkpoints:
         url, staging = f"{self._url}/{name}", self.local / "staging"
-        return BucketCheckpoints(url, keep, staging, placement, self._lease)
+        return BucketCheckpoints(url, keep, staging, self._lease)
 
 
 def open_workdir(path: PathLike) -> Workdir:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from surgical_jax.nn.vit import VitConfig
-from surgical_jax.weights.mapping import Link, fused_linear, linear, norm, within
+from surgical_jax.weights.mapping import Link, every_layer, fused_linear, linear, norm, within
 from surgical_jax.weights.resizing import resize_grid
 
 QUERY_KEY_VALUE = ("attention/query", "attention/key", "attention/value")
@@ -39,11 +39,6 @@ def position_link(config: VitConfig, theirs: str) -> Link:
         return np.concatenate([table[0, :1], grid])
 
     return Link("positions", theirs, resized, lambda x: x[None])
-
-
-def every_layer(config: VitConfig, theirs: str, links: list[Link]) -> list[Link]:
-    layers = range(config.layers)
-    return [link for n in layers for link in within(f"layer_{n}/", f"{theirs}.{n}.", links)]
 
 
 def mlp_links(theirs: str = "mlp") -> list[Link]:
@@ -100,7 +95,7 @@ def vit_and_beit(config: VitConfig) -> list[Link]:
         *_embeddings(config),
         *norm(*last),
         *([_position_bias(config, "encoder.")] if config.shared_position_bias else []),
-        *every_layer(config, "encoder.layer", layer),
+        *every_layer(config.layers, "encoder.layer", layer),
     ]
 
 
@@ -117,7 +112,7 @@ def dinov2(config: VitConfig) -> list[Link]:
     return [
         *_embeddings(config),
         *norm("norm", "layernorm"),
-        *every_layer(config, "encoder.layer", layer),
+        *every_layer(config.layers, "encoder.layer", layer),
     ]
 
 
@@ -150,5 +145,5 @@ def siglip(config: VitConfig) -> list[Link]:
         Link("positions", "embeddings.position_embedding.weight", resized),
         *norm("norm", "post_layernorm"),
         *(within("pool/", "head.", pool) if config.attention_pooling else []),
-        *every_layer(config, "encoder.layers", siglip_layer_links()),
+        *every_layer(config.layers, "encoder.layers", siglip_layer_links()),
     ]

@@ -15,7 +15,7 @@ import numpy as np
 from surgical_jax.errors import UserError
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.storage.files import PathLike
-from surgical_jax.weights.mapping import Link, fused_linear, linear, norm
+from surgical_jax.weights.mapping import Link, every_layer, fused_linear, linear, norm
 from surgical_jax.weights.stored_tensors import StoredTensor
 from surgical_jax.weights.towers import links
 from surgical_jax.weights.towers.families import IMAGENET_PIXELS, unsupported
@@ -208,5 +208,5 @@ def timm_links(config: VitConfig, key_bias: bool = False) -> list[Link]:
         *links.register_links(config, "register_tokens"),
         *links.patch_links(config, "patch_embed.proj"),
         *(norm("pool_norm", "fc_norm") if config.mean_pooling else norm("norm", "norm")),
-        *links.every_layer(config, "blocks", layer),
+        *every_layer(config.layers, "blocks", layer),
     ]

@@ -1,11 +1,12 @@
 import pytest
 
-from pitvqa_jax.training.build import blueprint, starting_point
+from pitvqa_jax.training.build import starting_point
 from surgical_jax.training.config import load_config
 from surgical_jax.training.storage import run_record
 from surgical_jax.training.storage.earlier_presets import earlier_settings, with_settings
 from surgical_jax.training.storage.workdir import Workdir
 from tests.support import checkpoints, runs, towers
+from vidlpro_jax.training.build import blueprint
 
 
 def test_the_adapter_rate_scale_speeds_up_the_adapters_and_the_bridge_alone():

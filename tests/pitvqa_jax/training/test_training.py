@@ -8,13 +8,14 @@ import pytest
 from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax import frames
 from pitvqa_jax.modeling.model import PitVqa, is_adapter
-from pitvqa_jax.training.build import blueprint, starting_point
+from pitvqa_jax.training.build import starting_point
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.storage.files import read_json
 from surgical_jax.training.config import load_config
 from surgical_jax.weights import trees
 from surgical_jax.weights.sources import open_tensors
 from tests.support import runs
+from vidlpro_jax.training.build import blueprint
 
 
 def weights(workdir):

@@ -58,7 +58,7 @@ def test_odd_sizes_stay_whole():
 def test_the_step_lowers_for_cuda(model, preset):
     settings = {"train.dtype": "bfloat16", "train.attention": "xla", "train.remat": True}
     config = load_config(f"{model}:{preset}", settings)
-    blueprint = importlib.import_module(f"{model}_jax.commands.plan").objective_and_batch
+    blueprint = importlib.import_module(f"{model}_jax.training.build").objective_and_batch
     traced, state = planning.trace_step(
         config, *blueprint(config), Placement(make_mesh(config.mesh))
     )
@@ -75,7 +75,7 @@ def test_the_step_lowers_for_cuda(model, preset):
 def test_the_papers_step_lowers_with_cudnn_in_all_twelve_image_layers(model, monkeypatch):
     cudnn.stand_in(monkeypatch.setattr)
     config = load_config(f"{model}:paper", {"train.dtype": "bfloat16", "train.attention": "cudnn"})
-    blueprint = importlib.import_module(f"{model}_jax.commands.plan").objective_and_batch
+    blueprint = importlib.import_module(f"{model}_jax.training.build").objective_and_batch
     traced, _ = planning.trace_step(config, *blueprint(config), Placement(make_mesh(config.mesh)))
     assert str(traced.jaxpr).count("= dot_product_attention_bwd") >= 12
     assert "SoftmaxBackward" in traced.lower(lowering_platforms=("cuda",)).as_text()

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from input_pipeline.curation.settings import Filters
 from input_pipeline.curation.speech import narration
 from input_pipeline.curation.speech.narration import Speech, cut_clips, judge, repetition, words
-from input_pipeline.curation.speech.transcripts import read_transcript
+from input_pipeline.curation.speech.transcripts import load_transcript
 from surgical_jax.errors import UserError
 from tests.support.narrated_videos import SENTENCES
 
@@ -72,7 +72,7 @@ def test_each_word_is_in_the_one_clip_that_holds_its_midpoint(times, duration):
 def test_real_lectures_survive_the_filters(real_data):
     spoken = []
     for file in (real_data / "transcripts").glob("*.csv"):
-        speech = read_transcript(file)
+        speech = load_transcript(file).speech
         spoken += [c for c in cut_clips(speech, speech[-1].end_ms, Filters()) if c.narration]
     assert len(spoken) > 30
     assert sum(not clip.reason for clip in spoken) >= 0.85 * len(spoken)

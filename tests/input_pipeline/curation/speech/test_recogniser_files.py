@@ -15,7 +15,6 @@ from input_pipeline.curation.speech.narration import spoken_text
 from input_pipeline.curation.speech.transcripts import (
     first_usable,
     load_transcript,
-    read_transcript,
 )
 from input_pipeline.curation.videos import list_videos
 from surgical_jax.errors import UserError
@@ -286,7 +285,7 @@ def test_an_unrelated_file_gives_way(tmp_path, name, text):
     other, good = tmp_path / name, tmp_path / "a.srt"
     other.write_text(text), good.write_text(GOOD)
     transcript = first_usable([other, good], 20_000)
-    assert (transcript.path, transcript.speech) == (good, read_transcript(good))
+    assert (transcript.path, transcript.speech) == (good, load_transcript(good).speech)
     assert [name in remark.detail for remark in transcript.remarks] == [True]
     with pytest.raises(NotATranscriptError):
         first_usable([other], 20_000)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from input_pipeline.curation.speech.narration import Speech, spoken_text
-from input_pipeline.curation.speech.transcripts import load_transcript, read_transcript
+from input_pipeline.curation.speech.transcripts import load_transcript
 from input_pipeline.curation.videos import list_videos
 from surgical_jax.errors import UserError
 
@@ -60,7 +60,7 @@ and<00:00:05.000><c> cut</c>
 
 def read(folder, name, text, **encoding):
     (folder / name).write_text(text, **{"encoding": "utf-8", **encoding})
-    return read_transcript(folder / name)
+    return load_transcript(folder / name).speech
 
 
 @pytest.mark.parametrize("name", SAME_SPEECH)

@@ -10,11 +10,14 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 
 from input_pipeline.records.store import read_info
 from surgical_jax.errors import UserError
 from surgical_jax.storage import buckets
+from surgical_jax.storage.files import write_json
+from surgical_jax.storage.literal_paths import LiteralPath
 from surgical_jax.training.storage import checkpoints
 from surgical_jax.training.storage.bucket_checkpoints import BucketCheckpoints
 from surgical_jax.training.storage.bucket_lease import Lease
@@ -58,7 +61,7 @@ def contents(folder):
 @pytest.fixture
 def store(emulator, tmp_path):
     lease = Lease(RUN, UserError("In use"))
-    opened = BucketCheckpoints(f"{RUN}/checkpoints", 2, tmp_path / "staging", None, lease)
+    opened = BucketCheckpoints(f"{RUN}/checkpoints", 2, tmp_path / "staging", lease)
     with lease.held(), contextlib.closing(opened):
         save(opened, 1)
         yield opened
@@ -185,7 +188,11 @@ def test_a_checkpoint_that_one_host_uploaded_whole_still_resumes(store, bucket):
     """The layout of the first release, which gathered the state on the first host."""
     folder, arrays = bucket / "run" / "checkpoints" / "7", jax.device_get(weights(7))
     checksum = int(arrays["kernel"].view(np.uint32).sum(dtype=np.uint32))
-    checkpoints.write_alone(folder, arrays, {"format_version": 1, "checksum": checksum})
+    (folder / "state").mkdir(parents=True)
+    writer = ocp.StandardCheckpointHandler()
+    writer.save(LiteralPath(folder / "state"), args=ocp.args.StandardSave(arrays))
+    writer.finalize(LiteralPath(folder / "state"))
+    write_json(folder / "notes" / "metadata", {"format_version": 1, "checksum": checksum})
     (folder / "commit_success.txt").touch()
     assert restored_step(store) == 7
 
