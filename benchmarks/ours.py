@@ -25,8 +25,7 @@ from surgical_jax.training.objective import Batch, Objective
 from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer
 from surgical_jax.training.planning import product_flops
 from surgical_jax.training.sharding import Placement, make_mesh, put
-from surgical_jax.training.state import TrainState, abstract_state
-from surgical_jax.training.step import make_step
+from surgical_jax.training.step import TrainState, abstract_state, make_step
 from surgical_jax.weights import trees
 from vidlpro_jax.inference.fixed_shapes import embed_clips
 from vidlpro_jax.modeling import model as vidlpro

@@ -29,7 +29,7 @@ from surgical_jax.media.images import encode_jpeg
 from surgical_jax.tables.reader import write_csv
 from surgical_jax.training.config import load_config
 from surgical_jax.weights.tokenizer import word_tokenizer
-from vidlpro_jax.training.batches import StepBatches
+from vidlpro_jax.training.data import StepBatches
 
 _CAPTION = "The hook frees the gallbladder from the liver, while the grasper lifts it. " * 3
 _PICTURE = encode_jpeg(np.zeros((16, 16, 3), np.uint8))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from input_pipeline.curation import audit, output
+from input_pipeline.curation import output
 from input_pipeline.curation.captions import captioner
 from input_pipeline.curation.captions.replies import NoCaptionError
 from input_pipeline.curation.duplicates import drop_identical, drop_reencoded
@@ -128,9 +128,9 @@ def _finish(
     funnel = [*funnel, Stage("written", "clips", sum(splits.values()))]
     summary = _summarize(funnel, itertools.chain(ledger.rejections(), lost))
     summary = dataclasses.replace(summary, splits=splits, flagged=flagged)
-    audit.write_rejections(out, itertools.chain(ledger.rejections(), lost, ledger.remarks()))
+    output.write_rejections(out, itertools.chain(ledger.rejections(), lost, ledger.remarks()))
     everything = itertools.chain(ledger.rejections(), lost, ledger.remarks())
-    audit.write_page(out, funnel, everything, splits)
+    output.write_audit(out, funnel, everything, splits)
     write_json(out / SUMMARY, {"format_version": output.FORMAT_VERSION, **summary.as_json()})
     return summary
 
@@ -186,7 +186,7 @@ def curate(
         funnel = [*ledger.funnel(), Stage("captioned", "clips", clips.total())]
         if not clips:
             skipped = describe_skipped(_finish(out, ledger, funnel, None, 0).skipped)
-            raise UserError(f"Nothing was usable: see {out / audit.PAGE}.\n{skipped}")
+            raise UserError(f"Nothing was usable: see {out / output.AUDIT}.\n{skipped}")
         if not overwrite:
             output.refuse_edited_manifest(out)  # Again, as hours may have passed.
         share = settings.validation_share

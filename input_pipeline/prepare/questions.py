@@ -16,10 +16,9 @@ from input_pipeline.datasets.cholect50_questions import read_cholect50
 from input_pipeline.datasets.endovis18 import read_endovis18
 from input_pipeline.datasets.pitvqa import read_pitvqa
 from input_pipeline.questions.manifest import read_manifest
-from input_pipeline.questions.pairs import AskedFrame, QuestionSource
+from input_pipeline.questions.pairs import AskedFrame, QuestionSource, vary_wordings
 from input_pipeline.questions.records import FIELDS, KIND, PAIR_FIELDS
 from input_pipeline.questions.summary import count_pairs, write_contact_sheet
-from input_pipeline.questions.wordings import vary_wordings
 from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, some_of
 from input_pipeline.records.store import Record, RecordsInfo
 from input_pipeline.records.writer import Skipped, write_records

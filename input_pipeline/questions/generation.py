@@ -10,7 +10,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-from input_pipeline.questions import wordings
 from input_pipeline.questions.frames import (
     MIN_SHARPNESS,
     FrameJob,
@@ -18,7 +17,13 @@ from input_pipeline.questions.frames import (
     frame_name,
     match_videos,
 )
-from input_pipeline.questions.pairs import Pair, Wordings, group_references
+from input_pipeline.questions.pairs import (
+    WORDING_COLUMNS,
+    WORDING_SEPARATOR,
+    Pair,
+    Wordings,
+    group_references,
+)
 from input_pipeline.questions.procedure import (
     Procedure,
     frame_pairs,
@@ -95,11 +100,11 @@ def generate_questions(
                 totals["several_answers"] += several
                 image = f"{prefix}/{operation}/{frame_name(second, suffix)}"
                 for pair in pairs:
-                    reworded = zip(wordings.COLUMNS, others.get(pair.question, ()), strict=False)
+                    reworded = zip(WORDING_COLUMNS, others.get(pair.question, ()), strict=False)
                     yield {"image": image, **pair._asdict(), **about, **dict(reworded)}
 
     _write_manifest(
-        out, (*_COLUMNS, *crop, *(wordings.COLUMNS if rules.other_wordings else ())), rows()
+        out, (*_COLUMNS, *crop, *(WORDING_COLUMNS if rules.other_wordings else ())), rows()
     )
     by_split = {s: [name for name in operations if splits[name] == s] for s in SPLITS}
     by_split = {split: names for split, names in by_split.items() if names}
@@ -224,8 +229,8 @@ def _asked(
 
 def _write_manifest(out: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:
     if out.suffix.lower() == ".csv":
-        join = f" {wordings.SEPARATOR} ".join
-        joined = (row | {c: join(row.get(c, ())) for c in wordings.COLUMNS} for row in rows)
+        join = f" {WORDING_SEPARATOR} ".join
+        joined = (row | {c: join(row.get(c, ())) for c in WORDING_COLUMNS} for row in rows)
         write_csv(out, columns, joined)
     else:
         write_json_lines(out, rows)

@@ -9,8 +9,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from input_pipeline.questions import wordings
 from input_pipeline.questions.pairs import (
+    WORDING_COLUMNS,
+    WORDING_SEPARATOR,
     AskedFrame,
     Pair,
     QuestionSource,
@@ -41,7 +42,7 @@ _OPTIONAL = (
     "operation",
     "split",
     "cropped_to",
-    *wordings.COLUMNS,
+    *WORDING_COLUMNS,
 )
 
 
@@ -147,15 +148,15 @@ def _wordings(row: Row) -> tuple[str, Wordings]:
     def listed(column: str) -> tuple[str, ...]:
         texts = row.texts(column)
         if not isinstance(row.cells.get(column), list):
-            texts = [part.strip() for text in texts for part in text.split(wordings.SEPARATOR)]
+            texts = [part.strip() for text in texts for part in text.split(WORDING_SEPARATOR)]
         return tuple(filter(None, texts))
 
     question, *others = row.texts("question")
     if not question:
         raise UserError(f"{row.where}: the first question is empty. Fill it in or remove it.")
-    if not others and not any(map(row.has, wordings.COLUMNS)):
+    if not others and not any(map(row.has, WORDING_COLUMNS)):
         return question, Wordings()
-    trained, held_out = map(listed, wordings.COLUMNS)
+    trained, held_out = map(listed, WORDING_COLUMNS)
     check_length((*others, *trained, *held_out), row.where)
     return question, Wordings((*filter(None, others), *trained), held_out)
 

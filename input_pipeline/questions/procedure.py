@@ -10,8 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from input_pipeline.questions import wordings
-from input_pipeline.questions.pairs import Pair, Wordings
+from input_pipeline.questions.pairs import WORDING_COLUMNS, WORDING_SEPARATOR, Pair, Wordings
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.storage.files import PathLike, check_format_version
 from surgical_jax.tables.text_files import read_lines
@@ -165,16 +164,16 @@ def _take_wordings(entries: Any) -> dict[str, Wordings]:
     for entry in entries if isinstance(entries, list) else ():
         if not isinstance(entry, dict):
             continue
-        for key in entry.keys() - {*Pair._fields, *wordings.COLUMNS}:
-            if near := difflib.get_close_matches(key, wordings.COLUMNS, n=1, cutoff=0.5):
+        for key in entry.keys() - {*Pair._fields, *WORDING_COLUMNS}:
+            if near := difflib.get_close_matches(key, WORDING_COLUMNS, n=1, cutoff=0.5):
                 raise UserError(f"A template has the unknown key {key}. Did you mean {near[0]}?")
-        trained, held_out = (_names(entry, key) for key in wordings.COLUMNS)
+        trained, held_out = (_names(entry, key) for key in WORDING_COLUMNS)
         if isinstance(entry.get("question"), list) and entry["question"]:
             entry["question"], *trained = *_names(entry, "question"), *trained
         question = str(entry.get("question", "")).strip()
         for text in (*trained, *held_out):
             _check_text(text)
-            if not text.strip() or wordings.SEPARATOR in text:
+            if not text.strip() or WORDING_SEPARATOR in text:
                 raise UserError(f"The wording {text!r} is empty or holds a |. Reword it.")
             if set(_facts_in([text])) != set(_facts_in([question])):
                 raise UserError(f"The wording {text!r} must use the same facts as {question!r}.")

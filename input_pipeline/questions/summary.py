@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from input_pipeline.questions.pairs import group_references
+from input_pipeline.questions.pairs import group_references, held_out_wordings
 from input_pipeline.questions.records import KIND, Frame, QuestionRecords, pairs_of
-from input_pipeline.questions.wordings import held_out_wordings
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.store import Record, RecordsInfo, read_info
 from input_pipeline.records.writer import describe_skipped

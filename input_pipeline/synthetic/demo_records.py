@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from input_pipeline.records.store import INFO_FILE
+from input_pipeline.synthetic.writers import write_clips, write_operation, write_questions
 from surgical_jax.storage.files import claim_folder
 
 log = logging.getLogger(__name__)
@@ -21,11 +22,10 @@ def _records(folder: Path, render: Callable[[Path], object]) -> str:
 
 def demo_clips(folder: Path) -> str:
     def render(records: Path) -> None:
-        from input_pipeline import synthetic
         from input_pipeline.prepare.clips import prepare_clips
 
-        synthetic.write_operation(folder / "unseen")
-        manifest = synthetic.write_clips(folder)
+        write_operation(folder / "unseen")
+        manifest = write_clips(folder)
         prepare_clips(manifest, records, synthetic=True, overwrite=True, fps=1.0)
 
     return _records(folder, render)
@@ -34,7 +34,6 @@ def demo_clips(folder: Path) -> str:
 def demo_questions(folder: Path, domain: str = "endoscopic") -> str:
     def render(records: Path) -> None:
         from input_pipeline.prepare.questions import prepare_questions
-        from input_pipeline.synthetic import write_questions
 
         manifest = write_questions(folder, domain=domain)
         prepare_questions(manifest, records, synthetic=True, overwrite=True)

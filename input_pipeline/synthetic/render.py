@@ -1,13 +1,62 @@
-"""Draws what one operation's endoscope sees."""
+"""The invented kinds of operation, and what the endoscope sees in one."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-from input_pipeline.questions.procedure import Step
-from input_pipeline.synthetic.operations import Colour, Domain
+from input_pipeline.questions.procedure import Procedure, Step, load_procedure
+from surgical_jax.errors import unknown
+
+Colour = tuple[int, int, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Domain:
+    """`tissues` gives each phase a colour and pattern, `instruments` each a colour and tip."""
+
+    procedure: Procedure
+    round_picture: bool
+    tissues: Mapping[str, tuple[Colour, str]]
+    instruments: Mapping[str, tuple[Colour, str]]
+
+
+def load_domain(name: str) -> Domain:
+    if name == "endoscopic":
+        tissues = {
+            "approach": ((245, 140, 150), "vessels"),
+            "exposure": ((240, 200, 60), "lobules"),
+            "drilling": ((225, 210, 175), "fibres"),
+            "resection": ((150, 80, 150), "lobules"),
+            "haemostasis": ((195, 30, 35), "vessels"),
+            "closure": ((205, 115, 45), "fibres"),
+        }
+        instruments = {
+            "grasper": ((30, 70, 255), "jaws"),
+            "curette": ((20, 215, 50), "ring"),
+            "suction": ((20, 230, 240), "ball"),
+            "knife": ((15, 95, 100), "blade"),
+        }
+    elif name == "robotic":
+        tissues = {
+            "docking": ((150, 165, 190), "fibres"),
+            "dissection": ((150, 155, 85), "vessels"),
+            "excision": ((135, 65, 55), "fibres"),
+            "reconstruction": ((215, 160, 125), "lobules"),
+        }
+        instruments = {
+            "clamp": ((255, 30, 230), "jaws"),
+            "hook": ((255, 255, 20), "ring"),
+            "probe": ((250, 250, 255), "ball"),
+            "shears": ((20, 30, 190), "blade"),
+        }
+    else:
+        raise unknown("synthetic domain", name, ("endoscopic", "robotic"))
+    procedure = load_procedure(Path(__file__).with_name(f"{name}.toml"))
+    return Domain(procedure, name == "endoscopic", tissues, instruments)
+
 
 WIDTH, HEIGHT = 192, 160
 # Points are complex numbers: x + yj, with y downwards.

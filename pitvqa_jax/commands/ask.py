@@ -26,8 +26,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.storage.files import refuse_existing, to_json
 
 if TYPE_CHECKING:
-    from pitvqa_jax.inference.bulk import Tally
-    from pitvqa_jax.inference.frame_lists import Asked
+    from pitvqa_jax.inference.bulk import FrameQuestions, Tally
     from pitvqa_jax.inference.model import Model
     from surgical_jax.media.images import Box
 
@@ -90,12 +89,12 @@ def _check_arguments(args: argparse.Namespace) -> None:
         refuse_existing(args.out, args.overwrite)
 
 
-def _frames(args: argparse.Namespace) -> Callable[[], Iterable["Asked"]]:
-    from pitvqa_jax.inference import frame_lists
+def _frames(args: argparse.Namespace) -> Callable[[], Iterable["FrameQuestions"]]:
+    from pitvqa_jax.inference import bulk
     from surgical_jax.media.video import Recording
 
     if args.table:
-        return functools.partial(frame_lists.table_frames, args.table)
+        return functools.partial(bulk.table_frames, args.table)
     if args.time is not None:
         times: Iterable[int] = [_milliseconds("--time", args.time)]
     elif args.every is not None:
@@ -103,10 +102,10 @@ def _frames(args: argparse.Namespace) -> Callable[[], Iterable["Asked"]]:
             raise UserError(f"--every is {args.every}. Give a number of seconds, such as 10.")
         times = range(0, Recording(args.image).info.duration_ms, step)
     elif Path(args.image).is_dir():
-        return functools.partial(frame_lists.folder_frames, args.image, args.questions)
+        return functools.partial(bulk.folder_frames, args.image, args.questions)
     else:
-        return lambda: [frame_lists.picture_frame(args.image, args.questions)]
-    return functools.partial(frame_lists.video_frames, args.image, times, args.questions)
+        return lambda: [bulk.picture_frame(args.image, args.questions)]
+    return functools.partial(bulk.video_frames, args.image, times, args.questions)
 
 
 def _cropping(args: argparse.Namespace) -> tuple[bool | None, "Box | None"]:
@@ -130,7 +129,7 @@ def _load(args: argparse.Namespace) -> "Model":
 
 
 def _describe(row: dict[str, Any]) -> str:
-    from pitvqa_jax.referral.reasons import EXPLANATIONS
+    from pitvqa_jax.referral.familiar import EXPLANATIONS
 
     reason = row["reason"]
     verdict = f"REFERRED to a clinician. {EXPLANATIONS[reason]} Its guess: " if reason else ""

@@ -51,22 +51,21 @@ def run(args: argparse.Namespace) -> Outcome:
         raise UserError("A study takes its seeds from --seeds, such as --seeds 0,1,2.")
     claim_folder(out, "study", "Name another --out.")
 
-    from pitvqa_jax.studies import array
-    from pitvqa_jax.studies.designs import run_study
+    from pitvqa_jax.studies.designs import array_tasks, pick_task, require_finished, run_study
     from pitvqa_jax.studies.output import write_study
     from pitvqa_jax.studies.runs import Runs
 
     runs = Runs(args.config, args.overrides, out, args.second_data, args.gather)
     if args.list:
-        tasks = array.array_tasks(args.name, runs, args.seeds)
+        tasks = array_tasks(args.name, runs, args.seeds)
         rows = [{"task": t.number, "variant": t.variant.label, "seed": t.seed} for t in tasks]
         return Outcome(rows, "\n".join([*map(str, tasks), f"Use --array=0-{len(tasks) - 1}"]))
     if args.task is not None:
-        workdir = array.pick(array.array_tasks(args.name, runs, args.seeds), args.task).run()
+        workdir = pick_task(array_tasks(args.name, runs, args.seeds), args.task).run()
         done = f"Task {args.task} has finished, in {workdir}. Once all have, run with --gather."
         return Outcome({"task": args.task, "workdir": workdir}, done)
     if args.gather:
-        array.require_finished(array.array_tasks(args.name, runs, args.seeds))
+        require_finished(array_tasks(args.name, runs, args.seeds))
     arms = run_study(args.name, runs, args.seeds)
     results, table = write_study(args.name, arms, args.seeds, out / args.name)
     return Outcome(results, f"{table}\nReport: {Path(args.out, args.name, 'report.html')}")

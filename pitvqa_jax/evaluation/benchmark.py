@@ -10,9 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from input_pipeline.questions.pairs import group_references, same_question
+from input_pipeline.questions.pairs import group_references, held_out_wordings, same_question
 from input_pipeline.questions.records import QuestionRecords
-from input_pipeline.questions.wordings import held_out_wordings
 from input_pipeline.records.store import RecordsInfo
 from pitvqa_jax.evaluation.predict import EvaluationSet, Prediction, plan_evaluation_set, predict
 from pitvqa_jax.evaluation.text_metrics import (
@@ -26,9 +25,8 @@ from pitvqa_jax.evaluation.text_metrics import (
 from pitvqa_jax.frames import Frames, spread
 from pitvqa_jax.inference.fixed_shapes import ready_to_answer
 from pitvqa_jax.modeling.model import PitVqa
-from pitvqa_jax.referral.calibration import Calibration, Outcomes, referral_results
-from pitvqa_jax.referral.reasons import EXPLANATIONS
-from pitvqa_jax.referral.threshold import UNCERTAINTIES
+from pitvqa_jax.referral.calibration import UNCERTAINTIES, Calibration, Outcomes, referral_results
+from pitvqa_jax.referral.familiar import EXPLANATIONS
 from pitvqa_jax.weights.bundle import Description, Trained
 from surgical_jax.errors import UserError
 from surgical_jax.nn.compilation import use_compilation_cache

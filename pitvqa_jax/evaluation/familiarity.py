@@ -16,9 +16,15 @@ from pitvqa_jax.evaluation.predict import features_of
 from pitvqa_jax.evaluation.text_metrics import normalise
 from pitvqa_jax.frames import Frames, map_frames
 from pitvqa_jax.modeling.model import PitVqa
-from pitvqa_jax.referral.pictures import FEWEST_FRAMES, Summaries, fit_picture_check, summarise
-from pitvqa_jax.referral.questions import fit_question_check, learnt_spellings
-from pitvqa_jax.referral.reasons import Familiar
+from pitvqa_jax.referral.familiar import (
+    FEWEST_FRAMES,
+    Familiar,
+    Summaries,
+    fit_picture_check,
+    fit_question_check,
+    learnt_spellings,
+    summarise,
+)
 from pitvqa_jax.weights.bundle import Description, Trained
 from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.prediction import compute_for

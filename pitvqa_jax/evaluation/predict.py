@@ -11,15 +11,18 @@ import numpy as np
 from tqdm import tqdm
 
 from input_pipeline.loader import stack
-from input_pipeline.questions.pairs import Question, group_references, same_question
-from input_pipeline.questions.wordings import held_out_wordings
+from input_pipeline.questions.pairs import (
+    Question,
+    group_references,
+    held_out_wordings,
+    same_question,
+)
 from pitvqa_jax.evaluation.text_metrics import Answered, is_exact
 from pitvqa_jax.frames import Frames
 from pitvqa_jax.modeling.generate import Generated, generate
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import decode_answer, encode_prompt, pad_prompts
-from pitvqa_jax.referral.pictures import summarise
-from pitvqa_jax.referral.reasons import Reason
+from pitvqa_jax.referral.familiar import Reason, summarise
 from pitvqa_jax.weights.bundle import Trained
 from surgical_jax.media.images import decode_jpeg, resize_square
 from surgical_jax.nn.layers import Compute

@@ -7,7 +7,7 @@ import numpy as np
 from input_pipeline.records.splits import some_of
 from pitvqa_jax.evaluation.benchmark import Scored
 from pitvqa_jax.referral.calibration import Calibration
-from pitvqa_jax.referral.reasons import EXPLANATIONS
+from pitvqa_jax.referral.familiar import EXPLANATIONS
 from surgical_jax.media.images import decode_jpeg, encode_jpeg, resize_short_side
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Card, Page, percent

@@ -16,7 +16,7 @@ from pitvqa_jax.evaluation.text_metrics import (
     blind_table,
     is_exact,
 )
-from pitvqa_jax.referral.threshold import UNCERTAINTIES, risk_coverage
+from pitvqa_jax.referral.calibration import UNCERTAINTIES, risk_coverage
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.reader import read_table

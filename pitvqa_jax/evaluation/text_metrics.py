@@ -19,6 +19,8 @@ import numpy as np
 from surgical_jax.errors import UserError
 from surgical_jax.reports.confidence_intervals import score_intervals
 
+logger = logging.getLogger(__name__)
+
 Phrase = tuple[str, ...]
 _BETWEEN_ITEMS = re.compile(r"[,;&]|\b(?:and|or)\b", re.IGNORECASE)
 
@@ -68,8 +70,6 @@ class RivalFacts:
             if not added.isdisjoint(self._facts[category]):
                 yield category, operation, count
 
-
-logger = logging.getLogger(__name__)
 
 METRICS = (
     *("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_1", "rouge_l", "meteor"),

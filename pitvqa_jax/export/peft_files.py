@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from pitvqa_jax.modeling.adapters import AdapterConfig
-from pitvqa_jax.weights.bundle import restore_description
+from pitvqa_jax.weights.bundle import as_description
 from surgical_jax.storage.files import write_json
 from surgical_jax.weights.bundle import Bundle, save_tensors
 
@@ -36,7 +36,7 @@ _NOT_LORA = (
 
 
 def _adapters(bundle: Bundle) -> AdapterConfig:
-    return restore_description(bundle.config, "the model").model.adapters
+    return as_description(bundle.config).model.adapters
 
 
 def is_pure_lora(bundle: Bundle) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pitvqa_jax.export.peft_files import write_peft
-from pitvqa_jax.weights.bundle import restore_description
+from pitvqa_jax.weights.bundle import as_description
 from pitvqa_jax.weights.fine_tuned import VISION_KEY
 from surgical_jax.export import pytorch
 from surgical_jax.weights import trees
@@ -71,7 +71,7 @@ saved folder. These make it a bundle, and fit both again:
 
 def with_every_setting(bundle: Bundle) -> Bundle:
     """An older bundle leaves later settings at their defaults, which shipped code does not know."""
-    description = dataclasses.asdict(restore_description(bundle.config, "the model"))
+    description = dataclasses.asdict(as_description(bundle.config))
     return dataclasses.replace(bundle, config=bundle.config | description)
 
 

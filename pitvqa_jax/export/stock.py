@@ -9,7 +9,7 @@ from pitvqa_jax.modeling.gpt2 import Gpt2Config
 from pitvqa_jax.modeling.model import PitVqaConfig
 from pitvqa_jax.weights.bundle import from_bundle
 from pitvqa_jax.weights.convert import GPT2_KEYS, gpt2_links, grounded_links
-from surgical_jax.export import stock, timm_tower
+from surgical_jax.export import stock
 from surgical_jax.weights.bert import BERT_KEYS
 from surgical_jax.weights.bundle import Bundle, flat_params, write_description
 from surgical_jax.weights.mapping import within
@@ -108,4 +108,4 @@ def write_transformers(folder: Path, bundle: Bundle, dtype: str) -> None:
 
 def write_timm(folder: Path, bundle: Bundle, dtype: str) -> None:
     vision = from_bundle(bundle, "the model").description.model.vision
-    timm_tower.write_export(folder, bundle, dtype, vision, "vision/")
+    stock.write_timm_export(folder, bundle, dtype, vision, "vision/")

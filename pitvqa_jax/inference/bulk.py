@@ -1,4 +1,4 @@
-"""Answers about many frames, written to a file by a job that can be stopped and resumed.
+"""Answers about a table's rows, a folder's pictures or a video's moments, by a job that resumes.
 
 Each finished frame is a line of OUT.unfinished, under a hash of the model, the frame's file and its
 questions. Running the job again keeps the lines that still apply, and OUT appears at the end.
@@ -11,24 +11,145 @@ import hashlib
 import itertools
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from pitvqa_jax.inference.frame_lists import Asked, with_pictures
+from input_pipeline.questions.manifest import locate_frame
 from pitvqa_jax.inference.model import Model
 from pitvqa_jax.inference.processing import Answer
 from surgical_jax.errors import UserError
+from surgical_jax.media.frame_folders import frame_number
 from surgical_jax.media.identity import file_stamp
-from surgical_jax.media.images import Box, cut_out
+from surgical_jax.media.images import IMAGE_SUFFIXES, Box, cut_out, read_image
 from surgical_jax.media.sources import readable
-from surgical_jax.storage.files import exclusive, to_json, write_json_lines, writing_to
-from surgical_jax.tables.reader import write_csv
+from surgical_jax.media.video import Recording
+from surgical_jax.storage.files import PathLike, exclusive, to_json, write_json_lines, writing_to
+from surgical_jax.tables.quantities import clock_time
+from surgical_jax.tables.reader import read_table, write_csv
 
 log = logging.getLogger(__name__)
+
+_COPIED_COLUMNS = ("id", "operation", "type")
+# Both bound what is held in memory. A frame with more questions is encoded again for the rest.
+_QUESTIONS_A_FRAME, _MOMENTS_A_PASS = 64, 1024
+
+
+class FrameQuestions(NamedTuple):
+    """A picture, or with `time_ms` a moment of a video.
+
+    Each of the `rows` has a question, and the columns that name the frame in the output. `places`
+    say where a table has them.
+    """
+
+    path: Path
+    time_ms: int | None
+    rows: Sequence[dict[str, Any]]
+    places: Sequence[str] = ()
+
+    @property
+    def name(self) -> str:
+        moment = "" if self.time_ms is None else f" at {clock_time(self.time_ms)}"
+        return readable(f"{self.path}{moment}")
+
+
+def table_frames(table: PathLike) -> Iterator[FrameQuestions]:
+    """In the table's order. Adjacent rows about one frame share its encoding."""
+
+    def questions() -> Iterator[tuple[tuple[Path, int | None], dict[str, Any], str]]:
+        for row in read_table(table, ("question",), ("image", "video", "time", *_COPIED_COLUMNS)):
+            column, time_ms = locate_frame(row)
+            about: dict[str, Any] = {
+                c: row.text(c) for c in (*_COPIED_COLUMNS, column) if row.has(c)
+            }
+            about |= {} if time_ms is None else {"time": time_ms / 1000}
+            for question in row.texts("question"):
+                yield (row.path(column), time_ms), about | {"question": question}, row.where
+
+    empty = True
+    for (path, time_ms), adjacent in itertools.groupby(questions(), lambda entry: entry[0]):
+        while group := list(itertools.islice(adjacent, _QUESTIONS_A_FRAME)):
+            _, rows, places = zip(*group, strict=True)
+            yield FrameQuestions(path, time_ms, rows, places)
+            empty = False
+    if empty:
+        raise UserError(f"{table} has no rows. Add one for each question.")
+
+
+def folder_frames(folder: PathLike, questions: Sequence[str]) -> Iterator[FrameQuestions]:
+    """Every picture under the folder that is not hidden, with 2.png before 10.png."""
+    names = [
+        name
+        for path in Path(folder).rglob("*")
+        if (name := path.relative_to(folder)).suffix.lower() in IMAGE_SUFFIXES
+        and not any(part.startswith(".") for part in name.parts)
+    ]
+    if not names:
+        raise UserError(f"{folder} holds no pictures ({', '.join(IMAGE_SUFFIXES)}).")
+    names.sort(key=lambda name: (name.parent, frame_number(name.name) or 0, name))
+    for name in names:
+        yield picture_frame(Path(folder, name), questions, name.as_posix())
+
+
+def picture_frame(path: PathLike, questions: Sequence[str], name: str = "") -> FrameQuestions:
+    rows = [{"image": readable(name or path), "question": text} for text in questions]
+    return FrameQuestions(Path(path), None, rows)
+
+
+def video_frames(
+    video: PathLike, times_ms: Iterable[int], questions: Sequence[str]
+) -> Iterator[FrameQuestions]:
+    for time_ms in times_ms:
+        about = {"video": readable(video), "time": time_ms / 1000}
+        yield FrameQuestions(
+            Path(video), time_ms, [about | {"question": text} for text in questions]
+        )
+
+
+def with_pictures(
+    frames: Iterable[FrameQuestions],
+) -> Iterator[tuple[FrameQuestions, np.ndarray | str]]:
+    """Each with its picture, or with the reason why it has none."""
+    run: list[
+        FrameQuestions
+    ] = []  # Moments of one video in the order of time, which are read in one pass.
+    for frame in frames:
+        if run and (len(run) == _MOMENTS_A_PASS or not _follows(frame, run[-1])):
+            yield from _read_moments(run)
+            run = []
+        if frame.time_ms is not None:
+            run.append(frame)
+            continue
+        try:
+            yield frame, read_image(frame.path)
+        except UserError as error:
+            yield frame, str(error)
+    if run:
+        yield from _read_moments(run)
+
+
+def _follows(frame: FrameQuestions, last: FrameQuestions) -> bool:
+    return (
+        frame.path == last.path
+        and frame.time_ms is not None
+        and frame.time_ms >= (last.time_ms or 0)
+    )
+
+
+def _read_moments(
+    run: Sequence[FrameQuestions],
+) -> Iterator[tuple[FrameQuestions, np.ndarray | str]]:
+    recording, done = Recording(run[0].path), 0
+    try:
+        for picture in recording.frames([frame.time_ms or 0 for frame in run]):
+            yield run[done], "The video is damaged there." if picture is None else picture
+            done += 1
+    except UserError as error:
+        yield from zip(run[done:], itertools.repeat(str(error)))
+
 
 FORMAT_VERSION = 1
 Row = dict[str, Any]
@@ -42,7 +163,7 @@ class Job:
     """
 
     model: Model
-    frames: Callable[[], Iterable[Asked]]
+    frames: Callable[[], Iterable[FrameQuestions]]
     identity: str = ""
     crop: bool | None = None
     box: Box | None = None
@@ -61,10 +182,12 @@ class Job:
         answer = [field.name for field in dataclasses.fields(Answer)]
         return count, [name for name in columns if name not in answer] + answer
 
-    def results(self, frames: Iterable[Asked]) -> Iterator[tuple[Asked, dict[str, Any]]]:
+    def results(
+        self, frames: Iterable[FrameQuestions]
+    ) -> Iterator[tuple[FrameQuestions, dict[str, Any]]]:
         """Each frame in order, with its answers as `rows`, or else what is `skipped` and why."""
         # The model reads a batch ahead of its answers. These are the frames in between.
-        waiting: collections.deque[tuple[Asked, str]] = collections.deque()
+        waiting: collections.deque[tuple[FrameQuestions, str]] = collections.deque()
 
         def pictures() -> Iterator[tuple[np.ndarray, list[str]]]:
             for frame, picture in with_pictures(frames):
@@ -106,8 +229,8 @@ class Tally:
 
 
 def _with_progress(
-    job: Job, frames: Iterable[Asked], done: int, total: int
-) -> Iterator[tuple[Asked, dict[str, Any]]]:
+    job: Job, frames: Iterable[FrameQuestions], done: int, total: int
+) -> Iterator[tuple[FrameQuestions, dict[str, Any]]]:
     with tqdm(total=total, initial=done, desc="Answering", unit="question", delay=1) as bar:
         for frame, result in job.results(frames):
             yield frame, result
@@ -127,7 +250,7 @@ def write_answers(job: Job, out: Path, overwrite: bool = False) -> Tally:
     journal, lock = out.with_name(f"{out.name}.unfinished"), out.with_name(f".{out.name}.lock")
     stamp = functools.lru_cache(maxsize=1)(file_stamp)
 
-    def key(frame: Asked) -> str:
+    def key(frame: FrameQuestions) -> str:
         source = str(frame.path.absolute()), stamp(frame.path), frame.time_ms, list(frame.rows)
         described = repr((FORMAT_VERSION, job.identity, job.crop, job.box, source))
         return hashlib.sha256(described.encode()).hexdigest()[:16]
@@ -157,7 +280,10 @@ def write_answers(job: Job, out: Path, overwrite: bool = False) -> Tally:
 
 
 def _resume(
-    journal: Path, frames: Iterable[Asked], key: Callable[[Asked], str], overwrite: bool
+    journal: Path,
+    frames: Iterable[FrameQuestions],
+    key: Callable[[FrameQuestions], str],
+    overwrite: bool,
 ) -> tuple[int, int]:
     """Cuts the journal to the lines that this job shares. Counts their frames and questions."""
     if not journal.exists():

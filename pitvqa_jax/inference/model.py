@@ -42,13 +42,13 @@ class Model:
         dtype: The precision that it answers in.
     """
 
-    def __init__(self, trained: Trained, dtype: str = "auto") -> None:
+    def __init__(self, trained: Trained, dtype: str = "auto", drafts: bool = True) -> None:
         self.dtype = resolve_dtype(dtype)
         merged = trained.merged()
         stored = merged.description
         self._network = PitVqa(stored.model, compute_for(dtype))
         self._params = ready_to_answer(self._network, merged.params, self.dtype)
-        self._drafts = Drafts(merged.tokenizer, stored.blind, stored.answers)
+        self._drafts = Drafts(merged.tokenizer, stored.blind if drafts else {}, stored.answers)
         patches = stored.model.vision.grid**2
         self._processor = Processor(
             stored.preprocessing, stored.referral, stored.familiar, merged.tokenizer, patches

@@ -13,8 +13,7 @@ import numpy as np
 from pitvqa_jax.inference.fixed_shapes import Slot
 from pitvqa_jax.modeling.text import decode_answer, encode_prompt
 from pitvqa_jax.referral.calibration import Calibration
-from pitvqa_jax.referral.pictures import summarise
-from pitvqa_jax.referral.reasons import EXPLANATIONS, Familiar, Reason
+from pitvqa_jax.referral.familiar import EXPLANATIONS, Familiar, Reason, summarise
 from pitvqa_jax.weights.bundle import Preprocessing
 from surgical_jax.media.images import (
     ImageLike,

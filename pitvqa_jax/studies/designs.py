@@ -1,7 +1,11 @@
-"""What each study compares: the paper's Tables I, II and III."""
+"""What each study compares: the paper's Tables I, II and III.
+
+A study runs in one process, or as a job array with one task for each variant and seed.
+"""
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +14,7 @@ import numpy as np
 
 from input_pipeline.records.store import read_info
 from pitvqa_jax.modeling.model import is_adapter
-from pitvqa_jax.studies.runs import Results, Runs, Settings
+from pitvqa_jax.studies.runs import Results, Runs, Settings, UnfinishedError
 from pitvqa_jax.training.build import starting_point
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import read_json
@@ -143,3 +147,48 @@ def run_study(study: str, runs: Runs, seeds: Sequence[int]) -> list[Arm]:
         records = runs.datasets[-1 if adapted else 0]
         arms.append(Arm(variant.label, _trained_in_decoder(workdirs[0]), results, records))
     return arms
+
+
+@dataclasses.dataclass(frozen=True)
+class ArrayTask:
+    number: int
+    variant: Variant
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{self.number:>3}  {self.variant.label}, seed {self.seed}"
+
+    def run(self) -> Path:
+        return self.variant.run(self.seed)[0]
+
+
+def array_tasks(study: str, runs: Runs, seeds: Sequence[int]) -> list[ArrayTask]:
+    """A variant's seeds are neighbours, so the runs that others start from come first."""
+    pairs = itertools.product(VARIANTS[study](runs), seeds)
+    return [ArrayTask(number, *pair) for number, pair in enumerate(pairs)]
+
+
+def pick_task(tasks: Sequence[ArrayTask], number: int) -> ArrayTask:
+    if not 0 <= number < len(tasks):
+        raise UserError(
+            f"There is no task {number}. With these --seeds the study has {len(tasks)}: "
+            f"submit it with --array=0-{len(tasks) - 1}."
+        )
+    return tasks[number]
+
+
+def require_finished(tasks: Sequence[ArrayTask]) -> None:
+    """The tasks must come from `Runs` that are gathering, and so train nothing."""
+    unfinished = []
+    for task in tasks:
+        try:
+            task.run()
+        except UnfinishedError:
+            unfinished.append(task)
+    if unfinished:
+        listed = "\n".join(map(str, unfinished))
+        raise UserError(
+            f"{len(unfinished)} of {len(tasks)} tasks have not finished with these settings:\n"
+            f"{listed}\nWait for them, or resume them with "
+            f"--array={','.join(str(task.number) for task in unfinished)}, and gather again."
+        )

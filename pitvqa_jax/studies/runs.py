@@ -21,8 +21,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.storage.files import exclusive, read_json, whole_directory, write_json
 from surgical_jax.training import trainer
 from surgical_jax.training.config import load_config
-from surgical_jax.training.storage import run_record
-from surgical_jax.training.storage.earlier_presets import earlier_settings, with_settings
+from surgical_jax.training.storage.run_record import earlier_settings, has_finished, with_settings
 from surgical_jax.training.storage.workdir import Workdir
 from surgical_jax.weights.bundle import read_bundle_config
 from surgical_jax.weights.tokenizer import byte_tokenizer
@@ -98,7 +97,7 @@ class Runs:
         if self.gathering:
             fingerprint = read_info(config.data.path, "questions").fingerprint
             config = with_settings(config, earlier_settings(Workdir(workdir), config.to_dict()))
-            if not run_record.has_finished(Workdir(workdir), config.to_dict(), fingerprint):
+            if not has_finished(Workdir(workdir), config.to_dict(), fingerprint):
                 raise UnfinishedError(f"{workdir} has not finished.")
             return workdir
         log.info("Run %s", workdir.name)

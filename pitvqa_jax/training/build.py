@@ -16,7 +16,7 @@ from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, MAX_PROMPT_TOKENS
 from pitvqa_jax.training.packing import pack, round_up
 from pitvqa_jax.training.run_config import PitVqaRunConfig
 from pitvqa_jax.weights import convert
-from pitvqa_jax.weights.bundle import KIND, restore_description
+from pitvqa_jax.weights.bundle import KIND, as_description
 from surgical_jax.errors import UserError
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.vit import VitConfig
@@ -122,7 +122,7 @@ def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str]) -> Start:
 def _from_bundle(config: PitVqaRunConfig) -> Start:
     """Adapters of the same shape train on. Others are merged into GPT-2, beside fresh ones."""
     source = config.train.init_from
-    stored = restore_description(bundle.read_bundle_config(source, KIND), source)
+    stored = as_description(bundle.read_bundle_config(source, KIND), source)
     model = _adapted(stored.model, config)
 
     def read(tensor: Any) -> np.ndarray:

@@ -22,7 +22,7 @@ from pitvqa_jax.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, training_texts
 from pitvqa_jax.referral.calibration import Calibration, Target, calibrate
-from pitvqa_jax.referral.questions import learnt_spellings
+from pitvqa_jax.referral.familiar import learnt_spellings
 from pitvqa_jax.training.batches import BatchMaker, kept_rows
 from pitvqa_jax.training.build import build_objective, standardises, starting_point, unchanged_parts
 from pitvqa_jax.training.packing import round_up

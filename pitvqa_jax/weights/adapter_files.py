@@ -10,7 +10,7 @@ import numpy as np
 
 from pitvqa_jax.modeling.model import PitVqa, param_shapes
 from pitvqa_jax.modeling.objective import make_objective
-from pitvqa_jax.weights.bundle import KIND, restore_description
+from pitvqa_jax.weights.bundle import KIND, as_description
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import bundle as bundles
@@ -36,7 +36,7 @@ def _base_fingerprint(flat: Mapping[str, Any], names: Iterable[str]) -> str:
 
 
 def write_adapters(folder: Path, bundle: Bundle, dtype: str) -> None:
-    description = restore_description(bundle.config, "the model")
+    description = as_description(bundle.config)
     trains = make_objective(PitVqa(description.model), description.training.frozen).trains
     flat = bundles.flat_params(bundle, dtype)
     trained = {name: value for name, value in flat.items() if trains(name)}
@@ -52,7 +52,7 @@ def write_adapters(folder: Path, bundle: Bundle, dtype: str) -> None:
 def read_adapters(source: PathLike, base: PathLike) -> Bundle:
     """The whole model, from an `adapters` export and a bundle that holds its frozen weights."""
     partial = bundles.read_bundle(source, KIND, export="adapters")
-    shapes = param_shapes(restore_description(partial.config, source).model)
+    shapes = param_shapes(as_description(partial.config, source).model)
     flat = trees.flatten(partial.params)
     needed = shapes.keys() - flat.keys()
     bundles.read_bundle_config(base, KIND)

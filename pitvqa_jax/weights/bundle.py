@@ -6,7 +6,7 @@ from typing import Any
 
 from pitvqa_jax.modeling.model import PitVqaConfig, merge_adapters, param_shapes, without_adapters
 from pitvqa_jax.referral.calibration import Calibration
-from pitvqa_jax.referral.reasons import Familiar
+from pitvqa_jax.referral.familiar import Familiar
 from surgical_jax.media.images import Box
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import bundle as bundles
@@ -86,7 +86,7 @@ class Trained:
         return Bundle(KIND, dataclasses.asdict(self.description), self.params, self.tokenizer, card)
 
 
-def restore_description(stored: dict[str, Any], source: PathLike) -> Description:
+def as_description(stored: dict[str, Any], source: PathLike = "the model") -> Description:
     return bundles.restore_description(Description, stored, source)
 
 
@@ -100,6 +100,6 @@ def read_trained(source: PathLike) -> Trained:
 
 
 def from_bundle(bundle: Bundle, source: PathLike) -> Trained:
-    description = restore_description(bundle.config, source)
+    description = as_description(bundle.config, source)
     check_shapes(trees.flatten(bundle.params), param_shapes(description.model), source)
     return Trained(description, bundle.params, bundle.tokenizer)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pitvqa_jax.referral.calibration import Calibration
-from pitvqa_jax.referral.pictures import PictureCheck
+from pitvqa_jax.referral.familiar import PictureCheck
 from pitvqa_jax.weights.bundle import KIND
 from surgical_jax.export.pytorch import is_torch_export, read_export
 from surgical_jax.storage.files import PathLike

@@ -17,7 +17,7 @@ _RARE_FAILURES = 1.15
 
 
 def score_intervals(
-    score: Callable[[np.ndarray], Mapping[str, float | None]], groups: int, seed: int = 0
+    score: Callable[[np.ndarray], Mapping[str, float | None]], groups: int
 ) -> dict[str, list[float]] | None:
     """The interval [low, high] of each score, or None with too few groups.
 
@@ -27,7 +27,7 @@ def score_intervals(
     if groups < FEWEST_GROUPS:
         return None
     blocks = min(groups, RESAMPLES)
-    block_of = np.random.default_rng(seed).permutation(groups) % blocks
+    block_of = np.random.default_rng(0).permutation(groups) % blocks
     without = [score((block_of != block).astype(int)) for block in range(blocks)]
     alone = [score((block_of == block).astype(int)) for block in range(blocks)]
     intervals = {}

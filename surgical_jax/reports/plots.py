@@ -28,13 +28,13 @@ def to_png(drawing: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def curves(panels: Mapping[str, Mapping[str, Curve]], x_label: str = "step") -> bytes:
+def curves(panels: Mapping[str, Mapping[str, Curve]]) -> bytes:
     """One panel for each title, three to a row, with a line for each of its named curves."""
     columns = min(len(panels), 3)
     rows = -(-len(panels) // columns)
     with figure(3.6 * columns, 2.7 * rows) as drawing:
         for index, (title, lines) in enumerate(panels.items()):
-            axes = drawing.add_subplot(rows, columns, index + 1, title=title, xlabel=x_label)
+            axes = drawing.add_subplot(rows, columns, index + 1, title=title, xlabel="step")
             for name, (x, y) in lines.items():
                 axes.plot(x, y, label=name, marker="o" if len(x) < 12 else None, markersize=4)
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -109,14 +109,12 @@ def run_plan(
     """
     config = config_from(args, model)
     from surgical_jax.training import planning
-    from surgical_jax.training.readiness import check_readiness
     from surgical_jax.training.sharding import Placement, make_mesh
 
     devices = planning.tpu_devices(args.topology) if args.topology else None
     build = importlib.import_module(f"{model}_jax.training.build")
-    ready = check_readiness(
-        config, args.workdir or "", build.open_weights, open_records, args.check
-    )
+    workdir = args.workdir or ""
+    ready = planning.check_readiness(config, workdir, build.open_weights, open_records, args.check)
     needs = {"missing": ready.missing, "notes": ready.notes}
     lines = _listed("Training would not start:", ready.missing) + _listed("Note:", ready.notes)
     if args.check:

@@ -12,6 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from surgical_jax.errors import UserError, unknown
+from surgical_jax.weights import trees
 
 MODELS = ("vidlpro", "pitvqa")
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -27,12 +28,10 @@ def _config_file(name: str, packaged: bool = False) -> Path:
     raise UserError(f"The config {name} does not exist. Give a file, or {' or '.join(MODELS)}.")
 
 
-def _leaf_keys(config: ConfigDict, prefix: str = "") -> list[str]:
-    keys: list[str] = []
-    for name, value in config.items():
-        nested = isinstance(value, ConfigDict)
-        keys += _leaf_keys(value, f"{prefix}{name}.") if nested else [prefix + name]
-    return keys
+def dotted(config: dict[str, Any]) -> dict[str, Any]:
+    """Each value under a key such as "train.steps", as JSON would give it back."""
+    flat = trees.flatten(config).items()
+    return {k.replace("/", "."): list(v) if isinstance(v, tuple) else v for k, v in flat}
 
 
 def _parse(text: str, kind: type) -> Any:
@@ -56,7 +55,7 @@ def _hint(key: str, keys: list[str]) -> str:
 
 
 def _override(config: ConfigDict, key: str, value: Any) -> None:
-    if key not in (keys := _leaf_keys(config)):
+    if key not in (keys := list(dotted(config.to_dict()))):
         raise UserError(f"Unknown config key {key}. {_hint(key, keys)}")
     section, _, name = key.rpartition(".")
     parent = config[section] if section else config
@@ -92,7 +91,7 @@ def _check_keys(config: Any, path: Path) -> None:
     if not isinstance(config, ConfigDict) or config.get("name") not in MODELS:
         raise UserError(f"{path} must return a ConfigDict whose name is {' or '.join(MODELS)}.")
     packaged = _run_file(_config_file(config.name, packaged=True), "paper")
-    known, given = _leaf_keys(packaged), _leaf_keys(config)
+    known, given = list(dotted(packaged.to_dict())), dotted(config.to_dict())
     if stray := [key for key in given if key not in known]:
         raise UserError(f"{path} sets the unknown key {stray[0]}. {_hint(stray[0], known)}")
     with config.unlocked():

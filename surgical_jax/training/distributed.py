@@ -18,6 +18,8 @@ from surgical_jax.host import usable_cores
 from surgical_jax.storage.files import to_json
 from surgical_jax.training import gpus
 
+log = logging.getLogger(__name__)
+
 
 def _count(variable: str) -> int:
     text = os.environ.get(variable, "")
@@ -49,7 +51,6 @@ def waste(processes: int) -> list[str]:
     return found
 
 
-log = logging.getLogger(__name__)
 _HEARTBEAT_SECONDS = 30  # JAX's own 100 s is long to keep a cluster waiting for a dead host.
 
 

@@ -17,7 +17,7 @@ from surgical_jax.training import distributed
 from surgical_jax.training.objective import Batch
 from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.sharding import Placement
-from surgical_jax.training.state import TrainState
+from surgical_jax.training.step import TrainState
 from surgical_jax.training.storage.checkpoints import NotFiniteError
 from surgical_jax.training.storage.history import Line
 

@@ -1,23 +1,97 @@
-"""What a step will need, found by compiling it. Nothing is allocated or run."""
+"""What `plan` finds out before a job waits for hours in a queue.
+
+First, in seconds, what would stop the run from starting. Then what its step will need, found by
+compiling it. Nothing is allocated or run.
+"""
 
 import collections
+import dataclasses
+import importlib.metadata
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from surgical_jax.errors import UserError
+from surgical_jax.storage import buckets
 from surgical_jax.training import recipe
 from surgical_jax.training.objective import Batch, Objective
 from surgical_jax.training.optimizer import make_optimizer
 from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.sharding import Placement
-from surgical_jax.training.state import TrainState, abstract_state, parameter_counts
-from surgical_jax.training.step import make_step
+from surgical_jax.training.step import TrainState, abstract_state, make_step, parameter_counts
+from surgical_jax.training.trackers.clients import named_trackers
+from surgical_jax.weights.named_models import fetch
+from surgical_jax.weights.sources import needs_download
+
+
+@dataclasses.dataclass
+class Readiness:
+    missing: list[str] = dataclasses.field(default_factory=list)  # Each would stop training.
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def attempt(self, key: str, check: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return check(*arguments)
+        except UserError as error:
+            self.missing.append(f"{key}: {error}")
+            return None
+
+
+def _weight_sources(config: RunConfig) -> dict[str, str]:
+    if config.train.init_from:
+        return {"train.init_from": config.train.init_from}
+    model = config["model"]
+    return {f"model.{key}": model[key] for key in model if key.endswith("_init") and model[key]}
+
+
+def _has_accelerator_plugin() -> bool:
+    names = (found.name or "" for found in importlib.metadata.distributions())
+    return any(re.fullmatch(r"libtpu.*|jax[-_](cuda|rocm)\d*[-_]pjrt", name) for name in names)
+
+
+def check_readiness(
+    config: RunConfig,
+    workdir: str,
+    open_weights: Callable[[Any], object],
+    open_records: Callable[[str], object],
+    download: bool,
+) -> Readiness:
+    """Tries what the start of a run would, and lists every failure.
+
+    Args:
+        config: The run's config.
+        workdir: Its workdir, or "".
+        open_weights: The model's own loader, which matches every tensor's name and shape.
+        open_records: The model's own reader of a records folder's description.
+        download: Whether to fetch weights from the hub. If not, the hub is asked if it has them.
+    """
+    found = Readiness()
+    for key, source in _weight_sources(config).items():
+        place = found.attempt(key, fetch, source)
+        if place and found.attempt(key, needs_download, place) and not download:
+            found.notes.append(
+                f"{source} is not downloaded yet. For compute nodes with no network, fetch it now "
+                "by adding --check."
+            )
+    if not (found.missing or found.notes):
+        found.attempt("The model", open_weights, config)
+    if config.data.path:
+        found.attempt("data.path", open_records, config.data.path)
+    if buckets.is_bucket(workdir):
+        found.attempt("--workdir", buckets.names, workdir)
+    found.attempt("train.report_to", named_trackers, config.train.report_to)
+    if config.preset == "paper" and not _has_accelerator_plugin():
+        found.notes.append(
+            "This installation of JAX can use only the CPU. In the surgical-jax folder, run: "
+            'pip install ".[cuda]" or ".[tpu]"'
+        )
+    return found
+
 
 GIB = 2**30
 _TPU_MEMORY_GIB = {"TPU v4": 32, "TPU v5 lite": 16, "TPU v5": 95, "TPU v6 lite": 32}

@@ -19,18 +19,22 @@ from surgical_jax.training.loop import Loop, stop_requests
 from surgical_jax.training.optimizer import make_optimizer, make_schedule, plateau_factor
 from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.sharding import Placement, make_mesh
-from surgical_jax.training.state import (
+from surgical_jax.training.step import (
     TrainState,
     abstract_state,
     describe_parameters,
     initial_state,
+    make_step,
     with_values,
 )
-from surgical_jax.training.step import make_step
-from surgical_jax.training.storage import run_record
 from surgical_jax.training.storage.checkpoints import Checkpoints, NotFiniteError
-from surgical_jax.training.storage.earlier_presets import earlier_settings, with_settings
 from surgical_jax.training.storage.history import History
+from surgical_jax.training.storage.run_record import (
+    check_recipe,
+    claim,
+    earlier_settings,
+    with_settings,
+)
 from surgical_jax.training.storage.workdir import Workdir, open_workdir
 from surgical_jax.training.task import RunOutputs, Task
 from surgical_jax.training.trackers.reporter import Reporter
@@ -87,12 +91,12 @@ def train(config: RunConfig, location: files.PathLike, build_task: TaskBuilder) 
         distributed.on_first_host(lambda: stack.enter_context(workdir.locked()))
         earlier = distributed.on_first_host(lambda: earlier_settings(workdir, config.to_dict()))
         config = with_settings(config, earlier)
-        distributed.on_first_host(lambda: run_record.check_recipe(workdir, config.to_dict()))
+        distributed.on_first_host(lambda: check_recipe(workdir, config.to_dict()))
         reporter = stack.enter_context(Reporter(config, workdir))
         task = build_task(config, workdir.local)
         steps = recipe.total_steps(config, task.steps_per_epoch)
         results = distributed.on_first_host(
-            lambda: run_record.claim(workdir, config.to_dict(), task.data_fingerprint, steps)
+            lambda: claim(workdir, config.to_dict(), task.data_fingerprint, steps)
         )
         if results is not None:
             reporter.finish(results)

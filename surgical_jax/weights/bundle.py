@@ -15,8 +15,8 @@ from surgical_jax.storage.buckets import is_bucket
 from surgical_jax.storage.files import PathLike, check_format_version, read_json, write_json
 from surgical_jax.weights import trees
 from surgical_jax.weights.provenance import record_in_backbones
-from surgical_jax.weights.sources import find_file, open_safetensors, require_file
-from surgical_jax.weights.stored_tensors import StoredTensor
+from surgical_jax.weights.sources import find_file, require_file
+from surgical_jax.weights.stored_tensors import StoredTensor, open_safetensors
 from surgical_jax.weights.tokenizer import Tokenizer, load_tokenizer
 
 FORMAT_VERSION = 1

@@ -1,26 +1,20 @@
 """Finds PyTorch checkpoints by hub name or folder, and reads their tensors one at a time."""
 
 import functools
-import json
 import re
 from pathlib import Path
 from typing import Any
-
-import ml_dtypes
-import numpy as np
-import safetensors
 
 from surgical_jax.errors import UserError
 from surgical_jax.storage import buckets
 from surgical_jax.storage.files import PathLike, read_json
 from surgical_jax.weights import hub
-from surgical_jax.weights.stored_tensors import StoredTensor, read_aligned
+from surgical_jax.weights.stored_tensors import StoredTensor, open_safetensors
 from surgical_jax.weights.torch_files import open_torch_file
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 _WHOLE_OR_SHARDED = tuple(name + end for name in WEIGHT_FILES for end in ("", ".index.json"))
-_FLOATS: dict[str, Any] = {"F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
 
 
 def _is_hub_name(source: PathLike) -> bool:
@@ -59,29 +53,6 @@ def require_file(source: PathLike, name: str) -> Path:
 
 def read_config(source: PathLike) -> dict[str, Any]:
     return read_json(require_file(source, "config.json"))
-
-
-def open_safetensors(path: Path) -> dict[str, StoredTensor]:
-    def read(name: str) -> np.ndarray:
-        entry = header[name]
-        if dtype := _FLOATS.get(entry["dtype"]):
-            offset = start + entry["data_offsets"][0]
-            return read_aligned(path, offset, entry["shape"], np.dtype(dtype))
-        with safetensors.safe_open(path, "numpy") as file:
-            return file.get_tensor(name)
-
-    try:
-        # The library checks the header against the file.
-        with safetensors.safe_open(path, "numpy") as checked, path.open("rb") as file:
-            names = checked.keys()
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            start = file.tell()
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is cut short or damaged ({error}). Copy it again.") from error
-    return {
-        name: StoredTensor(tuple(header[name]["shape"]), functools.partial(read, name))
-        for name in names
-    }
 
 
 def _open_shards(source: PathLike, index: Path) -> dict[str, StoredTensor]:

@@ -1,15 +1,20 @@
-"""A tensor that stays in its file until it is asked for."""
+"""Tensors that stay in their file until they are asked for, and safetensors files of them."""
 
+import functools
+import json
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
+import safetensors
 
 from surgical_jax.errors import UserError
 
 _ALIGNMENT = 64  # On a CPU, JAX takes an array that starts at such an address without a copy.
+_FLOATS: dict[str, Any] = {"F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
 
 
 class StoredTensor(NamedTuple):
@@ -27,3 +32,26 @@ def read_aligned(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype)
         if file.readinto(data.data) != size:
             raise UserError(f"{path} was cut short while it was being read. Copy it again.")
     return data.view(dtype).reshape(shape)
+
+
+def open_safetensors(path: Path) -> dict[str, StoredTensor]:
+    def read(name: str) -> np.ndarray:
+        entry = header[name]
+        if dtype := _FLOATS.get(entry["dtype"]):
+            offset = start + entry["data_offsets"][0]
+            return read_aligned(path, offset, entry["shape"], np.dtype(dtype))
+        with safetensors.safe_open(path, "numpy") as file:
+            return file.get_tensor(name)
+
+    try:
+        # The library checks the header against the file.
+        with safetensors.safe_open(path, "numpy") as checked, path.open("rb") as file:
+            names = checked.keys()
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            start = file.tell()
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is cut short or damaged ({error}). Copy it again.") from error
+    return {
+        name: StoredTensor(tuple(header[name]["shape"]), functools.partial(read, name))
+        for name in names
+    }

@@ -16,6 +16,7 @@ from surgical_jax.weights.sources import find_file, require_file
 
 BERT_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 END_OF_TEXT = "<|endoftext|>"
+_MOST_TOKENS = 8000  # Of a tokenizer that is made from the training text.
 _LEGACY_FILES = (
     "config.json",
     "tokenizer_config.json",
@@ -102,21 +103,21 @@ def load_tokenizer(source: PathLike) -> Tokenizer:
     return Tokenizer(legacy.backend_tokenizer.to_str())
 
 
-def _vocabulary(fixed: Sequence[str], words: Iterable[str], size: int) -> dict[str, int]:
+def _vocabulary(fixed: Sequence[str], words: Iterable[str]) -> dict[str, int]:
     # The library's trainers break ties at random, which would break exact resuming.
     counts = collections.Counter(words)
     commonest = sorted(counts, key=lambda word: (-counts[word], word))
-    tokens = list(dict.fromkeys([*fixed, *commonest]))[: max(size, len(fixed))]
+    tokens = list(dict.fromkeys([*fixed, *commonest]))[: max(_MOST_TOKENS, len(fixed))]
     return {token: index for index, token in enumerate(tokens)}
 
 
-def word_tokenizer(texts: Iterable[str], size: int = 8000) -> Tokenizer:
+def word_tokenizer(texts: Iterable[str]) -> Tokenizer:
     """An uncased, BERT-like tokenizer that knows the commonest words and spells the others."""
     clean, split = normalizers.BertNormalizer(lowercase=True), pre_tokenizers.BertPreTokenizer()
     letters = string.ascii_lowercase + string.digits
     fixed = [*BERT_SPECIALS, *letters, *string.punctuation, *(f"##{x}" for x in letters)]
     words = (w for text in texts for w, _ in split.pre_tokenize_str(clean.normalize_str(text)))
-    ids = _vocabulary(fixed, words, size)
+    ids = _vocabulary(fixed, words)
     inner = tokenizers.Tokenizer(models.WordPiece(ids, unk_token="[UNK]"))
     inner.normalizer, inner.pre_tokenizer, inner.decoder = clean, split, decoders.WordPiece()
     inner.post_processor = processors.BertProcessing(
@@ -126,13 +127,13 @@ def word_tokenizer(texts: Iterable[str], size: int = 8000) -> Tokenizer:
     return Tokenizer(json.dumps(json.loads(inner.to_str()), sort_keys=True))
 
 
-def byte_tokenizer(texts: Iterable[str], size: int = 8000) -> Tokenizer:
+def byte_tokenizer(texts: Iterable[str]) -> Tokenizer:
     """A lossless, GPT-2-like tokenizer that knows the commonest words and spells the others."""
     split = pre_tokenizers.ByteLevel(add_prefix_space=False)
     fixed = [END_OF_TEXT, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     words = (word for text in texts for word, _ in split.pre_tokenize_str(text))
     model = models.WordPiece(
-        _vocabulary(fixed, words, size),
+        _vocabulary(fixed, words),
         unk_token=END_OF_TEXT,
         continuing_subword_prefix="",
     )

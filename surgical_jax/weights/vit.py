@@ -24,13 +24,8 @@ from surgical_jax.weights.mapping import (
     within,
 )
 from surgical_jax.weights.named_models import PAPER_BEIT, TOWER, fetch, find_named
-from surgical_jax.weights.sources import (
-    WEIGHT_FILES,
-    find_file,
-    open_safetensors,
-    open_tensors,
-    require_file,
-)
+from surgical_jax.weights.sources import WEIGHT_FILES, find_file, open_tensors, require_file
+from surgical_jax.weights.stored_tensors import open_safetensors
 from surgical_jax.weights.towers import transformers_layout
 from surgical_jax.weights.towers.families import FAMILIES, family_of, unsupported
 from surgical_jax.weights.towers.timm_layout import find_timm_tower, timm_links

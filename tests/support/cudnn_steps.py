@@ -23,8 +23,7 @@ from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.vit import BEIT_BASE, VitConfig
 from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer
 from surgical_jax.training.sharding import AXES, Placement, make_mesh
-from surgical_jax.training.state import abstract_state
-from surgical_jax.training.step import gradients, make_step
+from surgical_jax.training.step import abstract_state, gradients, make_step
 from surgical_jax.weights import trees
 from tests.support import cudnn
 from vidlpro_jax.modeling import objective as pretraining

@@ -132,7 +132,7 @@ def _settings(args: argparse.Namespace) -> Settings:
 
 
 def _describe(summary: "Summary", out: Path) -> str:
-    from input_pipeline.curation import audit, output, pipeline
+    from input_pipeline.curation import output, pipeline
 
     lines = [f"{stage.left:>8,} {stage.unit} {stage.name}" for stage in summary.funnel]
     if summary.reasons:
@@ -153,7 +153,7 @@ def _describe(summary: "Summary", out: Path) -> str:
         lines.append(f"Without a caption: {summary.unanswered:,}. Run this again to retry them.")
     if summary.flagged:
         lines.append(f"Flagged, but kept: {summary.flagged:,} that stray from their narration.")
-    lines.append(f"Audit: {out / audit.PAGE}, with {audit.REJECTIONS} and {output.MANIFEST}")
+    lines.append(f"Audit: {out / output.AUDIT}, with {output.REJECTIONS} and {output.MANIFEST}")
     return "\n".join(lines)
 
 

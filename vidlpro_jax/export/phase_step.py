@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from surgical_jax.export.shipped.tower import Vit
+from surgical_jax.export.shipped.layers import Vit
 from vidlpro_jax.phases.backbone import LAST_BLOCKS
 from vidlpro_jax.phases.hmm import STATES_PER_PHASE
 from vidlpro_jax.phases.model import LONGEST_BLANK_SECONDS

@@ -65,7 +65,7 @@ def write_onnx(folder: Path, source: PathLike, step: float | None = None) -> Non
         )
     import torch
 
-    from surgical_jax.export.shipped.tower import Vit
+    from surgical_jax.export.shipped.layers import Vit
     from vidlpro_jax.export.phase_step import PhaseStep, Recognition
 
     model = load(source)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from surgical_jax.export import stock, timm_tower
+from surgical_jax.export import stock
 from surgical_jax.weights.bert import BERT_KEYS
 from surgical_jax.weights.bundle import Bundle, flat_params, write_description
 from surgical_jax.weights.towers.families import FAMILIES
@@ -82,4 +82,4 @@ def write_transformers(folder: Path, bundle: Bundle, dtype: str) -> None:
 
 
 def write_timm(folder: Path, bundle: Bundle, dtype: str) -> None:
-    timm_tower.write_export(folder, bundle, dtype, read_model_config(bundle).vision, IMAGE_PREFIX)
+    stock.write_timm_export(folder, bundle, dtype, read_model_config(bundle).vision, IMAGE_PREFIX)

@@ -10,8 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from surgical_jax.nn.noise import example_seeds, split_seeds
-from surgical_jax.training.micro_batching import map_in_parts
-from surgical_jax.training.objective import Batch, Metrics, Objective, all_but, lowest_layers
+from surgical_jax.training.objective import (
+    Batch,
+    Metrics,
+    Objective,
+    all_but,
+    lowest_layers,
+    map_in_parts,
+)
 from surgical_jax.weights.trees import Params
 from vidlpro_jax.modeling import losses
 from vidlpro_jax.modeling.masking import MaskingConfig, keep_patches, mask_tokens

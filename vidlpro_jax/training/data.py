@@ -1,15 +1,24 @@
-"""What a run trains and validates on: captioned clips, or windows of labelled operations."""
+"""What a run trains and validates on, captioned clips or labelled windows, and batches of it.
+
+Loader workers import this, so it stays clear of JAX models.
+"""
 
 import dataclasses
 import hashlib
 import logging
+from collections.abc import Sequence
 
+import numpy as np
+
+from input_pipeline.clips.examples import TrainingClips
 from input_pipeline.clips.records import KIND, ClipRecords
 from input_pipeline.phases.sequences import splits_given
 from input_pipeline.phases.windows import LabelledWindows
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError
 from surgical_jax.tables.labels import label_as_text
+from surgical_jax.weights.tokenizer import Tokenizer
+from vidlpro_jax.modeling.captions import encode_captions
 from vidlpro_jax.prompts import prompts_for
 from vidlpro_jax.training.run_config import DataSection
 
@@ -75,3 +84,25 @@ def open_training_data(path: str, data: DataSection) -> TrainingData:
         raise UserError(f"{path} has one training clip, and the losses compare at least two.")
     held_out = {split: ClipRecords(path, split) for split in _HELD_OUT if split in info.counts}
     return TrainingData(train, held_out, info.operations["train"], data.prompts, info.fingerprint)
+
+
+def collate(
+    examples: Sequence[tuple[np.ndarray, str]], tokenizer: Tokenizer, text_length: int
+) -> dict[str, np.ndarray]:
+    clips, captions = zip(*examples, strict=True)
+    return {"clips": np.stack(clips), **encode_captions(tokenizer, captions, text_length)}
+
+
+@dataclasses.dataclass(frozen=True)
+class StepBatches:
+    """Makes one host's rows of the batch of any step."""
+
+    examples: TrainingClips
+    tokenizer: Tokenizer
+    text_length: int
+    batch_size: int
+    rows: np.ndarray
+
+    def __call__(self, step: int) -> dict[str, np.ndarray]:
+        examples = [self.examples[step * self.batch_size + int(row)] for row in self.rows]
+        return collate(examples, self.tokenizer, self.text_length)

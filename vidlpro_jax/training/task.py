@@ -21,9 +21,8 @@ from surgical_jax.weights.mapping import LazyParams
 from surgical_jax.weights.provenance import find_leaks
 from surgical_jax.weights.trees import Params
 from vidlpro_jax.training import report as training_report
-from vidlpro_jax.training.batches import StepBatches, collate
 from vidlpro_jax.training.build import blueprint, make_bundle
-from vidlpro_jax.training.data import all_stills, open_training_data
+from vidlpro_jax.training.data import StepBatches, all_stills, collate, open_training_data
 from vidlpro_jax.training.projection_init import fit_projections
 from vidlpro_jax.training.run_config import VidLproRunConfig
 from vidlpro_jax.training.validation import HeldOut

@@ -25,8 +25,8 @@ from vidlpro_jax.modeling.losses import Term
 from vidlpro_jax.modeling.model import VidLPRO
 from vidlpro_jax.modeling.objective import Pretraining, forward
 from vidlpro_jax.prompts import PromptClassifier, prompts_for
-from vidlpro_jax.training.batches import collate
 from vidlpro_jax.training.build import Blueprint
+from vidlpro_jax.training.data import collate
 from vidlpro_jax.weights.description import Matching
 
 log = logging.getLogger(__name__)

@@ -63,7 +63,7 @@ def repetition(spoken: list[str]) -> float:
     return 1 - len(set(runs)) / len(runs) if runs else 0.0
 
 
-def judge(narration: str, length_ms: int, filters: Filters) -> tuple[str, str]:
+def reason_to_reject(narration: str, length_ms: int, filters: Filters) -> tuple[str, str]:
     """The reason to reject a clip and its measure, or two empty texts."""
     spoken = words(narration)
     if not spoken:
@@ -95,7 +95,8 @@ def cut_clips(
         narration = spoken_text(by_clip[index])
         # A video that runs a few frames past its last whole clip has no further clip.
         if index == 0 or narration or end - start >= 1000:
-            yield NarratedClip(start, end, narration, *judge(narration, end - start, filters))
+            reason, detail = reason_to_reject(narration, end - start, filters)
+            yield NarratedClip(start, end, narration, reason, detail)
     if narration := spoken_text(beyond):
         last = max(piece.end_ms for piece in beyond)
         yield NarratedClip(duration_ms, last, narration, PAST_THE_END)

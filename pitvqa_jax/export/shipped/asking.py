@@ -15,8 +15,7 @@ from pitvqa_jax.inference.processing import Answer, Processor, Questions, is_sev
 from pitvqa_jax.modeling.generate import NO_TOKEN
 from pitvqa_jax.modeling.text import encode_answer, pad_prompts
 from pitvqa_jax.referral.calibration import Calibration
-from pitvqa_jax.referral.questions import learnt_spellings, question_key
-from pitvqa_jax.referral.reasons import Familiar
+from pitvqa_jax.referral.familiar import Familiar, learnt_spellings, question_key
 from pitvqa_jax.weights.bundle import Preprocessing
 from pitvqa_jax.weights.fine_tuned import without_stale_referral
 from surgical_jax.media.images import ImageLike

@@ -8,18 +8,19 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from surgical_jax.export.shipped.bert import BertEmbeddings, BertLayer
 from surgical_jax.export.shipped.folders import Exported
 from surgical_jax.export.shipped.layers import (
+    BertEmbeddings,
+    BertLayer,
     Config,
     KeysValues,
     Mlp,
+    Vit,
     attend,
     join_heads,
     split_heads,
     table,
 )
-from surgical_jax.export.shipped.tower import Vit
 
 
 def _repeat_to(x: Tensor, width: int) -> Tensor:

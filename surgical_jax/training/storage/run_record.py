@@ -1,15 +1,20 @@
-"""A run's config.json, which makes sure that a workdir only ever holds one run."""
+"""A run's config.json, which makes sure that a workdir only ever holds one run.
+
+It also lets a run resume after a release has changed the preset that it began with.
+"""
 
 import contextlib
+import copy
 import importlib.metadata
 import logging
 import platform
-from typing import Any
+from typing import Any, TypeVar
 
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import check_format_version, read_json, write_json
+from surgical_jax.training.config import dotted, load_config
+from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.storage.workdir import Workdir
-from surgical_jax.weights import trees
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -43,11 +48,6 @@ _FREE_KEYS = (
     "train.report_to",
 )
 _LENGTH_KEYS = ("train.steps", "train.epochs")
-
-
-def dotted(config: dict[str, Any]) -> dict[str, Any]:
-    flat = trees.flatten(config).items()
-    return {k.replace("/", "."): list(v) if isinstance(v, tuple) else v for k, v in flat}
 
 
 def recipe_of(config: dict[str, Any]) -> dict[str, Any]:
@@ -159,3 +159,35 @@ def has_finished(workdir: Workdir, config: dict[str, Any], fingerprint: str) -> 
         and workdir.has("results.json")
         and workdir.has("model")
     )
+
+
+Config = TypeVar("Config", bound=RunConfig)
+# What a run did if it is older than a key. For any other key, that is the value in `paper`.
+_BEFORE_THE_KEY = {"recipe_version": 1, "model.imagenet_pixels": False}
+
+
+def earlier_settings(workdir: Workdir, config: dict[str, Any]) -> dict[str, Any]:
+    """What to change in `config` for a run here that began with a lower `recipe_version`.
+
+    The run's own values replace the preset's. Keys that the user has set are left, so that a
+    change to one is still refused.
+    """
+    stored, name, preset = stored_run(workdir), config["name"], config["preset"]
+    before = stored["config"] if stored else {}
+    same_preset = (before.get("name"), before.get("preset")) == (name, preset)
+    if not same_preset or before.get("recipe_version", 1) >= config.get("recipe_version", 1):
+        return {}
+    log.info("%s began with an earlier %s preset, and keeps its settings.", workdir, preset)
+    today, paper = (recipe_of(load_config(f"{name}:{p}").to_dict()) for p in (preset, "paper"))
+    own = paper | _BEFORE_THE_KEY | recipe_of(before)
+    return {key: own[key] for key, value in recipe_of(config).items() if value == today[key]}
+
+
+def with_settings(config: Config, settings: dict[str, Any]) -> Config:
+    if not settings:
+        return config
+    changed: Any = copy.deepcopy(config)
+    changed.update_from_flattened_dict(
+        {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
+    )
+    return changed

@@ -17,9 +17,9 @@ from typing import Any
 from surgical_jax.errors import StoppedError
 from surgical_jax.storage.files import check_format_version, read_json, write_json
 from surgical_jax.training import distributed
+from surgical_jax.training.config import dotted
 from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.storage.history import Line, logged_lines
-from surgical_jax.training.storage.run_record import dotted
 from surgical_jax.training.storage.workdir import TRACKING_FILE, Workdir
 from surgical_jax.training.trackers.clients import (
     Ending,

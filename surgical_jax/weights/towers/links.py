@@ -41,8 +41,8 @@ def position_link(config: VitConfig, theirs: str) -> Link:
     return Link("positions", theirs, resized, lambda x: x[None])
 
 
-def mlp_links(theirs: str = "mlp") -> list[Link]:
-    return [*linear("mlp/up", f"{theirs}.fc1"), *linear("mlp/down", f"{theirs}.fc2")]
+def mlp_links() -> list[Link]:
+    return [*linear("mlp/up", "mlp.fc1"), *linear("mlp/down", "mlp.fc2")]
 
 
 def gated_mlp_links(fused: str, down: str) -> list[Link]:

@@ -3,10 +3,9 @@ import pytest
 from input_pipeline.prepare.questions import prepare_questions
 from input_pipeline.questions.generation import generate_questions
 from input_pipeline.questions.manifest import read_manifest
-from input_pipeline.questions.pairs import Wordings
+from input_pipeline.questions.pairs import Wordings, held_out_wordings
 from input_pipeline.questions.procedure import load_procedure
 from input_pipeline.questions.records import QuestionRecords
-from input_pipeline.questions.wordings import held_out_wordings
 from surgical_jax.errors import UserError
 from tests.support.question_samples import json_lines, picture, text_file
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from input_pipeline.synthetic import write_clips, write_operation, write_questions
-from input_pipeline.synthetic.operations import load_domain
+from input_pipeline.synthetic.render import load_domain
 from pitvqa_jax.evaluation.text_metrics import blind_answer, blind_table
 from surgical_jax.errors import UserError
 from surgical_jax.media.video import probe, read_frames

@@ -7,7 +7,6 @@ import shutil
 import pytest
 
 import pitvqa_jax
-from pitvqa_jax.inference import frame_lists
 from pitvqa_jax.inference import model as model_module
 from surgical_jax.media.images import read_image
 from surgical_jax.media.video import read_frames
@@ -116,11 +115,11 @@ def test_a_stopped_job_resumes_and_keeps_no_stale_answer(
         read.append(path.name)
         return read_image(path)
 
-    monkeypatch.setattr(frame_lists, "read_image", lambda path: reading(path, stop="35.jpg"))
+    monkeypatch.setattr(bulk, "read_image", lambda path: reading(path, stop="35.jpg"))
     assert "Unplugged" in pitvqa(*command, fails=True) and not out.exists()
     stopped = journal.read_bytes()[:-9]  # The last line is torn.
     journal.write_bytes(stopped)
-    monkeypatch.setattr(frame_lists, "read_image", reading)
+    monkeypatch.setattr(bulk, "read_image", reading)
     for other in (["--no_adapters"], ["--no_crop"]):
         assert "another model" in pitvqa(*command, *other, fails=True)
     read.clear()

@@ -33,7 +33,7 @@ def test_learnt_questions_are_drafted_and_get_the_greedy_answers(
     trained, calls, by_drafts = read_trained(workdir), [], asking.answer_by_drafts
     trained = trained if kept_answers else trained.described(answers=())
     monkeypatch.setattr(asking, "answer_by_drafts", lambda *x: calls.append(1) or by_drafts(*x))
-    drafted, plain = asking.Model(trained), asking.Model(trained.described(blind={}))
+    drafted, plain = asking.Model(trained), asking.Model(trained, drafts=False)
     pictures = sorted(questions.parent.glob("images/synthetic_06/*.jpg"))[:6]
     for picture in pictures:
         pairs = zip(drafted.ask(picture, QUESTIONS), plain.ask(picture, QUESTIONS), strict=True)

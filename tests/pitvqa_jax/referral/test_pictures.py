@@ -5,8 +5,8 @@ import pytest
 from scipy.spatial.distance import mahalanobis
 from sklearn.decomposition import PCA
 
-from pitvqa_jax.referral import pictures
-from pitvqa_jax.referral.pictures import PictureCheck, fit_picture_check, summarise
+from pitvqa_jax.referral import familiar
+from pitvqa_jax.referral.familiar import PictureCheck, fit_picture_check, summarise
 from surgical_jax.errors import UserError
 
 WIDTH = 96
@@ -30,7 +30,7 @@ def test_a_summary_is_the_mean_and_spread_of_the_patches_alone():
 
 
 def test_distances_are_those_of_scikit_learns_probabilistic_pca(monkeypatch):
-    monkeypatch.setattr(pictures, "_KEPT_SHARE", 1)
+    monkeypatch.setattr(familiar, "_KEPT_SHARE", 1)
     rows, names = operations(5, 1)
     mean, scale = rows.mean(0), rows.std(0)
     pca = PCA(32, svd_solver="full").fit((rows - mean) / scale)

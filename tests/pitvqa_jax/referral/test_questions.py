@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from input_pipeline.questions.procedure import frame_pairs
-from input_pipeline.synthetic.operations import load_domain
-from pitvqa_jax.referral.questions import (
+from input_pipeline.synthetic.render import load_domain
+from pitvqa_jax.referral.familiar import (
     QuestionCheck,
     fit_question_check,
     learnt_spellings,

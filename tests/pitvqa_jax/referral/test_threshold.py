@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pitvqa_jax.evaluation.benchmark import Scored
-from pitvqa_jax.referral.calibration import Target, calibrate
-from pitvqa_jax.referral.threshold import (
+from pitvqa_jax.referral.calibration import (
+    Target,
     apply_threshold,
+    calibrate,
     fit_threshold,
     quality_at_coverage,
     risk_coverage,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from input_pipeline.questions.pairs import Pair
-from pitvqa_jax.training.probe_choices import list_choices
+from pitvqa_jax.training.probe import list_choices
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.training.config import load_config
 

@@ -3,7 +3,7 @@ import pytest
 from pitvqa_jax.training.build import starting_point
 from surgical_jax.training.config import load_config
 from surgical_jax.training.storage import run_record
-from surgical_jax.training.storage.earlier_presets import earlier_settings, with_settings
+from surgical_jax.training.storage.run_record import earlier_settings, with_settings
 from surgical_jax.training.storage.workdir import Workdir
 from tests.support import checkpoints, runs, towers
 from vidlpro_jax.training.build import blueprint

@@ -11,7 +11,7 @@ from surgical_jax.training.optimizer import (
     plateau_factor,
 )
 from surgical_jax.training.sharding import Placement, make_mesh
-from surgical_jax.training.state import abstract_state
+from surgical_jax.training.step import abstract_state
 from tests.support import runs
 from tests.support.toy_task import ToyTask, stop_at, train
 

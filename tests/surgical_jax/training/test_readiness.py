@@ -6,7 +6,7 @@ import pytest
 import safetensors.numpy
 
 from surgical_jax import cli
-from surgical_jax.training import planning, readiness
+from surgical_jax.training import planning
 from surgical_jax.training.config import load_config
 from surgical_jax.weights.sources import needs_download
 from tests.support.hub import served
@@ -56,7 +56,7 @@ def test_only_a_check_downloads_weights_and_it_matches_their_tensors(hub, plan):
     weights = hub.root / "lab" / "tower" / "model.safetensors"
     safetensors.numpy.save_file({"embeddings.cls_token": np.zeros((1, 1, 8), "f4")}, weights)
     config = load_config("pitvqa:demo", {"model.vision_init": "lab/tower"})
-    found = readiness.check_readiness(config, "", pytest.fail, None, download=False)
+    found = planning.check_readiness(config, "", pytest.fail, pytest.fail, download=False)
     assert found.missing == [] and "lab/tower is not downloaded yet" in found.notes[0]
     assert needs_download("lab/tower")
     code, _, messages = plan("pitvqa", "--config.model.vision_init=lab/tower", "--check")
@@ -79,7 +79,7 @@ def test_nothing_is_missing_for_the_demo(plan):
 @pytest.mark.parametrize("plugin", ["", "jax_cuda12_pjrt", "jax-cuda13-pjrt", "libtpu"])
 def test_the_paper_s_run_with_no_accelerator_plugin_gets_a_note(plugin, monkeypatch):
     installed = [type("Distribution", (), {"name": name}) for name in ("jaxlib", plugin)]
-    monkeypatch.setattr(readiness.importlib.metadata, "distributions", lambda: installed)
+    monkeypatch.setattr(planning.importlib.metadata, "distributions", lambda: installed)
     config = load_config("vidlpro:paper", {"model.vision_init": "", "model.text_init": ""})
-    notes = readiness.check_readiness(config, "", None, None, download=False).notes
+    notes = planning.check_readiness(config, "", lambda _: None, pytest.fail, download=False).notes
     assert [".[cuda]" in note for note in notes] == [True] * (not plugin)

@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 from surgical_jax.errors import UserError
-from surgical_jax.weights.sources import open_safetensors
+from surgical_jax.weights.stored_tensors import open_safetensors
 
 
 @pytest.fixture

@@ -12,8 +12,7 @@ from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.vit import BEIT_BASE, PositionBias, Vit
 from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer
 from surgical_jax.training.sharding import Placement, make_mesh
-from surgical_jax.training.state import abstract_state, initial_state
-from surgical_jax.training.step import make_step
+from surgical_jax.training.step import abstract_state, initial_state, make_step
 from surgical_jax.weights import trees
 from tests.support.checkpoints import relative_error
 from vidlpro_jax.modeling.masking import MaskingConfig, keep_patches

@@ -11,7 +11,7 @@ from input_pipeline.clips.examples import names_a_side
 from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.training.config import load_config
 from surgical_jax.training.storage import run_record
-from surgical_jax.training.storage.earlier_presets import earlier_settings, with_settings
+from surgical_jax.training.storage.run_record import earlier_settings, with_settings
 from surgical_jax.training.storage.workdir import Workdir
 from surgical_jax.weights import trees
 from tests.support import runs, towers

@@ -10,10 +10,16 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from surgical_jax.export.shipped.bert import BertEmbeddings, BertLayer
 from surgical_jax.export.shipped.folders import Exported
-from surgical_jax.export.shipped.layers import ACTIVATIONS, Attention, Config, table
-from surgical_jax.export.shipped.tower import Vit
+from surgical_jax.export.shipped.layers import (
+    ACTIVATIONS,
+    Attention,
+    BertEmbeddings,
+    BertLayer,
+    Config,
+    Vit,
+    table,
+)
 from vidlpro_jax.export.shipped.inputs import RgbFrame, resize_clip, tokenize
 
 

@@ -4,7 +4,13 @@ from hypothesis import strategies as st
 
 from input_pipeline.curation.settings import Filters
 from input_pipeline.curation.speech import narration
-from input_pipeline.curation.speech.narration import Speech, cut_clips, judge, repetition, words
+from input_pipeline.curation.speech.narration import (
+    Speech,
+    cut_clips,
+    reason_to_reject,
+    repetition,
+    words,
+)
 from input_pipeline.curation.speech.transcripts import load_transcript
 from surgical_jax.errors import UserError
 from tests.support.narrated_videos import SENTENCES
@@ -25,13 +31,16 @@ from tests.support.narrated_videos import SENTENCES
     ],
 )
 def test_the_filters(text, reason):
-    assert judge(text, 45_000, Filters())[0] == reason
+    assert reason_to_reject(text, 45_000, Filters())[0] == reason
 
 
 def test_thresholds_are_settings():
-    assert judge("Okay, good. Now the clip.", 45_000, Filters(min_distinct_words=5))[0] == ""
-    assert judge(f"{SENTENCES[0]} " * 10, 45_000, Filters(max_repetition=1))[0] == ""
-    assert judge(SENTENCES[0], 4_000, Filters())[0] == narration.TOO_SHORT
+    assert (
+        reason_to_reject("Okay, good. Now the clip.", 45_000, Filters(min_distinct_words=5))[0]
+        == ""
+    )
+    assert reason_to_reject(f"{SENTENCES[0]} " * 10, 45_000, Filters(max_repetition=1))[0] == ""
+    assert reason_to_reject(SENTENCES[0], 4_000, Filters())[0] == narration.TOO_SHORT
     with pytest.raises(UserError, match="--max_repetition is 50, but must be from 0 to 1"):
         Filters(max_repetition=50)
 

@@ -1,4 +1,4 @@
-"""Synthetic operations as H.264 videos, with captions and phase labels."""
+"""Synthetic operations as H.264 videos with captions and phases, or as frames with questions."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,11 @@ import av
 import numpy as np
 from PIL import Image
 
-from input_pipeline.questions.procedure import Step
+from input_pipeline.questions.pairs import Pair
+from input_pipeline.questions.procedure import Step, frame_pairs
 from input_pipeline.synthetic import render
-from input_pipeline.synthetic.operations import Domain, load_domain, name_operations
+from input_pipeline.synthetic.render import Domain, load_domain
+from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike, whole_file, write_json_lines
 from surgical_jax.tables.reader import write_csv
 
@@ -26,6 +28,30 @@ _CAPTIONS = (
     "the {tool} at the {position} moves {motion} as {phase} goes on",
 )
 _PROMPTS = ("{phase}", "this is the {phase} phase", "the surgeon is at work during {phase}")
+
+
+_MOST_HELD_OUT = 5
+
+
+def name_operations(
+    count: int, seed: int, *, validation: int | None, test: int | None, prefix: str = "synthetic"
+) -> Iterator[tuple[str, str, np.random.Generator]]:
+    """Yields each operation's name, split and generator. The last ones are held out.
+
+    A split of size None takes a quarter of the operations, and at most five.
+    """
+    quarter = min(count // 4, _MOST_HELD_OUT)
+    validation = max(quarter, 1) if validation is None else validation
+    test = quarter if test is None else test
+    training = count - validation - test
+    if training < 1:
+        raise UserError(
+            f"Holding out {validation + test} of {count} synthetic operations leaves none for "
+            "training. Ask for more operations."
+        )
+    splits = ["train"] * training + ["validation"] * validation + ["test"] * test
+    for number, split in enumerate(splits, 1):
+        yield f"{prefix}_{number:02d}", split, np.random.default_rng([seed, number])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,3 +178,60 @@ def _encode(path: Path, frames: Iterator[Image.Image], fps: int) -> None:
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(frame), "rgb24")))
         container.mux(stream.encode())
+
+
+_INSTRUMENT_COUNT_ODDS = (0.1, 0.35, 0.35, 0.2)
+_ASKED_ONCE = ("phase", "step", "activity")
+
+
+def write_questions(
+    folder: PathLike,
+    *,
+    operations: int = 50,
+    seed: int = 0,
+    validation: int | None = None,
+    test: int | None = None,
+    frames_per_operation: int = 96,
+    held_out_frames: int = 24,
+    domain: str = "endoscopic",
+) -> Path:
+    """Writes images/ and the manifest questions.jsonl, whose path it returns.
+
+    Args:
+        folder: Where to write.
+        operations: The number of operations, held-out ones included.
+        seed: The same seed gives the same data.
+        validation: How many operations validate. By default a quarter, from one to five.
+        test: How many operations are for testing. By default a quarter, and at most five.
+        frames_per_operation: The number of frames in a training operation.
+        held_out_frames: The most frames in a validation or test operation.
+        domain: "endoscopic", or "robotic", which has another look and other sentences.
+    """
+    folder, world, rows = Path(folder), load_domain(domain), []
+    steps = world.procedure.steps
+    prefix = "synthetic" if domain == "endoscopic" else f"synthetic_{domain}"
+    named = name_operations(operations, seed, validation=validation, test=test, prefix=prefix)
+    for name, split, rng in named:
+        (folder / "images" / name).mkdir(parents=True, exist_ok=True)
+        scope = render.random_scope(world, rng)
+        frames = frames_per_operation
+        if split != "train":
+            frames = min(frames, held_out_frames)
+        for number, index in enumerate(np.sort(np.resize(rng.permutation(len(steps)), frames))):
+            count = rng.choice(len(_INSTRUMENT_COUNT_ODDS), p=_INSTRUMENT_COUNT_ODDS)
+            instruments = render.random_instruments(world, count, rng)
+            frame = render.draw_frame(scope, steps[index], instruments, render.random_point(rng, 1))
+            image = f"images/{name}/{number:05d}.jpg"
+            frame.save(folder / image, quality=88)
+            shown = [(instrument.name, instrument.position) for instrument in instruments]
+            for pair in _thin(frame_pairs(world.procedure, steps[index], shown), rng):
+                row = {"image": image, **pair._asdict(), "operation": name, "split": split}
+                rows.append(row)
+    write_json_lines(folder / "questions.jsonl", rows)
+    return folder / "questions.jsonl"
+
+
+def _thin(pairs: list[Pair], rng: np.random.Generator) -> list[Pair]:
+    """Keeps one pair of each category that the tissue alone decides, lest those dominate."""
+    chosen = {pairs[index].type: pairs[index] for index in rng.permutation(len(pairs))}
+    return [pair for pair in pairs if pair.type not in _ASKED_ONCE or pair == chosen[pair.type]]

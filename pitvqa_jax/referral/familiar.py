@@ -1,0 +1,306 @@
+"""Whether a picture and a question are like those that the model learnt from. See `Familiar`.
+
+A frame's patch features, from the model's own image encoder, are summarised in one vector, and the
+training frames' vectors by one Gaussian: probabilistic PCA (Tipping and Bishop, 1999). Only the
+Gaussian is kept, so a bundle holds nothing of any single frame.
+
+A question is familiar if it is one that the model learnt, or near enough to one.
+"""
+
+import base64
+import collections
+import dataclasses
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from surgical_jax.errors import UserError
+from surgical_jax.media.crop import is_blank
+
+FEWEST_FRAMES = 20
+_AXES = 32
+_FOLDS = 8
+_LARGEST_FOLD = 0.8
+# Recordings hold some black or outside frames, which must not become familiar.
+_KEPT_SHARE = 0.9
+# Of a standardised feature's variance. Below it, rounding in bfloat16 would count as novelty.
+_LEAST_VARIANCE = 0.01
+Summaries = np.ndarray  # [frames, features]. Exports ship this code, and have no jaxtyping.
+
+
+def summarise(features: Any, patches: int) -> Any:
+    """Each feature's mean and spread over a frame's patches, which are its last tokens.
+
+    It takes NumPy or JAX arrays of [frames, tokens, width].
+    """
+    xp = features.__array_namespace__()
+    features = features[:, -patches:].astype(xp.float32)
+    return xp.concat([features.mean(1), features.std(1)], axis=-1)
+
+
+class _Gaussian(NamedTuple):
+    """`variances` are those along each of the axes, and last in every other direction."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    variances: np.ndarray
+    axes: np.ndarray
+
+    def distances(self, summaries: Summaries) -> np.ndarray:
+        """Mahalanobis distances, scaled so that a typical training frame's is about 1."""
+        standard = (summaries - self.mean) / self.scale
+        along = standard @ self.axes.T
+        across = np.square(standard - along @ self.axes).sum(1) / self.variances[-1]
+        return np.sqrt(((np.square(along) / self.variances[:-1]).sum(1) + across) / len(self.mean))
+
+
+def _fit_gaussian(summaries: Summaries) -> _Gaussian:
+    def standardised(rows: Summaries) -> tuple[np.ndarray, np.ndarray, Summaries]:
+        mean, scale = rows.mean(0), np.maximum(rows.std(0), 1e-6)
+        return mean, scale, (rows - mean) / scale
+
+    far = np.linalg.norm(standardised(summaries)[2], axis=1)
+    mean, scale, standard = standardised(summaries[far <= np.quantile(far, _KEPT_SHARE)])
+    frames, features = standard.shape
+    _, singular, axes = np.linalg.svd(standard, full_matrices=False)
+    count, variances = min(_AXES, frames // 4, features // 2), singular**2 / frames
+    variances = np.r_[variances[:count], variances[count:].sum() / (features - count)]
+    return _Gaussian(mean, scale, np.maximum(variances, _LEAST_VARIANCE), axes[:count])
+
+
+_STORED_AS = _Gaussian(*map(np.dtype, ("<f4", "<f4", "<f4", "<f2")))  # type: ignore[arg-type]
+
+
+@dataclasses.dataclass(frozen=True)
+class PictureCheck:
+    """A picture is unfamiliar if its distance is above `limit`. With None there is no check.
+
+    The Gaussian's arrays are kept as base64 text, so that they travel with config.json.
+    """
+
+    limit: float | None = None
+    frames: int = 0
+    mean: str = ""
+    scale: str = ""
+    variances: str = ""
+    axes: str = ""
+
+    @functools.cached_property
+    def _gaussian(self) -> _Gaussian:
+        mean, scale, variances, axes = (
+            np.frombuffer(base64.b64decode(getattr(self, name)), stored).astype(np.float32)
+            for name, stored in _STORED_AS._asdict().items()
+        )
+        return _Gaussian(mean, scale, variances, axes.reshape(len(variances) - 1, len(mean)))
+
+    def distances(self, summaries: Summaries) -> np.ndarray:
+        try:
+            return self._gaussian.distances(summaries)
+        except ValueError as error:
+            raise UserError(
+                "The model's check for unfamiliar pictures is damaged. Fit it again with "
+                "`pitvqa calibrate`."
+            ) from error
+
+    def are_unfamiliar(self, summaries: Summaries) -> np.ndarray:
+        if self.limit is None:
+            return np.zeros(len(summaries), bool)
+        return ~(self.distances(summaries) <= self.limit)  # So that NaN is unfamiliar.
+
+    def refuses_as_blank(self, pixels: np.ndarray) -> bool:
+        """A small image encoder may see nothing odd in a black frame, so it is not relied on."""
+        return self.limit is not None and is_blank(pixels)
+
+    def admitting(self, validation: Summaries) -> "PictureCheck":
+        """With the limit raised, if need be, so that frames like these are familiar too."""
+        if self.limit is None or not len(validation):
+            return self
+        return dataclasses.replace(self, limit=max(self.limit, _fence(self.distances(validation))))
+
+
+def _fence(distances: np.ndarray) -> float:
+    """Tukey's far-out fence. Unlike a high quantile, it is not moved by a few black frames."""
+    lower, upper = np.quantile(distances, [0.25, 0.75])
+    return float(upper + 3 * (upper - lower))
+
+
+def _folds(operations: Sequence[str]) -> Iterator[np.ndarray]:
+    """Masks of whole operations. If one operation is nearly all, of consecutive frames."""
+    folds = np.unique(operations, return_inverse=True)[1] % _FOLDS
+    if np.bincount(folds).max() > _LARGEST_FOLD * len(folds):
+        folds = np.arange(len(folds)) * _FOLDS // len(folds)
+    return (folds == fold for fold in np.unique(folds))
+
+
+def fit_picture_check(summaries: Summaries, operations: Sequence[str]) -> PictureCheck:
+    """From training frames, each with its operation. Under FEWEST_FRAMES give no check.
+
+    The limit comes from each operation's distances to a Gaussian of the other operations, since
+    the frames that a model is asked about are of operations that it has not seen.
+    """
+    if len(summaries) < FEWEST_FRAMES or not np.isfinite(summaries).all():
+        return PictureCheck()
+    summaries = summaries.astype(np.float64)
+    unseen = [
+        _fit_gaussian(summaries[~out]).distances(summaries[out]) for out in _folds(operations)
+    ]
+    arrays = (
+        base64.b64encode(array.astype(stored).tobytes()).decode()
+        for array, stored in zip(_fit_gaussian(summaries), _STORED_AS, strict=True)
+    )
+    return PictureCheck(_fence(np.concatenate(unseen)), len(summaries), *arrays)
+
+
+# The share of validation questions that the fitted similarity may leave out.
+_UNFAMILIAR_SHARE = 0.05
+_SURVEYED_QUESTIONS = 2000
+# A run of letters and digits, in which 1.5 stays whole, or else any one character.
+_PIECE = re.compile(r"(?:[^\W_]|(?<=\d)[.,:/-](?=\d))+|\S")
+
+
+def words_of(question: str) -> list[str]:
+    """In lower case, without punctuation or invisible characters. Symbols such as < are words."""
+    pieces = _PIECE.findall(unicodedata.normalize("NFKC", question).casefold())
+    return [piece for piece in pieces if unicodedata.category(piece[0])[0] not in "PC"]
+
+
+@functools.lru_cache(maxsize=50_000)
+def question_key(question: str) -> str:
+    """Equal for questions that differ only in case, spacing or punctuation."""
+    return "".join(words_of(question))
+
+
+def _terms(words: list[str]) -> set[str | tuple[str, str]]:
+    """The words, and each with the next, so that their order counts."""
+    return {*words, *itertools.pairwise(["", *words, ""])}
+
+
+@dataclasses.dataclass(frozen=True)
+class QuestionCheck:
+    """`learnt` has every training question, in its commonest spelling.
+
+    A question is familiar if its `similarity` to them is at least `least_similarity`. At 1, only
+    the learnt questions are. With no questions there is no check, as in an older bundle.
+
+    `guessed` are learnt questions that the model was taught to answer without looking, because the
+    picture did not help on held-out operations. Its low entropy on them means nothing.
+    """
+
+    learnt: tuple[str, ...] = ()
+    least_similarity: float = 1.0
+    guessed: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {question_key(question): question for question in self.learnt}
+
+    @functools.cached_property
+    def _index(self) -> tuple[dict[object, np.ndarray], np.ndarray]:
+        """For each term the learnt questions that have it, and each question's number of terms."""
+        holders, sizes = collections.defaultdict(list), []
+        for number, question in enumerate(self.learnt):
+            terms = _terms(words_of(question))
+            sizes.append(len(terms))
+            for term in terms:
+                holders[term].append(number)
+        return {term: np.array(numbers) for term, numbers in holders.items()}, np.array(sizes)
+
+    def has_learnt(self, question: str) -> bool:
+        return question_key(question) in self._spellings
+
+    def is_guessed(self, question: str) -> bool:
+        return question_key(question) in map(question_key, self.guessed)
+
+    def as_learnt(self, question: str) -> str:
+        """The spelling that the model trained on. To its tokenizer, another is another question."""
+        return self._spellings.get(question_key(question), question)
+
+    def similarity(self, question: str) -> float:
+        """The Dice overlap of terms with the nearest learnt question.
+
+        It is 0 if a word is in no learnt question: "Where is the tumour?" is one word from "Where
+        is the knife?", and that word is what it asks about.
+        """
+        if self.has_learnt(question):
+            return 1.0
+        words, (holders, sizes) = words_of(question), self._index
+        if not words or not all(word in holders for word in words):
+            return 0.0
+        terms = _terms(words)
+        found = np.concatenate([holders[term] for term in terms if term in holders])
+        return float((2 * np.bincount(found, minlength=len(sizes)) / (sizes + len(terms))).max())
+
+    def is_unfamiliar(self, question: str) -> bool:
+        if not self.learnt or self.has_learnt(question):
+            return False
+        return self.least_similarity >= 1 or self.similarity(question) < self.least_similarity
+
+
+def learnt_spellings(counts: Mapping[str, int]) -> tuple[str, ...]:
+    """Each question once, the commonest first, from how often each spelling was trained on."""
+    spellings: dict[str, str] = {}
+    for question, _ in collections.Counter(counts).most_common():
+        spellings.setdefault(question_key(question), question)
+    return tuple(spellings.values())
+
+
+def fit_question_check(
+    learnt: Iterable[str], validation: Iterable[str], guessed: Iterable[str] = ()
+) -> QuestionCheck:
+    """Accepts questions as far from the learnt ones as those of other operations are.
+
+    Questions from templates recur word for word, so only they are then familiar. Questions that
+    people wrote freely do not, and lower the bar. Those with a new word do not lower it.
+    """
+    check, asked = QuestionCheck(tuple(learnt), guessed=tuple(guessed)), list(validation)
+    if not check.learnt:
+        return check
+    # At random: even steps could fall on the same one of each frame's questions.
+    drawn = np.random.default_rng(0).permutation(len(asked))[:_SURVEYED_QUESTIONS]
+    similarities = [found for index in drawn if (found := check.similarity(asked[index]))]
+    least = np.quantile(similarities or [1.0], _UNFAMILIAR_SHARE, method="lower")
+    return dataclasses.replace(check, least_similarity=float(least))
+
+
+Reason = Literal["unfamiliar_picture", "unfamiliar_question", "uncertain"]
+# Where several apply, the first is given.
+EXPLANATIONS: dict[Reason, str] = {
+    "unfamiliar_picture": "The model learnt from no picture like this.",
+    "unfamiliar_question": "The model has not learnt this question.",
+    "uncertain": "The model is unsure.",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Familiar:
+    """What a model knows. Entropy cannot tell: a model is often sure of what it never saw."""
+
+    pictures: PictureCheck = dataclasses.field(default_factory=PictureCheck)
+    questions: QuestionCheck = dataclasses.field(default_factory=QuestionCheck)
+
+    def objection(self, unfamiliar_picture: bool, question: str) -> Reason | None:
+        if unfamiliar_picture:
+            return "unfamiliar_picture"
+        if self.questions.is_unfamiliar(question):
+            return "unfamiliar_question"
+        return "uncertain" if self.questions.is_guessed(question) else None
+
+    def describe(self) -> str:
+        fitted = {"pictures": self.pictures.limit is not None, "questions": self.questions.learnt}
+        checked = " and ".join(name for name in fitted if fitted[name])
+        unchecked = " and ".join(name for name in fitted if not fitted[name])
+        sentences = [f"Unfamiliar {checked} are referred."] * bool(checked)
+        sentences += [
+            f"Unfamiliar {unchecked} go unnoticed until `pitvqa calibrate` fits a check."
+        ] * bool(unchecked)
+        if guessed := self.questions.guessed:
+            sentences.append(
+                f"{len(guessed)} of its questions, such as {guessed[0]!r}, could not be learnt "
+                "from the picture and are always referred."
+            )
+        return " ".join(sentences)
