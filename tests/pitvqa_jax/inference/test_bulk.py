@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import pitvqa_jax
+from pitvqa_jax.inference import bulk
 from pitvqa_jax.inference import model as model_module
 from surgical_jax.media.images import read_image
 from surgical_jax.media.video import read_frames

@@ -1,17 +1,16 @@
 import pytest
 
-from pitvqa_jax.training.build import starting_point
+from pitvqa_jax.training.build import objective_and_batch, starting_point
 from surgical_jax.training.config import load_config
 from surgical_jax.training.storage import run_record
 from surgical_jax.training.storage.run_record import earlier_settings, with_settings
 from surgical_jax.training.storage.workdir import Workdir
 from tests.support import checkpoints, runs, towers
-from vidlpro_jax.training.build import blueprint
 
 
 def test_the_adapter_rate_scale_speeds_up_the_adapters_and_the_bridge_alone():
     changes = runs.TINY["pitvqa"] | {"optimizer.adapter_rate_scale": 5.0}
-    moved = runs.first_update(blueprint(load_config("pitvqa:demo", changes))[0])
+    moved = runs.first_update(objective_and_batch(load_config("pitvqa:demo", changes))[0])
     assert {name.partition("/")[0] for name in moved} == {"vision", "grounded", "bridge", "decoder"}
     for name, size in moved.items():
         assert size == pytest.approx(5 if name.startswith(("decoder/", "bridge/")) else 1), name

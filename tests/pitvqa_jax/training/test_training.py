@@ -8,14 +8,13 @@ import pytest
 from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax import frames
 from pitvqa_jax.modeling.model import PitVqa, is_adapter
-from pitvqa_jax.training.build import starting_point
+from pitvqa_jax.training.build import objective_and_batch, starting_point
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.storage.files import read_json
 from surgical_jax.training.config import load_config
 from surgical_jax.weights import trees
 from surgical_jax.weights.sources import open_tensors
 from tests.support import runs
-from vidlpro_jax.training.build import blueprint
 
 
 def weights(workdir):
@@ -159,7 +158,9 @@ def test_an_over_long_question_in_the_data_names_its_frame(questions, pitvqa, tm
 
 @pytest.mark.parametrize("frozen", [False, True])
 def test_the_blueprint_traces_without_data(frozen):
-    objective, batch = blueprint(load_config("pitvqa:demo", {"model.freeze_vision": frozen}))
+    objective, batch = objective_and_batch(
+        load_config("pitvqa:demo", {"model.freeze_vision": frozen})
+    )
     params = jax.eval_shape(objective.init, jax.random.key(0))
     loss, _ = jax.eval_shape(objective.loss, params, batch, jax.random.key(0))
     assert loss.shape == () and ("features" in batch) is frozen
