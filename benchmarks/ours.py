@@ -25,8 +25,7 @@ from surgical_jax.training.objective import Batch, Objective
 from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer
 from surgical_jax.training.planning import product_flops
 from surgical_jax.training.sharding import Placement, make_mesh, put
-from surgical_jax.training.state import TrainState, abstract_state
-from surgical_jax.training.step import make_step
+from surgical_jax.training.step import TrainState, abstract_state, make_step
 from surgical_jax.weights import trees
 from vidlpro_jax.inference.fixed_shapes import embed_clips
 from vidlpro_jax.modeling import model as vidlpro
@@ -214,8 +213,13 @@ def pitvqa_answer(work: Workload, dtype: str = "auto") -> Contender:
     _, pictures, state = jax.eval_shape(read, params)
     decode = functools.partial(generate.decode, model)
     flops = (steps - 1) * _flops(decode, params, pictures, state, prompts[:, 0])
+
+    def answer() -> list[Any]:
+        features, asked = fixed_shapes.encode(model, params, [pixels]), [prompts.tolist()]
+        return list(fixed_shapes.answer_frames(model, params, features, asked, steps, _NEVER))
+
     return _predicting(
-        lambda: list(fixed_shapes.answer(model, params, pixels, prompts.tolist(), steps, _NEVER)),
+        answer,
         work.questions,
         flops + _flops(read, params),
     )

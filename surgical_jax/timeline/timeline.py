@@ -250,8 +250,8 @@ def read_timeline(folder: PathLike) -> Timeline:
         version, edges = int(arrays["format_version"]), arrays["edges"]
         tracks = {PHASES: Track(arrays["labels"].tolist(), edges, arrays["probabilities"], True)}
         for name, exclusive in zip(map(str, arrays["tracks"]), arrays["exclusive"], strict=True):
-            labels = arrays[_labels_array(name)].tolist()
-            tracks[name] = Track(labels, edges, arrays[name], bool(exclusive))
+            if labels := arrays[_labels_array(name)].tolist():
+                tracks[name] = Track(labels, edges, arrays[name], bool(exclusive))
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise _damaged(path) from error
     check_format_version({"format_version": version}, FORMAT_VERSION, path)

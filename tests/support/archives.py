@@ -3,6 +3,8 @@
 import csv
 import re
 
+import numpy as np
+
 from tests.support.colour_model import write_colour_video
 
 _STAMPS = re.compile(rb'"stamps": [^"]*')
@@ -33,3 +35,10 @@ def durations(out):
     for row in csv.DictReader((out / "durations.csv").read_text().splitlines()):
         table.setdefault(row["operation"], {})[row["label"]] = float(row["seconds"])
     return table
+
+
+def assert_same_timeline(found, expected):
+    def values(timeline):
+        return vars(timeline) | {"tracks": {k: vars(x) for k, x in timeline.tracks.items()}}
+
+    np.testing.assert_equal(values(found), values(expected))

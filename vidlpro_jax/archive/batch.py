@@ -140,11 +140,14 @@ def _differences(earlier: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     return f"with {' and '.join(changed)}" if changed else ""
 
 
-def _keep_edited_summaries(folder: Path) -> None:
+def _remove_tables(folder: Path) -> None:
+    """Of the tables about all the cases, a copy stays if it was edited."""
     with contextlib.suppress(UserError):
         for name, written in read_listing(folder).get("summary_hashes", {}).items():
-            if (path := folder / Path(name).name).is_file() and file_digest(path) != written:
-                keep_copy(path)
+            if (path := folder / Path(name).name).is_file():
+                if file_digest(path) != written:
+                    keep_copy(path)
+                path.unlink()
 
 
 def _claim(ledger: Ledger, listing: dict[str, Any]) -> None:
@@ -161,7 +164,7 @@ def _claim(ledger: Ledger, listing: dict[str, Any]) -> None:
                 f"{folder} was made {made}. Keep to that, name another output, or pass --overwrite "
                 "to replace all its results."
             )
-        _keep_edited_summaries(folder)
+        _remove_tables(folder)
         ledger.remove(earlier["summaries"])
         ledger.clear()
     write_json(folder / ARCHIVE_FILE, listing)
@@ -229,7 +232,7 @@ def update_archive(
                 "summaries": sorted(path.name for path in draft.iterdir() if path.is_file()),
                 "summary_hashes": {x.name: file_digest(x) for x in sorted(draft.glob("*.csv"))},
             }
-            _keep_edited_summaries(folder)
+            _remove_tables(folder)
             # Not through the draft, which takes old files away first: this one marks the folder.
             write_json(folder / ARCHIVE_FILE, listing)
     return batch

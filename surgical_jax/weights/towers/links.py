@@ -3,7 +3,7 @@
 import numpy as np
 
 from surgical_jax.nn.vit import VitConfig
-from surgical_jax.weights.mapping import Link, fused_linear, linear, norm, within
+from surgical_jax.weights.mapping import Link, every_layer, fused_linear, linear, norm, within
 from surgical_jax.weights.resizing import resize_grid
 
 QUERY_KEY_VALUE = ("attention/query", "attention/key", "attention/value")
@@ -41,13 +41,8 @@ def position_link(config: VitConfig, theirs: str) -> Link:
     return Link("positions", theirs, resized, lambda x: x[None])
 
 
-def every_layer(config: VitConfig, theirs: str, links: list[Link]) -> list[Link]:
-    layers = range(config.layers)
-    return [link for n in layers for link in within(f"layer_{n}/", f"{theirs}.{n}.", links)]
-
-
-def mlp_links(theirs: str = "mlp") -> list[Link]:
-    return [*linear("mlp/up", f"{theirs}.fc1"), *linear("mlp/down", f"{theirs}.fc2")]
+def mlp_links() -> list[Link]:
+    return [*linear("mlp/up", "mlp.fc1"), *linear("mlp/down", "mlp.fc2")]
 
 
 def gated_mlp_links(fused: str, down: str) -> list[Link]:
@@ -100,7 +95,7 @@ def vit_and_beit(config: VitConfig) -> list[Link]:
         *_embeddings(config),
         *norm(*last),
         *([_position_bias(config, "encoder.")] if config.shared_position_bias else []),
-        *every_layer(config, "encoder.layer", layer),
+        *every_layer(config.layers, "encoder.layer", layer),
     ]
 
 
@@ -117,7 +112,7 @@ def dinov2(config: VitConfig) -> list[Link]:
     return [
         *_embeddings(config),
         *norm("norm", "layernorm"),
-        *every_layer(config, "encoder.layer", layer),
+        *every_layer(config.layers, "encoder.layer", layer),
     ]
 
 
@@ -150,5 +145,5 @@ def siglip(config: VitConfig) -> list[Link]:
         Link("positions", "embeddings.position_embedding.weight", resized),
         *norm("norm", "post_layernorm"),
         *(within("pool/", "head.", pool) if config.attention_pooling else []),
-        *every_layer(config, "encoder.layers", siglip_layer_links()),
+        *every_layer(config.layers, "encoder.layers", siglip_layer_links()),
     ]

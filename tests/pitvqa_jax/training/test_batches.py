@@ -98,7 +98,7 @@ def test_a_large_plan_is_kept_for_its_own_settings(planned, tmp_path, monkeypatc
     assert len(made) == 1 and first[1] == again[1]
     np.testing.assert_equal(vars(again[0]), vars(rows))
 
-    (kept,) = tmp_path.glob("surgical-jax/rows/*")
+    (kept,) = tmp_path.glob("surgical-jax/rows/*/*")
     kept.write_bytes(kept.read_bytes()[:200])
     np.testing.assert_equal(vars(batches.kept_rows(frames, tokenizer, 100)[0]), vars(rows))
     assert len(batches.kept_rows(frames, tokenizer, 30)[0]) > len(rows)

@@ -13,8 +13,8 @@ import pytest
 import vidlpro_jax
 from benchmarks.usage import usage
 from surgical_jax.media.video import read_frames
-from surgical_jax.timeline.timeline import Timeline, read_timeline
-from tests.support.archives import contents, durations, write_archive
+from surgical_jax.timeline.timeline import read_timeline
+from tests.support.archives import assert_same_timeline, contents, durations, write_archive
 from tests.support.dask_cluster import dask_cluster
 from tests.support.fitted_models import write_models
 from tests.support.labelled_operations import frames_of, in_order
@@ -38,7 +38,7 @@ write = Timeline.write
 
 def write_and_die(timeline, folder):
     write(timeline, folder)
-    if timeline.video.stem == "case3":
+    if timeline.case.name == "case3":
         os.kill(os.getpid(), signal.SIGKILL)
 
 Timeline.write = write_and_die
@@ -109,7 +109,7 @@ def test_an_operations_folder_is_what_the_command_gives_for_it_alone(folder, run
     assert contents(tmp_path / "one") == contents(folder / "whole" / "case2")
     expected = vidlpro_jax.load("fitted").phases("videos/case2.mp4")
     assert list(expected.instruments) == ["probe"]
-    np.testing.assert_equal(vars(read_timeline(tmp_path / "one")), vars(expected))
+    assert_same_timeline(read_timeline(tmp_path / "one"), expected)
     totals = {name: sum(row.values()) for name, row in durations(folder / "whole").items()}
     assert totals == {"case1": 18, "case2": 21, "case3": 24, "case4": 27}
     assert [each["source"] for each in read_archive(folder / "whole").skipped] == ["broken"]
@@ -163,7 +163,6 @@ def test_prompts_and_a_table_of_parts(run, tmp_path):
 @pytest.mark.parametrize("videos", ["videos/case4.mp4", "videos"])
 def test_the_flag_screen_reaches_one_video_and_an_archive(run, tmp_path, monkeypatch, videos):
     monkeypatch.setattr("vidlpro_jax.commands._flags.screener", lambda args: colour_screener())
-    monkeypatch.setattr(Timeline, "to_png", lambda timeline: b"")
     run("phases", videos, "--model=fitted", "--screen", "--out", tmp_path / "out")
     last = read_timeline(tmp_path / "out" / ("case4" * (videos == "videos"))).segments[-1]
     assert (last.outside, last.end) == (True, 27)

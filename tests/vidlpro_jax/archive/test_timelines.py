@@ -10,7 +10,8 @@ import pytest
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
 from surgical_jax.timeline.timeline import OUTPUTS, read_timeline
-from tests.support.archives import contents, durations, write_archive
+from surgical_jax.timeline.track import Track
+from tests.support.archives import assert_same_timeline, contents, durations, write_archive
 from tests.support.colour_model import COLOURS, ColourModel, write_colour_video
 from tests.support.screening import colour_screener
 from vidlpro_jax.archive.results import read_archive
@@ -56,14 +57,15 @@ def test_a_timeline_is_read_back_as_it_was_computed(tmp_path):
     phases([case], tmp_path / "out", smooth=3)
     archive = read_archive(tmp_path / "out")
     expected = ColourModel().phases(case, COLOURS, smooth=3, cache=False)
-    np.testing.assert_equal(vars(archive.timeline("op")), vars(expected))
+    assert_same_timeline(archive.timeline("op"), expected)
     assert archive.cases == {"op": case} and archive.settings["smooth"] == 3
     assert archive.find([first.rename(tmp_path / "moved.mp4"), case.parts[1]]) == "op"
     assert archive.find(case.parts[1]) is None
 
-    with_tools = dataclasses.replace(expected, instruments={"hook": np.linspace(0, 1, 14)})
+    tools = Track(["hook"], expected.edges, np.linspace(0, 1, 14)[:, None])
+    with_tools = dataclasses.replace(expected, tracks=expected.tracks | {"instruments": tools})
     with_tools.write(tmp_path / "one")
-    np.testing.assert_equal(vars(read_timeline(tmp_path / "one")), vars(with_tools))
+    assert_same_timeline(read_timeline(tmp_path / "one"), with_tools)
     (tmp_path / "one" / "probabilities.npz").write_text("cut")
     with pytest.raises(UserError, match="probabilities.npz is missing or damaged"):
         read_timeline(tmp_path / "one")
@@ -73,7 +75,7 @@ def test_time_outside_the_body_has_a_row_of_its_own(tmp_path):
     video = write_colour_video(tmp_path / "videos/op.mp4", ("red", 8), ("blue", 4), (None, 3))
     phases(video.parent, tmp_path / "out", prompts=["red"], screen=colour_screener())
     expected = ColourModel().phases(video, ["red"], cache=False, screen=colour_screener())
-    np.testing.assert_equal(vars(read_timeline(tmp_path / "out/op")), vars(expected))
+    assert_same_timeline(read_timeline(tmp_path / "out/op"), expected)
     found = durations(tmp_path / "out")["op"]
     assert found == pytest.approx({"red": 8, "outside the body": 4, "no signal": 3}, abs=0.5)
     assert sum(found.values()) == 15

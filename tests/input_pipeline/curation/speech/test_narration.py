@@ -4,8 +4,14 @@ from hypothesis import strategies as st
 
 from input_pipeline.curation.settings import Filters
 from input_pipeline.curation.speech import narration
-from input_pipeline.curation.speech.narration import Speech, cut_clips, judge, repetition, words
-from input_pipeline.curation.speech.transcripts import read_transcript
+from input_pipeline.curation.speech.narration import (
+    Speech,
+    cut_clips,
+    reason_to_reject,
+    repetition,
+    words,
+)
+from input_pipeline.curation.speech.transcripts import load_transcript
 from surgical_jax.errors import UserError
 from tests.support.narrated_videos import SENTENCES
 
@@ -25,13 +31,16 @@ from tests.support.narrated_videos import SENTENCES
     ],
 )
 def test_the_filters(text, reason):
-    assert judge(text, 45_000, Filters())[0] == reason
+    assert reason_to_reject(text, 45_000, Filters())[0] == reason
 
 
 def test_thresholds_are_settings():
-    assert judge("Okay, good. Now the clip.", 45_000, Filters(min_distinct_words=5))[0] == ""
-    assert judge(f"{SENTENCES[0]} " * 10, 45_000, Filters(max_repetition=1))[0] == ""
-    assert judge(SENTENCES[0], 4_000, Filters())[0] == narration.TOO_SHORT
+    assert (
+        reason_to_reject("Okay, good. Now the clip.", 45_000, Filters(min_distinct_words=5))[0]
+        == ""
+    )
+    assert reason_to_reject(f"{SENTENCES[0]} " * 10, 45_000, Filters(max_repetition=1))[0] == ""
+    assert reason_to_reject(SENTENCES[0], 4_000, Filters())[0] == narration.TOO_SHORT
     with pytest.raises(UserError, match="--max_repetition is 50, but must be from 0 to 1"):
         Filters(max_repetition=50)
 
@@ -72,7 +81,7 @@ def test_each_word_is_in_the_one_clip_that_holds_its_midpoint(times, duration):
 def test_real_lectures_survive_the_filters(real_data):
     spoken = []
     for file in (real_data / "transcripts").glob("*.csv"):
-        speech = read_transcript(file)
+        speech = load_transcript(file).speech
         spoken += [c for c in cut_clips(speech, speech[-1].end_ms, Filters()) if c.narration]
     assert len(spoken) > 30
     assert sum(not clip.reason for clip in spoken) >= 0.85 * len(spoken)
