@@ -21,6 +21,7 @@ from typing import Any
 from surgical_jax.errors import StoppedError, UserError
 from surgical_jax.host import DTYPE_HELP, DTYPES, warn_of_mixed_cuda
 from surgical_jax.storage.files import to_json
+from surgical_jax.storage.permissions import forget_sources
 from surgical_jax.tables.text_files import use_encoding
 
 OUR_PACKAGES = ("surgical_jax", "input_pipeline", "vidlpro_jax", "pitvqa_jax", "surgical_viewer")
@@ -106,6 +107,7 @@ def execute(run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespa
     """Runs a command, prints its outcome and returns the exit code."""
     log_to_stderr()
     warn_of_mixed_cuda()
+    forget_sources()
     try:
         # Whatever a library prints must not end up in the JSON.
         with contextlib.redirect_stdout(sys.stderr), use_encoding(getattr(args, "encoding", None)):

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import settings
 
 from surgical_jax.cli import OUR_PACKAGES
+from surgical_jax.storage.permissions import forget_sources
 
 PLATFORM = os.environ.get("SURGICAL_TEST_PLATFORM", "cpu")
 os.environ.update(
@@ -64,6 +65,12 @@ def _logs_reach_caplog():
     for package in OUR_PACKAGES:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(autouse=True)
+def _nothing_read_yet():
+    """One test's private files must not close the next one's output."""
+    forget_sources()
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.spans import Annotation, mostly_single
 from surgical_jax.errors import UserError
 from surgical_jax.media.video import is_picture
+from surgical_jax.storage.permissions import note_source
 from surgical_jax.tables.text_files import open_text
 
 KIND = "a CVAT export"
@@ -164,6 +165,7 @@ def _load(path: Path) -> list[_Task]:
         documents.check_size(path, path.stat().st_size, documents.MAX_STREAMED_BYTES)
         with open_text(path) as text:
             return _parse(text)
+    note_source(path)
     try:
         with zipfile.ZipFile(path) as archive:
             tasks = []

@@ -20,6 +20,7 @@ from array_record.python.array_record_module import ArrayRecordReader
 from surgical_jax.errors import UserError
 from surgical_jax.storage import buckets
 from surgical_jax.storage.files import PathLike, check_format_version, read_json
+from surgical_jax.storage.permissions import note_source
 
 FORMAT_VERSION = 1
 INFO_FILE = "records.json"
@@ -58,6 +59,8 @@ def _info_file(path: PathLike, kind: str) -> Path:
         raise UserError(f"{path} has no {INFO_FILE}. Copy a whole records folder there.")
     path = Path(path)
     if (path / INFO_FILE).is_file():
+        for file in (path / INFO_FILE, *path.glob("*.array_record-00000-*")):
+            note_source(file)
         return path / INFO_FILE
     if (path / UNFINISHED_FOLDER).is_dir():
         raise UserError(

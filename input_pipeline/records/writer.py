@@ -41,6 +41,7 @@ from surgical_jax.storage.files import (
     write_json,
     writing_to,
 )
+from surgical_jax.storage.permissions import note_removal, protect
 
 logger = logging.getLogger(__name__)
 Job = TypeVar("Job")
@@ -152,6 +153,8 @@ def _publish(out: Path, info: RecordsInfo, parts: Mapping[str, Sequence[str]]) -
     stored = {"format_version": store.FORMAT_VERSION, **dataclasses.asdict(info)}
     write_json(staged / store.INFO_FILE, stored)
 
+    for earlier in out.iterdir():
+        note_removal(earlier)
     (out / store.INFO_FILE).unlink(missing_ok=True)
     for split in SPLITS:
         for stale in out.glob(f"{info.kind}-{split}.array_record-*-of-*"):
@@ -160,8 +163,10 @@ def _publish(out: Path, info: RecordsInfo, parts: Mapping[str, Sequence[str]]) -
     for split, names in parts.items():
         for index, name in enumerate(names):
             shard = out / store.shard_name(info.kind, split, index, len(names))
+            protect(draft / f"{name}.{split}", shard)
             (draft / f"{name}.{split}").replace(shard)
     for file in sorted(staged.iterdir(), key=lambda file: file.name == store.INFO_FILE):
+        protect(file, out / file.name)
         file.replace(out / file.name)
 
 

@@ -28,6 +28,7 @@ from surgical_jax.media.images import IMAGE_SUFFIXES, Box, cut_out, read_image
 from surgical_jax.media.sources import readable
 from surgical_jax.media.video import Recording
 from surgical_jax.storage.files import PathLike, exclusive, to_json, write_json_lines, writing_to
+from surgical_jax.storage.permissions import protect
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import read_table, write_csv
 
@@ -268,7 +269,9 @@ def write_answers(job: Job, out: Path, overwrite: bool = False) -> Tally:
         with journal.open("a", encoding="utf-8", buffering=1) as lines:
             rest = itertools.islice(job.frames(), frames, None)
             for frame, result in _with_progress(job, rest, questions, total):
-                lines.write(to_json({"key": key(frame)} | result) + "\n")
+                line = to_json({"key": key(frame)} | result)
+                protect(journal)
+                lines.write(line + "\n")
         try:
             with journal.open("rb") as stored:
                 rows = tally.rows(map(json.loads, stored), job.model)

@@ -8,6 +8,7 @@ from pathlib import Path
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import refuse_existing, whole_directory
+from surgical_jax.storage.permissions import note_source
 from surgical_jax.training.command import add_config_flag, config_from
 
 FORMATS = ("bundle", "orbax", "transformers", "stablehlo", "timm", "torch", "onnx")
@@ -47,6 +48,9 @@ def check_output(args: argparse.Namespace) -> None:
 
 
 def write_output(args: argparse.Namespace, write: Callable[[Path], None]) -> Outcome:
+    if args.model:  # Its weights are as private as the data that they were trained on.
+        for file in Path(args.model).expanduser().rglob("*.safetensors"):
+            note_source(file)
     with whole_directory(args.out, args.overwrite) as folder:
         write(folder)
         files = sorted(entry.name + "/" * entry.is_dir() for entry in folder.iterdir())

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import functools
 import itertools
 import logging
@@ -16,6 +17,7 @@ from typing import Any, TypeVar
 
 from surgical_jax.errors import UserError, import_extra
 from surgical_jax.host import usable_cores
+from surgical_jax.storage.permissions import SharingSources
 from surgical_jax.tables.text_files import named_encoding, use_encoding
 
 Job = TypeVar("Job")
@@ -58,16 +60,18 @@ def map_jobs(
     if workers < 0:
         raise UserError(f"--workers is {workers}. Give a number of processes, 1 or more.")
     function = functools.partial(_with_encoding, named_encoding(), function)
-    if scheduler:
-        yield from _on_cluster(function, iter(jobs), scheduler)
-        return
     jobs = iter(jobs)
-    first = list(itertools.islice(jobs, workers))
-    jobs = itertools.chain(first, jobs)
-    if len(first) <= 1:
-        yield from map(function, jobs)
+    first = list(itertools.islice(jobs, 0 if scheduler else workers))
+    jobs, sharing = itertools.chain(first, jobs), SharingSources(function)
+    if scheduler:
+        results = _on_cluster(sharing, jobs, scheduler)
+    elif len(first) > 1:
+        results = _in_processes(sharing, jobs, len(first))
     else:
-        yield from _in_processes(function, jobs, len(first))
+        yield from map(function, jobs)
+        return
+    with contextlib.closing(results):
+        yield from map(sharing.result, results)
 
 
 def _with_encoding(encoding: str | None, function: Callable[[Job], Result], job: Job) -> Result:
@@ -101,7 +105,7 @@ def _exit_when_cut(lifeline: Connection) -> None:
 
 def _in_processes(
     function: Callable[[Job], Result], jobs: Iterator[Job], workers: int
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     context = multiprocessing.get_context("spawn")
     # The pipe closes however this process ends, SIGKILL included.
     lifeline, parent_end = context.Pipe(duplex=False)
@@ -124,7 +128,7 @@ def _in_processes(
 
 def _on_cluster(
     function: Callable[[Job], Result], jobs: Iterator[Job], scheduler: str
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     distributed = import_extra("distributed", "cluster")
     try:
         client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)

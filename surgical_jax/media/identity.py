@@ -4,13 +4,16 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from surgical_jax.errors import UserError
+from surgical_jax.media.images import IMAGE_SUFFIXES
 from surgical_jax.media.sources import VideoSource, parts_of, playlist_parts
 from surgical_jax.storage.cache import Cache, digest
+from surgical_jax.storage.permissions import note_source
 
 _SAMPLED_BLOCKS, _BLOCK_BYTES = 64, 1 << 16
 # A smaller file is hashed in a moment.
@@ -20,7 +23,10 @@ _REMEMBERED_FILES = 1 << 16
 
 def _stats(path: Path) -> list[os.stat_result]:
     try:
-        files = os.scandir(path) if path.is_dir() else [path, *playlist_parts(path)]
+        files = list(os.scandir(path)) if path.is_dir() else [path, *playlist_parts(path)]
+        frames = (file for file in files if file.name.lower().endswith(IMAGE_SUFFIXES))
+        for file in itertools.islice(frames, 1) if path.is_dir() else files:
+            note_source(file)
         return [file.stat() for file in files]
     except OSError:
         return []

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike
+from surgical_jax.storage.permissions import note_source
 
 MAX_PIXELS = 64_000_000
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
@@ -86,6 +87,7 @@ def read_image(source: ImageLike) -> np.ndarray:
     if isinstance(source, bytes):
         return _from_file(io.BytesIO(source), "The picture")
     if isinstance(source, str | os.PathLike):
+        note_source(source)
         return _from_file(source, source)
     array = np.asarray(source)
     if array.dtype.kind not in "buif":

@@ -26,6 +26,7 @@ from surgical_jax.media.images import IMAGE_SUFFIXES, Box, cut_out, read_image, 
 from surgical_jax.media.parts import PlacedFile, lay_end_to_end, part_at
 from surgical_jax.media.sources import VideoSource, parts_of
 from surgical_jax.media.spans import Segment
+from surgical_jax.storage.permissions import note_source
 from surgical_jax.tables.quantities import clock_time
 
 logger = logging.getLogger(__name__)
@@ -113,6 +114,7 @@ class Recording:
     def __init__(self, source: VideoSource, folder_fps: float = 1.0) -> None:
         self.paths, self.folder_fps = parts_of(source), folder_fps
         self._path, self._gaps = self.paths[0], set[Segment]()
+        note_source(self._path)
         several = self.paths if len(self.paths) > 1 else ()
         self._parts = [Recording(path, folder_fps) for path in several]
         self.source = source if several or isinstance(source, str) else self._path

@@ -9,6 +9,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from surgical_jax.storage.files import (
     check_format_version,
     to_json,
     whole_file,
-    write_text,
+    writing_to,
 )
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,13 @@ def cache_folder() -> Path:
 def digest(*parts: Any) -> str:
     """A hash of JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _entry(path: Path) -> AbstractContextManager[Path]:
+    """An entry may be private, but not its folders: a lab that shares a cache writes in them."""
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return whole_file(path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +68,8 @@ class Cache:
 
     def put(self, kind: str, key: str, value: Any) -> None:
         entry = {"format_version": FORMAT_VERSION, "value": value}
-        write_text(self.path(kind, key), to_json(entry))
+        with _entry(self.path(kind, key)) as draft:
+            draft.write_text(to_json(entry), encoding="utf-8")
 
 
 CacheChoice = bool | PathLike | Cache
@@ -107,7 +116,7 @@ def write_rows(
     `facts` is called at the end, and `so_far` after each batch with all the rows until then.
     Returns what `read_rows` would.
     """
-    with whole_file(path) as draft, draft.open("w+b") as file:
+    with _entry(path) as draft, draft.open("w+b") as file:
         start = count = 0
         for batch in batches:
             if not start:

@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
+from surgical_jax.storage.permissions import make_folder, protect, set_mode
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def exclusive(
 
     # A lock that is merely a file's presence would outlive a killed job, and block its resumption.
     lock = filelock.FileLock(lock_file, thread_local=False, fallback_to_soft=False)
-    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    made = make_folder(lock_file.parent)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -62,6 +63,8 @@ def exclusive(
         yield lock.is_locked
     finally:
         lock.release()
+        for folder in made:  # Again, for the sources that were read meanwhile.
+            protect(folder)
 
 
 _NAME = re.compile(r"\.(.*)\.draft-[0-9a-f]{8}(?:-([0-9a-f]{8})-(\d{1,9}))?", re.DOTALL)
@@ -96,10 +99,13 @@ def folder_draft(target: Path) -> Iterator[Path]:
     renamed to the parent, and the parent may be read-only.
     """
     draft = new_draft(target, target if target.is_dir() else target.parent)
+    make_folder(draft.parent)
     try:
+        draft.mkdir(0o700)  # Who may read its content is known only at the end.
         with exclusive(draft / _LOCK, f"Another command is writing to {target}.", quiet=True):
             (draft / _NEW).mkdir()
             yield draft / _NEW
+            protect(draft / _NEW, target)
             if not target.exists():
                 (draft / _NEW).rename(target)
                 return
@@ -224,7 +230,7 @@ def claim_folder(folder: Path, owner: str, remedy: str) -> None:
     if not mark.exists():
         if taken:
             raise UserError(f"{folder} holds files, and no {owner} made it. {remedy}")
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         mark.touch()
 
 
@@ -275,10 +281,15 @@ def whole_file(path: PathLike) -> Iterator[Path]:
     path = Path(path)
     draft = new_draft(path, path.parent)
     with writing_to(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         _clear_abandoned_once(path.parent.absolute())
         try:
+            draft.touch()
+            usual = draft.stat().st_mode
+            set_mode(draft, 0o600)  # Who may read it is known only at the end.
             yield draft
+            set_mode(draft, usual)
+            protect(draft, path)
             draft.replace(path)
         finally:
             with contextlib.suppress(OSError):

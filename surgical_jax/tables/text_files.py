@@ -11,6 +11,7 @@ from typing import NamedTuple, TextIO
 
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike
+from surgical_jax.storage.permissions import note_source
 
 MAX_LINE_CHARACTERS = 1_000_000
 HEADER_WITHIN_LINES = 100
@@ -102,6 +103,7 @@ def find_encoding(path: PathLike) -> Encoding:
 @contextlib.contextmanager
 def open_text(path: PathLike, errors: str = "strict") -> Iterator[TextIO]:
     """Opens a file in whatever encoding it has, and announces a guess. Line ends become \\n."""
+    note_source(path)
     encoding = find_encoding(path)
     if encoding.note:
         _warn_once(encoding.note)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError, unknown
+from surgical_jax.storage.permissions import note_source
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.text_files import HEADER_WITHIN_LINES, open_text
 
@@ -72,6 +73,7 @@ def read_sheets(path: Path) -> Iterator[tuple[str, list[list[Any]]]]:
     import python_calamine as calamine
 
     file, wanted = split_sheet(path)
+    note_source(file)
     try:
         if zipfile.is_zipfile(file):
             with zipfile.ZipFile(file) as archive:

@@ -14,6 +14,7 @@ import jax
 from surgical_jax.errors import StoppedError, UserError
 from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.storage import files
+from surgical_jax.storage.permissions import protect
 from surgical_jax.training import distributed, recipe
 from surgical_jax.training.loop import Loop, stop_requests
 from surgical_jax.training.optimizer import make_optimizer, make_schedule, plateau_factor
@@ -94,6 +95,7 @@ def train(config: RunConfig, location: files.PathLike, build_task: TaskBuilder) 
         distributed.on_first_host(lambda: check_recipe(workdir, config.to_dict()))
         reporter = stack.enter_context(Reporter(config, workdir))
         task = build_task(config, workdir.local)
+        protect(workdir.local)  # Other libraries write its checkpoints and logs.
         steps = recipe.total_steps(config, task.steps_per_epoch)
         results = distributed.on_first_host(
             lambda: claim(workdir, config.to_dict(), task.data_fingerprint, steps)

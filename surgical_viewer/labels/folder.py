@@ -31,6 +31,7 @@ from surgical_jax.storage.files import (
     write_json,
     write_text,
 )
+from surgical_jax.storage.permissions import note_source
 from surgical_viewer.labels.corrections import Corrections, clean_label
 from surgical_viewer.labels.stored import (
     FORMAT_VERSION,
@@ -114,6 +115,7 @@ class LabelFolder:
         if path.exists():
             if path.stat().st_size > MAX_TABLE_MB * 2**20:
                 raise UserError(f"{path} is over the limit of {MAX_TABLE_MB} MB.")
+            note_source(path)
             found = path.read_bytes()
         if found == self._table_bytes:
             return False

@@ -24,6 +24,7 @@ from surgical_jax.storage.files import (
     whole_file,
     write_json,
 )
+from surgical_jax.storage.permissions import note_removal, note_source
 
 FORMAT_VERSION = 1
 ARCHIVE_FILE = "archive.json"
@@ -51,6 +52,7 @@ def output_name(case_name: str) -> str:
 def read_listing(folder: Path) -> dict[str, Any]:
     """The content of archive.json."""
     stored = read_json(path := folder / ARCHIVE_FILE)
+    note_source(path)
     check_format_version(stored, FORMAT_VERSION, path)
     if not {"command", "settings", "cases", "skipped", "summaries"} <= stored.keys():
         raise UserError(f"{path} is damaged. Run the command again with --overwrite.")
@@ -147,6 +149,8 @@ class Ledger:
         for path in (self.folder / name for name in names):
             if ".." in path.parts or not path.is_relative_to(self.folder):
                 continue
+            for place in (path, path.parent):
+                note_removal(place)
             path.unlink(missing_ok=True)
             with contextlib.suppress(OSError):
                 for folder in path.relative_to(self.folder).parents[:-1]:

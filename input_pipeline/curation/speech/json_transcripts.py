@@ -14,6 +14,7 @@ from input_pipeline.curation.speech.cues import (
 )
 from input_pipeline.curation.speech.narration import Speech
 from surgical_jax.errors import UserError
+from surgical_jax.storage.permissions import note_source
 from surgical_jax.tables.quantities import MAX_SECONDS
 from surgical_jax.tables.text_files import open_text
 
@@ -41,6 +42,7 @@ def read_json_cues(path: Path) -> list[Cue]:
 
 def _segments(path: Path) -> list[Any]:
     if is_whisper_cpp_json(path):
+        note_source(path)
         text = path.read_text("utf-8", errors="surrogateescape")
     else:
         with open_text(path, errors="surrogateescape") as file:  # Whisper writes one long line.

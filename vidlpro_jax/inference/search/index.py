@@ -38,6 +38,7 @@ from surgical_jax.storage.files import (
     write_json,
     writing_to,
 )
+from surgical_jax.storage.permissions import note_source, protect
 from surgical_jax.weights.named_models import is_a_place
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.prompted import plan_windows
@@ -186,6 +187,7 @@ class Index:
             return
         path = self.folder / CHANGES_FILE
         with writing_to(path), path.open("a+b") as file:
+            protect(path)
             # A line that a kill left unfinished must not swallow this one.
             file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
             start = b"" if file.read(1) in (b"", b"\n") else b"\n"
@@ -216,6 +218,7 @@ def read_index(folder: PathLike) -> Index:
         raise UserError(
             f"{folder} is not an index. Make one: vidlpro index VIDEOS --model MODEL --out {folder}"
         )
+    note_source(path)
     # The changes are read first: if an indexer rewrites the list meanwhile, that holds them all.
     changes, stored = _read_changes(folder / CHANGES_FILE), read_json(path)
     check_format_version(stored, FORMAT_VERSION, path)

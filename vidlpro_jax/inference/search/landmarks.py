@@ -15,6 +15,7 @@ import numpy as np
 
 from surgical_jax.encoders.encoding import Encoded
 from surgical_jax.storage.files import whole_file, writing_to
+from surgical_jax.storage.permissions import protect
 
 SECONDS_PER_LANDMARK, LEAST_LANDMARKS = 20, 32
 # Choosing takes time in proportion to landmarks times vectors, so long videos go in pieces.
@@ -125,6 +126,7 @@ class LandmarkWriter:
         with writing_to(pack):
             self._folder.mkdir(parents=True, exist_ok=True)
             with pack.open("ab") as file:
+                protect(pack)
                 file.truncate(start)  # Of what a kill left unfinished.
                 file.write(data)
         *_, rows, columns, scale = _HEADER.unpack_from(data)
