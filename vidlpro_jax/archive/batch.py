@@ -179,6 +179,7 @@ def update_archive(
     settings: Mapping[str, Any],
     skipped: Sequence[Mapping[str, str]] = (),
     suffix: str = "",
+    prepare: Callable[[Ledger], object] | None = None,
     summarise: Callable[[Batch, Path], object] | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -192,6 +193,7 @@ def update_archive(
         command, settings: All that results depend on, besides the videos, as JSON values.
         skipped: What `find_cases` had to leave out, to be listed with the failures.
         suffix: Makes a case's results, and its `draft`, one file with this suffix.
+        prepare: Called once `out` is this run's, before its cases are checked.
         summarise: Writes files about all the cases into a draft of `out`.
     """
     check_workers(workers)
@@ -205,6 +207,8 @@ def update_archive(
         for place in (folder, folder / RECEIPTS, *(ledger.output_of(x.name) for x in cases)):
             files.clear_abandoned(place)
         _claim(ledger, listing | {"cases": [], "skipped": [], "summaries": []})
+        if prepare:
+            prepare(ledger)
         done = dict.fromkeys(case.name for case in cases if ledger.is_done(case))
         waiting = [case for case in cases if case.name not in done]
         logger.info("%s: %s to do.", counted(len(cases), "operation"), f"{len(waiting):,}")

@@ -12,6 +12,7 @@ Example:
 """
 
 import argparse
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,13 @@ if TYPE_CHECKING:
 _MOST_LINES = 40
 
 
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError("give four fractions, such as 0,0,0.3,0.1") from None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "videos", metavar="VIDEOS", type=Path, help="a video, or a folder of videos or frames"
@@ -33,14 +41,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _flags.add_output(parser)
     _flags.add_cases(parser)
     copy = parser.add_argument_group("the blanked copy")
-    copy.add_argument("--blank", action="store_true", help="also write blanked.mp4")
+    copy.add_argument("--blank", action="store_true", help="also write blanked/blanked.mp4")
     copy.add_argument(
         "--margin", type=float, metavar="S", help="seconds to add on each side (default: 1)"
     )
     copy.add_argument(
         "--also",
         metavar="TABLE",
-        help="more stretches to blank, with the columns start, end and operation",
+        help="more stretches to blank, with the columns start, end and operation; they are kept",
+    )
+    copy.add_argument(
+        "--region",
+        action="append",
+        default=[],
+        type=_numbers,
+        metavar="LEFT,TOP,RIGHT,BOTTOM",
+        help="a part of the picture to blank throughout, in fractions; it is kept too",
     )
     _flags.add_screener(parser.add_argument_group("how frames are judged"))
     _flags.add_cache(parser)
@@ -48,20 +64,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _blanking(args: argparse.Namespace, cases: list["Case"]) -> "Blanking | None":
-    from vidlpro_jax.screening.results import Blanking, read_stretches
+    from vidlpro_jax.screening.by_hand import Blank, as_region, read_blanks
+    from vidlpro_jax.screening.results import Blanking
     from vidlpro_jax.screening.stretches import MARGIN_SECONDS
 
     if not args.blank:
-        if args.also or args.margin is not None:
-            raise UserError("--margin and --also shape the blanked copy. Add --blank.")
+        if args.also or args.region or args.margin is not None:
+            raise UserError("--margin, --also and --region shape the blanked copy. Add --blank.")
         return None
-    also = read_stretches(args.also, cases) if args.also else {}
+    also = read_blanks(args.also, cases) if args.also else {}
+    for sides in args.region:
+        for case in cases:
+            also.setdefault(case.name, []).append(Blank(0, math.inf, as_region(sides, "--region")))
     return Blanking(MARGIN_SECONDS if args.margin is None else args.margin, also)
 
 
 def _describe(result: dict[str, Any], out: Path) -> list[str]:
     from surgical_jax.tables.formatting import as_text
     from surgical_jax.tables.quantities import clock_time
+    from vidlpro_jax.screening.contact_sheet import as_flag
     from vidlpro_jax.screening.results import COPY, SHEET
 
     def total(key: str) -> str:
@@ -81,6 +102,9 @@ def _describe(result: dict[str, Any], out: Path) -> list[str]:
     )
     if result["no_signal"]:
         lines.append(f"Without a signal: {total('no_signal')}.")
+    if result["still_text"]:
+        lines.append(f"Text may be burnt in at {' '.join(map(as_flag, result['still_text']))}")
+    lines += result["notices"]
     lines.append(f"Contact sheet, which holds those pictures: {out / SHEET}")
     if "blanked" in result:
         lines.append(f"Copy, with {total('blanked')} blacked out: {out / COPY}")
@@ -103,6 +127,7 @@ def run(args: argparse.Namespace) -> Outcome:
     batch = archive.screen_archive(cases, args.out, screener, **options)
     operations = [
         {"operation": name, "video": result["video"], "outside": result["outside"]}
+        | {"notices": result.get("notices", [])}
         for name, result in archive.results_of(batch).items()
     ]
     lines = [

@@ -7,7 +7,7 @@ or damage.
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 
@@ -19,16 +19,19 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from surgical_jax.errors import UserError
 from surgical_jax.jobs.progress import Progress, counted_frames
 from surgical_jax.media.decoding.packets import frame_start_times
-from surgical_jax.media.images import resize
+from surgical_jax.media.identity import VideoId
+from surgical_jax.media.images import Box, resize
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.spans import merged
 from surgical_jax.media.video import Recording, is_picture
 from surgical_jax.storage.files import PathLike, refuse_existing, whole_file
+from vidlpro_jax.screening.by_hand import Blank, as_region
 
 # MPEG's clock, in which a frame lasts a whole number of ticks at every usual rate but 23.976.
 _TICKS_PER_MS = 90
 _TIME_BASE = Fraction(1, 1000 * _TICKS_PER_MS)
 _BT709 = 1
+_WHOLE = (0.0, 0.0, 1.0, 1.0)
 # B-frames would make an MP4 misstate its length when the frames' lengths differ.
 _ENCODER = {"preset": "veryfast", "crf": "18", "bf": "0"}
 
@@ -47,6 +50,12 @@ def _frame_ticks(recording: Recording) -> np.ndarray:
         starts.append(span.start_ms + times[times < length - 0.5])
     ticks = np.concatenate([*starts, [recording.info.duration_ms]]) * _TICKS_PER_MS
     return np.unique(np.rint(ticks).astype(np.int64))
+
+
+def frame_times_ms(recording: Recording) -> np.ndarray:
+    """A whole millisecond within each frame that a copy has."""
+    times = -(-_frame_ticks(recording)[:-1] // _TICKS_PER_MS)
+    return np.minimum(times, recording.info.duration_ms - 1)
 
 
 def _touched(edges: np.ndarray, stretches: Iterable[tuple[float, float]]) -> np.ndarray:
@@ -83,19 +92,39 @@ def _fitted(frame: np.ndarray, canvas: np.ndarray) -> np.ndarray:
     return fitted
 
 
+def _without(frame: np.ndarray, regions: Iterable[Box]) -> np.ndarray:
+    for region in regions:
+        frame, sides = frame.copy(), np.reshape(region, (2, 2)) * frame.shape[1::-1]
+        (left, top), (right, bottom) = np.floor(sides[0]).astype(int), np.ceil(sides[1]).astype(int)
+        frame[top:bottom, left:right] = 0
+    return frame
+
+
 def _pictures(
-    recording: Recording, edges: np.ndarray, black: np.ndarray, canvas: np.ndarray
-) -> Iterator[np.ndarray]:
-    """The reader is never asked for a frame that is to be black."""
+    recording: Recording,
+    edges: np.ndarray,
+    black: np.ndarray,
+    regions: Mapping[Box, np.ndarray],
+    canvas: np.ndarray,
+) -> Iterator[tuple[np.ndarray, set[Box]]]:
+    """Each with what is black in it. The reader is never asked for a frame that is all black."""
     kept = recording.frames(edges[:-1][~black] / _TICKS_PER_MS)
     with contextlib.closing(kept):  # type: ignore[type-var]
-        for is_black in black:
+        for index, is_black in enumerate(black):
             frame = None if is_black else next(kept)
-            yield canvas if frame is None else _fitted(frame, canvas)
+            if frame is None:
+                yield canvas, {_WHOLE}
+            else:
+                hidden = {region for region, touched in regions.items() if touched[index]}
+                yield _fitted(_without(frame, hidden), canvas), hidden
 
 
 def _encode(
-    path: Path, pictures: Iterable[np.ndarray], edges: Sequence[int], canvas: np.ndarray, fps: float
+    path: Path,
+    pictures: Iterable[tuple[np.ndarray, set[Box]]],
+    edges: Sequence[int],
+    canvas: np.ndarray,
+    fps: float,
 ) -> None:
     options = {"movflags": "+faststart", "fflags": "+bitexact"}
     with av.open(f"file:{path.absolute()}", "w", "mp4", container_options=options) as container:
@@ -113,8 +142,8 @@ def _encode(
                 packet.duration = next(lengths)
                 container.mux(packet)
 
-        previous = None
-        for picture, tick in zip(pictures, edges[:-1], strict=True):
+        previous = set[Box]()
+        for (picture, hidden), tick in zip(pictures, edges[:-1], strict=True):
             frame = scaler.reformat(
                 av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24"),
                 format="yuv420p",
@@ -123,11 +152,19 @@ def _encode(
             )
             frame.pts, frame.time_base = tick, _TIME_BASE
             # Built on the picture before it, black would keep a faint trace of that.
-            if picture is canvas and previous is not canvas:
+            if hidden - previous:
                 frame.pict_type = PictureType.I
             write(frame)
-            previous = picture
+            previous = hidden
         write(None)
+
+
+def _refuse_if_changed(recording: Recording, video: VideoId) -> None:
+    if not video.matches(recording.source):
+        raise UserError(
+            f"{recording.source} changed while it was screened, so a copy would show frames that "
+            "were not judged. Run the command again when the recording is complete."
+        )
 
 
 def write_blanked(
@@ -136,6 +173,7 @@ def write_blanked(
     path: PathLike,
     overwrite: bool = False,
     progress: Progress | None = None,
+    regions: Iterable[Blank] = (),
 ) -> None:
     """Writes an upright H.264 MP4 with no sound or metadata, in which `stretches` are black.
 
@@ -146,19 +184,26 @@ def write_blanked(
         stretches: Each one's start and end in seconds, as `Screening.to_blank` gives them.
         path, overwrite: The copy's file, and whether it may replace one.
         progress: Called with the share that has been written, from 0 to 1.
+        regions: Each one's start, end, and left, top, right and bottom in fractions of the picture.
     """
     recording, path = Recording(video), Path(path)
     if path.exists() and any(part.exists() and path.samefile(part) for part in recording.paths):
         raise UserError(f"{path} is the original, which is never changed. Name another output.")
     refuse_existing(path, overwrite)
-    stretches = list(stretches)
-    for start, end in stretches:
+    judged = getattr(stretches, "video", None) or VideoId.of(recording.source)
+    _refuse_if_changed(recording, judged)
+    stretches, spans = list(stretches), dict[Box, list[tuple[float, float]]]()
+    for start, end, region in regions:
+        spans.setdefault(as_region(region or _WHOLE, str(path)), []).append((start, end))
+    for start, end in itertools.chain(stretches, *spans.values()):
         if not start <= end:
             raise UserError(f"A stretch runs from {start:g} to {end:g} s. Give its start first.")
     edges, canvas = _frame_ticks(recording), _canvas(recording)
     black = _touched(edges, stretches)
+    touched = {region: _touched(edges, its_spans) for region, its_spans in spans.items()}
 
-    pictures = _pictures(recording, edges, black, canvas)
+    pictures = _pictures(recording, edges, black, touched, canvas)
     pictures = counted_frames(pictures, "Writing the copy", len(black), progress)
     with whole_file(path) as draft:
         _encode(draft, pictures, edges.tolist(), canvas, recording.info.fps)
+        _refuse_if_changed(recording, judged)

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image, ImageDraw
 
-from surgical_jax.media.images import encode_jpeg
+from surgical_jax.media.images import Box, cut_out, encode_jpeg
 from surgical_jax.media.parts import locate
 from surgical_jax.media.sampling import sample_frames
 from surgical_jax.media.spans import Span, total_seconds
 from surgical_jax.media.video import Recording
 from surgical_jax.reports.page import Card, Page
 from surgical_jax.tables.quantities import clock_time, counted
+from vidlpro_jax.screening.by_hand import BY_HAND, Blank
+from vidlpro_jax.screening.still_text import SHORT_SIDE, find_still_text
 from vidlpro_jax.screening.stretches import Screening
 
 NO_GUARANTEE = (
@@ -37,6 +40,32 @@ def _spread(indices: np.ndarray, most: int) -> list[int]:
     return indices[sample_frames(len(indices), min(len(indices), most))].tolist()
 
 
+def _even_sample(screening: Screening, chosen: np.ndarray) -> list[int]:
+    """Even in time, although judged frames lie closer where the picture changes."""
+    [indices] = np.nonzero(chosen)
+    _, firsts = np.unique(screening.times[indices] // screening.settings["step"], return_index=True)
+    return _spread(indices[firsts], _KEPT_FRAMES)
+
+
+def still_text(screening: Screening) -> list[tuple[Box, np.ndarray]]:
+    """Regions of the views inside that may hold text, each with a frame that shows it."""
+    times = np.rint(1000 * screening.times[_even_sample(screening, screening.is_inside)])
+    frames = Recording(screening.case).frames(times, SHORT_SIDE)
+    return find_still_text(frame for frame in frames if frame is not None)
+
+
+def as_flag(region: Sequence[float]) -> str:
+    return "--region " + ",".join(f"{side:g}" for side in region)
+
+
+def _text_card(region: Box, frame: np.ndarray) -> Card:
+    outlined = Image.fromarray(frame)
+    sides = np.multiply(region, 2 * [outlined.width - 1, outlined.height - 1]).tolist()
+    ImageDraw.Draw(outlined).rectangle(sides, outline="cyan", width=3)
+    pictures = [encode_jpeg(each, 75) for each in (np.asarray(outlined), cut_out(frame, region))]
+    return Card(pictures, {"To blank it": as_flag(region)})
+
+
 def _longest(stretches: Sequence[Span]) -> list[Span]:
     return sorted(sorted(stretches, key=lambda each: each.start - each.end)[:_MOST_STRETCHES])
 
@@ -57,7 +86,12 @@ def _place(screening: Screening, start: float, end: float | None = None) -> dict
     return fields
 
 
-def contact_sheet(screening: Screening, blanked: Sequence[Span] | None = None) -> Page:
+def contact_sheet(
+    screening: Screening,
+    texts: Sequence[tuple[Box, np.ndarray]],
+    blanked: Sequence[Span] | None,
+    by_hand: Sequence[Blank],
+) -> Page:
     """`blanked` are the stretches that a copy lacks. Their frames are not shown as kept."""
     everything, is_kept = np.arange(len(screening.times)), screening.is_inside
     for stretch in blanked or ():
@@ -70,7 +104,7 @@ def contact_sheet(screening: Screening, blanked: Sequence[Span] | None = None) -
     }
     samples = {
         "Kept: the closest calls": _closest_calls(screening, everything[is_kept]),
-        "Kept: an even sample": _spread(everything[is_kept], _KEPT_FRAMES),
+        "Kept: an even sample": _even_sample(screening, is_kept),
     }
     pictures = _thumbnails(screening, set().union(*strips.values(), *samples.values()))
 
@@ -80,10 +114,11 @@ def contact_sheet(screening: Screening, blanked: Sequence[Span] | None = None) -
         return Card([pictures[index] for index in indices if index in pictures], fields, tone)
 
     settings, seconds = screening.settings, total_seconds(screening.outside)
+    changes = "" if blanked is None else " and wherever the picture changes"
     page = Page(
         f"Screening of {screening.case.name}",
         f"{clock_time(1000 * seconds)} of {clock_time(1000 * screening.duration)} is outside the "
-        f"body, judged every {settings['step']:g} s. A stretch needs a score of "
+        f"body, judged every {settings['step']:g} s{changes}. A stretch needs a score of "
         f"{settings['threshold']:g}.",
     )
     page.notice(
@@ -92,6 +127,20 @@ def contact_sheet(screening: Screening, blanked: Sequence[Span] | None = None) -
     )
     for notice in screening.notices:
         page.notice(notice)
+    if texts:
+        page.heading(f"Still text ({len(texts)})")
+        page.paragraph("These marks stay while the scene moves. A copy shows them unless blanked.")
+        page.gallery(_text_card(*each) for each in texts)
+    if by_hand:
+        page.heading(f"Blanked by hand ({len(by_hand):,})")
+        page.paragraph(f"{BY_HAND} keeps these for every later copy.")
+        page.table(
+            ("Time", "Left, top, right, bottom"),
+            (
+                (_place(screening, start, end)["Time"], ", ".join(map(str, region or ["All"])))
+                for start, end, region in by_hand
+            ),
+        )
     for title, stretches in found.items():
         is_outside = stretches is found["Outside the body"]
         if stretches or is_outside:

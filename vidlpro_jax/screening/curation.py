@@ -1,5 +1,6 @@
 """Screening as a stage of `curate`, whose package cannot import a model."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 
@@ -23,8 +24,9 @@ class ClipScreen:
         screener = _screeners.get(key, self.screener)
         _screeners.clear()
         _screeners[key] = screener
-        if found := screener.cached(video, cache):
-            return found.outside
+        with contextlib.suppress(UserError):  # It comes again below, as this video's.
+            if found := screener.cached(video, cache):
+                return found.outside
         screener.load()  # A model that cannot be loaded is no fault of this video.
         try:
             return screener.outside(video, cache)

@@ -1,5 +1,6 @@
 """How likely each frame is to be outside the body, from a model of pictures and texts."""
 
+import contextlib
 import functools
 import hashlib
 import threading
@@ -19,7 +20,9 @@ from surgical_jax.nn.prediction import resolve_dtype, unusual_dtype
 from surgical_jax.storage.buckets import is_bucket
 from surgical_jax.storage.cache import digest
 from surgical_jax.storage.files import PathLike
+from surgical_jax.weights.bundle import locate_bundle
 from surgical_jax.weights.named_models import is_a_place
+from surgical_jax.weights.sources import read_config
 from vidlpro_jax.inference.embedder import EachFrameOnce, Embedder, require_embedder
 from vidlpro_jax.prompts import Prompts, PromptSource, load_prompts
 from vidlpro_jax.weights.kinds import load_model
@@ -144,6 +147,14 @@ def _identity(model: PathLike | Embedder) -> str:
     return f"{model.name}-{hashlib.sha256(stamps.encode()).hexdigest()[:12]}"
 
 
+def _is_synthetic(model: PathLike | Embedder) -> bool:
+    """As its bundle says, so that a cached result needs no model."""
+    if isinstance(model, Path):
+        with contextlib.suppress(UserError, KeyError, TypeError):
+            return bool(read_config(locate_bundle(model))["training"]["synthetic"])
+    return isinstance(model, Embedder) and model.synthetic
+
+
 class FrameScorer(Encoder):
     """A frame's vector is one score: the outside prompts' share of a softmax over all prompts.
 
@@ -163,7 +174,7 @@ class FrameScorer(Encoder):
             if is_a_place(model) and not is_bucket(model):
                 model = Path(model).expanduser().resolve()  # A cluster's workers start elsewhere.
         self.name = _identity(model) + ("" if dtype == "auto" else f" in {dtype}")
-        self.fingerprint = digest(self.name, prompts)
+        self.fingerprint, self.synthetic = digest(self.name, prompts), _is_synthetic(model)
         self._model, self._prompts = model, prompts
         self._loaded: EachFrameOnce | None = None
 

@@ -1,13 +1,15 @@
 """A screened recording: from the scores of its frames to stretches of time."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
+from surgical_jax.media.identity import VideoId
 from surgical_jax.media.parts import PlacedFile
 from surgical_jax.media.spans import Segment, Span, spans_where, total_seconds, widened
 from surgical_jax.timeline.timeline import Timeline, source_notices
@@ -32,12 +34,24 @@ def check_margin(margin: float) -> None:
         raise UserError(f"The margin is {margin:g}. Give a number of seconds, 0 or more.")
 
 
+class JudgedSpans(list[Span]):
+    """Stretches to blank, which are enough only for the `video` that was judged."""
+
+    def __init__(self, spans: Iterable[Span], video: VideoId | None) -> None:
+        super().__init__(spans)
+        self.video = video
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Screening(Timeline):
     """A judged frame stands for the time until the next one.
 
     Its tracks are the verdicts and their scores. `settings` has the `model`, `prompts`, `step` and
-    `threshold`.
+    `threshold`. If only some frames were looked at, `of_every_frame` looks at the rest.
     """
+
+    video: VideoId | None = None
+    of_every_frame: Callable[[], "Screening"] | None = None
 
     @classmethod
     def of(
@@ -79,15 +93,22 @@ class Screening(Timeline):
         """Where the picture is black, of one colour, or lost to damage."""
         return spans_where(~self.main.known, self.edges)
 
+    @property
+    def is_unsafe(self) -> np.ndarray:
+        """The step before a frame that is not inside may already be outside."""
+        return ~self.is_inside | np.append(~self.is_inside[1:], False)
+
     def to_blank(self, margin: float = MARGIN_SECONDS) -> list[Span]:
         """All that was not judged inside, out to the frames that were, and `margin` seconds more.
 
-        The frames next to a loss of signal have not been seen, so those stretches count too.
+        It first looks at every frame, if that has not been done. The frames next to a loss of
+        signal have not been seen, so those stretches count too.
         """
         check_margin(margin)
-        # The step before a frame that is not inside may already be outside.
-        unsafe = ~self.is_inside | np.append(~self.is_inside[1:], False)
-        return widened(spans_where(unsafe, self.edges), margin, self.duration)
+        if self.of_every_frame:
+            return self.of_every_frame().to_blank(margin)
+        unsafe = spans_where(self.is_unsafe, self.edges)
+        return JudgedSpans(widened(unsafe, margin, self.duration), self.video)
 
     def between(self, span: Span) -> slice:
         """Which of `times` and `scores` lie in a span."""

@@ -69,7 +69,7 @@ def black_seconds(video, count):
     return [second for second, frame in enumerate(frames) if frame.max() < 8]
 
 
-def test_one_video_is_screened_and_then_blanked_without_the_model(run, loads, tmp_path):
+def test_one_video_is_screened_and_then_blanked_in_rounds(run, loads, tmp_path):
     write_spliced(tmp_path / "<b>.mp4", 100, range(20, 30), black=range(90, 100))
     result = run("screen <b>.mp4 --out out")
     assert spans(result["outside"]) == spans(table("out/outside.csv")) == [(4, 6)]
@@ -82,7 +82,12 @@ def test_one_video_is_screened_and_then_blanked_without_the_model(run, loads, tm
     Path("missed.csv").write_text("Start;End\n0:12;0:13\n")
     run("screen <b>.mp4 --out out --blank --also missed.csv --overwrite")
     assert black_seconds("out/blanked.mp4", 20) == [3, 4, 5, 6, 11, 12, 13, 17, 18, 19]
-    assert loads == ["siglip"]
+    Path("missed.csv").write_text("start,end,left,top,right,bottom\n8,9,,,,\n0,1,0,0,0.5,0.5\n")
+    run("screen <b>.mp4 --out out --blank --also missed.csv --region 0.75,0,1,0.25 --overwrite")
+    assert black_seconds("out/blanked.mp4", 20) == [*range(3, 10), 11, 12, 13, 17, 18, 19]
+    first, last = read_frames("out/blanked.mp4", [0, 15_000])
+    assert first[:30, :46].max() < 16 < last[:30, :46].min() and last[:14, 74:].max() < 16
+    assert loads == ["siglip"] * 2  # For the first copy, and not for the next.
     assert "never changed" in run("screen out/blanked.mp4 --out out --overwrite", fails=True)
     run("screen <b>.mp4 --out out --overwrite")
     assert not Path("out/blanked.mp4").exists()
@@ -92,6 +97,9 @@ def test_one_video_is_screened_and_then_blanked_without_the_model(run, loads, tm
     ("flags", "rows", "message"),
     [
         ("--margin 2", "", "Add --blank"),
+        ("--region 0,0,1,1", "", "Add --blank"),
+        ("--blank --region 0,0,200,40", "", "fractions of the picture"),
+        ("--blank --also t.csv", "start,end,left\n1,2,0.5", "t.csv, line 2: a region"),
         ("--blank --margin -1", "", "0 or more"),
         ("--blank --also t.csv", "start,end\n3,2", "t.csv, line 2"),
         ("--blank --also t.csv", "start,end\n1:00,1:02", "lasts 00:04"),
