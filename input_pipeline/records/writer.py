@@ -41,7 +41,7 @@ from surgical_jax.storage.files import (
     write_json,
     writing_to,
 )
-from surgical_jax.storage.permissions import note_removal, protect
+from surgical_jax.storage.permissions import pass_on_mode, protect
 
 logger = logging.getLogger(__name__)
 Job = TypeVar("Job")
@@ -154,7 +154,7 @@ def _publish(out: Path, info: RecordsInfo, parts: Mapping[str, Sequence[str]]) -
     write_json(staged / store.INFO_FILE, stored)
 
     for earlier in out.iterdir():
-        note_removal(earlier)
+        pass_on_mode(earlier)
     (out / store.INFO_FILE).unlink(missing_ok=True)
     for split in SPLITS:
         for stale in out.glob(f"{info.kind}-{split}.array_record-*-of-*"):

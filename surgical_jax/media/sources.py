@@ -112,6 +112,9 @@ def walk(
             continue
         seen.add(real)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if "screening.json" in names:  # A blanked copy would count its operation again.
+            subfolders[:] = [name for name in subfolders if name != "blanked"]
+            names = [name for name in names if name != "blanked.mp4"]
         yield Path(folder), names
 
 

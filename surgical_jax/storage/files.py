@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.storage.permissions import make_folder, protect, set_mode
+from surgical_jax.storage.permissions import make_folder, pass_on_mode, protect, set_mode
 
 log = logging.getLogger(__name__)
 
@@ -359,7 +359,8 @@ def check_format_version(stored: Mapping[str, Any], supported: int, path: PathLi
 def keep_copy(path: Path) -> Path:
     """Before a person's work is replaced. No command reads a .bak file, and none removes one."""
     copies = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
-    with whole_file(copy := next(copy for copy in copies if not copy.exists())) as draft:
+    pass_on_mode(path, copy := next(copy for copy in copies if not copy.exists()))
+    with whole_file(copy) as draft:
         shutil.copy2(path, draft)
     log.warning("%s is replaced. Your version is kept as %s.", path, copy.name)
     return copy

@@ -42,7 +42,7 @@ class _Access(NamedTuple):
 
 
 _gates: dict[_Gate, Path] = {}
-_removed: dict[Path, _Access] = {}
+_passed_on: dict[Path, _Access] = {}
 _announced: set[str] = set()
 _jobs_in_hand: list[None] = []
 _starting_job = threading.Lock()
@@ -50,7 +50,7 @@ _starting_job = threading.Lock()
 
 def forget_sources() -> None:
     """For the start of a command, which owes nothing to what its process read before."""
-    for kept in (_gates, _removed, _announced):
+    for kept in (_gates, _passed_on, _announced):
         kept.clear()
 
 
@@ -114,10 +114,10 @@ class SharingSources(Generic[_Job, _Result]):
         return returned[0]
 
 
-def note_removal(path: Path) -> None:
-    """Call before removing what will be written again, so that the new one gets its mode."""
+def pass_on_mode(path: Path, heir: Path | None = None) -> None:
+    """To the `heir` that is about to be written, or else to what replaces it once it is removed."""
     if found := _access(path):
-        _removed[path.resolve()] = found
+        _passed_on[(heir or path).resolve()] = found
 
 
 def set_mode(path: Path, mode: int) -> None:
@@ -177,8 +177,8 @@ def protect(path: Path, target: Path | None = None) -> None:
         return
     for entry in (*path.rglob("*"), path):
         final = place / entry.relative_to(path)
-        removed = _removed.pop(final, None)
-        _protect(entry, _access(final) or removed, gates)
+        passed_on = _passed_on.pop(final, None)
+        _protect(entry, _access(final) or passed_on, gates)
 
 
 def make_folder(folder: Path) -> list[Path]:

@@ -13,7 +13,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.jobs.workers import map_jobs
 from surgical_jax.storage import permissions
 from surgical_jax.storage.cache import Cache
-from surgical_jax.storage.files import exclusive, whole_directory, whole_file, write_text
+from surgical_jax.storage.files import exclusive, keep_copy, whole_directory, whole_file, write_text
 from surgical_jax.storage.permissions import note_source
 from surgical_jax.tables.reader import read_table
 from surgical_jax.training.storage import run_record
@@ -109,6 +109,10 @@ def test_what_is_rewritten_keeps_its_mode_and_group(earlier, another_group):
     assert mode("a.txt") == mode("out/deep/b.txt") == 0o600
 
 
+def test_a_backup_has_the_mode_of_its_file():
+    assert mode(keep_copy(source(0o600))) == 0o600
+
+
 def test_only_the_group_of_the_source_may_read(another_group, monkeypatch):
     os.chown(path := source(0o640), -1, another_group)
     note_source(path)
@@ -158,7 +162,7 @@ def test_built_in_prompts_are_nobodys_data(monkeypatch):
 def test_an_archive_that_is_made_anew_keeps_its_modes():
     write_colour_video(Path("videos/a.mp4"), ("red", 3))
     screen_archive("videos", "out", colour_screener())
-    modes = {"out/a": 0o750, "out/a/contact_sheet.html": 0o600, "out/report.html": 0o640}
+    modes = {"out/a": 0o750, "out/a/contact_sheet.html": 0o600, "out/outside.csv": 0o640}
     for path, its_mode in modes.items():
         Path(path).chmod(its_mode)
     screen_archive("videos", "out", colour_screener(threshold=0.6), overwrite=True)

@@ -29,6 +29,7 @@ from surgical_jax.storage.files import (
     write_json,
     writing_to,
 )
+from surgical_jax.storage.permissions import pass_on_mode
 from surgical_jax.tables.quantities import counted
 from vidlpro_jax.archive.ledger import (
     ARCHIVE_FILE,
@@ -147,6 +148,7 @@ def _remove_tables(folder: Path) -> None:
             if (path := folder / Path(name).name).is_file():
                 if file_digest(path) != written:
                     keep_copy(path)
+                pass_on_mode(path)
                 path.unlink()
 
 

@@ -24,7 +24,7 @@ from surgical_jax.storage.files import (
     whole_file,
     write_json,
 )
-from surgical_jax.storage.permissions import note_removal, note_source
+from surgical_jax.storage.permissions import note_source, pass_on_mode
 
 FORMAT_VERSION = 1
 ARCHIVE_FILE = "archive.json"
@@ -109,7 +109,7 @@ class Ledger:
     def receipts(self) -> Iterator[Receipt]:
         return filter(None, map(_read_receipt, (self.folder / RECEIPTS).glob("*.json")))
 
-    def _edited(self, receipt: Receipt) -> list[Path]:
+    def edited(self, receipt: Receipt) -> list[Path]:
         paths = {self.folder / name: digest for name, digest in receipt.files.items()}
         return [path for path, was in paths.items() if path.is_file() and file_digest(path) != was]
 
@@ -123,7 +123,7 @@ class Ledger:
                 receipt.parts == [str(part) for part in case.parts]
                 and all((self.folder / name).is_file() for name in receipt.files)
                 and receipt.shows(case)
-                and not (self.overwrite and self._edited(receipt))
+                and not (self.overwrite and self.edited(receipt))
             )
         except UserError:  # The attempt to compute it will give the reason.
             return False
@@ -134,7 +134,7 @@ class Ledger:
             there = output.iterdir() if output.is_dir() else [output]
             if any(path.is_file() and not path.name.startswith(".") for path in there):
                 raise UserError(f"{output} exists, and this command did not write it. {remedy}")
-        elif edited := self._edited(earlier):
+        elif edited := self.edited(earlier):
             raise UserError(f"{edited[0]} has been edited, and is now out of date. {remedy}")
         elif (
             {str(part) for part in case.parts}.isdisjoint(earlier.parts)
@@ -150,14 +150,14 @@ class Ledger:
             if ".." in path.parts or not path.is_relative_to(self.folder):
                 continue
             for place in (path, path.parent):
-                note_removal(place)
+                pass_on_mode(place)
             path.unlink(missing_ok=True)
             with contextlib.suppress(OSError):
                 for folder in path.relative_to(self.folder).parents[:-1]:
                     (self.folder / folder).rmdir()
 
     def _remove_results(self, receipt: Receipt) -> None:
-        for path in self._edited(receipt):
+        for path in self.edited(receipt):
             keep_copy(path)
         self.remove(list(receipt.files))
 

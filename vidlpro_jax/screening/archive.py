@@ -12,7 +12,7 @@ from surgical_jax.jobs.progress import Progress
 from surgical_jax.media.cases import Case
 from surgical_jax.reports.page import Page, percent
 from surgical_jax.storage.cache import CacheChoice
-from surgical_jax.storage.files import PathLike, read_json
+from surgical_jax.storage.files import PathLike, keep_copy, read_json
 from surgical_jax.tables.quantities import clock_time, counted
 from vidlpro_jax.archive.batch import Batch, Fill, cases_of, update_archive
 from vidlpro_jax.archive.ledger import Ledger, read_listing
@@ -22,6 +22,7 @@ from vidlpro_jax.screening.contact_sheet import NO_GUARANTEE
 from vidlpro_jax.screening.finding import Screener
 from vidlpro_jax.screening.results import (
     COPY,
+    LINK,
     RESULT,
     SHEET,
     TABLE,
@@ -68,6 +69,8 @@ def _keep_blanks(
         # The copy of a video that has been taken away stays, as its other results do.
         is_checked = has_copy and any(part.exists() for part in case.parts)
         if is_checked and (case.name in refused or not has_current_copy(folder, case, kept)):
+            if folder / LINK in ledger.edited(receipt):
+                keep_copy(folder / LINK)
             remove_copy(folder)
 
 

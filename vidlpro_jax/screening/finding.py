@@ -18,6 +18,7 @@ from surgical_jax.media.spans import Span
 from surgical_jax.media.video import Recording
 from surgical_jax.storage.cache import CacheChoice, open_cache
 from surgical_jax.storage.files import PathLike
+from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.prompts import PromptSource
 from vidlpro_jax.screening.blanking import frame_times_ms
@@ -29,7 +30,6 @@ MODEL, STEP_SECONDS, THRESHOLD = "siglip", 1.0, 0.5
 _STEP_RANGE = (0.01, 2.0)
 # Where the verdict changes, a step is divided into this many.
 _FINER = 4
-_SYNTHETIC = "The screening model was trained on synthetic data and knows no real surgery."
 # Frames are compared as a grid of colours. In docs/measurements.md, this change is a third of the
 # least that lies between tissue and a view outside.
 _GRID, _CHANGE = (16, 16), 0.2
@@ -154,7 +154,7 @@ class Screener:
         screening = Screening.of(
             source.case, found.vectors, self.settings, found.gaps, source.parts
         )
-        notices = [*screening.notices, *[_SYNTHETIC] * self._scorer.synthetic]
+        notices = [*screening.notices, *[SYNTHETIC_MODEL] * self._scorer.synthetic]
         return dataclasses.replace(screening, notices=notices)
 
     def cached(self, video: VideoSource, cache: CacheChoice = True) -> Screening | None:

@@ -8,6 +8,8 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from surgical_jax.errors import UserError
+from surgical_jax.media.cases import find_cases
+from surgical_jax.media.sources import find_videos
 from surgical_jax.media.video import read_frames
 from surgical_jax.storage.files import read_json
 from tests.support.colour_model import ColourModel
@@ -66,10 +68,11 @@ def test_a_video_that_changes_during_the_command_gets_no_copy(tmp_path, monkeypa
     assert not (tmp_path / "out").exists()
 
 
-def test_the_copy_is_alone_in_its_folder(tmp_path):
+def test_the_copy_is_alone_in_its_folder_and_is_not_taken_for_a_recording(tmp_path):
     video, out = write_spliced(tmp_path / "a.mp4", 10), tmp_path / "out"
     screen(video, out)
     assert list((out / "blanked").iterdir()) == [(out / "blanked.mp4").resolve()]
+    assert [case.path for case in find_cases(tmp_path)] == find_videos(tmp_path) == [video]
     (out / "blanked/letter.txt").write_text("Dear colleague")
     with pytest.raises(UserError, match=r"Move letter\.txt out"):
         screen(video, out, overwrite=True)
