@@ -7,6 +7,7 @@ import itertools
 import logging
 import multiprocessing
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -24,6 +25,7 @@ Result = TypeVar("Result")
 _JOBS_PER_WORKER = 3
 _MOST_DEFAULT_WORKERS = 8
 _CONNECT_SECONDS = 15
+_ENCRYPTED_OR_LOCAL = re.compile(r"(tls|wss)://.+|(tcp://)?(localhost|127(\.\d+){3}|\[::1\]):\d+/?")
 
 log = logging.getLogger(__name__)
 
@@ -125,13 +127,21 @@ def _in_processes(
 def _on_cluster(
     function: Callable[[Job], Result], jobs: Iterator[Job], scheduler: str
 ) -> Iterator[Result]:
+    if not _ENCRYPTED_OR_LOCAL.fullmatch(scheduler):
+        raise UserError(
+            f"{scheduler} is no tls:// address. Without TLS, anyone who can reach a Dask scheduler "
+            "can run code as you and read your videos. Start the cluster with a certificate, as "
+            'under "Spreading the work" in docs/how-to/curation.md.'
+        )
     distributed = import_extra("distributed", "cluster")
     try:
         client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
+    # The last two are Dask's for a certificate that is missing, or that the address does not use.
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise UserError(
             f"No Dask scheduler answers at {scheduler}. Give the address that `dask scheduler` "
-            "printed, such as tcp://HOST:8786."
+            "printed, such as tls://HOST:8786, and set the DASK_DISTRIBUTED__COMM__TLS variables "
+            "as they were set for it."
         ) from error
 
     def window() -> int:

@@ -34,7 +34,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         narration = json.loads(request["messages"][-1]["content"])["narration"]
         with server.lock:
-            server.requests.append({**request, "key": self.headers["Authorization"]})
+            server.requests.append(
+                {**request, "key": self.headers["Authorization"], "headers": dict(self.headers)}
+            )
             server.narrations.append(narration)
             server.times.append(time.monotonic())
             number = len(server.requests)

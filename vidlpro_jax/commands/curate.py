@@ -41,7 +41,7 @@ _FLAGS: dict[Any, dict[str, tuple[type, str, str]]] = {
         "max_repetition": (float, "SHARE", "drop a clip with more repeated three-word runs"),
     },
     Captioning: {
-        "base_url": (str, "URL", "an OpenAI-compatible server, in place of OpenAI's"),
+        "base_url": (str, "URL", "a server in place of OpenAI's (key: CAPTION_API_KEY)"),
         "caption_model": (str, "NAME", "the server's name for the model"),
         "instruction": (str, "FILE", "what to tell the model, in place of the built-in text"),
         "max_tokens": (int, "N", "the longest caption"),

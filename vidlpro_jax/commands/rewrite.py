@@ -2,7 +2,8 @@
 
 As in section 4.2 of the paper, each prompt gets the instruction that `vidlpro curate` gives a
 narration. Use the flags that you curated with. The prompts, and nothing else, are sent to the
-server (key: OPENAI_API_KEY). Read the result before you score with it.
+server (key: OPENAI_API_KEY, or CAPTION_API_KEY for any other server than OpenAI's). Read the result
+before you score with it.
 
 Example:
   vidlpro rewrite prompts.csv --out captions.csv --base_url http://127.0.0.1:8000/v1

@@ -40,13 +40,25 @@ def server_name(settings: Captioning) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
+def _is_openai(settings: Captioning) -> bool:
+    parts = urllib.parse.urlsplit(server_name(settings))
+    return parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")
+
+
+def _key_variable(settings: Captioning) -> str:
+    """OPENAI_API_KEY is often set for other programs, and no other server may see it."""
+    return "OPENAI_API_KEY" if _is_openai(settings) else "CAPTION_API_KEY"
+
+
 def api_key(settings: Captioning) -> str:
-    """The key from the environment, or a placeholder for a server of one's own."""
+    """This server's key from the environment, or a placeholder for a server of one's own."""
     import_extra("openai", "curation")
-    key = os.environ.get("OPENAI_API_KEY", "").strip()
+    key = os.environ.get(_key_variable(settings), "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise UserError("OPENAI_API_KEY holds characters that no key has. Copy the key again.")
-    if not key and _OPENAI_URL.startswith(server_name(settings) + "/"):
+        raise UserError(
+            f"{_key_variable(settings)} holds characters that no key has. Copy the key again."
+        )
+    if not key and _is_openai(settings):
         raise UserError("Set OPENAI_API_KEY, or name your own server with --base_url.")
     return key or "no-key-was-set"
 
@@ -145,7 +157,7 @@ class _Session:
     def __init__(self, settings: Captioning, cache: Cache) -> None:
         self._openai = import_extra("openai", "curation")
         self._settings, self._cache = settings, cache
-        self._server = server_name(settings)
+        self._server, self._variable = server_name(settings), _key_variable(settings)
         # The client's own retries would repeat a quota error and could not be interrupted.
         self.client = self._openai.OpenAI(
             api_key=api_key(settings),
@@ -153,6 +165,8 @@ class _Session:
             timeout=settings.timeout,
             max_retries=0,
         )
+        if not _is_openai(settings):  # The client reads these from the environment by itself.
+            self.client.organization = self.client.project = None
         self.stopped = threading.Event()
         # Both are learnt from the server's replies, since a model's name does not tell.
         self._takes_classic_options, self._reasons = True, bool(settings.reasoning_effort)
@@ -267,7 +281,7 @@ class _Session:
         detail = f"HTTP {status} {' '.join(said.replace(self.client.api_key, '***').split())[:200]}"
         if codes & {"401", "invalid_api_key"}:
             # These replies quote parts of the key, so they are not shown.
-            return UserError(f"{self._server} refused the key. Check OPENAI_API_KEY. {_KEPT}")
+            return UserError(f"{self._server} refused the key. Check {self._variable}. {_KEPT}")
         if codes & {"402", "insufficient_quota", "billing_hard_limit_reached"}:
             return UserError(f"The quota at {self._server} is used up. Add credit. {_KEPT}")
         if codes & {"404", "405", "410", "model_not_found", "model_decommissioned"}:
@@ -280,7 +294,7 @@ class _Session:
         if status == 403 and "content_filter" not in codes:
             code = str(fields.get("code") or "HTTP 403").replace(self.client.api_key, "***")[:60]
             return UserError(
-                f"{self._server} refused access ({code}). Check what OPENAI_API_KEY is allowed "
+                f"{self._server} refused access ({code}). Check what {self._variable} is allowed "
                 f"to use, and from where. {_KEPT}"
             )
         if fields.get("param") == "reasoning_effort":

@@ -27,7 +27,7 @@ from tests.support.narrated_videos import (
 
 @pytest.fixture(autouse=True)
 def _no_real_key(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-only-for-this-test")
+    monkeypatch.setenv("CAPTION_API_KEY", "sk-only-for-this-test")
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ KEY = "sk-only-for-this-test"
 @pytest.fixture
 def ask(tmp_path, monkeypatch):
     """Captions narrations through a server. Gives each one's caption, or its failure."""
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("CAPTION_API_KEY", KEY)
     monkeypatch.setattr(captioner, "_FIRST_WAIT", 0.01)
     cache = Cache(tmp_path)
 
@@ -257,6 +257,35 @@ def test_a_missing_key_or_bad_address_is_found_without_a_request(monkeypatch):
         captioner.api_key(Captioning(base_url="127.0.0.1:8000"))
     own = Captioning(base_url="http://me:secret@127.0.0.1:8000/v1")
     assert captioner.api_key(own) and captioner.server_name(own) == "http://127.0.0.1:8000"
+
+
+@pytest.mark.parametrize("by_flag", [True, False])
+def test_openai_s_key_and_account_never_reach_another_server(by_flag, monkeypatch, tmp_path):
+    monkeypatch.delenv("CAPTION_API_KEY", raising=False)
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    with chat_server() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        settings = Captioning(base_url=server.url if by_flag else None)
+        list(captioner.request_captions(SENTENCES[:1], settings, Cache(tmp_path)))
+    (request,) = server.requests
+    assert "private" not in str(request["headers"])
+
+
+@pytest.mark.parametrize(
+    ("address", "key"),
+    [
+        ("https://api.openai.com/v1", "openai"),
+        ("https://eu.api.openai.com:443/v1", "openai"),
+        ("http://api.openai.com/v1", "other"),
+        ("https://api.openai.com.example/v1", "other"),
+        ("https://api.openai.com@captions.example/v1", "other"),
+    ],
+)
+def test_each_key_is_chosen_for_its_own_service_without_a_request(address, key, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "openai")
+    monkeypatch.setenv("CAPTION_API_KEY", "other")
+    assert captioner.api_key(Captioning(base_url=address)) == key
 
 
 def test_a_caption_about_something_else_is_flagged():
