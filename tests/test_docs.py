@@ -100,8 +100,8 @@ def write_benchmarks(folder):
 def write_labels(folder):
     """Two operations labelled in ELAN, and a table of labels for case_12.mp4."""
     phases = [(0, 6, "preparation"), (6, 14, "dissection"), (14, 20, "closure")]
-    for name in ("case_1", "case_2"):
-        write_video(folder / f"operations/{name}.mp4", 20, fps=1)
+    for seconds, name in enumerate(("case_1", "case_2"), 20):
+        write_video(folder / f"operations/{name}.mp4", seconds, fps=1)
         text_file(folder / f"annotations/{name}.eaf", eaf({"Phases": phases}, f"{name}.mp4"))
     text_file(folder / "labels.csv", "video,start,label\ncase_12.mp4,0,Preparation\n")
 
@@ -109,8 +109,8 @@ def write_labels(folder):
 def write_cases(folder):
     """Two operations in two files each, with a table of the cases and one of their phases."""
     files = [f"{name}/part{part}.mp4" for name in ("op7", "op8") for part in (1, 2)]
-    for file in files:
-        write_video(folder / "theatre" / file, 10, fps=1)
+    for seconds, file in enumerate(files, 10):
+        write_video(folder / "theatre" / file, seconds, fps=1)
     write_csv(folder / "cases.csv", ["operation", "video"], [[file[:3], file] for file in files])
     text_file(folder / "theatre-labels.csv", "video,start,label\nop7,0,first\nop7,12,second\n")
 

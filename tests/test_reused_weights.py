@@ -8,6 +8,7 @@ import pitvqa_jax
 from input_pipeline.prepare.clips import prepare_clips
 from input_pipeline.prepare.questions import prepare_questions
 from surgical_jax import cli
+from surgical_jax.operations import hashed_names
 from surgical_jax.storage.files import read_json
 from tests.support import runs
 
@@ -19,7 +20,8 @@ FINDING = "the model has trained on synthetic_01"
 def assert_reported(workdir):
     assert runs.results(workdir)["seen_in_training"] == ["synthetic_01"]
     assert FINDING in (workdir / "report.html").read_text()
-    assert FINDING in (workdir / "model" / "README.md").read_text()
+    assert "These scores flatter" in (workdir / "model" / "README.md").read_text()
+    assert not any(b"synthetic_0" in file.read_bytes() for file in (workdir / "model").iterdir())
 
 
 def test_a_first_run_has_no_leak(tiny_run):
@@ -47,7 +49,7 @@ def test_vidlpro_reports_what_reused_weights_have_seen(reused, tiny_run, tmp_pat
     assert runs.train_here("vidlpro", flags) == 0
     assert_reported(tmp_path / "run")
     learnt = read_json(tmp_path / "run" / "model" / "config.json")["training"]["operations"]
-    assert learnt == ["synthetic_01", "synthetic_02", "synthetic_03"]
+    assert learnt == list(hashed_names(["synthetic_01", "synthetic_02", "synthetic_03"]))
 
 
 @pytest.mark.parametrize("unseen", [[], ["synthetic_03"]])
@@ -60,7 +62,7 @@ def test_pitvqa_fits_its_threshold_only_on_unseen_operations(unseen, tiny_run, t
     assert runs.train_here("pitvqa", flags) == 0
     assert_reported(tmp_path / "run")
     referral = read_json(tmp_path / "run" / "model" / "config.json")["referral"]
-    assert referral["operations"] == unseen
+    assert referral["operations"] == list(hashed_names(unseen))
     if unseen:
         assert f"of {runs.results(first)['count']} questions" in referral["note"]
     else:

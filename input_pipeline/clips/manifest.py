@@ -1,19 +1,16 @@
 """A clip manifest, read into the clips to cut from each video."""
 
-import collections
 import dataclasses
-import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from input_pipeline.records.splits import assign_splits, read_split, some_of
+from input_pipeline.records.footage import Relate, Use, by_names
+from input_pipeline.records.splits import assign_splits, read_split, refuse_namesakes
 from surgical_jax.errors import UserError
 from surgical_jax.media.video import is_picture
 from surgical_jax.tables.labels import FirstSpelling
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.rows import Row
-
-logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -37,17 +34,8 @@ def default_operation(video: Path) -> str:
 
 
 def default_operations(videos: Iterable[Path]) -> dict[Path, str]:
-    """Warns where videos of several folders share a name, as case_1/part1 and case_2/part1 do."""
     names = {video: default_operation(video) for video in dict.fromkeys(videos)}
-    folders = collections.defaultdict(set)
-    for video, name in names.items():
-        folders[name].add(video.parent)
-    if shared := sorted(name for name, found in folders.items() if len(found) > 1):
-        logger.warning(
-            "Videos of different folders count as one operation, because they share a name: %s. "
-            "Add an operation column, or one patient may be both trained on and tested.",
-            some_of(shared),
-        )
+    refuse_namesakes({v.parent if is_picture(v) else v: name for v, name in names.items()})
     return names
 
 
@@ -62,7 +50,10 @@ def read_span(row: Row) -> tuple[int, int | None]:
 
 
 def read_clips(
-    rows: Iterable[Row], validation_share: float, earlier_splits: Mapping[str, str] | None = None
+    rows: Iterable[Row],
+    validation_share: float,
+    earlier_splits: Mapping[str, str] | None = None,
+    relate: Relate = by_names,
 ) -> dict[Path, list[ClipRow]]:
     """Each video's clips, every one with its split. Videos are in the order of first mention."""
     clips, label, operation_name = [], FirstSpelling(), FirstSpelling()
@@ -85,6 +76,7 @@ def read_clips(
         ((clip.operation, clip.split) for _, clip in clips),
         validation_share,
         earlier=earlier_splits,
+        same=relate(Use(clip.operation, v, clip.start_ms, clip.end_ms) for v, clip in clips),
     )
     by_video: dict[Path, list[ClipRow]] = {}
     for video, clip in clips:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from input_pipeline.clips.records import KIND, Clip, ClipRecords
-from input_pipeline.records.splits import parts_in_several_splits, shared_operations
+from input_pipeline.records.splits import describe_records, splits_given
 from input_pipeline.records.store import RecordsInfo, read_info
 from input_pipeline.records.writer import describe_skipped
 from surgical_jax.cli import Outcome
@@ -38,9 +38,16 @@ def clip_card(clip: Clip) -> Card:
 
 
 def _remarks(info: RecordsInfo) -> list[str]:
-    shared = shared_operations(info.operations).items()
-    leaks = [f"Operation {name} is in {' and '.join(splits)}." for name, splits in shared]
-    return [*info.extra.get("notes", []), *leaks, *parts_in_several_splits(info.operations)]
+    return [*info.extra.get("notes", []), *describe_records(info)]
+
+
+def _is_unsplit(info: RecordsInfo) -> bool:
+    return info.extra["content"] == "operations" and not splits_given(info)
+
+
+def _shown(info: RecordsInfo, split: str) -> str:
+    """Operations without splits are stored as test, and yet are trained on."""
+    return "all" if _is_unsplit(info) and len(info.counts) == 1 else split
 
 
 def write_contact_sheet(path: PathLike) -> None:
@@ -49,13 +56,16 @@ def write_contact_sheet(path: PathLike) -> None:
     page = Page("Contact sheet", f"A sample of the records in {Path(path).resolve().name}")
     if info.synthetic:
         page.notice("This data is synthetic.")
-    rows = [(split, len(info.operations[split]), count) for split, count in info.counts.items()]
+    rows = [
+        (_shown(info, split), len(info.operations[split]), count)
+        for split, count in info.counts.items()
+    ]
     page.table(("Split", "Operations", "Records"), rows)
     for remark in _remarks(info):
         page.paragraph(remark)
     for split, count in info.counts.items():
         records = ClipRecords(path, split)
-        page.heading(split.capitalize())
+        page.heading(_shown(info, split).capitalize())
         chosen = np.linspace(0, count - 1, min(count, _CARDS_PER_SPLIT)).round().astype(int)
         page.gallery(clip_card(records[index]) for index in chosen)
     if info.skipped:
@@ -96,10 +106,12 @@ def summarize_clips(path: PathLike) -> Outcome:
     noun = "record" if whole else "clip"
     lines = [f"{path} holds {counted(written, 'synthetic ' * info.synthetic + noun)}."]
     lines += [
-        f"  {split:<10} {counted(count, noun)}, {counted(frames[split], 'frame')}, "
+        f"  {_shown(info, split):<10} {counted(count, noun)}, {counted(frames[split], 'frame')}, "
         + counted(len(info.operations[split]), "operation")
         for split, count in info.counts.items()
     ]
+    if _is_unsplit(info):
+        lines.append("Nothing is held out: `fit` and `train` learn from every operation.")
     if info.settings["fps"] != 1:
         lines.append(f"Frames are stored at {info.settings['fps']:g} a second.")
     method = (
@@ -127,6 +139,7 @@ def summarize_clips(path: PathLike) -> Outcome:
         "written": written,
         "skipped": info.skipped,
         "splits": info.counts,
+        "all_train": _is_unsplit(info),
         "frames": dict(frames),
         "operations": info.operations,
         "dataset": info.extra.get("dataset") or None,

@@ -20,7 +20,8 @@ from input_pipeline.curation.outside import Screen, screen_videos
 from input_pipeline.curation.settings import Captioning, Settings
 from input_pipeline.curation.videos import Video, inspect_videos, list_videos, transcribe_videos
 from input_pipeline.prepare.clips import prepare_clips
-from input_pipeline.records.splits import draw_splits, earlier_splits
+from input_pipeline.records.footage import FootageSurvey, Use
+from input_pipeline.records.splits import assign_splits, earlier_splits
 from input_pipeline.records.store import RecordsInfo
 from input_pipeline.records.writer import describe_skipped
 from surgical_jax.errors import UserError
@@ -161,7 +162,7 @@ def curate(
         screen: With it, a clip is dropped if any of it is outside the body.
     """
     out, captioning = Path(out).absolute(), settings.captioning
-    draw_splits((), settings.validation_share)  # Refuses a bad share before the long work.
+    assign_splits((), settings.validation_share)  # Refuses a bad share before the long work.
     if captioning and not dry_run:
         captioner.api_key(captioning)
     videos = list_videos(source, settings.transcription.language)
@@ -190,7 +191,10 @@ def curate(
         if not overwrite:
             output.refuse_edited_manifest(out)  # Again, as hours may have passed.
         share = settings.validation_share
-        splits = draw_splits(clips, share, earlier=earlier_splits(out, share))
+        used = (Use(v.operation, v.path) for v in ledger.videos if v.operation in clips)
+        same = FootageSurvey(workers=workers, scheduler=scheduler).relate(used)
+        unstated = ((name, "") for name in clips)
+        splits = assign_splits(unstated, share, earlier=earlier_splits(out, share), same=same)
         rows = (row | {"split": splits[str(row["operation"])]} for row in ledger.rows())
         output.write_manifest(out, Path(source).resolve(), rows)
         info = prepare_clips(

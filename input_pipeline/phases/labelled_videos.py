@@ -13,6 +13,7 @@ from input_pipeline.clips.manifest import default_operations, read_span
 from input_pipeline.clips.records import Clip, to_record
 from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.phases.instruments import NOT_LABELLED, InstrumentNames, InView
+from input_pipeline.records.footage import Relate, Use, by_names
 from input_pipeline.records.splits import assign_splits, read_split, some_of
 from input_pipeline.records.store import Record
 from input_pipeline.records.writer import Skipped
@@ -169,6 +170,7 @@ def read_label_table(
     validation_share: float = 0,
     earlier_splits: Mapping[str, str] | None = None,
     source_of: Callable[[Path], Path | Case] = case_or_path,
+    relate: Relate = by_names,
 ) -> LabelledSet:
     """One's own videos or pictures, from a table of video, start, end and label.
 
@@ -195,8 +197,9 @@ def read_label_table(
             )
         stated[path] = min(operations or {by_default[path]}), min(splits or {""})
     given = bool(validation_share) or any(split for _, split in stated.values())
+    same = relate(Use(operation, path) for path, (operation, _) in stated.items())
     defaults = (
-        assign_splits(stated.values(), validation_share, earlier=earlier_splits) if given else {}
+        assign_splits(stated.values(), validation_share, 0, earlier_splits, same) if given else {}
     )
     found = LabelledSet("", list(filter(None, labels)), splits_given=given)
     names = _distinct_names(list(by_video))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from input_pipeline.clips.records import KIND, Clip, ClipRecords
+from input_pipeline.records.splits import splits_given
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike
@@ -59,13 +60,6 @@ class LabelledRecords:
     instruments: list[str]
     splits_given: bool
     sequences: list[LabelledSequence]
-
-
-def splits_given(info: RecordsInfo) -> bool:
-    if info.extra.get("dataset") and "train" not in info.counts:
-        return False  # A part of a benchmark, all of it from the published test set.
-    # Older records do not say. A label table without splits was stored as test alone.
-    return bool(info.extra.get("splits_given", set(info.counts) != {"test"}))
 
 
 def _sequence(

@@ -20,7 +20,8 @@ from input_pipeline.datasets.phase_benchmarks import holds_phase_dataset, read_p
 from input_pipeline.phases.instrument_tables import add_instrument_rows
 from input_pipeline.phases.jobs import plan_labelled, store_labelled, videos_of
 from input_pipeline.phases.labelled_videos import LabelledSet, read_label_table, video_ids
-from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, some_of
+from input_pipeline.records.footage import FootageSurvey, Use
+from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, refuse_shared, some_of
 from input_pipeline.records.store import RecordsInfo, read_info
 from input_pipeline.records.writer import write_records
 from surgical_jax.errors import UserError
@@ -42,11 +43,13 @@ def _plan_clips(
     share: float | None,
     out: PathLike,
     footage: Footage,
+    survey: FootageSurvey,
 ) -> _Plan:
     if "start" in rows[0].cells and "end" not in rows[0].cells:
         logger.warning("%s has no end column: clips run to their video's end.", rows[0].source)
     drawn = VALIDATION_SHARE if share is None else share
-    clips = read_clips(rows, drawn, earlier_splits(out, drawn))
+    clips = read_clips(rows, drawn, earlier_splits(out, drawn), survey.relate)
+    refuse_shared(((c.operation, c.split) for its in clips.values() for c in its), survey.same)
     settings = ClipSettings(**frames)
     jobs = plan_jobs(clips, settings, footage.source)
     if "fps" not in frames:
@@ -87,14 +90,17 @@ def _plan(
     instruments: Path | None,
     footage: Footage,
     out: PathLike,
+    survey: FootageSurvey,
 ) -> _Plan:
     settings = ClipSettings(**frames)
     instrument_rows: Sequence[Row] = ()
+    relate = functools.partial(survey.relate, decode_a_lone_video=True)
     if labelled := _read_benchmark(source, dataset):
         if settings.fps != 1:
             raise UserError("Benchmarks are stored at one frame a second. Leave out --fps.")
         if share:
             raise UserError("A benchmark has its own splits. Leave out --validation_share.")
+        relate(Use(video.operation, video.path) for video in labelled.videos)
     elif source.suffix.lower() in VIDEO_SUFFIXES:
         raise UserError(f"{source} is a video. Name a table that lists it, with {NEEDED}.")
     else:
@@ -105,9 +111,12 @@ def _plan(
                     f"--instruments goes with phase labels, and {source} has captions. Remove its "
                     "caption column."
                 )
-            return _plan_clips(labels.rows, frames, extract, share, out, footage)
+            return _plan_clips(labels.rows, frames, extract, share, out, footage, survey)
         earlier, instrument_rows = earlier_splits(out, share or 0), labels.instruments
-        labelled = read_label_table(labels.rows, settings, share or 0, earlier, footage.source)
+        labelled = read_label_table(
+            labels.rows, settings, share or 0, earlier, footage.source, relate
+        )
+        refuse_shared(((video.operation, video.split) for video in labelled.videos), survey.same)
     if instruments:
         instrument_rows = read_instruments(instruments, footage, labelled.labels)
     if instrument_rows:
@@ -193,8 +202,17 @@ def prepare_clips(
     table = Path(instruments).absolute() if instruments else None
     footage = Footage(Path(videos).absolute() if videos else None, label_fps, settings.folder_fps)
     footage.group(cases, Path(source).absolute())
+    survey = FootageSurvey(footage.source, settings.folder_fps, workers, scheduler)
     work, extra = _plan(
-        Path(source).absolute(), frames, extract, validation_share, dataset, table, footage, out
+        Path(source).absolute(),
+        frames,
+        extract,
+        validation_share,
+        dataset,
+        table,
+        footage,
+        out,
+        survey,
     )
     work["skipped"] = list(dict.fromkeys([*footage.skipped, *work["skipped"]]))
     if footage.notes:
@@ -203,7 +221,7 @@ def prepare_clips(
 
     def summarize(records: object, skipped: Sequence[Mapping[str, str]]) -> dict[str, Any]:
         ids = video_ids(whole_videos, {each["source"] for each in skipped}, workers, scheduler)
-        return extra | ({"videos": ids} if ids else {})
+        return extra | {"footage": survey.marks} | ({"videos": ids} if ids else {})
 
     info = write_records(
         out,

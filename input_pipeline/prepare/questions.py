@@ -15,11 +15,12 @@ import numpy as np
 from input_pipeline.datasets.cholect50_questions import read_cholect50
 from input_pipeline.datasets.endovis18 import read_endovis18
 from input_pipeline.datasets.pitvqa import read_pitvqa
-from input_pipeline.questions.manifest import read_manifest
+from input_pipeline.questions.manifest import read_manifest, use_of
 from input_pipeline.questions.pairs import AskedFrame, QuestionSource, vary_wordings
 from input_pipeline.questions.records import FIELDS, KIND, PAIR_FIELDS
 from input_pipeline.questions.summary import count_pairs, write_contact_sheet
-from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, some_of
+from input_pipeline.records.footage import FootageSurvey, Relate, by_names
+from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, refuse_shared, some_of
 from input_pipeline.records.store import Record, RecordsInfo
 from input_pipeline.records.writer import Skipped, write_records
 from surgical_jax.errors import UserError, unknown
@@ -76,9 +77,12 @@ def prepare_questions(
     """
     if short_side < 1:
         raise UserError(f"The short side is {short_side}. Give a number of pixels, such as 256.")
-    found = read_source(source, question_set, earlier_splits(out, VALIDATION_SHARE))
+    survey = FootageSurvey(workers=workers, scheduler=scheduler)
+    found = read_source(source, question_set, earlier_splits(out, VALIDATION_SHARE), survey.relate)
     origin = {"dataset": found.dataset, "orphans": found.orphans, **_crop_of(found)}
-    frames = _hold_out(found.frames, validation) if validation else found.frames
+    frames = _hold_out(found.frames, validation, survey.same) if validation else found.frames
+    if found.dataset == "manifest":  # A benchmark's splits are as published.
+        refuse_shared(((frame.operation, frame.split) for frame in frames), survey.same)
     settings: dict[str, Any] = {"short_side": short_side, "jpeg_quality": _JPEG_QUALITY}
     if held_out := {key: list(w.held_out) for key, w in found.wordings.items() if w.held_out}:
         settings["held_out_wordings"] = held_out
@@ -94,7 +98,9 @@ def prepare_questions(
         synthetic=synthetic,
         overwrite=overwrite,
         skipped=found.skipped,
-        summarize=lambda records, skipped: {**origin, **count_pairs(records)},
+        summarize=lambda records, skipped: (
+            origin | count_pairs(records) | {"footage": survey.marks}
+        ),
         job_size=lambda job: len(job.frames),
         unit="frame",
         videos_of=lambda job: [job.frames[0].path],
@@ -104,7 +110,10 @@ def prepare_questions(
 
 
 def read_source(
-    source: PathLike, question_set: str | None = None, earlier: Mapping[str, str] | None = None
+    source: PathLike,
+    question_set: str | None = None,
+    earlier: Mapping[str, str] | None = None,
+    relate: Relate = by_names,
 ) -> QuestionSource:
     source = Path(source).absolute()
     if source.is_dir():
@@ -117,6 +126,7 @@ def read_source(
         if benchmark:
             hint = f" To use {manifests[0].name} instead, name that file." if manifests else ""
             logger.info("Reading %s as %s.%s", source, benchmark.dataset, hint)
+            relate(use_of(each.operation, each.path, each.time_ms) for each in benchmark.frames)
             return benchmark
         if len(manifests) != 1:
             raise UserError(
@@ -125,7 +135,7 @@ def read_source(
                 "(seq_1/vqa/Sentence/) or CholecT50 (labels/VID68.json and videos/)."
             )
         source = manifests[0]
-    return read_manifest(source, earlier)
+    return read_manifest(source, earlier, relate)
 
 
 def _crop_of(source: QuestionSource) -> dict[str, Any]:
@@ -139,16 +149,19 @@ def _crop_of(source: QuestionSource) -> dict[str, Any]:
     return {"crop": list(source.crop), "cropped_sizes": sorted(map(list, sizes))} if sizes else {}
 
 
-def _hold_out(frames: Sequence[AskedFrame], validation: Sequence[str]) -> list[AskedFrame]:
+def _hold_out(
+    frames: Sequence[AskedFrame], validation: Sequence[str], same: Mapping[str, str]
+) -> list[AskedFrame]:
     operations = sorted({frame.operation for frame in frames})
     for name in validation:
         if name not in operations:
             raise unknown("operation", name, operations)
-    if set(validation) >= set(operations):
+    held_out = {same[name] for name in validation}
+    if held_out >= set(same.values()):
         logger.warning("Holding out %s leaves nothing to train on.", some_of(validation))
 
     def split(frame: AskedFrame) -> str:
-        if frame.operation in validation:
+        if same[frame.operation] in held_out:
             return "validation"
         return "test" if frame.split == "test" else "train"
 

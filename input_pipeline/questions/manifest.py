@@ -20,7 +20,8 @@ from input_pipeline.questions.pairs import (
     same_question,
 )
 from input_pipeline.questions.procedure import is_box
-from input_pipeline.records.splits import assign_splits, read_split
+from input_pipeline.records.footage import Relate, Use, by_names
+from input_pipeline.records.splits import assign_splits, read_split, refuse_namesakes
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import Box
 from surgical_jax.media.video import is_picture
@@ -55,7 +56,7 @@ class _Rows:
 
 
 def read_manifest(
-    path: PathLike, earlier_splits: Mapping[str, str] | None = None
+    path: PathLike, earlier_splits: Mapping[str, str] | None = None, relate: Relate = by_names
 ) -> QuestionSource:
     source = QuestionSource("manifest")
     found = _gather(path, source)
@@ -63,12 +64,17 @@ def read_manifest(
         raise UserError(f"{path} has no rows. Add one for each question.")
     # A blank cell follows the rest of its video or folder, which would otherwise be split in two.
     named = {_origin(*frame): rows.operation for frame, rows in found.items() if rows.operation}
+    unnamed = {}
     for frame, rows in found.items():
         rows.operation = rows.operation or named.get(_origin(*frame), "")
-        rows.operation = rows.operation or _default_operation(Path(frame[0]), frame[1])
+        if not rows.operation:
+            rows.operation = _default_operation(Path(frame[0]), frame[1])
+            unnamed[Path(_origin(*frame))] = rows.operation
+    refuse_namesakes(unnamed)
     drawn = assign_splits(
         ((rows.operation, split) for rows in found.values() for split in rows.pairs),
         earlier=earlier_splits,
+        same=relate(use_of(rows.operation, *frame) for frame, rows in found.items()),
     )
     folder = os.path.normpath(Path(path).absolute().parent)
     for (file, time_ms), rows in found.items():
@@ -202,3 +208,7 @@ def _default_operation(file: Path, time_ms: int | None) -> str:
     if time_ms is None:
         return file.parent.name
     return file.name if file.is_dir() else file.stem
+
+
+def use_of(operation: str, file: str, time_ms: int | None) -> Use:
+    return Use(operation, Path(file), time_ms or 0, (time_ms or 0) + 1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from input_pipeline.questions.pairs import group_references, held_out_wordings
 from input_pipeline.questions.records import KIND, Frame, QuestionRecords, pairs_of
-from input_pipeline.records.splits import some_of
+from input_pipeline.records.splits import describe_records, some_of
 from input_pipeline.records.store import Record, RecordsInfo, read_info
 from input_pipeline.records.writer import describe_skipped
 from surgical_jax.reports.page import Card, Page
@@ -43,6 +43,7 @@ def describe_counts(info: RecordsInfo) -> list[str]:
         + some_of(info.operations[split])
         for split, frames in info.counts.items()
     ]
+    lines += describe_records(info)
     if types:
         lines.append("Types: " + some_of((f"{name} {n:,}" for name, n in types.items()), 12))
     if several := info.extra["several_answers"]:

@@ -8,15 +8,21 @@ from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from pathlib import Path
 
-from input_pipeline.records.store import INFO_FILE
+from input_pipeline.records.store import INFO_FILE, RecordsInfo
 from surgical_jax.errors import UserError, unknown
+from surgical_jax.operations import same_operations
 from surgical_jax.storage.files import PathLike, read_json
+from surgical_jax.tables.labels import operation_key
 from surgical_jax.tables.rows import Row
 
 logger = logging.getLogger(__name__)
 
 SPLITS = ("train", "validation", "test")
 VALIDATION_SHARE = 0.2
+UNLIKE_PARTS = (
+    "If separate operations are merely named like parts, as site1_01 and site1_02 are, give them "
+    "other names in an `operation` column, such as site1_case01."
+)
 _BLOCK = 20  # A longer one would put case10, case20, case30 and so on all on one side.
 _SPELLINGS = {
     "training": "train",
@@ -68,8 +74,9 @@ def draw_splits(
         logger.warning(
             "Everything comes from one operation, %r, and a single operation cannot be split: "
             "it all goes to train, and nothing is held out. If these are several operations, name "
-            "them in an `operation` column.",
+            "them in an `operation` column. %s",
             *drawn,
+            UNLIKE_PARTS,
         )
     earlier = earlier or {}
     splits = {
@@ -91,29 +98,82 @@ def assign_splits(
     validation_share: float = VALIDATION_SHARE,
     seed: int = 0,
     earlier: Mapping[str, str] | None = None,
+    same: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
     """The split for each operation's rows that state none, given every (operation, split or "").
 
-    Such a row follows the other rows of its operation. Splits are drawn only if no row states
-    one; otherwise an operation without any goes to train.
+    Such a row follows the other rows of its operation, under any name that `same` gives it.
+    Splits are drawn only if no row states one; otherwise an operation without any goes to train.
     """
-    splits: dict[str, set[str]] = collections.defaultdict(set)
-    for operation, split in stated:
-        splits[operation].update([split] if split else [])
-    if not any(splits.values()):
-        return draw_splits(splits, validation_share, seed, earlier)
-    if unstated := [operation for operation, found in splits.items() if not found]:
-        logger.warning("No split is given for %s: using train.", some_of(unstated))
-    return {name: min(found or {"train"}, key=SPLITS.index) for name, found in splits.items()}
+    stated = set(stated)
+    one = {name: (same or {}).get(name, name) for name, _ in sorted(stated)}
+    splits: dict[str, set[str]] = {operation: set() for operation in one.values()}
+    for name, split in stated:
+        splits[one[name]].update([split] if split else [])
+    if any(splits.values()):
+        if unstated := [operation for operation, found in splits.items() if not found]:
+            logger.warning("No split is given for %s: using train.", some_of(unstated))
+        chosen = {name: min(found or {"train"}, key=SPLITS.index) for name, found in splits.items()}
+    else:
+        kept = [(one[name], split) for name, split in (earlier or {}).items() if name in one]
+        # What was trained on under any name stays in train.
+        kept.sort(key=lambda pair: pair[1] == "train")
+        chosen = draw_splits(splits, validation_share, seed, dict(kept))
+    return {name: chosen[operation] for name, operation in one.items()}
 
 
-def shared_operations(operations: Mapping[str, Iterable[str]]) -> dict[str, list[str]]:
-    """The operations that are in more than one split, with those splits."""
-    splits = collections.defaultdict(list)
-    for split, names in operations.items():
-        for name in names:
-            splits[name].append(split)
-    return {name: found for name, found in splits.items() if len(found) > 1}
+def describe_joined(same: Mapping[str, str]) -> list[str]:
+    """A remark for each operation of `same_operations` that has several names."""
+    groups = collections.defaultdict(list)
+    for name, operation in sorted(same.items()):
+        groups[operation].append(name)
+    return [
+        f"One operation, by the same footage or names like parts of one: {some_of(names)}."
+        for names in groups.values()
+        if len(set(map(operation_key, names))) > 1
+    ]
+
+
+def describe_records(info: RecordsInfo) -> list[str]:
+    names = (name for its in info.operations.values() for name in its)
+    return describe_joined(same_operations(info.footage(names)))
+
+
+def refuse_shared(placed: Iterable[tuple[str, str]], same: Mapping[str, str]) -> None:
+    """Refuses an operation that is in two splits, given every (operation, split)."""
+    groups = collections.defaultdict(list)
+    for name, split in sorted(set(placed)):
+        groups[same[name]].append((name, split))
+    shared = [group for group in groups.values() if len({split for _, split in group}) > 1]
+    if shared:
+        listed = (" and ".join(f"{name} ({split})" for name, split in g[:6]) for g in shared)
+        raise UserError(
+            "An operation in two splits makes held-out scores too high. Each of these is one, by "
+            f"its name, its footage or names like parts of one: {some_of(listed)}. Give it one "
+            f"split. {UNLIKE_PARTS}"
+        )
+
+
+def refuse_namesakes(operations: Mapping[Path, str]) -> None:
+    """Refuses one name from several folders, as case_1/part1 and case_2/part1 would give."""
+    first: dict[str, Path] = {}
+    for file, name in operations.items():
+        other = first.setdefault(operation_key(name), file)
+        if other.parent != file.parent and other.parent.resolve() != file.parent.resolve():
+            raise UserError(
+                f"{other} and {file} would both be the operation {name!r}, so nothing says whose "
+                "they are, and one patient could be both trained on and tested. Add an `operation` "
+                "column, or rename them. If each folder of videos is one operation, `vidlpro "
+                "prepare` also takes --cases folders."
+            )
+
+
+def splits_given(info: RecordsInfo) -> bool:
+    """Whether the user or a benchmark set operations aside, and left some for training."""
+    if info.extra.get("dataset") and "train" not in info.counts:
+        return False  # A part of a benchmark, all of it from the published test set.
+    # Older records do not say. A label table without splits was stored as test alone.
+    return bool(info.extra.get("splits_given", set(info.counts) != {"test"}))
 
 
 def some_of(names: Iterable[object], most: int = 5) -> str:
@@ -121,48 +181,6 @@ def some_of(names: Iterable[object], most: int = 5) -> str:
     names = list(names)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(str, names[:most])) + more
-
-
-_WORD = "part|pt|teil|partie|parte|seg|segment|chunk|clip|chapter|ch|cd|disc|file|cam"
-# Each captures what the parts share, and which part this is.
-_PART_NAMES = (
-    rf"(?P<case>.*?(?:\d|[^\W_](?=[\W_])))[\W_]*(?:{_WORD})[\W_]*(?P<part>\d{{1,3}}|[a-h])\)?",
-    r"(?P<case>.*?)[\W_]*part[\W_]*(?P<part>\d{1,3}|[a-h])(?:[\W_]*of[\W_]*\d+)?\)?",
-    r"(?P<case>.*\d)[\W_]?(?P<part>[a-h])",
-    r"(?P<case>.*\d)[\W_]+(?P<part>\d{1,3})\)?",
-    r"(?P<case>.+?) ?\((?P<part>\d{1,2})\)",
-    r"g[hxp](?P<part>\d\d)(?P<case>\d{4})",  # GoPro's chapters
-)
-_ENDS_IN_A_DATE = re.compile(r".*(\d{4}[\W_]\d\d?[\W_]\d\d?|\d\d?[\W_]\d\d?[\W_]\d{4})")
-_FIRST_PART = re.compile(r"0*[01]|a|")
-
-
-def _case_and_part(operation: str) -> tuple[str, str]:
-    for pattern in () if _ENDS_IN_A_DATE.fullmatch(operation) else _PART_NAMES:
-        if found := re.fullmatch(pattern, operation.casefold()):
-            return found["case"], found["part"]
-    return operation.casefold(), ""
-
-
-def parts_in_several_splits(operations: Mapping[str, Iterable[str]]) -> list[str]:
-    """A warning for each group, such as case7_part1 and case7_part2, that is not in one split.
-
-    A group needs a first part, which keeps out operations that are merely numbered.
-    """
-    groups = collections.defaultdict(list)
-    for split, names in operations.items():
-        for name in names:
-            case, part = _case_and_part(name[-200:])
-            groups[case].append((name, part, split))
-    return [
-        f"{', '.join(f'{name} ({split})' for name, _, split in sorted(group)[:6])} look like parts "
-        "of one operation, and are in different splits. If they are, give them one name in an "
-        "operation column, or held-out scores will be too high."
-        for group in groups.values()
-        if len({split for *_, split in group}) > 1
-        and len({part for _, part, _ in group}) > 1
-        and any(_FIRST_PART.fullmatch(part) for _, part, _ in group)
-    ]
 
 
 def earlier_splits(out: PathLike, validation_share: float) -> dict[str, str]:

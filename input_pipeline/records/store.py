@@ -11,7 +11,7 @@ import itertools
 import json
 import operator
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,10 @@ class RecordsInfo:
     @property
     def counts(self) -> dict[str, int]:
         return {split: sum(lengths) for split, lengths in self.shard_lengths.items()}
+
+    def footage(self, operations: Iterable[str]) -> dict[str, list[str]]:
+        """The marks of these operations. Records of earlier releases have none."""
+        return {name: self.extra.get("footage", {}).get(name, []) for name in operations}
 
 
 def _info_file(path: PathLike, kind: str) -> Path:

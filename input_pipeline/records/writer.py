@@ -21,12 +21,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tqdm import tqdm
 
 from input_pipeline.records import store
-from input_pipeline.records.splits import (
-    SPLITS,
-    parts_in_several_splits,
-    shared_operations,
-    some_of,
-)
+from input_pipeline.records.splits import SPLITS
 from input_pipeline.records.store import Fields, Record, RecordsInfo
 from surgical_jax.errors import UserError
 from surgical_jax.jobs.workers import map_jobs
@@ -283,13 +278,6 @@ def write_records(
         )
         _publish(out, info, parts)
     shutil.rmtree(draft, ignore_errors=True)
-    if shared := shared_operations(info.operations):
-        logger.warning(
-            "An operation in two splits makes held-out scores too high: %s.",
-            some_of(f"{name} ({' and '.join(splits)})" for name, splits in shared.items()),
-        )
-    for warning in parts_in_several_splits(info.operations)[:10]:
-        logger.warning("%s", warning)
     return store.read_info(out, kind)
 
 

@@ -43,6 +43,7 @@ def run(args: argparse.Namespace) -> Outcome:
     from pitvqa_jax.referral.calibration import Target, calibrate
     from pitvqa_jax.weights.bundle import read_trained
     from surgical_jax.weights.bundle import locate_bundle
+    from surgical_jax.weights.provenance import with_hashed_names
 
     target = Target(args.uncertainty, args.coverage, args.error_rate)
     info, trained = read_info(args.data, "questions"), read_trained(args.model)
@@ -74,9 +75,8 @@ def run(args: argparse.Namespace) -> Outcome:
         (score("test") if "test" in info.counts else scored).with_referral(calibration).results
     )
     fitted = dataclasses.asdict(calibration)
-    write_json(
-        stored, read_json(stored) | {"referral": fitted, "familiar": dataclasses.asdict(familiar)}
-    )
+    changes = {"referral": fitted, "familiar": dataclasses.asdict(familiar)}
+    write_json(stored, with_hashed_names(read_json(stored)) | changes)
     data = fitted | {"test": results["referral"]["applied"] if "test" in info.counts else None}
     return Outcome(
         data, "\n".join([*report.threshold_lines(results, calibration), familiar.describe()])

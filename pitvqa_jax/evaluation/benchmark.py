@@ -33,6 +33,7 @@ from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.prediction import compute_for, resolve_dtype
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.operations import hashed_names
 from surgical_jax.storage.files import PathLike
 from surgical_jax.training.sharding import Placement, make_mesh
 from surgical_jax.weights.provenance import Leaks, find_leaks
@@ -60,7 +61,7 @@ class Scored:
 
     def with_referral(self, calibration: Calibration) -> "Scored":
         results = self.results | {"referral": referral_results(self.outcomes, calibration)}
-        fitted_here = set(calibration.operations) & set(results["operations"])
+        fitted_here = set(calibration.operations) & set(hashed_names(results["operations"]))
         if fitted_here and calibration.threshold is not None:
             note = "The referral threshold was fitted on these operations, so it is not tested."
             results["notes"] = [*results["notes"], note]
@@ -74,7 +75,7 @@ def dataset_of(info: RecordsInfo) -> str:
 
 
 def leaks_into(description: Description, info: RecordsInfo, operations: Iterable[str]) -> Leaks:
-    return find_leaks(description.training, operations, dataset_of(info))
+    return find_leaks(description.training, info.footage(operations), dataset_of(info))
 
 
 def open_evaluation_set(

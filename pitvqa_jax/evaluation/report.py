@@ -9,10 +9,12 @@ from pitvqa_jax.evaluation.benchmark import Scored
 from pitvqa_jax.referral.calibration import Calibration
 from pitvqa_jax.referral.familiar import EXPLANATIONS
 from surgical_jax.media.images import decode_jpeg, encode_jpeg, resize_short_side
+from surgical_jax.operations import hashed_names
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Card, Page, percent
 from surgical_jax.reports.training import SYNTHETIC
 from surgical_jax.tables.formatting import as_text
+from surgical_jax.weights.provenance import leak_mark
 
 METRIC_NAMES = {
     "exact_match": "Exact match",
@@ -39,7 +41,7 @@ def _scope(results: Results) -> str:
 
 def _columns(results: Results) -> dict[str, Results]:
     controls = {_CONTROLS[name]: scores for name, scores in results["baselines"].items()}
-    return {"Model": results} | controls
+    return {"Model" + leak_mark(results): results} | controls
 
 
 def _by_type(results: Results) -> list[list[str]]:
@@ -55,7 +57,7 @@ def _by_type(results: Results) -> list[list[str]]:
 
 def threshold_lines(results: Results, calibration: Calibration) -> list[str]:
     applied, lines = results["referral"]["applied"], [calibration.describe()]
-    if applied and set(results["operations"]) != set(calibration.operations):
+    if applied and hashed_names(results["operations"]) != calibration.operations:
         lines.append(
             f"On the {results['split']} operations it leaves {percent(applied['coverage'])} of "
             f"questions answered, with {percent(applied['error_rate'])} of those wrong."

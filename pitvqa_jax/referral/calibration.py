@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from pitvqa_jax.referral.familiar import EXPLANATIONS, Reason
 from surgical_jax.errors import UserError, unknown
+from surgical_jax.operations import hashed_names
 
 UNCERTAINTIES = ("entropy", "max_entropy")
 
@@ -173,6 +174,9 @@ class Calibration:
     threshold: float | None = None
     operations: tuple[str, ...] = ()
     note: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "operations", hashed_names(self.operations))  # It gets shared.
 
     def refers(self, answer: Any) -> bool | None:
         """Whether an answer, which has both entropies, goes to a clinician."""

@@ -1,5 +1,6 @@
 """A study's table, plot and page."""
 
+import dataclasses
 import functools
 import operator
 import statistics
@@ -19,6 +20,7 @@ from surgical_jax.reports.training import SYNTHETIC
 from surgical_jax.storage.files import whole_directory, write_json
 from surgical_jax.tables.formatting import as_markdown, score_cell
 from surgical_jax.tables.reader import write_csv
+from surgical_jax.weights.provenance import leak_mark
 
 _HEADINGS = METRIC_NAMES | {"rouge_l_at_80": "ROUGE-L, 20% referred"}
 _BLEU = ("bleu_1", "bleu_2", "bleu_3", "bleu_4")
@@ -120,10 +122,16 @@ def _add_answers(page: Page, arms: Sequence[Arm], seed: int) -> None:
     page.gallery(cards)
 
 
+def _marked(arm: Arm) -> Arm:
+    mark = max((leak_mark(run) for runs in arm.results.values() for run in runs), default="")
+    return dataclasses.replace(arm, label=arm.label + mark)
+
+
 def write_study(
     study: str, arms: Sequence[Arm], seeds: Sequence[int], folder: Path
 ) -> tuple[dict[str, Any], str]:
     """Fills `folder`, and returns the results and their table in Markdown."""
+    arms = [_marked(arm) for arm in arms]
     (headings, *rows), plot = _table(study, arms), _plot(study, arms)
     every = [run for arm in arms for runs in arm.results.values() for run in runs]
     notes = [SYNTHETIC] * any(run["synthetic"] for run in every)

@@ -117,8 +117,9 @@ class AnsweringTask:
     def _describe(self, records: QuestionRecords, longest_answer: int) -> Description:
         start, info = self._start, records.info
         steps = min(round_up(longest_answer + _SPARE_ANSWER_TOKENS), MAX_ANSWER_TOKENS)
+        footage = info.footage(info.operations["train"])
         provenance = dataclasses.replace(
-            start.provenance.trained_on(info.operations["train"], benchmark.dataset_of(info)),
+            start.provenance.trained_on(footage, benchmark.dataset_of(info)),
             preset=self._config.preset,
             synthetic=info.synthetic,
             data_fingerprint=info.fingerprint,

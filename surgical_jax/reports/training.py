@@ -52,6 +52,6 @@ def model_card(
         f"## Licences\n\nStarted from {started_from}. The weights are subject to the licences of "
         "what they started from and of the training data; public surgical datasets are mostly "
         "non-commercial. The code, surgical-jax, is under the MIT licence.\n\n"
-        "config.json names the training operations, and a model can retain training text. "
-        "Check both before sharing.\n"
+        "config.json has hashes of the training operations' names, against which a guess can be "
+        "checked, and a model can retain training text. Consider both before sharing.\n"
     )

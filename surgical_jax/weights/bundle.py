@@ -14,7 +14,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.storage.buckets import is_bucket
 from surgical_jax.storage.files import PathLike, check_format_version, read_json, write_json
 from surgical_jax.weights import trees
-from surgical_jax.weights.provenance import record_in_backbones
+from surgical_jax.weights.provenance import record_in_backbones, with_hashed_names, without_names
 from surgical_jax.weights.sources import find_file, require_file
 from surgical_jax.weights.stored_tensors import StoredTensor, open_safetensors
 from surgical_jax.weights.tokenizer import Tokenizer, load_tokenizer
@@ -88,15 +88,17 @@ def write_description(
         "dtype": str(next(iter(flat.values())).dtype),
         "fingerprint": trees.fingerprint(flat),
     }
-    write_json(folder / "config.json", stamp | bundle.config | stamp | weights | extra)
+    config = with_hashed_names(bundle.config)
+    write_json(folder / "config.json", stamp | config | stamp | weights | extra)
     bundle.tokenizer.save(folder)
-    record_in_backbones(folder, bundle.config.get("training", {}))
+    record_in_backbones(folder, config.get("training", {}))
     write_card(folder, bundle.card, usage)
 
 
 def write_card(folder: Path, card: str, usage: str = "") -> None:
     """An export is not loaded as a bundle is, so its `usage` is the README, beside the card."""
-    (folder / (EXPORTED_CARD if usage else "README.md")).write_text(card, encoding="utf-8")
+    name = EXPORTED_CARD if usage else "README.md"
+    (folder / name).write_text(without_names(card), encoding="utf-8")
     if usage:
         (folder / "README.md").write_text(_EXPORT_README + usage, encoding="utf-8")
 

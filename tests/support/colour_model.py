@@ -20,9 +20,9 @@ def colour_frame(name):
     return (_TEXTURE + 180 * (np.array(COLOURS) == name)).astype(np.uint8)
 
 
-def write_colour_video(path, *stretches):
-    """One frame a second, from (colour, seconds) pairs."""
-    frames = (colour_frame(name) for name, seconds in stretches for _ in range(seconds))
+def write_colour_video(path, *stretches, shade=0):
+    """One frame a second, from (colour, seconds) pairs. A `shade` makes it other footage."""
+    frames = (colour_frame(name) + 2 * shade for name, seconds in stretches for _ in range(seconds))
     return write_video(path, frames, fps=1)
 
 

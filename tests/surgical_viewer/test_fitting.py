@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 import vidlpro_jax
+from surgical_jax.operations import hashed_names
 from surgical_jax.storage.files import read_json
 from tests.support import towers
 from tests.support.colour_model import ColourModel
@@ -70,7 +71,8 @@ def test_a_fit_learns_from_the_reviewed_cases_and_updates_the_others(start, fold
 
     kept, result = tmp_path / "labels" / "model", fit["result"]
     results = read_json(kept / "results.json")
-    assert (result["operations"], results["count"]) == (["split", "upload"], 65 + 70)
+    assert result["operations"] == list(hashed_names(["split", "upload"]))
+    assert results["count"] == 65 + 70
     assert result["accuracy"] == results["video_accuracy"] > result["control"]["accuracy"]
     controls = (results["baselines"][key] for key in ("majority", "elapsed_share", "elapsed_time"))
     assert result["control"]["accuracy"] == max(each["video_accuracy"] for each in controls)

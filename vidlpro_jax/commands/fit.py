@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     from input_pipeline.records.splits import some_of
     from vidlpro_jax.phases.fitting.fit import DEFAULT_BACKBONE, fit
-    from vidlpro_jax.phases.fitting.report import summary
+    from vidlpro_jax.phases.fitting.report import summary, video_numbers
 
     results = fit(
         args.data,
@@ -59,5 +59,7 @@ def run(args: argparse.Namespace) -> Outcome:
     lines = [summary(results)]
     if aside := results["set_aside"]:
         lines.append(f"The splits set aside {some_of(aside)}. `vidlpro evaluate` scores them.")
+    key = ", ".join(f"{number} is {name}" for name, number in video_numbers(results).items())
+    lines.append(f"The model's folder holds no video's name. In its report, {key}.")
     lines += [f"Model: {args.out}", f"Report: {args.out / 'report.html'}"]
     return Outcome(results, "\n".join(lines))

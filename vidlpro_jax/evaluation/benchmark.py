@@ -17,6 +17,7 @@ from input_pipeline.records.splits import SPLITS
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError
 from surgical_jax.nn.prediction import unusual_dtype
+from surgical_jax.operations import same_operations
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.labels import operation_key
 from surgical_jax.tables.reader import write_csv
@@ -62,11 +63,12 @@ def choose_splits(info: RecordsInfo, wanted: str | None) -> list[str]:
 def _draw_probe_examples(
     data: PathLike, tested: Examples, protocol: Protocol, shots: int, seed: int
 ) -> tuple[Examples, list[Example]]:
-    if "train" not in read_info(data, KIND).counts:
+    if "train" not in (info := read_info(data, KIND)).counts:
         raise UserError(f"--shots learns from the train split, and {data} has none.")
     source = Examples([ClipRecords(data, "train")], protocol)
-    held_out = {operation_key(item.operation) for item in tested.items}
-    pool = [item for item in source.items if operation_key(item.operation) not in held_out]
+    same = same_operations(info.footage(item.operation for item in (*tested.items, *source.items)))
+    held_out = {same[item.operation] for item in tested.items}
+    pool = [item for item in source.items if same[item.operation] not in held_out]
     if len({item.label for item in pool}) < 2:
         raise UserError(
             "--shots needs two or more classes in the train split, from operations that are not "
@@ -162,7 +164,7 @@ def evaluate(
     tested = {item.operation for item in (*examples.items, *examples.without_label)}
     headline, labels = trained if trained in counts else counts[0], list(benchmark.prompts)
     dataset = benchmark.info.extra.get("dataset") or ""
-    leaks = find_leaks(model.provenance, tested, dataset)
+    leaks = find_leaks(model.provenance, benchmark.info.footage(tested), dataset)
     warnings = [*leaks.warnings, *_warnings(model, benchmark)]
     captions = Captions(model, examples.captions) if examples.captions else None
     warnings += captions.warnings if captions else []

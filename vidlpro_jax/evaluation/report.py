@@ -13,6 +13,7 @@ from surgical_jax.storage.files import write_text
 from surgical_jax.tables.formatting import Table, as_latex, as_markdown, as_text
 from surgical_jax.tables.quantities import clock_time, counted
 from surgical_jax.timeline.ribbons import ribbons
+from surgical_jax.weights.provenance import leak_mark
 from vidlpro_jax.evaluation import score_tables as tables
 from vidlpro_jax.evaluation.benchmark import Benchmark, Evaluation
 from vidlpro_jax.evaluation.predict import COSINE, PROBE, RERANK, Predictions, rows_by_video
@@ -35,6 +36,10 @@ def score_rows(results: Mapping[str, Any]) -> dict[str, Any]:
     for method, name in methods.items():
         rows |= {f"{_frames(n)}, {name}": s[method] for n, s in by_frames if method in s}
     return rows
+
+
+def _marked_rows(results: Mapping[str, Any]) -> dict[str, Any]:
+    return {name + leak_mark(results): scores for name, scores in score_rows(results).items()}
 
 
 def _score_tables(rows: Mapping[str, Mapping[str, Any]]) -> dict[str, tuple[Table, str]]:
@@ -95,7 +100,7 @@ def setting(results: Mapping[str, Any]) -> str:
 
 
 def summary(results: dict[str, Any]) -> str:
-    return "\n".join([*caveats(results), setting(results), tables_as_text(score_rows(results))])
+    return "\n".join([*caveats(results), setting(results), tables_as_text(_marked_rows(results))])
 
 
 def _add_table(page: Page, table: Table) -> None:
@@ -181,7 +186,7 @@ def write_report(folder: Path, benchmark: Benchmark, evaluation: Evaluation) -> 
     page = Page(title(results), what_was_tested(results))
     for warning in caveats(results):
         page.notice(warning)
-    write_tables(folder, page, score_rows(results))
+    write_tables(folder, page, _marked_rows(results))
     if benchmark.examples.items:
         _add_classes(page, benchmark, evaluation)
     page.heading("Settings")
@@ -195,14 +200,11 @@ Compared = Sequence[Mapping[str, Any]]
 
 
 def _rows(compared: Compared) -> dict[str, Any]:
-    rows = {}
-    for results in compared:
-        # The table gets pasted into papers without its notes, so a leak is named in the row.
-        leaked = results["seen_in_training"] or results["seen_datasets"]
-        mark = " (has seen the test data)" if leaked else ""
-        for method, scores in score_rows(results).items():
-            rows[f"{results['model']}{mark}, {method}"] = scores
-    return rows
+    return {
+        f"{results['model']}{leak_mark(results)}, {method}": scores
+        for results in compared
+        for method, scores in score_rows(results).items()
+    }
 
 
 def _caveats(compared: Compared) -> list[str]:

@@ -16,6 +16,7 @@ from surgical_jax.weights.bundle import (
     restore_dataclass,
     write_card,
 )
+from surgical_jax.weights.provenance import with_hashed_names
 from surgical_jax.weights.sources import find_file
 from vidlpro_jax.phases.model import LONGEST_BLANK_SECONDS, load
 from vidlpro_jax.phases.recogniser import at_step
@@ -86,7 +87,7 @@ def write_onnx(folder: Path, source: PathLike, step: float | None = None) -> Non
 
     write_modules(folder, MODULES)
     sizes = {"step_seconds": step, "image_size": size, "state_size": state}
-    write_json(folder / "config.json", config | sizes | {"export": "onnx"})
+    write_json(folder / "config.json", with_hashed_names(config) | sizes | {"export": "onnx"})
     usage = _USAGE.format(
         step=step,
         size=size,

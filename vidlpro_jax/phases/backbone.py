@@ -1,5 +1,6 @@
 """Frames to frozen features, by an image tower or by any model that embeds clips."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -21,10 +22,16 @@ from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.prediction import compute_for, ready_to_predict, resolve_dtype
 from surgical_jax.nn.vit import Vit, VitConfig
+from surgical_jax.storage.cache import Cache
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import restore_dataclass
-from surgical_jax.weights.provenance import Provenance, backbone_provenance, read_provenance
+from surgical_jax.weights.provenance import (
+    Provenance,
+    backbone_provenance,
+    public_name,
+    read_provenance,
+)
 from surgical_jax.weights.vit import load_tower, read_vit_config
 from vidlpro_jax.inference.fixed_shapes import embed_clips, run
 from vidlpro_jax.inference.model import read_model_config, read_vidlpro
@@ -126,11 +133,17 @@ class _Tower(Backbone):
 
 
 class _OtherLabs(Backbone):
-    """A model of clips and texts, which a bundle names and does not hold."""
+    """A model of clips and texts, which a bundle names and does not hold.
+
+    A bundle gets shared, so it is the user's cache that knows where a local one lies.
+    """
 
     def __init__(self, source: str, dtype: str) -> None:
         self._model = model = load_model(source, dtype)
-        name = {"name": Path(source).name, "embedder": source}
+        name = {"name": Path(source).name, "embedder": public_name(source)}
+        if Path(source).exists():
+            with contextlib.suppress(OSError):
+                Cache().put("places", model.fingerprint, str(Path(source).resolve()))
         description = name | {"width": model.width, "fingerprint": model.fingerprint}
         super().__init__(description, {}, model.provenance, dtype)
 
@@ -157,7 +170,7 @@ def load_backbone(source: PathLike, dtype: str = "auto") -> Backbone:
     """From an image tower's name or folder, a VidLPRO run, or a model that embeds clips."""
     use_compilation_cache()
     path, kind = Path(source).expanduser(), model_kind(source)
-    name = path.resolve().name if path.exists() else str(source)
+    name = public_name(source)
     if kind == "vidlpro":
         # On one frame, VidLPRO's video encoder is its image tower.
         bundle = read_vidlpro(source)
@@ -186,11 +199,15 @@ def restore_backbone(
     use_compilation_cache()
     if "tower" in description:
         return _Tower(dict(description), params, provenance, dtype)
-    source = description["embedder"]
+    place = Cache().get("places", description["fingerprint"])
+    source = place if place and Path(place).exists() else description["embedder"]
     try:
         backbone = _OtherLabs(source, dtype)
     except UserError as error:
-        raise UserError(f"This phase model needs its backbone, {source}. {error}") from error
+        raise UserError(
+            f"This phase model needs its backbone, {source}. If that is on this machine, use the "
+            f"model once from the folder that holds it, which is then remembered. {error}"
+        ) from error
     if backbone.fingerprint != description["fingerprint"]:
         raise UserError(
             f"{source} has other weights than when this phase model was fitted. Put the old ones "

@@ -10,7 +10,7 @@ import numpy as np
 
 from surgical_jax.encoders.encoder import Preprocessing
 from surgical_jax.errors import UserError
-from surgical_jax.storage.files import PathLike, write_json, write_text
+from surgical_jax.storage.files import PathLike, write_json
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import (
     FORMAT_VERSION,
@@ -18,6 +18,7 @@ from surgical_jax.weights.bundle import (
     read_bundle_config,
     restore_dataclass,
     save_tensors,
+    write_card,
 )
 from surgical_jax.weights.provenance import Provenance, read_provenance
 from vidlpro_jax.phases.backbone import Backbone, restore_backbone
@@ -73,7 +74,7 @@ def write_phase_bundle(folder: Path, bundle: PhaseBundle, card: str) -> None:
         "fingerprint": bundle.fingerprint,
     }
     write_json(folder / "config.json", config)
-    write_text(folder / "README.md", card)
+    write_card(folder, card)
 
 
 def read_phase_bundle(model: PathLike, dtype: str = "auto") -> PhaseBundle:

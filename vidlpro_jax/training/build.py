@@ -11,6 +11,7 @@ import numpy as np
 from surgical_jax.errors import UserError
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.vit import VitConfig
+from surgical_jax.operations import Footage
 from surgical_jax.reports.training import model_card
 from surgical_jax.training.objective import Batch, Objective
 from surgical_jax.training.recipe import check_range, compute_settings
@@ -246,7 +247,7 @@ def make_bundle(
     params: Params,
     *,
     frames: dict[str, Any] | None = None,
-    operations: list[str] | None = None,
+    operations: Footage | None = None,
     synthetic: bool = False,
     data: str = "None: these are the converted backbones, and the new parameters are untrained.",
     scores: str = "None.",

@@ -12,8 +12,8 @@ import numpy as np
 
 from input_pipeline.clips.examples import TrainingClips
 from input_pipeline.clips.records import KIND, ClipRecords
-from input_pipeline.phases.sequences import splits_given
 from input_pipeline.phases.windows import LabelledWindows
+from input_pipeline.records.splits import splits_given
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError
 from surgical_jax.tables.labels import label_as_text

@@ -86,9 +86,11 @@ class PretrainingTask:
             for split, clips in opened.held_out.items()
         }
         self._dataset = records.info.extra.get("dataset") or ""
-        learnt = self._plan.provenance.trained_on(opened.operations, self._dataset)
+        info = records.info
+        self._footage = info.footage(opened.operations)
+        learnt = self._plan.provenance.trained_on(self._footage, self._dataset)
         self._leaks = {
-            split: find_leaks(learnt, records.info.operations[split], self._dataset)
+            split: find_leaks(learnt, info.footage(info.operations[split]), self._dataset)
             for split in opened.held_out
         }
         for split, leaks in self._leaks.items():  # Now, while the splits can still be changed.
@@ -160,7 +162,7 @@ class PretrainingTask:
             self._plan,
             params,
             frames=info.settings | {"clip_seconds": self._clip_seconds},
-            operations=self._data.operations,
+            operations=self._footage,
             synthetic=info.synthetic,
             data=f"{len(self._data.train):,} {kind} from {len(self._data.operations):,} "
             f"operations (records {info.fingerprint}).",

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from surgical_jax.export.shipped.layers import Config
 from surgical_jax.export.shipped.text import SAVED_NOTICE, read_tokenizer
+from surgical_jax.operations import hashed_names
 
 
 class Exported(nn.Module):
@@ -52,13 +53,14 @@ class Exported(nn.Module):
         """Writes a folder that `load` and surgical-jax both read.
 
         `trained_on` names the operations that you fine-tuned on, for surgical-jax's leak checks.
+        Only their hashes are saved.
         """
         folder, config = Path(folder).expanduser(), json.loads(self._files["config.json"])
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()) and not overwrite:
             raise FileExistsError(f"{folder} holds files. Name another, or pass overwrite=True.")
         names = [trained_on] if isinstance(trained_on, str) else map(str, trained_on)
-        config["fine_tuned_on"] = sorted({*config.get("fine_tuned_on", ()), *names})
+        config["fine_tuned_on"] = hashed_names([*config.get("fine_tuned_on", ()), *names])
         card = self._files.get("MODEL_CARD.md", b"").decode().removeprefix(SAVED_NOTICE)
         texts = {"config.json": json.dumps(config, indent=2), "MODEL_CARD.md": SAVED_NOTICE + card}
         tensors = {name: x.float().cpu().contiguous() for name, x in self.state_dict().items()}

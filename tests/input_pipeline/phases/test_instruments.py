@@ -64,7 +64,7 @@ def test_the_command_takes_an_export_to_labelled_frames(tmp_path, capsys):
 
 def test_the_validation_share_splits_a_label_table_by_operation(tmp_path):
     for number in range(4):
-        write_frames(tmp_path / f"op{number}", {"1.png": 1, "2.png": 2})
+        write_frames(tmp_path / f"op{number}", {"1.png": number, "2.png": 4 + number})
     table = write(tmp_path / "a.csv", "video,label\n" + "".join(f"op{n},x\n" for n in range(4)))
     records, _ = prepared(table, validation_share=0.5)
     assert records.splits_given

@@ -15,6 +15,7 @@ from surgical_jax.media.images import decode_jpeg
 from surgical_jax.weights.tokenizer import word_tokenizer
 from tests.support.numbered_videos import (
     number_of,
+    numbered_frame,
     write_frames,
     write_truncated_video,
     write_video,
@@ -128,11 +129,12 @@ def test_a_mistake_is_named_and_leaves_nothing(tmp_path, text, message):
     assert not (tmp_path / "out").exists()
 
 
-def test_the_command_reports_counts_leaks_and_long_captions(tmp_path, capsys, monkeypatch):
+def test_the_command_reports_counts_and_long_captions(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *args: None)
-    write_frames(tmp_path / "op", {"1.png": 1})
+    write_frames(tmp_path / "train", {"1.png": 1})
+    write_frames(tmp_path / "test", {"1.png": 2})
     captions = {"<script>alert(1)</script>": "train", "cut " * 62: "train", "cut " * 63: "test"}
-    rows = [{"video": "op/1.png", "caption": c, "split": split} for c, split in captions.items()]
+    rows = [{"video": f"{s}/1.png", "caption": c, "split": s} for c, s in captions.items()]
     (tmp_path / "clips.json").write_text(json.dumps(rows))
     assert (
         main(["prepare", str(tmp_path / "clips.json"), "--out", str(tmp_path / "out"), "--json"])
@@ -146,7 +148,6 @@ def test_the_command_reports_counts_leaks_and_long_captions(tmp_path, capsys, mo
         [],
     )
     assert (result["captions_cut"]["count"], result["captions_cut"]["exact"]) == (1, False)
-    assert "op (train and test)" in output.err
     sheet = (tmp_path / "out/contact_sheet.html").read_text()
     assert "&lt;script&gt;" in sheet
     assert "<script>" not in sheet
@@ -179,7 +180,7 @@ def test_a_killed_run_resumes_in_parallel_to_the_same_records(tmp_path, caplog):
     manifest = tmp_path / "clips.csv"
     manifest.write_text("\n".join(["video,start,end,caption", *rows]))
     for name in range(4):
-        write_video(tmp_path / f"{name}.mp4", 50)
+        write_video(tmp_path / f"{name}.mp4", map(numbered_frame, range(name, name + 50)))
     command = [sys.executable, "-c", KILLED_IN_THE_THIRD_VIDEO, manifest, tmp_path / "out"]
     assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
     caplog.set_level("INFO")
@@ -193,7 +194,8 @@ def test_labelled_videos_are_stored_once_in_consecutive_records(tmp_path):
     write_video(tmp_path / "one/a.mp4", 60)
     write_video(tmp_path / "two/a.mp4", 10)
     text = (
-        "video,start,end,label\none/a.mp4,8,30,B\none/a.mp4,0,,A\none/a.mp4,4.5,6,b.\ntwo/a.mp4,,,A"
+        "video,start,end,label,operation\none/a.mp4,8,30,B,x\none/a.mp4,0,,A,\none/a.mp4,4.5,6,b.,\n"
+        "two/a.mp4,,,A,y"
     )
     info = prepare(tmp_path, text, max_frames=3)
     clips = ClipRecords(tmp_path / "out", "test")

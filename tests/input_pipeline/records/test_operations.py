@@ -5,6 +5,7 @@ import pytest
 from input_pipeline.annotations.tables import OPTIONAL_COLUMNS
 from input_pipeline.clips.manifest import read_clips
 from input_pipeline.questions.manifest import read_manifest
+from surgical_jax.errors import UserError
 from surgical_jax.tables.reader import read_table
 from tests.support.question_samples import text_file
 
@@ -28,7 +29,9 @@ def test_blank_cells_and_other_cases_follow_a_questions_frames(frames, tmp_path)
     assert [frame.operation for frame in read_manifest(path).frames] == [*["Case 1"] * 3, "c"]
 
 
-def test_one_name_in_several_folders_gets_a_warning(tmp_path, caplog):
-    rows = "".join(f"case{case}/part{part}.mp4,x\n" for case in (1, 2) for part in (1, 2))
-    clip_operations(text_file(tmp_path / "clips.csv", f"video,caption\n{rows}"))
-    assert "share a name: part1" in caplog.text
+@pytest.mark.parametrize("read", [clip_operations, read_manifest])
+@pytest.mark.parametrize("file", ["part1.mp4", "frames/1.png"])
+def test_one_name_in_several_folders_is_refused(read, file, tmp_path):
+    rows = "".join(f"case{case}/{file},0,x,Q?,A.\n" for case in (1, 2))
+    with pytest.raises(UserError, match="would both be the operation"):
+        read(text_file(tmp_path / "rows.csv", f"video,time,caption,question,answer\n{rows}"))

@@ -12,6 +12,7 @@ from pitvqa_jax.evaluation import benchmark, predict, report
 from pitvqa_jax.evaluation.text_metrics import METRICS, is_exact
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.nn.layers import Compute
+from surgical_jax.operations import hashed_names
 from surgical_jax.storage.files import read_json
 from surgical_jax.training.sharding import Placement, make_mesh
 
@@ -103,7 +104,7 @@ def test_calibrate_stores_a_threshold_fitted_on_validation(workdir, questions, p
     fitted, _ = pitvqa(
         "calibrate", *where, "--coverage=0.5", "--uncertainty=max_entropy", "--overwrite"
     )
-    assert fitted["operations"] == ["synthetic_05"]
+    assert fitted["operations"] == list(hashed_names(["synthetic_05"]))
     assert fitted["test"]["count"] == read_json(workdir / "results.json")["count"]
     results, _ = pitvqa("evaluate", *where, "--split", "validation", "--out", tmp_path / "scores")
     rows = predictions(tmp_path / "scores")

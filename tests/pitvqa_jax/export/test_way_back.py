@@ -10,6 +10,7 @@ import torch
 import pitvqa_jax
 from pitvqa_jax.export.shipped.torch_model import PitVQA
 from pitvqa_jax.weights.bundle import read_trained
+from surgical_jax.operations import hashed_names
 from surgical_jax.storage.files import read_json, write_json
 from tests.support.exported_pitvqa import readme_example
 from tests.support.standalone import run_alone
@@ -64,7 +65,9 @@ def test_the_readme_fine_tunes_and_calibrate_restores_the_referral(
     before, after = (read_trained(source).description for source in (workdir, bundle))
     assert after.referral.threshold is after.familiar.pictures.limit is None
     assert after.familiar.questions.learnt == (*before.familiar.questions.learnt, NEW)
-    assert set(after.training.operations) == {*before.training.operations, "video01", "video02"}
+    assert after.training.operations == hashed_names(
+        [*before.training.operations, "video01", "video02"]
+    )
     card = (bundle / "README.md").read_text()
     assert "do not hold" in card and "BLEU" not in card
     assert "BLEU" in (workdir / "model" / "README.md").read_text()

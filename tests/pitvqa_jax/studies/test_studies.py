@@ -1,4 +1,5 @@
 import csv
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,6 +40,15 @@ def test_a_table_gives_the_mean_and_deviation_over_seeds(workdir, tmp_path):
         model, blind = csv.DictReader(file)
     assert model["METEOR"] == "n/a"
     assert blind["Exact match"] == f"{100 * results['baselines']['blind']['exact_match']:.1f}"
+
+
+def test_a_leaked_arm_is_marked_in_its_row(tmp_path):
+    results = read_json(Path(__file__).parents[2] / "fixtures/v1/pitvqa-run/results.json")
+    leaked = results | {"seen_in_training": ["a"]}
+    arms = [Arm("LoRA", 1, {"": [results, leaked]}), Arm("MoRA", 1, {"": [results]})]
+    found, table = write_study("ranks", arms, [0, 1], tmp_path)
+    assert [row["name"] for row in found["rows"]] == ["LoRA (has seen the test data)", "MoRA"]
+    assert "LoRA (has seen" in table and "LoRA (has seen" in (tmp_path / "table.csv").read_text()
 
 
 def test_endovis18_has_the_authors_ranks():

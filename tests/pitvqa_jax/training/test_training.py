@@ -10,6 +10,7 @@ from pitvqa_jax import frames
 from pitvqa_jax.modeling.model import PitVqa, is_adapter
 from pitvqa_jax.training.build import objective_and_batch, starting_point
 from pitvqa_jax.weights.bundle import read_trained
+from surgical_jax.operations import hashed_names
 from surgical_jax.storage.files import read_json
 from surgical_jax.training.config import load_config
 from surgical_jax.weights import trees
@@ -40,7 +41,7 @@ def test_a_run_learns_to_look_and_reports_on_unseen_operations(workdir):
     controls = [scores["exact_match"] for scores in results["baselines"].values()]
     assert len(controls) == 2 and results["exact_match"] > max(controls) + 0.1
     assert (results["split"], results["operations"]) == ("test", ["synthetic_06"])
-    assert results["referral"]["calibration"]["operations"] == ["synthetic_05"]
+    assert results["referral"]["calibration"]["operations"] == list(hashed_names(["synthetic_05"]))
     assert len(results["by_type"]) == 6
     page = (workdir / "report.html").read_text()
     assert "The data is synthetic" in page and page.count('class="card') == 18

@@ -16,6 +16,7 @@ from tests.support.colour_model import ColourModel, colour_frame, write_colour_v
 from vidlpro_jax.commands import main
 from vidlpro_jax.evaluation.benchmark import evaluate, open_benchmark, write_predictions
 from vidlpro_jax.evaluation.predict import rerank, smooth
+from vidlpro_jax.evaluation.report import summary
 from vidlpro_jax.evaluation.score_files import score_files
 
 TRICKY = "=<script>red & $x_1$|"
@@ -26,7 +27,8 @@ def records(tmp_path_factory):
     """Six videos of 21 s. The labels call the last of their blue seconds green."""
     folder, rows = tmp_path_factory.mktemp("evaluation"), ["video,start,end,label,split"]
     for number in range(6):
-        write_colour_video(folder / f"video{number}.mp4", ("red", 9), ("green", 6), ("blue", 6))
+        colours = ("red", 9), ("green", 6), ("blue", 6)
+        write_colour_video(folder / f"video{number}.mp4", *colours, shade=number)
         stretches = f"0,9,{TRICKY}", "9,15,green", "15,20,blue", "20,21,green"
         rows += [f"video{number}.mp4,{s},{'test' if number else 'train'}" for s in stretches]
     (folder / "labels.csv").write_text("\n".join(rows))
@@ -66,6 +68,7 @@ def test_leaks_and_another_crop_are_warned_of(records, caplog):
     results = evaluate(model, open_benchmark(records, Protocol("clips", 3))).results
     assert results["seen_in_training"] == ["video2"]
     assert "not a held-out score" in caplog.text
+    assert "(has seen the test data)" in summary(results)
     assert "with --crop" in caplog.text
 
 
@@ -86,7 +89,8 @@ def test_mistakes_need_no_model(records, options, message):
 def test_the_command_writes_a_safe_report_and_predictions_that_score_alike(
     records, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(vidlpro_jax, "load", lambda name, dtype: ColourModel())
+    model = ColourModel(training_operations=["video1"])
+    monkeypatch.setattr(vidlpro_jax, "load", lambda name, dtype: model)
     command = ["evaluate", "--model", "m", "--data", str(records), "--out", str(tmp_path), "--json"]
     assert main([*command, "--protocol", "frames", "--stride", "2", "--frames", "1,45"]) == 0
     results = json.loads(capsys.readouterr().out)
@@ -101,13 +105,14 @@ def test_the_command_writes_a_safe_report_and_predictions_that_score_alike(
     assert "<script>" not in page
     assert page.count("data:image/png") == 6
     assert page.count("card bad") == 5
-    assert "45 frames" in (tmp_path / "table.tex").read_text()
+    for table in ("table.md", "table.tex"):
+        assert "45 frames (has seen the test data)" in (tmp_path / table).read_text()
     assert main(command) == 2
     assert "--overwrite" in capsys.readouterr().err
 
 
 class WithoutMatching(ColourModel):
-    embed_and_match = None
+    embed_and_match, why_it_cannot_match = None, "a matching head"
 
 
 @pytest.mark.integration

@@ -14,6 +14,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.export.onnx_graphs import as_tensors
 from surgical_jax.export.pytorch import from_state_dict
 from surgical_jax.nn.mlp import ACTIVATIONS
+from surgical_jax.operations import hashed_names
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import write_bundle
 from surgical_jax.weights.towers.families import FAMILIES
@@ -190,7 +191,8 @@ def test_a_fine_tuned_model_claims_nothing_of_its_old_weights(folders, tmp_path,
     assert after.config["fingerprint"] == trees.fingerprint(after.params)
     assert after.config["fingerprint"] != before.config["fingerprint"]
     training = after.config["training"]
-    assert training["operations"] == ["video01", "video07", "video09"]
+    assert training["operations"] == list(hashed_names(["video01", "video07", "video09"]))
+    assert "video0" not in (tmp_path / "second" / "config.json").read_text()
     assert (training["preset"], training["data_fingerprint"]) == ("", "")
     assert "0.987" not in after.card and "a-tower" in after.card
     assert before.config["fingerprint"] in after.card

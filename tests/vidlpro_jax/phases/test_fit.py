@@ -10,6 +10,7 @@ import pytest
 import vidlpro_jax
 from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.media.video import read_frames
+from surgical_jax.operations import hashed_names
 from surgical_jax.storage.files import read_json, write_json
 from surgical_jax.tables.reader import write_csv
 from surgical_jax.timeline.timeline import read_timeline
@@ -170,7 +171,7 @@ def test_splits_scattered_frames_and_a_phase_of_one_operation(run, tmp_path):
     assert (results["operations"], results["set_aside"]) == (["a", "d"], ["c"])
     assert (results["scattered_frames"], results["labels"]) == (3, ["red", "green", "blue"])
     assert "'blue' is seen in one operation only, a." in results["warnings"][0]
-    assert vidlpro_jax.load(tmp_path / "out").provenance.operations == ("a", "d", "e")
+    assert vidlpro_jax.load(tmp_path / "out").provenance.operations == hashed_names("ade")
     for words in (("fit",), ("evaluate", "--model=model")):
         message = run(*words, "--data", tmp_path / "scattered", fails=True, out="other")
         assert "scattered frames" in message

@@ -41,8 +41,8 @@ def test_labelled_operations_become_windows_of_one_label(tmp_path, caplog):
 @pytest.mark.integration
 def test_a_run_learns_from_labels_alone(tmp_path):
     rows = ["video,start,label"]
-    for name in ("op1", "op2"):
-        write_colour_video(tmp_path / f"{name}.mp4", ("red", 12), ("blue", 12))
+    for shade, name in enumerate(("op1", "op2")):
+        write_colour_video(tmp_path / f"{name}.mp4", ("red", 12), ("blue", 12), shade=shade)
         rows += [f"{name}.mp4,0,opening", f"{name}.mp4,12,closing"]
     prepare_clips(
         write(tmp_path / "a.csv", "\n".join(rows)), tmp_path / "out", validation_share=0.5

@@ -15,7 +15,7 @@ from surgical_jax.timeline.track import PHASES
 from surgical_jax.weights.provenance import find_leaks
 from vidlpro_jax.evaluation.benchmark import PhaseRows, choose_splits, write_phase_files
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
-from vidlpro_jax.phases.fitting.records import Chosen, joined_names, labelled_features
+from vidlpro_jax.phases.fitting.records import Chosen, footage_of, joined_names, labelled_features
 from vidlpro_jax.phases.fitting.report import write_report
 from vidlpro_jax.phases.fitting.scores import Prediction, predict, score_predictions
 
@@ -30,7 +30,7 @@ def _whole_videos(
             f"{data} has no {absent[0]} split. It has: {', '.join(records.info.counts)}."
         )
     sequences = [each for each in records.sequences if each.split in splits]
-    chosen = [Chosen(records, each) for each in sequences if each.continuous]
+    chosen = [Chosen(records, each, each.operation) for each in sequences if each.continuous]
     if not chosen:
         raise UserError(
             f"A phase model is scored on whole operations, and {data} has only clips or scattered "
@@ -80,7 +80,9 @@ def evaluate(
     chosen, warnings = _whole_videos(records, data, splits)
     bundle, dataset = read_phase_bundle(model, dtype), records.info.extra.get("dataset") or ""
     labels, unknown = _labels(bundle, chosen)
-    leaks = find_leaks(bundle.provenance, [each.sequence.operation for each in chosen], dataset)
+    leaks = find_leaks(
+        bundle.provenance, footage_of((records, c.sequence) for c in chosen), dataset
+    )
     warnings += [*unknown, *leaks.warnings]
     if causal and records.info.settings["crop"]:
         warnings.append(
@@ -94,7 +96,8 @@ def evaluate(
     predictions = [predict(*fitted, video, labels, bundle.instruments) for video in videos]
     results = score_predictions(predictions, causal, relaxed_seconds)
     results |= leaks.results() | {
-        "tested": f"{counted(len(videos), 'video')} of the {' and '.join(splits)} split",
+        "tested": counted(len(videos), "video")
+        + f" of the {' and '.join(splits)} split" * records.splits_given,
         "split": ",".join(splits),
         "dataset": dataset or None,
         "backbone": bundle.backbone.description["name"],

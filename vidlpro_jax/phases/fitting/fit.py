@@ -10,21 +10,22 @@ from typing import Any
 import numpy as np
 
 from input_pipeline.phases.sequences import read_labelled_records
-from input_pipeline.records.splits import some_of
+from input_pipeline.records.splits import UNLIKE_PARTS, describe_joined, some_of
 from surgical_jax.errors import UserError
 from surgical_jax.jobs.progress import Progress
+from surgical_jax.operations import same_operations
 from surgical_jax.reports.training import model_card
 from surgical_jax.storage.cache import CacheChoice
 from surgical_jax.storage.files import PathLike, refuse_existing, whole_directory
 from surgical_jax.tables.formatting import as_text
-from surgical_jax.tables.labels import find_label, operation_key
+from surgical_jax.tables.labels import find_label
 from surgical_jax.tables.quantities import counted
-from surgical_jax.weights.provenance import Provenance, find_leaks
+from surgical_jax.weights.provenance import Leaks, Provenance, find_leaks
 from vidlpro_jax.phases.backbone import load_backbone
 from vidlpro_jax.phases.bundle import PhaseBundle, write_phase_bundle
 from vidlpro_jax.phases.elapsed_time import fit_elapsed_time
-from vidlpro_jax.phases.fitting.records import Chosen, joined_names, labelled_features
-from vidlpro_jax.phases.fitting.report import headline_table, write_report
+from vidlpro_jax.phases.fitting.records import Chosen, footage_of, joined_names, labelled_features
+from vidlpro_jax.phases.fitting.report import anonymous, headline_table, write_report
 from vidlpro_jax.phases.fitting.scores import cross_validate, fold_count, score_predictions
 from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.labelled_features import LabelledFeatures
@@ -36,28 +37,35 @@ MAX_PHASES = 100
 _USAGE = 'import vidlpro_jax\n\nmodel = vidlpro_jax.load("FOLDER")\nmodel.phases("operation.mp4")'
 
 
-def _choose(data: Sequence[PathLike]) -> tuple[list[Chosen], list[str]]:
-    """The sequences to learn from, and the operations that the user's splits set aside."""
+def _choose(data: Sequence[PathLike]) -> tuple[list[Chosen], list[str], list[str]]:
+    """The sequences to learn from, the operations that splits set aside, and those joined."""
     read = {each.info.fingerprint: each for each in map(read_labelled_records, data)}
-    everything = [Chosen(each, sequence) for each in read.values() for sequence in each.sequences]
+    sequences = [(each, sequence) for each in read.values() for sequence in each.sequences]
+    same = same_operations(footage_of(sequences))
+    everything = [Chosen(each, its, same[its.operation]) for each, its in sequences]
     aside = {
-        operation_key(each.sequence.operation): each.sequence.operation
+        each.operation: each.sequence.operation
         for each in everything
         if each.records.splits_given and each.sequence.split != "train"
     }
     # An operation that one folder holds out must not come in through another.
-    chosen = [each for each in everything if operation_key(each.sequence.operation) not in aside]
-    return sorted(chosen, key=lambda each: not each.sequence.continuous), sorted(aside.values())
+    chosen = [each for each in everything if each.operation not in aside]
+    chosen.sort(key=lambda each: not each.sequence.continuous)
+    return chosen, sorted(aside.values()), describe_joined(same)
 
 
-def _whole_operations(chosen: Sequence[Chosen], aside: Sequence[str]) -> list[str]:
-    whole = [each.sequence.operation for each in chosen if each.sequence.continuous]
-    names = sorted({operation_key(name): name for name in whole}.values())
+def _whole_operations(
+    chosen: Sequence[Chosen], aside: Sequence[str], joined: Sequence[str]
+) -> list[str]:
+    whole = [each.operation for each in chosen if each.sequence.continuous]
+    names = sorted(set(whole))
     if len(names) >= 2:
         return names
     found = f"only one, {names[0]}" if names else "none"
     if aside:
         remedy = f"The splits set aside {some_of(aside)}: move some of those to train."
+    elif joined:
+        remedy = f"{joined[0]} {UNLIKE_PARTS}"
     elif len(whole) > 1:
         remedy = "If its videos are separate operations, say so in the `operation` column."
     elif len(whole) < len(chosen):
@@ -77,13 +85,12 @@ def _names(chosen: Sequence[Chosen], kind: str) -> tuple[list[str], list[str]]:
     """The phases or instruments that occur, in the records' order, and a warning for rare ones."""
     listed = (c.records.labels if kind == "phase" else c.records.instruments for c in chosen)
     names = joined_names(listed)
-    operations = collections.defaultdict[str | None, dict[str, str]](dict)
+    operations = collections.defaultdict[str | None, set[str]](set)
     for each in chosen:
         for name in each.phases if kind == "phase" else each.instruments:
-            operation = each.sequence.operation
-            operations[find_label(name, names)][operation_key(operation)] = operation
+            operations[find_label(name, names)].add(each.operation)
     warnings = [
-        f"The {kind} {name!r} is seen in one operation only, {min(its.values())}. The model will "
+        f"The {kind} {name!r} is seen in one operation only, {min(its)}. The model will "
         "name it, but cross-validation cannot test that, and counts it as missed. Label another "
         "operation that has it, or check its spelling."
         for name, its in operations.items()
@@ -94,23 +101,23 @@ def _names(chosen: Sequence[Chosen], kind: str) -> tuple[list[str], list[str]]:
     return [name for name in names if name in operations], warnings
 
 
-def _provenance(backbone: Provenance, chosen: Sequence[Chosen]) -> tuple[Provenance, list[str]]:
-    """What the model will have seen, and warnings where its backbone has seen the test data."""
-    provenance, warnings = backbone, list[str]()
+def _provenance(backbone: Provenance, chosen: Sequence[Chosen]) -> tuple[Provenance, Leaks]:
+    """What the model will have seen, and what its backbone has seen of the test data."""
+    provenance, leaks = backbone, Leaks()
     folders = {each.records.info.fingerprint: each.records.info for each in chosen}
     for info in folders.values():
-        own = [each.sequence for each in chosen if each.records.info is info]
+        own = [(each.records, each.sequence) for each in chosen if each.records.info is info]
         dataset = info.extra.get("dataset") or ""
-        provenance = provenance.trained_on([each.operation for each in own], dataset)
-        tested = [each.operation for each in own if each.continuous]
-        warnings += find_leaks(backbone, tested, dataset).warnings if tested else ()
+        provenance = provenance.trained_on(footage_of(own), dataset)
+        if tested := footage_of(pair for pair in own if pair[1].continuous):
+            leaks += find_leaks(backbone, tested, dataset)
     return dataclasses.replace(
         provenance,
         preset="",
         frozen=(),
         synthetic=backbone.synthetic or any(info.synthetic for info in folders.values()),
         data_fingerprint=",".join(folders),
-    ), warnings
+    ), leaks
 
 
 def _refuse_blank(videos: Sequence[LabelledFeatures]) -> None:
@@ -135,6 +142,8 @@ def fit(
 ) -> dict[str, Any]:
     """Writes the bundle and its report to `out`, and returns the cross-validated scores.
 
+    What it returns names the operations. What it writes does not, since a bundle gets shared.
+
     Args:
         data: Folders of labelled records. New videos are read as the first whole operation was.
         out: The folder for the model. `overwrite` replaces one that is there.
@@ -145,8 +154,8 @@ def fit(
         progress: Called with the share of the features that has been computed, from 0 to 1.
     """
     refuse_existing(out, overwrite)
-    chosen, aside = _choose([data] if isinstance(data, str | os.PathLike) else data)
-    operations = _whole_operations(chosen, aside)
+    chosen, aside, joined = _choose([data] if isinstance(data, str | os.PathLike) else data)
+    operations = _whole_operations(chosen, aside, joined)
     folds = fold_count(len(operations), folds)
     (labels, warnings), (instruments, more) = _names(chosen, "phase"), _names(chosen, "instrument")
     if not 2 <= len(labels) <= MAX_PHASES:
@@ -156,7 +165,7 @@ def fit(
         )
     network = load_backbone(backbone)
     provenance, leaks = _provenance(network.provenance, chosen)
-    warnings += more + leaks
+    warnings += [*more, *joined, *leaks.warnings]
     for warning in warnings:
         logger.warning(warning)
 
@@ -180,6 +189,7 @@ def fit(
         "weights": bundle.fingerprint,
         "records": provenance.data_fingerprint,
         "synthetic": provenance.synthetic,
+        **leaks.results(),
         "warnings": warnings,
     }
     scores = "\n".join([*warnings, f"{results['tested']}.", as_text(headline_table(results))])
@@ -188,5 +198,5 @@ def fit(
     )
     with whole_directory(out, overwrite) as folder:
         write_phase_bundle(folder, bundle, card)
-        write_report(folder, results, predictions)
+        write_report(folder, *anonymous(results, predictions))
     return results

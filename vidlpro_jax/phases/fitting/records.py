@@ -1,5 +1,6 @@
 """Labelled records, from one folder or several, as labelled features under one set of names."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -10,12 +11,14 @@ import numpy as np
 from tqdm import tqdm
 
 from input_pipeline.phases.sequences import LabelledRecords, LabelledSequence
+from input_pipeline.records.footage import frame_marks
 from surgical_jax.encoders.encoder import Encoder, Frame, Preprocessing
 from surgical_jax.encoders.encoding import encode
 from surgical_jax.encoders.frames import FrameSource
 from surgical_jax.jobs.progress import Progress, part_of
 from surgical_jax.media.identity import VideoId
 from surgical_jax.media.images import decode_jpeg
+from surgical_jax.operations import Footage
 from surgical_jax.storage.cache import Cache, CacheChoice, open_cache
 from surgical_jax.tables.labels import find_label, operation_key
 from vidlpro_jax.phases.backbone import Backbone
@@ -24,10 +27,11 @@ from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
 
 @dataclasses.dataclass(frozen=True)
 class Chosen:
-    """A sequence, with the records whose labels it uses."""
+    """A sequence, with the records whose labels it uses. `operation` may join several names."""
 
     records: LabelledRecords
     sequence: LabelledSequence
+    operation: str
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -44,6 +48,25 @@ class Chosen:
         """Those that are in view at some time."""
         seen = (self.sequence.instruments == 1).any(axis=0)
         return [self.records.instruments[index] for index in np.flatnonzero(seen)]
+
+
+def footage_of(sequences: Iterable[tuple[LabelledRecords, LabelledSequence]]) -> Footage:
+    """Records of earlier releases have no marks, so those come from their stored frames."""
+    footage = collections.defaultdict[str, set[str]](set)
+    for records, sequence in sequences:
+        marks = footage[sequence.operation]
+        marks.update(*records.info.footage([sequence.operation]).values())
+        if "footage" not in records.info.extra and sequence.continuous:
+            marks.update(_stored_marks(sequence))
+    return footage
+
+
+def _stored_marks(sequence: LabelledSequence) -> list[str]:
+    def read(times_ms: list[int]) -> Iterator[Frame]:
+        rows = np.searchsorted(sequence.times_ms, times_ms).clip(max=len(sequence) - 1)
+        return map(decode_jpeg, sequence.jpegs(rows))
+
+    return frame_marks(int(sequence.times_ms[-1]) + sequence.step_ms, read)
 
 
 def joined_names(lists: Iterable[Sequence[str]]) -> list[str]:
@@ -126,7 +149,7 @@ def labelled_features(
         ticks = np.rint(sequence.times_ms / sequence.step_ms).astype(int)
         videos[name] = LabelledFeatures(
             name=name,
-            operation=operation_key(sequence.operation),
+            operation=operation_key(each.operation),
             features=features,
             phases=_positions(each.records.labels, labels)[sequence.phases],
             instruments=presence,

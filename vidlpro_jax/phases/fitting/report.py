@@ -1,11 +1,13 @@
 """What a phase model's scores say: in the terminal, as a table for a paper, and as a page."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from surgical_jax.operations import hashed_names
 from surgical_jax.reports import plots
 from surgical_jax.reports.page import Page, percent
 from surgical_jax.reports.training import SYNTHETIC
@@ -13,6 +15,7 @@ from surgical_jax.storage.files import write_json, write_text
 from surgical_jax.tables.formatting import Table, as_latex, as_markdown, as_text, score_cell
 from surgical_jax.timeline.ribbons import ribbons
 from surgical_jax.timeline.track import INSTRUMENTS, PHASES
+from surgical_jax.weights.provenance import leak_mark, without_names
 from vidlpro_jax.evaluation import score_tables
 from vidlpro_jax.phases.fitting.scores import CONTROLS, MODES, Prediction
 
@@ -36,7 +39,8 @@ Results = Mapping[str, Any]
 
 def _methods(results: Results) -> dict[str, Results]:
     found = results["by_mode"] | results["baselines"]
-    return {_TITLES[name]: found[name] for name in (*MODES, *CONTROLS)}
+    marks = dict.fromkeys(_RIBBONS, leak_mark(results))  # The others see no picture.
+    return {_TITLES[name] + marks.get(name, ""): found[name] for name in (*MODES, *CONTROLS)}
 
 
 def headline_table(results: Results) -> Table:
@@ -81,6 +85,7 @@ def _add_ribbons(page: Page, results: Results, predictions: Sequence[Prediction]
     page.heading("Truth and prediction in each video")
     page.paragraph(
         f"The confidence is that of the {mode} result."
+        + " Videos are numbered in the alphabetical order of their names." * ("folds" in results)
         + " An instrument's row is darker where it is likelier, and the red line is the truth."
         * ("instruments" in results)
     )
@@ -93,7 +98,9 @@ def _add_ribbons(page: Page, results: Results, predictions: Sequence[Prediction]
         bars = {name: [x for x in its[PHASES].segments() if x.label] for name, its in rows.items()}
         accuracies = (
             f"{title.lower()} {percent(scores['by_video'][video.name]['accuracy'])}"
-            for title, scores in list(_methods(results).items())[:4]
+            for title, scores in zip(
+                list(_TITLES.values())[:4], _methods(results).values(), strict=False
+            )
         )
         page.figure(
             ribbons(
@@ -128,6 +135,34 @@ def _reliability(results: Results) -> bytes:
             axes.scatter(x, y, 10 + 500 * counts / counts.sum(), alpha=0.7, label=label)
         axes.legend(frameon=False, markerscale=0.5, loc="upper left")
         return plots.to_png(drawing)
+
+
+def video_numbers(results: Results) -> dict[str, str]:
+    """What each video is called in a model's folder."""
+    names = sorted(results["by_video"], key=lambda name: (name.casefold(), name))
+    return {name: f"video {number}" for number, name in enumerate(names, 1)}
+
+
+def anonymous(
+    results: Results, predictions: Sequence[Prediction]
+) -> tuple[Results, list[Prediction]]:
+    """The same with videos numbered and operations hashed, for the folder that gets shared."""
+    numbers = video_numbers(results)
+
+    def numbered(key: str, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value
+        if key == "by_video" and value.keys() <= numbers.keys():
+            return {numbers[name]: scores for name, scores in value.items()}
+        return {inner: numbered(inner, its) for inner, its in value.items()}
+
+    lists = ("operations", "set_aside", "seen_in_training")
+    hidden = numbered("", results) | {key: hashed_names(results[key]) for key in lists}
+    hidden["warnings"] = [without_names(warning) for warning in results["warnings"]]
+    return hidden, [
+        each._replace(video=dataclasses.replace(each.video, name=numbers[each.video.name]))
+        for each in predictions
+    ]
 
 
 def write_report(folder: Path, results: Results, predictions: Sequence[Prediction]) -> None:
