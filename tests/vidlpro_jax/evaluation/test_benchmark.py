@@ -18,6 +18,7 @@ from vidlpro_jax.evaluation.benchmark import evaluate, open_benchmark, write_pre
 from vidlpro_jax.evaluation.predict import rerank, smooth
 from vidlpro_jax.evaluation.report import summary
 from vidlpro_jax.evaluation.score_files import score_files
+from vidlpro_jax.inference.embedder import Embedder
 
 TRICKY = "=<script>red & $x_1$|"
 
@@ -112,7 +113,7 @@ def test_the_command_writes_a_safe_report_and_predictions_that_score_alike(
 
 
 class WithoutMatching(ColourModel):
-    embed_and_match, why_it_cannot_match = None, "a matching head"
+    embed_and_match, why_it_cannot_match = None, Embedder.why_it_cannot_match
 
 
 @pytest.mark.integration
