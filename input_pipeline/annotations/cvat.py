@@ -15,16 +15,20 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 from xml.etree.ElementTree import Element
 
-from input_pipeline.annotations import documents
+from input_pipeline.annotations import clocks, documents
 from input_pipeline.annotations.footage import Footage
-from input_pipeline.annotations.spans import Annotation, mostly_single
+from input_pipeline.annotations.spans import Annotation, Declared, Found, mostly_single
+from input_pipeline.annotations.tracks import GENERIC_LABEL, NAMES_PHASES
 from surgical_jax.errors import UserError
 from surgical_jax.media.video import is_picture
 from surgical_jax.tables.text_files import open_text
 
 KIND = "a CVAT export"
 _SUBSETS = ("train", "training", "val", "valid", "validation", "test", "testing")
-_NOT_A_NAME = re.compile(r"true|false|__undefined__|[-\d.]*", re.IGNORECASE)
+_NOT_A_WORD = re.compile(r"true|false|__undefined__|[-\d.]*", re.IGNORECASE)
+_FOR_IMAGES = (
+    "'CVAT for video' leaves tags out. If they are the phases, export 'CVAT for images 1.1'"
+)
 
 
 class _Name(NamedTuple):
@@ -47,6 +51,7 @@ class _Task:
     # Where the tracks start that go on to the end of the task.
     open_ended: list[tuple[_Name, int]] = dataclasses.field(default_factory=list)
     pictures: dict[str, list[_Name]] = dataclasses.field(default_factory=dict)
+    declared: list[Declared] = dataclasses.field(default_factory=list)
 
     def add(self, name: _Name, first: int, stop: int) -> None:
         runs = self.runs.setdefault(name, [])
@@ -96,11 +101,37 @@ def _tasks(meta: Element) -> dict[str, _Task]:
 
 
 def _names(label: str, element: Element) -> list[_Name]:
-    values = ((a.get("name", ""), (a.text or "").strip()) for a in element.findall("attribute"))
+    """None for a shape that is out of view. A skeleton says so on each of its points."""
+    if all(each.get("outside") == "1" for each in element.findall("points") or [element]):
+        return []
+    values = {a.get("name", ""): (a.text or "").strip() for a in element.findall("attribute")}
+    words = {key: text for key, text in values.items() if not _NOT_A_WORD.fullmatch(text)}
+    # Most numbers are counts or scores, but phases may be numbered too.
+    unnamed = not words and GENERIC_LABEL.fullmatch(label) and NAMES_PHASES.search(label)
+    numbers = {
+        key: text
+        for key, text in values.items()
+        if re.fullmatch(r"-?[\d.]+", text)
+        and (unnamed or key == "name" or NAMES_PHASES.search(key))
+    }
     return [
         _Name("tags" if element.tag == "tag" else "shapes", label),
-        *(_Name(f"{label}.{key}", text) for key, text in values if not _NOT_A_NAME.fullmatch(text)),
+        *(_Name(f"{label}.{key}", text) for key, text in (words | numbers).items()),
     ]
+
+
+def _declared(meta: Element, used: set[str], for_video: bool) -> Iterator[Declared]:
+    """What the header promises. A label of the type `any` may be a tag."""
+    for label in meta.iterfind(".//labels/label"):
+        name, kind = label.findtext("name") or "", label.findtext("type") or "any"
+        may_be_lost = for_video and kind in ("tag", "any") and name not in used
+        remedy = _FOR_IMAGES * may_be_lost
+        if kind == "tag" or (may_be_lost and label.find("parent") is None):
+            yield Declared("tags", remedy)
+        keys = (key.text or "" for key in label.iterfind("attributes/attribute/name"))
+        yield from (Declared(f"{name}.{key}", remedy) for key in keys if NAMES_PHASES.search(key))
+        if GENERIC_LABEL.fullmatch(name) and name not in used:
+            yield Declared(name, remedy)
 
 
 def _add_track(task: _Task, shapes: list[tuple[int, list[_Name]]]) -> None:
@@ -135,6 +166,7 @@ def _parse(file: IO[Any]) -> list[_Task]:
     tasks: dict[str, _Task] = {}
     parents: list[Element] = []
     shapes: list[tuple[int, list[_Name]]] = []
+    meta, used, for_video = Element("meta"), set(), True
     for event, element in documents.xml_events(file):
         if event == "start":
             parents.append(element)
@@ -142,20 +174,24 @@ def _parse(file: IO[Any]) -> list[_Task]:
         parents.pop()
         if len(parents) == 2 and parents[1].tag == "track":
             names = _names(parents[1].attrib["label"], element)
-            shapes.append((int(element.attrib["frame"]), names * (element.get("outside") != "1")))
+            shapes.append((int(element.attrib["frame"]), names))
             parents[1].remove(element)
         elif len(parents) == 1:
             if element.tag == "meta":
-                tasks = _tasks(element)
+                meta, tasks = element, _tasks(element)
             elif element.tag in ("track", "image"):
                 tasks = tasks or {"": _Task([], "", True, 0, None, 1, 0)}
                 task = tasks[element.attrib["task_id"] if len(tasks) > 1 else min(tasks)]
+                used |= {each.get("label", "") for each in (element, *element)}
+                for_video &= element.tag == "track"
                 if element.tag == "track":
                     _add_track(task, shapes)
                 else:
                     _add_image(task, element)
                 shapes = []
             parents[0].remove(element)
+    for task in tasks.values():
+        task.declared = list(_declared(meta, used, for_video))
     return list(tasks.values())
 
 
@@ -176,11 +212,24 @@ def _load(path: Path) -> list[_Task]:
         raise UserError(f"{path} cannot be unpacked ({error}). Export it again.") from error
 
 
-def _video_spans(task: _Task, video: Path, path: Path, footage: Footage) -> Iterator[Annotation]:
-    clock, info = footage.frame_clock(video), footage.info(video)
-    if not clock:
-        return
+def _video(task: _Task, alone: bool, path: Path, footage: Footage) -> Path:
+    """A job's export does not name its video, so the export itself must be named after it."""
+    own_name = path.parent.name if path.stem.casefold() == "annotations" else path.stem
+    video = footage.find([*task.names, *[own_name] * alone], path)
+    if not (task.names or footage.label_fps or footage.info(video)):
+        raise UserError(
+            f"{path} is the export of a job, which does not name its video, and no video is called "
+            f"{own_name!r}. Name the export after the video, and the videos' folder with --videos."
+        )
+    return video
+
+
+def _video_spans(
+    task: _Task, video: Path, clock: clocks.FrameClock, path: Path, footage: Footage
+) -> Iterator[Annotation]:
+    info = footage.info(video)
     end = clock(task.last + task.step) if task.last else info.duration_ms if info else None
+    watched = clock(task.first), None if info and end and end >= info.duration_ms else end
     for name, frame in task.open_ended:
         start = frame - task.offset
         yield Annotation(video, clock(start), end, name.label, name.track, path, f"frame {start}")
@@ -193,10 +242,11 @@ def _video_spans(task: _Task, video: Path, path: Path, footage: Footage) -> Iter
         marks = of_tags and mostly_single([run[:2] for run in labelled], task.step)
         for first, stop, label in labelled:
             until = None if marks else clock(stop)
-            yield Annotation(video, clock(first), until, label, track, path, f"frame {first}")
+            span = Annotation(video, clock(first), until, label, track, path, f"frame {first}")
+            yield span._replace(watched=watched)
 
 
-def read(path: Path, footage: Footage) -> Iterator[Annotation]:
+def read(path: Path, footage: Footage) -> Iterator[Found]:
     tasks = _load(path)
     if not all(task.fits(task.offset) for task in tasks):
         if not all(task.fits(0) for task in tasks):
@@ -208,18 +258,23 @@ def read(path: Path, footage: Footage) -> Iterator[Annotation]:
     subsets = {task.subset.casefold() for task in tasks}
     has_splits = len(subsets) > 1 and subsets <= {*_SUBSETS, "default", ""}
     ends: dict[Path, int] = {}
+    subset_of: dict[Path, str] = {}
     for task in tasks:
-        spans = []
+        yield from task.declared
+        spans, split = [], task.subset if has_splits and task.subset.casefold() in _SUBSETS else ""
         for file, names in task.pictures.items():
             picture = footage.find([file, f"images/{task.subset}/{file}"], path, whole_path=True)
             spans += [Annotation(picture, 0, 1000, n.label, n.track, path, file) for n in names]
         if task.runs or task.open_ended:
-            # A job's export does not name its video, so the export itself must be named after it.
-            own_name = path.parent.name if path.stem == "annotations" else path.stem
-            video = footage.find([*task.names, *[own_name] * (len(tasks) == 1)], path)
-            spans += _video_spans(task, video, path, footage)
-            if task.last and (clock := footage.frame_clock(video)):
-                ends[video] = max(ends.get(video, 0), clock(task.last))
-        split = task.subset if has_splits and task.subset.casefold() in _SUBSETS else ""
+            video = _video(task, len(tasks) == 1, path, footage)
+            if split and subset_of.setdefault(video, split).casefold() != split.casefold():
+                raise UserError(
+                    f"{path} has {video.name} in the subsets {subset_of[video]} and {split}, so it "
+                    "would be both learnt and tested. Move its tasks into one subset in CVAT."
+                )
+            if clock := clocks.frame_clock(footage, video):
+                spans += _video_spans(task, video, clock, path, footage)
+                if task.last:
+                    ends[video] = max(ends.get(video, 0), clock(task.last + 1))
         yield from (span._replace(split=split) for span in spans)
-    footage.check_frame_rate(path, ends)
+    clocks.check_frame_rate(footage, path, ends)

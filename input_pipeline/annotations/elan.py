@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from input_pipeline.annotations import documents
+from input_pipeline.annotations import clocks, documents
 from input_pipeline.annotations.footage import Footage
-from input_pipeline.annotations.spans import Annotation
+from input_pipeline.annotations.spans import Annotation, Declared, Found
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
 from surgical_jax.tables.quantities import NumberReader
@@ -43,7 +43,7 @@ def _file_name(url: str) -> str:
     return re.sub(r"^file:/*(?=/|[A-Za-z]:|\.)", "", urllib.parse.unquote(url))
 
 
-def _read_eaf(path: Path, footage: Footage) -> Iterator[Annotation]:
+def _read_eaf(path: Path, footage: Footage) -> Iterator[Found]:
     documents.check_size(path, path.stat().st_size)
     with open_text(path) as file:
         root = ElementTree.fromstring(file.read().lstrip())
@@ -75,6 +75,7 @@ def _read_eaf(path: Path, footage: Footage) -> Iterator[Annotation]:
     untimed: dict[str, None] = {}
     for tier in root.iter("TIER"):
         name = tier.attrib["TIER_ID"]
+        yield Declared(name)
         for annotation in tier.iterfind("ANNOTATION/*"):
             label, span = annotation.findtext("ANNOTATION_VALUE") or "", times(annotation)
             if len(span) == 2:
@@ -159,7 +160,7 @@ def _read_text(path: Path, footage: Footage) -> Iterator[Annotation]:
             yield from (Annotation(video, *each, path, f"line {number}") for each in found)
 
 
-def read(path: Path, footage: Footage) -> Iterator[Annotation]:
+def read(path: Path, footage: Footage) -> Iterator[Found]:
     with open_text(path) as file:
         is_xml = file.read(4096).lstrip().startswith("<")
-    return _read_eaf(path, footage) if is_xml else _read_text(path, footage)
+    return clocks.from_player((_read_eaf if is_xml else _read_text)(path, footage), footage)

@@ -1,16 +1,13 @@
-"""Finds the videos that labels name, and turns their frame numbers into times."""
+"""Finds the videos that labels name."""
 
 import collections
 import functools
 import itertools
 import os
 import re
-import statistics
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-
-import numpy as np
 
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.writer import Skipped
@@ -19,19 +16,10 @@ from surgical_jax.media.cases import Case, find_cases
 from surgical_jax.media.cases.case import safe_name
 from surgical_jax.media.cases.finding import FILES
 from surgical_jax.media.cases.folders import case_or_path
-from surgical_jax.media.decoding.packets import frame_start_times
-from surgical_jax.media.frame_folders import numbered_frames
 from surgical_jax.media.images import IMAGE_SUFFIXES
 from surgical_jax.media.sources import VIDEO_SUFFIXES
-from surgical_jax.media.video import Recording, VideoInfo, is_picture, probe
+from surgical_jax.media.video import Recording, VideoInfo
 from surgical_jax.storage.files import PathLike
-from surgical_jax.tables.quantities import clock_time
-
-FrameClock = Callable[[int], int]
-"""The millisecond at which a frame starts."""
-
-# Seconds that are read as frames, at 24 a second or more, end within this share of their video.
-SECONDS_AS_FRAMES = 0.05
 
 
 def _name_key(name: str) -> str:
@@ -61,12 +49,11 @@ class Footage:
             raise UserError(f"--videos {folder} is not a folder.")
         if label_fps is not None and not 0.001 <= label_fps <= 10_000:
             raise UserError(f"--label_fps is {label_fps}. It must be 0.001 to 10000.")
-        self.folder, self.label_fps, self._folder_fps = folder, label_fps, folder_fps
+        self.folder, self.label_fps, self.folder_fps = folder, label_fps, folder_fps
         self.notes: list[str] = []
         self.skipped: list[Skipped] = []
         self.info = functools.cache(self._probe)
         self._find = functools.cache(self._locate)
-        self._frame_starts = functools.lru_cache(1)(self._read_frame_starts)
         self._index = functools.cache(self._files_under)
         self._faults: dict[Path, str] = {}
         self._found_for: dict[Path, PurePosixPath] = {}
@@ -98,7 +85,7 @@ class Footage:
         return case if case and is_whole else case_or_path(video)
 
     def recording(self, video: Path) -> Recording:
-        return Recording(self.source(video), self._folder_fps)
+        return Recording(self.source(video), self.folder_fps)
 
     def _named_case(self, paths: Sequence[PurePosixPath]) -> Path | None:
         for path in paths:
@@ -155,6 +142,11 @@ class Footage:
         """
         return self._find(tuple(names), labels, whole_path)
 
+    def files_named(self, name: str, root: Path) -> list[Path]:
+        """The videos under `root` that have this name, however it is spelt."""
+        found = self._index(root).get(_name_key(name), ())
+        return [path for path in found if path.suffix.lower() in VIDEO_SUFFIXES]
+
     def _locate(self, names: Sequence[str], labels: Path, whole_path: bool) -> Path:
         root = self.folder or labels.parent
         paths = [PurePosixPath(re.sub(r"[\\\0]", "/", name)) for name in names if name.strip("./ ")]
@@ -175,6 +167,12 @@ class Footage:
             return case
         return root / (paths[0] if paths and whole_path else paths[0].name if paths else "?")
 
+    def nothing_usable(self) -> UserError:
+        reasons = "".join(f"\n  {each.reason}" for each in self.skipped[:5])
+        return UserError(
+            f"No labels could be used. If the videos are elsewhere, pass --videos.{reasons}"
+        )
+
     def _probe(self, video: Path) -> VideoInfo | None:
         try:
             return self.recording(video).info
@@ -190,69 +188,3 @@ class Footage:
         if skipped not in self.skipped:
             self.skipped.append(skipped)
         return None
-
-    def frame_rate(self, video: Path) -> float | None:
-        if self.label_fps:
-            return self.label_fps
-        info = self.require(video)
-        return info.fps if info else None
-
-    def _read_frame_starts(self, video: Path) -> np.ndarray:
-        """A case's frames are numbered straight through, those that a cut has taken included."""
-        if not isinstance(self.source(video), Case):
-            return frame_start_times(video)
-        starts: list[float] = []
-        for part in self.recording(video).spans:
-            info = probe(part.path, self._folder_fps)
-            own = [] if part.path.is_dir() else frame_start_times(part.path).tolist()
-            if info.lost_end or not own:
-                count = round((part.end_ms - part.start_ms) * info.fps / 1000)
-                own += [frame * 1000 / info.fps for frame in range(len(own), count)]
-            starts += [part.start_ms + start for start in own]
-        return np.array(starts)
-
-    def frame_clock(self, video: Path) -> FrameClock | None:
-        """Frames count from 0, but in a frame folder they are the numbers of its pictures."""
-        if not (fps := self.frame_rate(video)):
-            return None
-        if self.label_fps or is_picture(video):
-            return lambda frame: round(frame * 1000 / fps)
-        if video.is_dir() and not isinstance(self.source(video), Case):
-            numbers = list(numbered_frames(video))
-            step = statistics.median_low([b - a for a, b in itertools.pairwise(numbers)] or [1])
-            return lambda frame: max(round((frame - numbers[0]) / step * 1000 / fps), 0)
-        # Phones and screen recorders vary their rate, so a frame's number does not give its time.
-        starts = self._frame_starts(video)
-
-        def clock(frame: int) -> int:
-            known = min(frame, len(starts) - 1)
-            if known < 0:
-                return round(frame * 1000 / fps)
-            return round(starts[known] + (frame - known) * 1000 / fps)
-
-        return clock
-
-    def check_frame_rate(
-        self, source: Path, last_ms: Mapping[Path, int], least_share: float = SECONDS_AS_FRAMES
-    ) -> None:
-        """Refuses frame numbers that, at their videos' rates, end far from where the videos do.
-
-        They may stop anywhere after `least_share` of a video.
-        """
-        infos = {video: info for video in last_ms if (info := self.info(video))}
-        if self.label_fps or not infos:
-            return
-        late = [v for v, i in infos.items() if last_ms[v] > 1.03 * i.duration_ms + 2000 / i.fps]
-        early = [v for v, i in infos.items() if 0 < last_ms[v] < least_share * i.duration_ms]
-        if 2 * len(late) > len(infos) or len(early) == len(infos):
-            video = (late or early)[0]
-            raise UserError(
-                f"{source} counts frames. At the {infos[video].fps:.4g} a second of {video.name} "
-                f"they end at {clock_time(last_ms[video])}, and the video at "
-                f"{clock_time(infos[video].duration_ms)}. State the rate at which they were "
-                "counted with --label_fps, even if it is that one."
-            )
-        rates = sorted({f"{info.fps:.4g}" for info in infos.values()})
-        self.notes.append(
-            f"Frames are counted at each video's own rate: {some_of(rates)} a second."
-        )

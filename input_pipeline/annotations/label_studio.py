@@ -14,9 +14,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from input_pipeline.annotations import documents
+from input_pipeline.annotations import clocks, documents
 from input_pipeline.annotations.footage import Footage
-from input_pipeline.annotations.spans import Annotation, mostly_single
+from input_pipeline.annotations.spans import Annotation, Declared, Found, mostly_single
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import IMAGE_SUFFIXES
@@ -29,15 +29,28 @@ from surgical_jax.tables.text_files import HEADER_WITHIN_LINES, bounded_lines, o
 KIND = "a Label Studio export"
 # Label Studio numbers frames at the Video tag's frameRate, whatever the video's own rate is.
 DEFAULT_FPS = 24.0
+# A task's field that is known to be its frameRate. A field of another name may only describe it.
+RATE_FIELD = "label_fps"
+_OWN_FIELDS = re.compile(
+    r"id|annotator|annotationid|createdat|updatedat|leadtime|agreement|state|.*(fps|rate)"
+)
+_SERIES = (
+    "It is on the axis of a time series, and the export does not tie that to the video. Subtract "
+    "the series' first time, and give a table of video, start, end and label in seconds"
+)
 
 
 class _Task(NamedTuple):
-    """`regions` are pairs of a control's name and a value. `fps` is known if the export says it."""
+    """`regions` are pairs of a control's name and a value. `fps` is known if the export says it.
+
+    `described_fps` is from a field of the task's data, which the Video tag may or may not use.
+    """
 
     name: str
     video: Path
     regions: list[tuple[str, dict[str, Any]]]
     fps: float | None
+    described_fps: float | None
 
 
 def recognises(path: Path, head: str) -> bool:
@@ -66,7 +79,9 @@ def _csv_entries(lines: Iterator[str], path: Path) -> Iterator[dict[str, Any]]:
             cells = {
                 key.strip().lower(): str(cell or "").strip() for key, cell in row.items() if key
             }
-            yield {k: json.loads(v) if re.match(r"\[\s*\{", v) else v for k, v in cells.items()}
+            yield {
+                k: json.loads(v) if re.match(r'\[\s*\{|[\[{]"', v) else v for k, v in cells.items()
+            }
     except csv.Error as error:
         raise UserError(f"{path} cannot be read ({error}). Export it as JSON.") from error
 
@@ -89,7 +104,10 @@ def _file_names(data: Mapping[str, Any]) -> list[str]:
         name = local[0] if local else urllib.parse.unquote(parts.path) if parts else url
         if name.lower().endswith((*VIDEO_SUFFIXES, *IMAGE_SUFFIXES)):
             upload = re.search(r"upload/(?:\d+/)?([0-9a-f]{8}-([^/]+))$", name)
-            names.append(list(upload.groups()[::-1]) if upload else [name])
+            # Local files are named from a root that the export does not give. It may be /.
+            names.append(
+                list(upload.groups()[::-1]) if upload else [name, *[f"/{name}"] * bool(local)]
+            )
     return min(names, key=lambda found: is_picture(found[0]), default=[])
 
 
@@ -109,7 +127,29 @@ def _regions(annotation: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
 
 def _labels(value: Mapping[str, Any]) -> list[str]:
     lists = (v for key, v in value.items() if key.endswith("labels") or key == "choices")
-    return [str(label) for labels in lists for label in labels]
+    leaves = [branch[-1] for branch in value.get("taxonomy", ())]
+    return [str(label) for labels in (*lists, leaves) for label in labels]
+
+
+def _minimal_regions(entry: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """JSON-MIN gives a lone choice as plain text, just as it does a field of the task's data."""
+    regions, plain = [], []
+    for key, cell in entry.items():
+        for each in cell if isinstance(cell, list) else [cell]:
+            if isinstance(each, dict):
+                regions.append((key, each))
+            elif each not in (None, "") and not _OWN_FIELDS.fullmatch(plain_name(key)):
+                plain += [] if _file_names({key: each}) else [(key, {"choices": [each]})]
+    # A video's annotation with no region is an empty one, and must not replace an earlier one.
+    return regions + plain if regions or any(map(is_picture, _file_names(entry))) else []
+
+
+def _rate_in(data: Mapping[str, Any], pattern: str) -> float | None:
+    for key, cell in data.items():
+        number = str(cell).strip().replace(",", ".")
+        if re.fullmatch(pattern, plain_name(key)) and re.fullmatch(r"[1-9]\d{0,2}(\.\d+)?", number):
+            return float(number)
+    return None
 
 
 def _stated_fps(values: Sequence[Mapping[str, Any]]) -> float | None:
@@ -129,9 +169,7 @@ def _tasks(path: Path, footage: Footage) -> Iterator[_Task]:
         data = entry["data"] if isinstance(entry.get("data"), dict) else entry
         name = f"task {entry.get('id') or number}"
         if data is entry:
-            lists = ((k, v) for k, v in entry.items() if isinstance(v, list))
-            regions = [(k, each) for k, v in lists for each in v if isinstance(each, dict)]
-            found = [(entry, regions)]
+            found = [(entry, _minimal_regions(entry))]
         else:
             annotations = entry.get("annotations") or entry.get("completions") or []
             found = [(each, _regions(each)) for each in annotations]
@@ -144,7 +182,9 @@ def _tasks(path: Path, footage: Footage) -> Iterator[_Task]:
         if not (files := _file_names(data)):
             raise UserError(f"{path}, {name} names no video or picture in its data.")
         fps = footage.label_fps or _stated_fps([value for _, value in regions])
-        yield _Task(name, footage.find(files, path), regions, fps)
+        fps = fps or _rate_in(data, plain_name(RATE_FIELD))
+        described = _rate_in(data, r".*(fps|framerate|framespersecond)|rate")
+        yield _Task(name, footage.find(files, path), regions, fps, described)
     if several := [name for name, annotations in by_task.items() if len(annotations) > 1]:
         footage.notes.append(
             f"{some_of(several)}: several annotations. The ground truth is used, else the latest."
@@ -168,7 +208,9 @@ def _frame_runs(value: Mapping[str, Any]) -> Iterator[tuple[int, int | None]]:
         yield shown_from, None
 
 
-def _infer_fps(tasks: Sequence[_Task], path: Path, footage: Footage) -> dict[Path, float]:
+def _infer_fps(
+    tasks: Sequence[_Task], path: Path, footage: Footage, described: bool, stated: set[float]
+) -> dict[Path, float]:
     """The export does not hold the frameRate. It shows where the labels end with their videos."""
     infos = {task.video: info for task in tasks if (info := footage.require(task.video))}
     last = {
@@ -179,10 +221,17 @@ def _infer_fps(tasks: Sequence[_Task], path: Path, footage: Footage) -> dict[Pat
     if not last:
         return {}
     own = {video: info.fps for video, info in infos.items()}
-    candidates = [own, *(dict.fromkeys(own, fps) for fps in {DEFAULT_FPS, *own.values()})]
+    lengths = {video: clocks.played_ms(footage, video) or 1 for video in infos}
+    fixed = [dict.fromkeys(own, fps) for fps in stated or {DEFAULT_FPS, *own.values()}]
+    candidates = [own, *fixed]
 
     def shares(rates: Mapping[Path, float]) -> list[float]:
-        return [last[v] / rates[v] * 1000 / infos[v].duration_ms for v in last]
+        return [last[v] / rates[v] * 1000 / lengths[v] for v in last]
+
+    if described:
+        candidates = [{t.video: t.described_fps or own[t.video] for t in tasks if t.video in own}]
+        if max(shares(candidates[0])) <= 1.01 < max(shares(dict.fromkeys(own, DEFAULT_FPS))):
+            return candidates[0]
 
     def slack(video: Path) -> float:
         return 0.01 + 1 / max(last[video], 1)
@@ -198,23 +247,51 @@ def _infer_fps(tasks: Sequence[_Task], path: Path, footage: Footage) -> dict[Pat
                 "videos. --label_fps sets another rate."
             )
             return rates
-    if all(abs(fps - DEFAULT_FPS) < 0.03 for fps in own.values()):
-        footage.check_frame_rate(path, {v: round(1000 * n / DEFAULT_FPS) for v, n in last.items()})
+    if all(abs(fps - DEFAULT_FPS) < 0.03 for fps in (*own.values(), *candidates[0].values())):
+        ends = {video: round(1000 * frame / DEFAULT_FPS) for video, frame in last.items()}
+        clocks.check_frame_rate(footage, path, ends)
         return dict.fromkeys(own, DEFAULT_FPS)
     video = next(iter(own))
     raise UserError(
         f"{path} counts frames at the frameRate of the project's Video tag, and does not say what "
         f"that is. State it with --label_fps: {DEFAULT_FPS:g} if the tag has none, even though "
-        f"{video.name} has {own[video]:.4g} frames a second."
+        f"{video.name} has {own[video]:.4g} frames a second. If tasks differ, give each a field "
+        f"{RATE_FIELD} with its rate."
     )
 
 
-def _spans(task: _Task, path: Path, footage: Footage) -> Iterator[Annotation]:
+def _rates(tasks: Sequence[_Task], path: Path, footage: Footage) -> dict[Path, float]:
+    """Of the tasks that state none. A project has one rate, or a field gives each task its own."""
+
+    def agrees(fps: float | None, other: float | None) -> bool:
+        return bool(fps and other and abs(fps / other - 1) < 0.005)
+
+    def own(task: _Task) -> float | None:
+        return info.fps if (info := footage.info(task.video)) else None
+
+    known = [task for task in tasks if task.fps]
+    unknown = [t for t in tasks if not t.fps and any(any(_frame_runs(v)) for _, v in t.regions)]
+    stated = {task.fps for task in known if task.fps}
+    described = any(task.described_fps for task in unknown)
+    described &= all(agrees(task.fps, task.described_fps) for task in known)
+    # A box speaks for the rest, unless its rate may be its task's own and theirs is another.
+    hint = (lambda task: task.described_fps) if described else own
+    may_vary = all(agrees(task.fps, hint(task)) for task in known)
+    if len(stated) == 1 and (not may_vary or all(agrees(min(stated), hint(t)) for t in unknown)):
+        return {task.video: min(stated) for task in unknown}
+    return _infer_fps(unknown, path, footage, described, stated)
+
+
+def _spans(task: _Task, path: Path, footage: Footage) -> Iterator[Found]:
     ranges: dict[str, list[Any]] = collections.defaultdict(list)
     for control, value in task.regions:
         ranges[control] += _frame_runs({"ranges": value.get("ranges", ())})
     marks = {control for control, runs in ranges.items() if mostly_single(runs)}
     for control, value in task.regions:
+        if "timeserieslabels" in value or "instant" in value:
+            yield Declared(control, _SERIES)
+            continue
+        yield Declared(control)
         times: list[tuple[int, int | None]] = [(0, 1000)] * is_picture(task.video)
         if "start" in value and "end" in value:
             times.append(
@@ -222,8 +299,7 @@ def _spans(task: _Task, path: Path, footage: Footage) -> Iterator[Annotation]:
             )
         for first, stop in _frame_runs(value) if task.fps else ():
             assert task.fps
-            info = footage.info(task.video) if stop is None else None
-            video_end = info.duration_ms if info else None
+            video_end = None if stop else clocks.played_ms(footage, task.video)
             end = documents.milliseconds(stop / task.fps) if stop else video_end
             times.append(
                 (documents.milliseconds(first / task.fps), None if control in marks else end)
@@ -232,14 +308,9 @@ def _spans(task: _Task, path: Path, footage: Footage) -> Iterator[Annotation]:
             yield Annotation(task.video, start, end, label, control, path, task.name)
 
 
-def read(path: Path, footage: Footage) -> Iterator[Annotation]:
+def read(path: Path, footage: Footage) -> Iterator[Found]:
     tasks = list(_tasks(path, footage))
-    stated = {task.fps for task in tasks if task.fps}
-    unknown = [t for t in tasks if not t.fps and any(any(_frame_runs(v)) for _, v in t.regions)]
-    # One project has one frameRate, so a task with a box speaks for the rest.
-    if len(stated) == 1:
-        rates = {task.video: min(stated) for task in unknown}
-    else:
-        rates = _infer_fps(unknown, path, footage)
+    rates = _rates(tasks, path, footage)
     for task in tasks:
-        yield from _spans(task._replace(fps=task.fps or rates.get(task.video)), path, footage)
+        found = _spans(task._replace(fps=task.fps or rates.get(task.video)), path, footage)
+        yield from clocks.from_player(found, footage)

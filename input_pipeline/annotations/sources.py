@@ -8,22 +8,30 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from input_pipeline.annotations import boris, cvat, elan, label_studio
+from input_pipeline.annotations import boris, cvat, elan, label_studio, published
+from input_pipeline.annotations.clocks import within_videos
 from input_pipeline.annotations.documents import expecting
 from input_pipeline.annotations.footage import Footage
-from input_pipeline.annotations.spans import Annotation
-from input_pipeline.annotations.table_times import refuse_other_unit, with_start_and_end
+from input_pipeline.annotations.spans import Annotation, Found
+from input_pipeline.annotations.table_times import with_start_and_end
 from input_pipeline.annotations.tables import LABEL_COLUMNS, NEEDED, read_own_table
 from input_pipeline.annotations.tracks import INSTRUMENT_NAME, Tracks, one_at_a_time
 from input_pipeline.annotations.viewer_drafts import refuse_replaced_videos
 from input_pipeline.clips.manifest import read_span
+from input_pipeline.datasets.phase_benchmarks import (
+    holds_phase_dataset,
+    phase_datasets,
+    read_phase_dataset,
+)
+from input_pipeline.datasets.table_datasets import TABLE_DATASETS
+from input_pipeline.phases.labelled_videos import LabelledSet
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.store import INFO_FILE
 from input_pipeline.records.writer import Skipped
-from surgical_jax.errors import UserError
+from surgical_jax.errors import UserError, unknown
 from surgical_jax.media.cases import Case
 from surgical_jax.media.parts import PlacedFile
-from surgical_jax.tables.columns import Columns
+from surgical_jax.tables.columns import Columns, plain_name
 from surgical_jax.tables.quantities import clock_time, counted
 from surgical_jax.tables.reader import possible_names
 from surgical_jax.tables.rows import Row
@@ -96,10 +104,11 @@ _SUFFIXES = (".eaf", ".boris", ".xml", ".zip", ".json", ".jsonl", ".csv", ".tsv"
 
 @dataclasses.dataclass
 class Labels:
-    """Rows with a video, a start, an end, and a label or a caption."""
+    """Rows with a video, a start, an end, and a label or a caption. `dataset` is a public one."""
 
     rows: list[Row]
     instruments: list[Row]
+    dataset: str = ""
 
     @property
     def captioned(self) -> bool:
@@ -108,9 +117,15 @@ class Labels:
 
 def split_track(source: Path) -> tuple[Path, str]:
     """labels.eaf#Phases is the track Phases of labels.eaf. A workbook keeps its #SHEET."""
-    text = str(source)
-    if source.exists() or split_sheet(source)[1]:
+    text, (file, sheet) = str(source), split_sheet(source)
+    if source.exists():
         return source, ""
+    if sheet and file.is_file():
+        sheets = {name.casefold() for name, _ in first_lines(file)}
+        if sheet.casefold() in sheets or not _tool(file, _head(file)):
+            return source, ""
+        if (first := sheet.partition("#")[0]).casefold() in sheets:
+            return file.with_name(f"{file.name}#{first}"), sheet[len(first) + 1 :]
     for at in (at for at, letter in enumerate(text) if letter == "#"):
         if Path(text[:at]).exists():
             return Path(text[:at]), text[at + 1 :]
@@ -152,8 +167,12 @@ def label_files(
                     yield path, tool
 
 
-def _read(source: Path, footage: Footage) -> tuple[Tracks | None, list[Labels]]:
+def _read(
+    source: Path, footage: Footage, download: published.Download | None
+) -> tuple[Tracks | None, list[Labels]]:
     """The tracks of all exports, and each table's rows. Bad files among many are skipped."""
+    if download:
+        return Tracks(list(published.read(download, footage)), source), []
     if source.is_dir():
         files = list(label_files(source))
         if not files:
@@ -171,7 +190,7 @@ def _read(source: Path, footage: Footage) -> tuple[Tracks | None, list[Labels]]:
                 f"{source} is neither an ELAN file nor a CVAT export. In CVAT, choose the format "
                 "'CVAT for images 1.1' for tags, or 'CVAT for video 1.1' for tracks."
             )
-    spans: list[Annotation] = []
+    spans: list[Found] = []
     tables, exports = [], 0
     for path, tool in files:
         try:
@@ -199,30 +218,35 @@ def _timed(rows: list[Row], footage: Footage, whole: bool) -> list[Row]:
     return [row for its in by_sheet.values() for row in with_start_and_end(its, footage, whole)]
 
 
-def _nothing_usable(footage: Footage) -> UserError:
-    reasons = "".join(f"\n  {each.reason}" for each in footage.skipped[:5])
-    return UserError(
-        f"No labels could be used. If the videos are elsewhere, pass --videos.{reasons}"
-    )
+def read_benchmark(source: Path, dataset: str | None = None) -> LabelledSet | None:
+    """None for labels that `read_labels` reads, whose tables may be named as a benchmark's are."""
+    if not source.is_dir() or plain_name(dataset or "") in TABLE_DATASETS:
+        return None
+    if dataset and dataset.lower() not in (known := [*phase_datasets(), *TABLE_DATASETS]):
+        raise unknown("dataset", dataset, known)
+    if not (dataset or holds_phase_dataset(source)):
+        return None
+    found = read_phase_dataset(source, dataset)
+    own = not (found.videos or dataset) and any(label_files(source, ["start"]))
+    return None if own else found
 
 
-def read_labels(source: Path, footage: Footage) -> Labels:
+def read_labels(source: Path, footage: Footage, dataset: str | None = None) -> Labels:
     """The phases or captioned clips in `source`, and any instruments that it names as such."""
     source, names = split_track(source)
-    tracks, tables = _read(source, footage)
+    download = published.find_download(source, dataset)
+    tracks, tables = _read(source, footage, download)
     if names and not tracks:
         raise UserError(f"{source} has no tracks. Leave out #{names}.")
-    labels = Labels([], [])
+    labels = Labels([], [], download.dataset.name if download else "")
     for table in tables:
         if not (table.captioned and source.is_dir()):
             labels.rows += _timed(table.rows, footage, whole=not table.captioned)
             labels.instruments += _timed(table.instruments, footage, whole=False)
     labels.rows = in_cases(labels.rows, footage, consecutive=not labels.captioned)
-    if not labels.captioned:
-        refuse_other_unit(labels.rows, footage)
     if tracks and (tracks.spans or not (labels.rows or footage.skipped)):
         chosen = tracks.phases(names)
-        phases, notes = one_at_a_time(chosen)
+        phases, notes = one_at_a_time(chosen, by_hand=not download)
         taken = set(chosen)
         instruments = [span for span in tracks.instruments() if span not in taken]
         labels.rows += in_cases([span.as_row() for span in phases], footage, consecutive=True)
@@ -233,9 +257,13 @@ def read_labels(source: Path, footage: Footage) -> Labels:
             raise UserError(
                 f"{source} has instruments only. Name it with --instruments, beside phases."
             )
-        raise _nothing_usable(footage)
+        raise footage.nothing_usable()
     refuse_replaced_videos(labels.rows, footage)
-    labels.instruments = in_cases(labels.instruments, footage)
+    if not labels.captioned:
+        labels.rows = within_videos(labels.rows, footage)
+    skipped = {each.source for each in footage.skipped}
+    in_view = [r for r in in_cases(labels.instruments, footage) if r.text("video") not in skipped]
+    labels.instruments = within_videos(in_view, footage)
     return labels
 
 
@@ -247,6 +275,8 @@ def _describe_choice(
     text += f", and instruments from {some_of(used[1])}." if instruments else "."
     if rest := [name for name in tracks.spans if name not in used[0] | used[1]]:
         text += f" The others are {some_of(rest)}."
+    if empty := [name for name, remedy in tracks.empty.items() if remedy]:
+        text += f" Nothing could be read from {some_of(empty)}."
     yield text
     every = {span.video.name for spans in tracks.spans.values() for span in spans}
     if without := sorted(every - {span.video.name for span in phases}):
@@ -256,16 +286,15 @@ def _describe_choice(
 def read_instruments(source: Path, footage: Footage, phases: Collection[str] = ()) -> list[Row]:
     """The rows of `--instruments`. An export's labels that are among `phases` are not meant."""
     source, names = split_track(source)
-    tracks, tables = _read(source, footage)
+    tracks, tables = _read(source, footage, published.find_download(source))
     rows = [row for table in tables for row in table.instruments]
     rows = _timed(rows or [row for table in tables for row in table.rows], footage, whole=False)
     if rows and not {"start", "end", "label"} <= rows[0].cells.keys():
         raise UserError(f"{source} needs the columns video, start, end and label.")
     rows = in_cases(rows, footage)
-    refuse_other_unit(rows, footage)
     if tracks:
         spans = tracks.instruments(names, phases, required=True)
         rows += in_cases([span.as_row() for span in spans], footage)
     if not rows:
-        raise _nothing_usable(footage)
-    return rows
+        raise footage.nothing_usable()
+    return within_videos(rows, footage)

@@ -12,7 +12,8 @@ class Annotation(NamedTuple):
     """`end_ms` is None for a mark: a label that was put on one moment.
 
     A track is whatever the tool keeps apart: a tier, a category, a kind of annotation. `source`
-    and `place` say where the span is written.
+    and `place` say where the span is written. `watched` is the part of the video that the annotator
+    was given, beyond which a mark cannot last.
     """
 
     video: Path
@@ -24,6 +25,7 @@ class Annotation(NamedTuple):
     place: str
     operation: str = ""
     split: str = ""
+    watched: tuple[int, int | None] = (0, None)
 
     @property
     def where(self) -> str:
@@ -40,6 +42,19 @@ class Annotation(NamedTuple):
             "split": self.split,
         }
         return Row(self.source, 0, cells, ("video",), NumberReader(), place=self.place)
+
+
+class Declared(NamedTuple):
+    """A track that the file has, even if it gives no span. No lesser track may take its place.
+
+    `remedy` is set where the track may well hold the phases, and says how to get at its labels.
+    """
+
+    track: str
+    remedy: str = ""
+
+
+Found = Annotation | Declared
 
 
 def mostly_single(runs: Sequence[tuple[int, int]], step: int = 1) -> bool:

@@ -8,13 +8,14 @@ import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from input_pipeline.annotations.footage import SECONDS_AS_FRAMES, Footage
+from input_pipeline.annotations import clocks
+from input_pipeline.annotations.clocks import SECONDS_AS_FRAMES, TIMECODE
+from input_pipeline.annotations.footage import Footage
 from surgical_jax.errors import UserError
 from surgical_jax.media.video import is_picture
 from surgical_jax.tables.quantities import NumberReader, clock_time
 from surgical_jax.tables.rows import Row
 
-_TIMECODE = re.compile(r"(\d{1,3}):([0-5]\d):([0-5]\d)([:;])(\d{1,3})")
 _NOT_A_TIME = re.compile(
     r"(?<![a-z])(id|idx|index|no|nr|age|year|fps|split|fold)$|[a-z]Id$|(?i:number|count|width|"
     r"height|size|score|confidence|rating|grade|patient|case)|^(ID|#)$"
@@ -25,7 +26,8 @@ def _as_time(cell: object) -> int | None:
     try:
         return NumberReader(True).milliseconds(str(cell))
     except ValueError:
-        return 0 if _TIMECODE.fullmatch(str(cell).strip()) else None
+        # A timecode, or a time with a mistake in it, which reading it will name.
+        return 0 if re.fullmatch(r"\d+(:\d+)+([.,;]\d+)?", str(cell).strip()) else None
 
 
 def _unknown_time_columns(rows: Sequence[Row]) -> list[str]:
@@ -65,22 +67,6 @@ def refuse_unread_times(rows: Sequence[Row]) -> None:
         )
 
 
-def _timecode_ms(row: Row, column: str, fps: float) -> int:
-    """SMPTE's hh:mm:ss:ff counts whole frames a second, also at 29.97. With ; it skips some."""
-    found, nominal = _TIMECODE.fullmatch(row.text(column)), max(round(fps), 1)
-    assert found
-    minutes, seconds, frames = 60 * int(found[1]) + int(found[2]), int(found[3]), int(found[5])
-    if frames >= nominal:
-        raise UserError(
-            f"{row.where}: {found[0]} has frame {frames} of a second, at {fps:.4g} frames a "
-            "second. State the timecode's rate with --label_fps."
-        )
-    frames += (60 * minutes + seconds) * nominal
-    if found[4] == ";" and nominal != fps:
-        frames -= nominal // 15 * (minutes - minutes // 10)
-    return round(frames * 1000 / fps)
-
-
 def _counts_frames(row: Row, column: str) -> bool:
     return row.units.get(column) == "frames" and row.has(column) and ":" not in row.text(column)
 
@@ -97,7 +83,7 @@ def _is_plain(row: Row) -> bool:
         _start_column(row) == "time"
         or (row.has("start") and row.has("duration") and not row.has("end"))
         or "frames" in (row.units.get("start"), row.units.get("end"))
-        or any(map(_TIMECODE.fullmatch, texts))
+        or any(map(TIMECODE.fullmatch, texts))
     )
 
 
@@ -117,22 +103,27 @@ def _converted(
     rows: Sequence[Row], video: Path, footage: Footage, inclusive: bool
 ) -> Iterator[Row]:
     """Nothing, if these rows count frames and their video cannot be read."""
-    needs_rate = any(
-        _counts_frames(row, column) or _TIMECODE.fullmatch(row.text(column))
-        for row in rows
-        for column in (_start_column(row), "end", "duration")
-    )
-    clock = footage.frame_clock(video) if needs_rate else None
-    if needs_rate and not clock:
+    cells = [(row, column) for row in rows for column in (_start_column(row), "end", "duration")]
+    timecodes = [(row, column) for row, column in cells if TIMECODE.fullmatch(row.text(column))]
+    counted = any(itertools.starmap(_counts_frames, cells))
+    if not (fps := clocks.frame_rate(footage, video) if counted or timecodes else 1):
         return
+    clock = clocks.frame_clock(footage, video) if counted else None
+    stated = [clocks.timecode_ms(r.text(c), fps, r.where) for r, c in timecodes if c != "duration"]
+    origin = clocks.timecode_origin(footage, video, stated, rows[0].source)
 
     def time(row: Row, column: str, later_by: int = 0) -> int:
         if clock and _counts_frames(row, column):
             if (frame := row.integer(column)) < 0:
                 raise UserError(f"{row.where}: {column} is frame {frame}. Frames count from 0.")
+            if column == "duration":
+                begun = (
+                    row.integer(first) if _counts_frames(row, first := _start_column(row)) else 0
+                )
+                return clock(begun + frame) - clock(begun)
             return clock(frame + later_by)
-        if _TIMECODE.fullmatch(row.text(column)):
-            return _timecode_ms(row, column, footage.frame_rate(video) or 1)
+        if TIMECODE.fullmatch(text := row.text(column)):
+            return clocks.timecode_ms(text, fps, row.where) - origin * (column != "duration")
         units = {column: "seconds"} if row.units.get(column) == "frames" else row.units
         return dataclasses.replace(row, units=units).milliseconds(column)
 
@@ -152,12 +143,21 @@ def _changes(rows: Sequence[Row]) -> list[Row]:
     rows = sorted(rows, key=lambda row: row.milliseconds("start"))
     runs = itertools.groupby(rows, lambda row: (row.text("label"), row.texts("instruments")))
     changes = [next(run) for _, run in runs]
-    if 2 * len(changes) <= len(rows):  # These are samples, so the last one lasts one step.
-        times = [row.milliseconds("start") for row in rows]
-        step = statistics.median_low(b - a for a, b in itertools.pairwise(times))
-        cells = {**changes[-1].cells, "end": clock_time(times[-1] + max(step, 1))}
-        changes[-1] = dataclasses.replace(changes[-1], cells=cells)
-    return changes
+    if 2 * len(changes) > len(rows):
+        return changes
+    # These are samples, so the last lasts one step. So does one before a hole in regular samples.
+    times = [row.milliseconds("start") for row in rows]
+    steps = [b - a for a, b in itertools.pairwise(times)]
+    step = max(statistics.median_low(steps), 1)
+    regular = sum(abs(each - step) <= 1 for each in steps) >= 0.8 * len(steps)
+    starts, found = set(map(id, changes)), list[Row]()
+    for row, time, until_next in zip(rows, times, [*steps, None], strict=True):
+        if id(row) in starts or found[-1].has("end"):
+            found.append(row)
+        if until_next is None or (regular and until_next > max(3 * step, 1000)):
+            cells = {**found[-1].cells, "end": clock_time(time + step)}
+            found[-1] = dataclasses.replace(found[-1], cells=cells)
+    return found
 
 
 def with_start_and_end(rows: Sequence[Row], footage: Footage, whole: bool = False) -> list[Row]:
@@ -181,25 +181,5 @@ def with_start_and_end(rows: Sequence[Row], footage: Footage, whole: bool = Fals
         found += _changes(converted) if moments and converted else converted
     # Labels of whole operations reach well into their videos, even if they give only the starts.
     least_share = (0.5 if "end" in rows[0].cells else 0.25) if whole else SECONDS_AS_FRAMES
-    footage.check_frame_rate(rows[0].source, last_ms, least_share)
+    clocks.check_frame_rate(footage, rows[0].source, last_ms, least_share)
     return found
-
-
-def refuse_other_unit(rows: Sequence[Row], footage: Footage) -> None:
-    """Frames or milliseconds under the names start and end would be read as seconds."""
-    starts: dict[Path, int] = {}
-    for row in rows:
-        if row.has("start") and (start := row.milliseconds("start")):
-            starts[row.path("video")] = max(starts.get(row.path("video"), 0), start)
-    late = None
-    for video, start in starts.items():
-        if info := footage.info(video):
-            if start <= 2 * info.duration_ms:
-                return
-            late = late or (video, start, info.duration_ms)
-    if late:
-        raise UserError(
-            f"{rows[0].source} has a row that starts at {clock_time(late[1])}, and {late[0].name} "
-            f"ends at {clock_time(late[2])}. If the table counts frames or milliseconds, name its "
-            "columns start_frame and end_frame, or start_ms and end_ms."
-        )

@@ -16,8 +16,8 @@ from surgical_jax.tables.workbooks import split_sheet
 
 MAX_ROWS = 5_000_000
 NEEDED = "the columns video and caption, or for labelled videos video, start, end and label"
-OPTIONAL_COLUMNS = ("caption", "start", "end", "label", "operation", "split", "transcript")
-_COLUMNS = (*OPTIONAL_COLUMNS, "video", "duration", "time", "instruments", "phase", "instrument")
+OPTIONAL_COLUMNS = ("start", "end", "label", "caption", "operation", "split", "transcript")
+_COLUMNS = ("video", *OPTIONAL_COLUMNS, "duration", "time", "instruments", "phase", "instrument")
 _ALIASES = {
     "video": (
         *("video file", "video path", "video name", "video id", "file", "file name", "path"),

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from input_pipeline.annotations.spans import Annotation
+from input_pipeline.annotations.spans import Annotation, Declared, Found
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.tables.labels import FirstSpelling, label_key
@@ -16,6 +16,9 @@ from surgical_jax.tables.quantities import MAX_SECONDS, clock_time, counted
 INSTRUMENT_NAME = re.compile(r"instrument|tool", re.IGNORECASE)
 # Best first: where a study labels both, steps are the parts of phases. CVAT's tags label frames.
 PHASE_NAMES = (r"phase|fase", r"step|stage|workflow", r"^tags$")
+NAMES_PHASES = re.compile("|".join(PHASE_NAMES[:2]), re.IGNORECASE)
+# Such a label says nothing by itself: an attribute or a modifier names the phase or the instrument.
+GENERIC_LABEL = re.compile(r"(surgical.?)?(phase|step|stage|instrument|tool)s?", re.IGNORECASE)
 # Spans that are drawn with a mouse, or ended by a key, miss each other by this much.
 LONGEST_OVERLAP_MS, _LONGEST_GAP_MS = 2000, 100
 
@@ -45,23 +48,37 @@ def _overlap(earlier: Annotation, later: Annotation) -> UserError:
     )
 
 
-def one_at_a_time(spans: Sequence[Annotation]) -> tuple[list[Annotation], list[str]]:
+def _mark_end(mark: Annotation, following: Annotation | None) -> int | None:
+    """A mark lasts until the next, unless nobody watched what lies between."""
+    stop = mark.watched[1]
+    if following and (stop is None or following.watched[0] <= stop):
+        return following.start_ms
+    return stop
+
+
+def one_at_a_time(
+    spans: Sequence[Annotation], by_hand: bool = True
+) -> tuple[list[Annotation], list[str]]:
     """The spans as each video's phases, end to end where they nearly meet, and what was changed."""
     lasting = [span for span in spans if span.end_ms is not None]
     phases: list[Annotation] = []
-    trimmed = 0
-    for first, *rest in _by_video(lasting or spans):
+    trimmed, longest_gap = 0, _LONGEST_GAP_MS * by_hand
+    for its in _by_video(lasting or spans):
+        if not lasting:
+            pairs = itertools.zip_longest(its, its[1:])
+            its = [mark._replace(end_ms=_mark_end(mark, following)) for mark, following in pairs]
+        first, *rest = its
         phases.append(first)
         for span in rest:
             before = phases[-1]
             end = span.start_ms if before.end_ms is None else before.end_ms
-            if span.label == before.label and span.start_ms <= end + _LONGEST_GAP_MS:
+            if span.label == before.label and span.start_ms <= end + longest_gap:
                 phases[-1] = before._replace(end_ms=span.end_ms and max(end, span.end_ms))
                 continue
             within = span.start_ms == before.start_ms or end >= (span.end_ms or end + 1)
             if within or end - span.start_ms > LONGEST_OVERLAP_MS:
                 raise _overlap(before, span)
-            if span.start_ms <= end + _LONGEST_GAP_MS:
+            if span.start_ms <= end + longest_gap:
                 phases[-1] = before._replace(end_ms=span.start_ms)
             trimmed += end - span.start_ms > _LONGEST_GAP_MS
             phases.append(span)
@@ -93,8 +110,9 @@ def _fault(name: str, spans: Sequence[Annotation]) -> str:
 class Tracks:
     """`names`, where the user gave some, are of tracks or of labels."""
 
-    def __init__(self, spans: Sequence[Annotation], source: Path) -> None:
+    def __init__(self, found: Sequence[Found], source: Path) -> None:
         self._source = source
+        spans = [each for each in found if isinstance(each, Annotation)]
         self.spans: dict[str, list[Annotation]] = collections.defaultdict(list)
         spelling: dict[str, str] = {}
         label = functools.cache(FirstSpelling())
@@ -105,6 +123,10 @@ class Tracks:
         for span in usable(spans):
             track = spelling.setdefault(label_key(span.track), span.track)
             self.spans[track].append(span._replace(track=track, label=label(span.label)))
+        declared = [each for each in found if isinstance(each, Declared)]
+        declared += [Declared(track) for track in dict.fromkeys(span.track for span in spans)]
+        declared.sort(key=lambda each: bool(each.remedy))
+        self.empty = {x.track: x.remedy for x in declared if label_key(x.track) not in spelling}
 
     def _describe(self) -> str:
         def line(name: str, spans: Sequence[Annotation]) -> str:
@@ -122,6 +144,7 @@ class Tracks:
             key = label_key(name)
             found = tracks.get(key) or [span for span in every if keys[span.label] == key]
             if not found:
+                self._refuse_empty(track for track in self.empty if label_key(track) == key)
                 choices = [*self.spans, *sorted(keys)[:30]]
                 raise UserError(f"{self._source}: {unknown('track or label', name, choices)}")
             chosen += found
@@ -140,13 +163,45 @@ class Tracks:
             f"'{self._source.name}#{next(iter(self.spans))}'."
         )
 
+    def _refuse_empty(self, tracks: Iterable[str], kind: str = "phases") -> None:
+        for track in tracks:
+            remedy = self.empty[track] or "Label it in the tool, and export it again"
+            problem = f"has the track {track!r}, which gives no label to a time. {remedy}"
+            if self.spans:
+                raise self._ask(problem, kind)
+            if self.empty[track]:
+                raise UserError(f"{self._source} {problem}.")
+
+    def _refined(self, track: str) -> list[str]:
+        """Where all has one label, an attribute of that label tells the phases apart."""
+        label, *others = {span.label for span in self.spans[track]}
+        attributes = [
+            name
+            for name, spans in self.spans.items()
+            if name.startswith(f"{label}.") and len({span.label for span in spans}) > 1
+        ]
+        if others:
+            return [track]
+        if track == "shapes":  # As likely an instrument and its states, so the user must say.
+            return attributes and [track, *attributes]
+        return attributes or [track] * (not GENERIC_LABEL.fullmatch(label))
+
+    def _candidates(self) -> list[str]:
+        tracks = [name for name in (*self.spans, *self.empty) if not INSTRUMENT_NAME.search(name)]
+        for pattern in PHASE_NAMES:
+            named = [name for name in tracks if re.search(pattern, name, re.IGNORECASE)]
+            if filled := [name for name in named if name in self.spans]:
+                return filled
+            self._refuse_empty(named)
+        self._refuse_empty(name for name in tracks if self.empty.get(name))
+        return [
+            name for name in tracks if name in self.spans and not _fault(name, self.spans[name])
+        ]
+
     def phases(self, names: str = "") -> list[Annotation]:
         if names and (self.spans or self._unlabelled):
             return self._named(names)
-        tracks = [name for name in self.spans if not INSTRUMENT_NAME.search(name)]
-        by_name = ([t for t in tracks if re.search(p, t, re.IGNORECASE)] for p in PHASE_NAMES)
-        found = next(filter(None, by_name), None)
-        found = found or [name for name in tracks if not _fault(name, self.spans[name])]
+        found = list(dict.fromkeys(each for x in self._candidates() for each in self._refined(x)))
         if len(found) != 1:
             problem = "several tracks that can be" if found else "no usable track of"
             raise self._ask(f"has {problem} phases", "phases")
@@ -162,6 +217,7 @@ class Tracks:
         if names and (self.spans or self._unlabelled):
             spans = self._named(names)
         elif required and not spans:
+            self._refuse_empty(filter(INSTRUMENT_NAME.search, self.empty), "instruments")
             rest = [[s for s in its if s.label not in phases] for its in self.spans.values()]
             if sum(map(bool, rest)) != 1:
                 raise self._ask("does not say which labels are instruments", "instruments")

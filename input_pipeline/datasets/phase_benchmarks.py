@@ -25,7 +25,7 @@ from surgical_jax.media.identity import file_stamp
 from surgical_jax.media.sources import VIDEO_SUFFIXES
 from surgical_jax.media.video import probe
 from surgical_jax.tables.labels import find_label
-from surgical_jax.tables.quantities import counted
+from surgical_jax.tables.quantities import clock_time, counted
 
 _DEEPEST_FOLDER = 4
 
@@ -79,12 +79,14 @@ def phase_dataset(name: str) -> PhaseDataset:
     return known[name.lower()]
 
 
-def _walk(root: Path, media: Iterable[str]) -> tuple[list[Path], list[Path]]:
+def walk(
+    root: Path, media: Iterable[str], deepest: int = _DEEPEST_FOLDER
+) -> tuple[list[Path], list[Path]]:
     """The files and the folders under `root`, without going into folders of frames."""
     frames, files, folders = re.compile("|".join(media), re.IGNORECASE), [], []
     for folder, subfolders, names in os.walk(root, followlinks=True):
         visible = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
-        deeper = len(Path(folder).relative_to(root).parts) < _DEEPEST_FOLDER
+        deeper = len(Path(folder).relative_to(root).parts) < deepest
         subfolders[:] = [name for name in visible if deeper and not frames.fullmatch(name)]
         folders += [Path(folder, name) for name in visible]
         files += [Path(folder, name) for name in names]
@@ -111,6 +113,20 @@ def _seconds_on_disk(path: Path, dataset: PhaseDataset) -> Collection[int]:
             f"{dataset.first_picture}. Renumber them, or use the videos."
         )
     return {number - dataset.first_picture for number in numbers}
+
+
+def _check_length(path: Path, dataset: PhaseDataset, last_ms: int) -> None:
+    """One's own labels may be named as a benchmark's are, and count at another rate."""
+    info = probe(path)
+    slack = 2000 + info.stated_ms / 100
+    at_own_rate = dataset.frame_at(last_ms) * 1000 / info.fps
+    is_off = abs(last_ms - info.stated_ms) > slack
+    if is_off and (last_ms > info.stated_ms or abs(at_own_rate - info.stated_ms) < 1000):
+        raise UserError(
+            f"Read as {dataset.name}'s, its labels end at {clock_time(last_ms)}, and {path.name} "
+            f"at {clock_time(info.stated_ms)}. Use the published video. If the labels are your "
+            "own, give them and the video another name."
+        )
 
 
 def _join(
@@ -169,7 +185,10 @@ def _read(dataset: PhaseDataset, files: Sequence[Path], folders: Sequence[Path])
         name, (path, *copies) = dataset.operation.format(number), media[number]
         try:
             seconds = _seconds_on_disk(path, dataset)
-            labels, problems = _join(dataset, dataset.read_labels(label_file), seconds)
+            by_time = dataset.read_labels(label_file)
+            if not path.is_dir():
+                _check_length(path, dataset, max(by_time, default=0))
+            labels, problems = _join(dataset, by_time, seconds)
         except UserError as error:
             found.skipped.append(Skipped(name, str(error)))
             continue
@@ -201,14 +220,14 @@ def _read(dataset: PhaseDataset, files: Sequence[Path], folders: Sequence[Path])
 
 def holds_phase_dataset(root: Path) -> bool:
     known = phase_datasets().values()
-    files, _ = _walk(root, (dataset.media for dataset in known))
+    files, _ = walk(root, (dataset.media for dataset in known))
     return any(_by_number(dataset.label_files, files) for dataset in known)
 
 
 def read_phase_dataset(root: Path, name: str | None = None) -> LabelledSet:
     """The benchmark under `root`, told by the names of its label files unless `name` is given."""
     candidates = [phase_dataset(name)] if name else list(phase_datasets().values())
-    files, folders = _walk(root, (dataset.media for dataset in candidates))
+    files, folders = walk(root, (dataset.media for dataset in candidates))
     present = [dataset for dataset in candidates if _by_number(dataset.label_files, files)]
     if len(present) > 1:
         names = " and ".join(dataset.name for dataset in present)

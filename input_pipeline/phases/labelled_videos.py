@@ -99,7 +99,7 @@ def stretches_of(labels: Mapping[int, str]) -> list[Stretch]:
     return stretches
 
 
-def _distinct_names(paths: Sequence[Path]) -> list[str]:
+def distinct_names(paths: Sequence[Path]) -> list[str]:
     """Each file's name, with as many of its folders as it takes to tell them apart."""
     for depth in range(max(len(path.parts) for path in paths)):
         names = ["-".join([*path.parts[-1 - depth : -1], path.stem]) for path in paths]
@@ -125,7 +125,8 @@ def _label_frames(
     name: str, spans: Sequence[tuple[int, int | None, Row]], duration: int, fps: float
 ) -> tuple[list[Stretch], list[str]]:
     def frame_from(time_ms: int) -> int:
-        return math.ceil(min(time_ms, duration) * fps / 1000 - 1e-6)
+        """Times are rounded to a millisecond: at 30 a second, frame 11 starts at 367."""
+        return math.ceil((min(time_ms, duration) - 0.5) * fps / 1000 - 1e-6)
 
     stretches = [
         Stretch(frame_from(start), frame_from(end or duration), row.text("label"))
@@ -199,7 +200,7 @@ def read_label_table(
         assign_splits(stated.values(), validation_share, earlier=earlier_splits) if given else {}
     )
     found = LabelledSet("", list(filter(None, labels)), splits_given=given)
-    names = _distinct_names(list(by_video))
+    names = distinct_names(list(by_video))
     for name, (path, its_rows) in zip(names, by_video.items(), strict=True):
         spans = in_time_order(its_rows)
         try:

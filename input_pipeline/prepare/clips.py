@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from input_pipeline.annotations.footage import Footage
-from input_pipeline.annotations.sources import label_files, read_instruments, read_labels
+from input_pipeline.annotations.sources import read_benchmark, read_instruments, read_labels
 from input_pipeline.annotations.tables import NEEDED
 from input_pipeline.clips.cutting import Extract, cut_clips, extract_frames, plan_jobs, suitable_fps
 from input_pipeline.clips.manifest import read_clips
 from input_pipeline.clips.records import FIELDS, FIELDS_WITH_INSTRUMENTS, KIND
 from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.clips.summary import write_contact_sheet
-from input_pipeline.datasets.phase_benchmarks import holds_phase_dataset, read_phase_dataset
 from input_pipeline.phases.instrument_tables import add_instrument_rows
 from input_pipeline.phases.jobs import plan_labelled, store_labelled, videos_of
 from input_pipeline.phases.labelled_videos import LabelledSet, read_label_table, video_ids
@@ -67,17 +66,6 @@ def _plan_clips(
     }
 
 
-def _read_benchmark(source: Path, dataset: str | None) -> LabelledSet | None:
-    """None for a folder of one's own labels, whose tables may be named as a benchmark's are."""
-    if not source.is_dir():
-        return None
-    if not dataset and not holds_phase_dataset(source) and any(label_files(source)):
-        return None
-    found = read_phase_dataset(source, dataset)
-    own = not (found.videos or dataset) and any(label_files(source, ["start"]))
-    return None if own else found
-
-
 def _plan(
     source: Path,
     frames: dict[str, Any],
@@ -90,7 +78,7 @@ def _plan(
 ) -> _Plan:
     settings = ClipSettings(**frames)
     instrument_rows: Sequence[Row] = ()
-    if labelled := _read_benchmark(source, dataset):
+    if labelled := read_benchmark(source, dataset):
         if settings.fps != 1:
             raise UserError("Benchmarks are stored at one frame a second. Leave out --fps.")
         if share:
@@ -98,7 +86,9 @@ def _plan(
     elif source.suffix.lower() in VIDEO_SUFFIXES:
         raise UserError(f"{source} is a video. Name a table that lists it, with {NEEDED}.")
     else:
-        labels = read_labels(source, footage)
+        labels = read_labels(source, footage, dataset)
+        if share and labels.dataset and any(row.has("split") for row in labels.rows):
+            raise UserError("A benchmark has its own splits. Leave out --validation_share.")
         if labels.captioned:
             if instruments:
                 raise UserError(
@@ -108,6 +98,7 @@ def _plan(
             return _plan_clips(labels.rows, frames, extract, share, out, footage)
         earlier, instrument_rows = earlier_splits(out, share or 0), labels.instruments
         labelled = read_label_table(labels.rows, settings, share or 0, earlier, footage.source)
+        labelled.name = labels.dataset
     if instruments:
         instrument_rows = read_instruments(instruments, footage, labelled.labels)
     if instrument_rows:

@@ -157,9 +157,14 @@ class Columns:
         return Header(positions, rename_time_columns(names)[1], {} if complete else others)
 
     def missing(self, names: Sequence[str], where: object) -> UserError:
-        required, plain = self.required or self.wanted, self._plain(names)
+        required, plain = self.required, self._plain(names)
         absent = [column for column in required if plain_name(column) not in plain]
         found = ", ".join(repr(name.strip()[:30]) for name in names[:12] if name.strip())
+        if not required:
+            return UserError(
+                f"{where} has no header. Its first line must name its columns, such as "
+                f"{', '.join(self.wanted[:5])}, and has {found or 'nothing'}."
+            )
         return UserError(
             f"{where} has no {' or '.join(map(repr, absent))} column. It needs "
             f"{', '.join(required)}, and has {found or 'nothing'}."

@@ -12,6 +12,8 @@ _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' \u2019])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
 _FULL_WIDTH = re.compile("[\uff01-\uff5e]+")
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d)(?:[.,](\d+))?")
+# Excel takes a typed 25:10 for hours and minutes, and from 24 on it adds the seconds.
+_EXCEL_MINUTES = re.compile(r"(2[4-9]|[3-9]\d|[1-9]\d\d):([0-5]\d):00")
 _WITH_UNITS = re.compile(
     r"(?:(\d{1,4}) ?h ?)?(?:(\d{1,6}) ?m(?:in)? ?)?(?:([\d.,]{1,20}) ?s(?:ec)?)?", re.IGNORECASE
 )
@@ -60,6 +62,12 @@ class NumberReader:
     def milliseconds(self, text: str, unit: str = "seconds") -> int:
         """A number of `unit`, [h:]mm:ss[.f], or a time such as 1h 2m 3s."""
         text = _half_width(text)
+        if typed := _EXCEL_MINUTES.fullmatch(text):
+            meant = "{}:{:02}:{}".format(*divmod(int(typed[1]), 60), typed[2])
+            raise ValueError(
+                f"{text!r} is what Excel makes of a typed {text[:-3]}, which it takes for hours "
+                f"and minutes. Write {meant} or seconds, or {text}.0 if hours are meant"
+            )
         clock = _CLOCK.fullmatch(text)
         if clock and not (clock[1] and int(clock[2]) > 59):
             hours, minutes, whole, fraction = (part or "0" for part in clock.groups())
@@ -97,7 +105,8 @@ def clock_time(milliseconds: float) -> str:
     seconds, fraction = divmod(round(milliseconds), 1000)
     hours, minutes = divmod(seconds // 60, 60)
     whole = f"{minutes:02}:{seconds % 60:02}"
-    return (f"{hours}:" if hours else "") + whole + (f".{fraction:03}".rstrip("0").rstrip("."))
+    text = (f"{hours}:" if hours else "") + whole + (f".{fraction:03}".rstrip("0").rstrip("."))
+    return f"{text}.0" if _EXCEL_MINUTES.fullmatch(text) else text
 
 
 def counted(count: int, noun: str) -> str:

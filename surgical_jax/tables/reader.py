@@ -141,6 +141,20 @@ def _delimited_rows(file: TextIO, path: Path, columns: Columns, numbered: bool) 
         ) from error
 
 
+def _refuse_nested(pairs: Sequence[tuple[str, Any]], header: Header, where: str) -> None:
+    """For an object that is no row, if it holds others that may be."""
+    nested = {
+        index: name
+        for index, (name, value) in enumerate(pairs)
+        if isinstance(value[0] if isinstance(value, list) and value else value, tuple)
+    }
+    if nested and len(set(header.positions.values()) - nested.keys()) < 2:
+        raise UserError(
+            f"{where} has objects nested under {nested[min(nested)]!r}. A table in JSON must be a "
+            "flat list, with an object for each row."
+        )
+
+
 def _object_rows(file: TextIO, path: Path, columns: Columns) -> Iterator[Row]:
     numbers = NumberReader()
     known_names, header = None, Header({}, {}, {})
@@ -148,7 +162,10 @@ def _object_rows(file: TextIO, path: Path, columns: Columns) -> Iterator[Row]:
         names = [name for name, _ in pairs]
         if names != known_names:
             header = columns.header(names, f"{path}, line {line}")
-            if not header.positions.keys() >= set(columns.required):
+            complete = header.positions.keys() >= set(columns.required)
+            if not complete or (not columns.required and len(header.positions) < 3):
+                _refuse_nested(pairs, header, f"{path}, line {line}")
+            if not complete:
                 raise columns.missing(names, f"{path}, line {line}")
             if known_names is None:
                 columns.warn_of_misspellings(names, path)

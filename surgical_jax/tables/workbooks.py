@@ -51,7 +51,7 @@ def _elapsed(value: Any) -> datetime.timedelta | None:
 def cell_text(value: Any) -> str:
     if (elapsed := _elapsed(value)) is not None:
         sign = "-" * (elapsed.days < 0)
-        return sign + clock_time(abs(elapsed.total_seconds()) * 1000)
+        return sign + clock_time(abs(elapsed.total_seconds()) * 1000).removesuffix(".0")
     # Excel keeps 15 digits, and stores the whole number 3 as 3.0.
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 

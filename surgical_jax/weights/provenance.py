@@ -18,7 +18,7 @@ from surgical_jax.weights.sources import WEIGHT_FILES, find_file
 # The key in an exported backbone's config.json. transformers keeps it when it saves the model.
 _CONFIG_KEY = "surgical_jax_provenance"
 # Most of CholecT50's operations are Cholec80's, under the same numbers.
-_SAME_OPERATIONS = {"cholect50": "cholec80"}
+_SAME_OPERATIONS = {"cholect50": "cholec80", "pitvis": "pitvqa"}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,9 +5,13 @@ import json
 import zipfile
 from xml.sax.saxutils import escape, quoteattr
 
+import av
+import numpy as np
+
 from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.sources import read_instruments, read_labels
 from input_pipeline.clips.manifest import read_span
+from tests.support.numbered_videos import HEIGHT, WIDTH, numbered_frame
 
 FPS, SECONDS = 5, 20
 PHASES = [(0, 4, "préparation"), (4, 12, "clip & cut"), (12, 20, "closure")]
@@ -217,3 +221,18 @@ def boris_table(categories, aggregated, files=None, offset=0):
 
 def tabs(rows):
     return "".join("\t".join(map(str, row)) + "\n" for row in rows)
+
+
+def video_after_sound(path, lead):
+    """Numbered frames that start `lead` seconds after the file's sound."""
+    with av.open(str(path), "w") as container:
+        picture, sound = container.add_stream("mpeg4", FPS), container.add_stream("aac", 8000)
+        picture.width, picture.height = WIDTH, HEIGHT
+        for number in range(FPS * SECONDS):
+            frame = av.VideoFrame.from_ndarray(numbered_frame(number), "rgb24")
+            frame.pts = lead * FPS + number
+            container.mux(picture.encode(frame))
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * lead), "float32"), "fltp", "mono")
+        silence.sample_rate, silence.pts = 8000, 0
+        container.mux([*sound.encode(silence), *sound.encode(), *picture.encode()])
+    return path

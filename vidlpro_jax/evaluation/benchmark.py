@@ -12,7 +12,8 @@ import numpy as np
 
 from input_pipeline.clips.protocols import Example, Examples, Protocol
 from input_pipeline.clips.records import KIND, ClipRecords
-from input_pipeline.datasets.phase_benchmarks import phase_dataset
+from input_pipeline.datasets.phase_benchmarks import phase_datasets
+from input_pipeline.datasets.table_datasets import dataset_prompts
 from input_pipeline.records.splits import SPLITS
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError
@@ -101,7 +102,7 @@ def open_benchmark(
     if shots:
         source, drawn = _draw_probe_examples(data, examples, protocol, shots, seed)
     if prompts is None and info.extra.get("dataset"):
-        prompts = phase_dataset(info.extra["dataset"]).prompts or None
+        prompts = dataset_prompts(info.extra["dataset"]) or None
     labels = sorted({item.label for item in (*examples.items, *drawn)})
     # Without prompts, every class of the records is a candidate, whether or not it is tested.
     described = prompts_for(
@@ -226,7 +227,8 @@ class PhaseRows(NamedTuple):
 def write_phase_files(folder: Path, dataset: str | None, videos: Iterable[PhaseRows]) -> None:
     """A file for each video in truth/ and in each folder of guesses, as `vidlpro score` reads."""
     # A benchmark keeps its own frame numbers, so that its own label files can serve as the truth.
-    frame_at = phase_dataset(dataset).frame_at if dataset else None
+    numbered = phase_datasets().get(dataset or "")
+    frame_at = numbered.frame_at if numbered else None
     taken: set[str] = set()
     for video in videos:
         name = file_name(video.video)

@@ -12,6 +12,7 @@ import numpy as np
 from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.sources import read_instruments, read_labels
 from input_pipeline.clips.manifest import read_span
+from input_pipeline.datasets.table_datasets import TABLE_DATASETS
 from input_pipeline.phases.instruments import (
     Change,
     InstrumentNames,
@@ -22,7 +23,7 @@ from input_pipeline.phases.labelled_videos import in_time_order, stretches_of
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
 from surgical_jax.media.spans import Segment
-from surgical_jax.tables.columns import Columns
+from surgical_jax.tables.columns import Columns, plain_name
 from surgical_jax.tables.labels import find_label, operation_key
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import find_header, possible_names, read_table
@@ -147,8 +148,9 @@ def score_timelines(
 ) -> dict[str, Any]:
     """`sequence_scores`, with `notes`, and `instruments` where both sides have them."""
     footage, instrument_rows = footage or Footage(), list[Row]()
-    if not (actual := _benchmark_videos(truth, dataset)):
-        labels = read_labels(truth.absolute(), footage)
+    is_tables = plain_name(dataset or "") in TABLE_DATASETS
+    if not (actual := {} if is_tables else _benchmark_videos(truth, dataset)):
+        labels = read_labels(truth.absolute(), footage, dataset)
         actual, instrument_rows = _videos(labels.rows), labels.instruments
     guessed: dict[Path, _Video] = {}
     for file in timelines:

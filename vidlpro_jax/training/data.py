@@ -46,10 +46,10 @@ def all_stills(records: ClipRecords) -> bool:
 
 
 def _labelled_operations(path: str, info: RecordsInfo, data: DataSection) -> TrainingData:
-    from input_pipeline.datasets.phase_benchmarks import phase_dataset  # It imports PyAV.
+    from input_pipeline.datasets.table_datasets import dataset_prompts  # It imports PyAV.
 
     dataset = info.extra.get("dataset")
-    source = data.prompts or (phase_dataset(dataset).prompts if dataset else "")
+    source = data.prompts or (dataset_prompts(dataset) if dataset else "")
     labels = {label for split in info.counts for label in ClipRecords(path, split).labels()}
     # One text a class: the losses would take a class's other prompts for wrong captions.
     prompts = prompts_for(sorted(labels), source or None)

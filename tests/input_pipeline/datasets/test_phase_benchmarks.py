@@ -150,6 +150,15 @@ def test_frames_that_would_be_misaligned_are_refused(tmp_path, numbers, reason):
     assert reason in found.skipped[0].reason
 
 
+@pytest.mark.parametrize("fps", [20, 30])
+def test_labels_at_another_rate_than_the_benchmarks_are_refused(tmp_path, fps):
+    write_video(tmp_path / "video01.mp4", 20 * fps, fps, "mpeg4")
+    write(tmp_path / "video01-phase.txt", [f"{frame}\t1" for frame in range(20 * fps)])
+    found = read_phase_dataset(tmp_path)
+    assert not found.videos
+    assert "video01.mp4 at 00:20" in found.skipped[0].reason
+
+
 def test_a_folder_must_hold_one_benchmark(tmp_path):
     with pytest.raises(UserError, match="no label files of autolaparo, cholec80, cholect50"):
         read_phase_dataset(tmp_path)
