@@ -25,7 +25,7 @@ test: .venv/installed-dev .venv/surgclip
 test-integration: .venv/installed-dev .venv/surgclip
 	$(BIN)/pytest -n 2 --dist loadfile -q -m "integration and not full"
 
-test-full: .venv/installed-dev .venv/surgclip .venv/libtpu
+test-full: .venv/installed-dev .venv/surgclip .venv/libtpu .venv/label-studio .venv/annotation-tools
 	$(BIN)/pytest -m full -q
 
 lint: .venv/installed-dev $(BIOME)
@@ -59,3 +59,10 @@ $(BIOME): | $(BIN)/python
 # The authors' package, as an oracle for the parity tests. Its dependencies would clash with ours.
 .venv/surgclip: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --target $@ surgclip==0.1.0
+
+# The annotation tools, as oracles for the files that we write. Each has dependencies of its own.
+.venv/label-studio: PACKAGES := label-studio==1.23.2
+.venv/annotation-tools: PACKAGES := datumaro==1.13.12 pympi-ling==1.71
+.venv/label-studio .venv/annotation-tools: | $(BIN)/python
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet $(PACKAGES) || { rm -r $@; exit 1; }
