@@ -20,10 +20,8 @@ from surgical_jax.media.spans import Segment, merged
 from surgical_jax.media.video import Recording, is_picture
 from surgical_jax.storage.files import refuse_existing, whole_directory
 from surgical_jax.tables.labels import FirstSpelling
-from surgical_jax.timeline.timeline import ARRAYS_FILE, read_timeline
+from surgical_jax.timeline.timeline import ARRAYS_FILE, TABLE_FILE, read_timeline
 from surgical_jax.timeline.track import INSTRUMENTS
-
-_TIMELINE = "timeline.csv"
 
 
 @dataclasses.dataclass
@@ -81,9 +79,9 @@ def _from_timeline(table: Path, footage: Footage) -> Iterator[_Labelled]:
 
 def _read(source: Path, footage: Footage) -> list[_Labelled]:
     tables = (
-        sorted(source.rglob(_TIMELINE))
+        sorted(source.rglob(TABLE_FILE))
         if source.is_dir()
-        else [source] * (source.name == _TIMELINE)
+        else [source] * (source.name == TABLE_FILE)
     )
     found: list[_Labelled] = []
     for table in tables:

@@ -2,8 +2,8 @@
 
 import bisect
 import collections
+import contextlib
 import dataclasses
-import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -31,11 +31,13 @@ from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.media.cases import Case
 from surgical_jax.media.parts import PlacedFile
+from surgical_jax.media.sources import walk
 from surgical_jax.tables.columns import Columns, plain_name
 from surgical_jax.tables.quantities import clock_time, counted
 from surgical_jax.tables.reader import possible_names
 from surgical_jax.tables.rows import Row
 from surgical_jax.tables.workbooks import WORKBOOK_SUFFIXES, first_lines, split_sheet
+from surgical_jax.timeline.timeline import TABLE_FILE, read_timeline
 
 
 def _shifted(
@@ -153,9 +155,9 @@ def label_files(
     folder: Path, times: Sequence[str] = ("start", "time")
 ) -> Iterator[tuple[Path, ModuleType | None]]:
     """The exports under a folder with their tools, and with None its tables of such `times`."""
-    for parent, subfolders, names in os.walk(folder):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
-        for name in sorted(names) if INFO_FILE not in names else ():
+    for parent, names in walk(folder):
+        is_system = any(part.startswith("__") for part in parent.relative_to(folder).parts)
+        for name in () if is_system or INFO_FILE in names else sorted(names):
             path = Path(parent, name)
             if name.lower().endswith((*_SUFFIXES, *WORKBOOK_SUFFIXES)) and name[0] not in ".~":
                 try:
@@ -165,6 +167,14 @@ def label_files(
                     continue
                 if (tool := _tool(path, head)) or _is_label_table(head, times):
                     yield path, tool
+
+
+def _is_prediction(path: Path) -> bool:
+    """Whether it is a model's timeline that nobody has corrected."""
+    with contextlib.suppress(UserError):
+        if path.name == TABLE_FILE:
+            return path.read_bytes() == read_timeline(path.parent).to_csv().encode()
+    return False
 
 
 def _read(
@@ -180,6 +190,11 @@ def _read(
                 f"{source} holds no benchmark, and no labels from CVAT, Label Studio, ELAN or "
                 f"BORIS. Name the folder that has them, or a table with {NEEDED}."
             )
+        if any(path.name != TABLE_FILE for path, _ in files):  # Else the timelines were meant.
+            predicted = [path for path, _ in files if _is_prediction(path)]
+            files = [file for file in files if file[0] not in predicted]
+            note = f"Left out {counted(len(predicted), 'timeline')} that nobody has corrected."
+            footage.notes += [note] * bool(predicted)
         listed = some_of(path.relative_to(source) for path, _ in files)
         footage.notes.append(f"Labels are from {counted(len(files), 'file')}: {listed}.")
     else:

@@ -25,7 +25,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.frame_folders import frame_number
 from surgical_jax.media.identity import file_stamp
 from surgical_jax.media.images import IMAGE_SUFFIXES, Box, cut_out, read_image
-from surgical_jax.media.sources import readable
+from surgical_jax.media.sources import readable, walk
 from surgical_jax.media.video import Recording
 from surgical_jax.storage.files import PathLike, exclusive, to_json, write_json_lines, writing_to
 from surgical_jax.storage.permissions import protect
@@ -83,10 +83,10 @@ def table_frames(table: PathLike) -> Iterator[FrameQuestions]:
 def folder_frames(folder: PathLike, questions: Sequence[str]) -> Iterator[FrameQuestions]:
     """Every picture under the folder that is not hidden, with 2.png before 10.png."""
     names = [
-        name
-        for path in Path(folder).rglob("*")
-        if (name := path.relative_to(folder)).suffix.lower() in IMAGE_SUFFIXES
-        and not any(part.startswith(".") for part in name.parts)
+        parent.relative_to(folder) / name
+        for parent, its_names in walk(Path(folder))
+        for name in its_names
+        if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")
     ]
     if not names:
         raise UserError(f"{folder} holds no pictures ({', '.join(IMAGE_SUFFIXES)}).")

@@ -83,6 +83,16 @@ VIDEO_SUFFIXES = (
     *(".wmv", ".flv", ".ogv", ".3gp", ".mxf", ".vob", ".asf", ".m2t"),
 )
 
+# What our commands write beside each of these files. It would pass for footage or for labels.
+_OWN_OUTPUTS = {
+    "screening.json": ("blanked", "blanked.mp4"),
+    "timeline.json": ("timeline.png", "instruments.csv"),
+    "archive.json": ("durations.csv",),
+    "search.html": ("thumbnails",),
+    "dropped.csv": ("kept", "dropped"),
+    "results.json": ("truth", "predictions"),
+}
+
 VideoSource = PathLike | Iterable[PathLike]
 """A path, or consecutive files that are read as one recording: a `Case`, or a list of paths."""
 
@@ -104,18 +114,16 @@ def parts_of(source: VideoSource) -> tuple[Path, ...]:
 def walk(
     source: Path, on_error: Callable[[OSError], object] | None = None
 ) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder that is not hidden, once and from the top down, with the names of its files."""
+    """Each folder that is neither hidden nor our own output, once, with the names of its files."""
     seen = set()
     for folder, subfolders, names in os.walk(source, onerror=on_error, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:  # A link may lead back up.
             subfolders.clear()
             continue
         seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        if "screening.json" in names:  # A blanked copy would count its operation again.
-            subfolders[:] = [name for name in subfolders if name != "blanked"]
-            names = [name for name in names if name != "blanked.mp4"]
-        yield Path(folder), names
+        ours = {name for mark in _OWN_OUTPUTS.keys() & set(names) for name in _OWN_OUTPUTS[mark]}
+        subfolders[:] = sorted(x for x in subfolders if not x.startswith(".") and x not in ours)
+        yield Path(folder), [name for name in names if name not in ours]
 
 
 def dicom_files(folder: Path, names: Iterable[str]) -> list[Path]:

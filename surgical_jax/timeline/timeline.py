@@ -31,7 +31,7 @@ from surgical_jax.timeline.ribbons import ribbons
 from surgical_jax.timeline.track import INSTRUMENTS, OUTSIDE, PHASES, SCREENED, Track
 
 FORMAT_VERSION = 1
-JSON_FILE, ARRAYS_FILE = "timeline.json", "probabilities.npz"
+TABLE_FILE, JSON_FILE, ARRAYS_FILE = "timeline.csv", "timeline.json", "probabilities.npz"
 # The keys of timeline.json that are not settings.
 _CONTENT = {"video", "segments", "outside", "parts", "gaps", "notices"}
 _EDITABLE = (".csv", ".vtt")
@@ -219,7 +219,7 @@ def _arrays(timeline: Timeline) -> bytes:
 
 
 OUTPUTS: dict[str, Callable[[Timeline], str | bytes]] = {
-    "timeline.csv": Timeline.to_csv,
+    TABLE_FILE: Timeline.to_csv,
     "timeline.vtt": lambda timeline: webvtt_chapters(timeline.segments, timeline.notices),
     "timeline.png": _picture,
     JSON_FILE: lambda timeline: to_json(timeline.to_dict(), indent=2) + "\n",

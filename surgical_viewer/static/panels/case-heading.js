@@ -31,7 +31,7 @@ export function caseHeading(workspace, actions) {
   byId("reviewed").onchange = actions.toggleReviewed;
 
   return () => {
-    const { current, row, archive } = workspace;
+    const { current, row } = workspace;
     setText(byId("case-title"), row?.name ?? "");
     byId("case-title").title = row?.name ?? "";
     byId("case-heading").classList.toggle("empty", !row);

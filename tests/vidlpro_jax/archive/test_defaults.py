@@ -6,7 +6,13 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from input_pipeline.annotations.footage import Footage
+from input_pipeline.annotations.sources import read_labels
+from pitvqa_jax.inference.bulk import folder_frames
+from surgical_jax.errors import UserError
+from surgical_jax.media.cases import find_cases
 from surgical_jax.reports import plots
 from surgical_jax.timeline.timeline import OUTPUTS, SYNTHETIC_MODEL
 from surgical_jax.timeline.track import Track
@@ -91,6 +97,29 @@ def test_every_file_is_counted_once_or_listed_with_the_reason(run, videos):
     assert reasons.keys() == expected.keys() and str(videos) not in str(reasons)
     for name, word in expected.items():
         assert word in reasons[name] and word in (out / "report.html").read_text()
+
+
+def test_our_own_output_is_never_taken_for_input(run, videos):
+    out = shutil.move(run(), videos / "results")
+    for name in ("questions-frames/kept/case1/", "hits/thumbnails/"):
+        (videos / name).mkdir(parents=True)
+        for number in range(3):
+            Image.new("RGB", (8, 8)).save(videos / name / f"{number:05}.jpg")
+    (videos / "scores/predictions").mkdir(parents=True)
+    (videos / "scores/predictions/case1.csv").write_text("start,end,label\n0,1,predicted\n")
+    for name in ("questions-frames/dropped.csv", "hits/search.html", "scores/results.json"):
+        (videos / name).touch()
+    assert [case.name for case in find_cases(videos)] == ["case1", "case2"]
+    with pytest.raises(UserError, match="no pictures"):
+        next(folder_frames(videos, ["Which phase is this?"]))
+
+    def labels(source):
+        return {row.text("label") for row in read_labels(source, Footage(videos)).rows}
+
+    (videos / "mine.csv").write_text("video,start,end,label\ncase1.mp4,0,2,mine\n")
+    assert labels(videos) == {"mine"} and labels(out) <= set(COLOURS)
+    (out / "case2/timeline.csv").write_text("video,start,end,label\ncase2.mp4,0,2,corrected\n")
+    assert labels(videos) == {"mine", "corrected"}
 
 
 def test_notices_are_wherever_the_result_is(run, videos):
