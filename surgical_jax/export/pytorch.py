@@ -26,7 +26,7 @@ from surgical_jax.weights.bundle import (
     save_tensors,
     write_description,
 )
-from surgical_jax.weights.provenance import Provenance, read_provenance
+from surgical_jax.weights.provenance import UNNAMED, Provenance, read_provenance
 from surgical_jax.weights.sources import find_file
 
 logger = logging.getLogger(__name__)
@@ -125,8 +125,9 @@ def read_export(model: PathLike, kind: str, title: str = "") -> tuple[Bundle, bo
             model,
         )
     before = read_provenance(config.get("training", {}))
+    datasets = tuple(dict.fromkeys([*before.datasets, *[UNNAMED] * (not operations)]))
     after = dataclasses.replace(
-        before.trained_on(operations), preset="", data_fingerprint="", frozen=()
+        before.trained_on(operations), preset="", data_fingerprint="", frozen=(), datasets=datasets
     )
     changes = {"training": dataclasses.asdict(after), "fingerprint": trees.fingerprint(flat)}
     card = _fine_tuned_card(title or kind, bundle, before, operations)

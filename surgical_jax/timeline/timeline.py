@@ -101,7 +101,7 @@ class Timeline:
         tracks = {name: track.without(screening.outside) for name, track in self.tracks.items()}
         return dataclasses.replace(
             self,
-            tracks=tracks | {SCREENED: screening.tracks[SCREENED]},
+            tracks=tracks | {SCREENED: _outside_track(screening.outside)},
             settings=self.settings | {"screen": screening.settings},
         )
 
@@ -155,6 +155,10 @@ class Timeline:
                     keep_copy(path)
         for name in earlier.keys() - files.keys():
             (folder / name).unlink(missing_ok=True)
+
+
+def _outside_track(spans: Iterable[Span]) -> Track:
+    return Track.of((Segment(*span, OUTSIDE) for span in spans), [OUTSIDE], exclusive=False)
 
 
 def source_notices(case: Case, gaps: Sequence[Segment], parts: Sequence[PlacedFile]) -> list[str]:
@@ -238,9 +242,7 @@ def read_timeline(folder: PathLike) -> Timeline:
         stored = read_json(path)
         video, gaps = Path(stored["video"]), gaps_from_json(stored["gaps"])
         parts = list(map(PlacedFile.from_json, stored.get("parts", ())))
-        outside = [
-            Segment(each["start"], each["end"], OUTSIDE) for each in stored.get("outside", ())
-        ]
+        outside = [Span(each["start"], each["end"]) for each in stored.get("outside", ())]
     except (UserError, KeyError, TypeError) as error:
         raise _damaged(path) from error
     path = path.with_name(ARRAYS_FILE)
@@ -256,7 +258,7 @@ def read_timeline(folder: PathLike) -> Timeline:
         raise _damaged(path) from error
     check_format_version({"format_version": version}, FORMAT_VERSION, path)
     if "outside" in stored:
-        tracks[SCREENED] = Track.of(outside, [OUTSIDE], exclusive=False)
+        tracks[SCREENED] = _outside_track(outside)
     case = Case(video.stem, tuple(part.path for part in parts) or (video,), video)
     settings = {key: value for key, value in stored.items() if key not in _CONTENT}
     notices = stored.get("notices") or source_notices(case, gaps, parts)

@@ -22,6 +22,8 @@ from surgical_jax.weights.sources import WEIGHT_FILES, find_file
 _CONFIG_KEY = "surgical_jax_provenance"
 # Most of CholecT50's operations are Cholec80's, under the same numbers.
 _SAME_OPERATIONS = {"cholect50": "cholec80", "pitvis": "pitvqa"}
+# Among a record's datasets, it stands for data that no leak check can know.
+UNNAMED = "unnamed operations"
 # The mark goes into a table's row, since tables get pasted into papers without their notes.
 _LEAK_MARK = " (has seen the test data)"
 # Each sentence that names operations, and that this release or an earlier one puts beside a model.
@@ -182,6 +184,11 @@ def find_leaks(
             if tested
             else f"The pretrained weights have seen {name}'s operations. If these are among them, "
             "as their names suggest, these scores flatter."
+        )
+    if UNNAMED in provenance.datasets:
+        warnings.append(
+            "The model was fine-tuned on operations that were not named. If these are among them, "
+            "these scores flatter."
         )
     return Leaks(seen, datasets, tuple(warnings))
 

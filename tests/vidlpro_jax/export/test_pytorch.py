@@ -17,6 +17,7 @@ from surgical_jax.nn.mlp import ACTIVATIONS
 from surgical_jax.operations import hashed_names
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import write_bundle
+from surgical_jax.weights.provenance import find_leaks, read_provenance
 from surgical_jax.weights.towers.families import FAMILIES
 from tests.support.runs import ROOT
 from tests.support.standalone import as_script, import_file, run_alone
@@ -170,8 +171,10 @@ def test_a_released_bundle_makes_the_same_trip(tmp_path):
     assert export(RELEASED, tmp_path / "torch", "--format=torch") == 0
     load(tmp_path / "torch").save(tmp_path / "saved")
     assert export(tmp_path / "saved", tmp_path / "back") == 0
-    for name in ("model.safetensors", "tokenizer.json", "README.md"):
+    for name in ("model.safetensors", "tokenizer.json"):
         assert files(tmp_path / "back")[name] == (RELEASED / name).read_bytes()
+    card = (RELEASED / "README.md").read_text().replace("json names the", "json has hashes of the")
+    assert files(tmp_path / "back")["README.md"].decode() == card
     assert read_description(tmp_path / "back") == read_description(RELEASED)
 
 
@@ -180,6 +183,8 @@ def test_a_fine_tuned_model_claims_nothing_of_its_old_weights(folders, tmp_path,
     model.heads.match.bias.data += 1
     model.save(tmp_path / "unnamed")
     assert "were not named" in read_vidlpro(tmp_path / "unnamed").card
+    unnamed = read_provenance(read_vidlpro(tmp_path / "unnamed").config["training"])
+    assert "were not named" in find_leaks(unnamed, ["video09"]).warnings[0]
     assert "which operations it was fine-tuned on" in caplog.text
     model.save(tmp_path / "first", trained_on="video07")
     load(tmp_path / "first").save(tmp_path / "second", trained_on=["video09"])
