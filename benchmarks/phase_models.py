@@ -17,11 +17,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.simulated_operations import read_sequences, simulate
-from vidlpro_jax.phases.fitting.scores import cross_validate, fold_count, score_predictions
+from benchmarks.simulated_operations import LAYOUT, read_sequences, simulate
+from vidlpro_jax.phases.elapsed_time import fit_elapsed_time
+from vidlpro_jax.phases.fitting.scores import cross_validate, fold_count, predict, score_predictions
 from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.labelled_features import LabelledFeatures
-from vidlpro_jax.phases.recogniser import decode, frame_scores
 
 TESTED = 32
 
@@ -43,11 +43,11 @@ def operations(
 def our_accuracies(
     training: Sequence[LabelledFeatures], tested: Sequence[LabelledFeatures], classes: int
 ) -> dict[str, float]:
-    model, rows = fit_recogniser(training, classes), []
-    for video in tested:
-        found = decode(model, frame_scores(model.readout, video.features()), video.step_seconds)
-        rows.append([np.mean(each.phases.argmax(axis=1) == video.phases) for each in found])
-    return dict(zip(found._fields, np.mean(rows, axis=0), strict=True))
+    fitted = fit_recogniser(training, classes, LAYOUT), fit_elapsed_time(training, classes)
+    labels = list(map(str, range(classes)))
+    results = score_predictions([predict(*fitted, video, labels, []) for video in tested])
+    methods = results["by_mode"] | results["baselines"]
+    return {name: scores["video_accuracy"] for name, scores in methods.items()}
 
 
 def tcn_accuracies(*splits: Sequence[LabelledFeatures], classes: int) -> dict[str, float]:
@@ -85,9 +85,9 @@ def scale(args: argparse.Namespace, folder: Path) -> None:
     for count in sorted(args.operations):
         videos, start = operations(sequences, classes, range(count), 1, folder), time.process_time()
         predictions = cross_validate(
-            videos, list(map(str, range(classes))), [], fold_count(count, None)
+            videos, list(map(str, range(classes))), [], LAYOUT, fold_count(count, None)
         )
-        fit_recogniser(videos, classes)
+        fit_recogniser(videos, classes, LAYOUT)
         scores = score_predictions(predictions)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(

@@ -12,8 +12,10 @@ import scipy.ndimage
 import scipy.signal
 
 from input_pipeline.phases.label_files import read_phase_file
+from vidlpro_jax.phases.frame_scores import Layout
 
 WIDTH = 64
+LAYOUT = Layout(WIDTH, WIDTH, WIDTH)
 _PHASE_SPREAD = 0.55
 _PATIENT, _PHASE_IN_PATIENT, _DRIFT, _FRAME = 0.7, 0.3, 0.7, 0.8
 _DRIFT_SECONDS, _FRAME_SECONDS, _BLUR_SECONDS = 90, 2, 4

@@ -16,10 +16,10 @@ import transformers
 
 from surgical_jax.media.decoding.pixels import Converter
 from surgical_jax.media.images import resize_square
-from vidlpro_jax.phases.backbone import LAST_BLOCKS
+from vidlpro_jax.phases.backbone import LAST_BLOCKS, regions_of
 from vidlpro_jax.phases.bundle import read_phase_bundle
 from vidlpro_jax.phases.features import as_stored, without_border
-from vidlpro_jax.phases.recogniser import decode, frame_scores
+from vidlpro_jax.phases.recogniser import decode, usable_scores
 
 _BATCH = 8
 
@@ -36,13 +36,15 @@ def frame_each_second(video: str) -> Iterator[np.ndarray]:
 
 
 @torch.inference_mode()
-def summaries(tower: torch.nn.Module, pixels: torch.Tensor) -> np.ndarray:
+def summaries(tower: torch.nn.Module, pixels: torch.Tensor, regions: int) -> np.ndarray:
     parts = []
     for hidden in tower(pixels, output_hidden_states=True).hidden_states[1:][-LAST_BLOCKS:]:
         tokens = tower.layernorm(hidden)
         patches = tokens[:, 1:]
         parts += [tokens[:, 0], patches.mean(1), patches.amax(1), patches.amin(1)]
         parts.append(patches.std(1, correction=0))
+    if regions:
+        parts.append(regions_of(patches, regions, torch).flatten(1))
     return torch.cat(parts, -1).half().numpy()
 
 
@@ -54,14 +56,15 @@ def main(video: str, model: str, tower_name: str, out: str) -> None:
     stored = (
         as_stored(frame, settings.short_side, settings.crop) for frame in frame_each_second(video)
     )
-    size = config["image_size"]
+    size, regions = config["image_size"], bundle.backbone.description.get("regions", 0)
     pictures = (resize_square(without_border(each), size) for each in stored)
     while batch := list(itertools.islice(pictures, _BATCH)):
         pixels = (torch.from_numpy(np.stack(batch)) / 255 - mean) / std
-        features.append(summaries(tower, pixels.movedim(-1, 1)))
-    scores = frame_scores(bundle.recogniser.readout, np.concatenate(features))
+        features.append(summaries(tower, pixels.movedim(-1, 1), regions))
+    recogniser = bundle.recogniser
+    scores = usable_scores(recogniser, recogniser.offline.readout, np.concatenate(features), 1.0)
     with Path(out).open("w", encoding="utf-8", newline="") as file:
-        phases = decode(bundle.recogniser, scores, 1.0).offline.phases
+        phases = decode(recogniser, scores, 1.0, causal=False)[0].phases
         csv.writer(file).writerows([bundle.labels, *phases.tolist()])
 
 

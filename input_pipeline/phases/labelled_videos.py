@@ -1,5 +1,6 @@
 """Videos with a label for each stretch of time, stored whole as consecutive records."""
 
+import collections
 import dataclasses
 import itertools
 import math
@@ -11,7 +12,7 @@ import numpy as np
 
 from input_pipeline.clips.manifest import default_operations, read_span
 from input_pipeline.clips.records import Clip, to_record
-from input_pipeline.clips.settings import ClipSettings
+from input_pipeline.clips.settings import ClipSettings, fps_for
 from input_pipeline.phases.instruments import NOT_LABELLED, InstrumentNames, InView
 from input_pipeline.records.footage import Relate, Use, by_names
 from input_pipeline.records.splits import assign_splits, read_split, some_of
@@ -30,6 +31,8 @@ from surgical_jax.media.video import Recording, is_picture, probe
 from surgical_jax.tables.labels import FirstSpelling, label_as_text
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.rows import Row
+
+_MANY = 20
 
 
 class Stretch(NamedTuple):
@@ -120,6 +123,25 @@ def in_time_order(rows: Sequence[Row]) -> list[tuple[int, int | None, Row]]:
             )
         spans[index] = start, end or next_start, row
     return spans
+
+
+def fps_of_labels(rows: Iterable[Row], rate_of: Callable[[Path], float]) -> float:
+    """The rate that gives a stretch of the usual length several frames, if the videos have them."""
+    by_video, lengths_ms = collections.defaultdict(list), []
+    for row in rows:
+        by_video[row.path("video")].append(row)
+    videos = [video for video in by_video if not is_picture(video)]
+    for spans in (in_time_order(by_video[video]) for video in videos):
+        for label, run in itertools.groupby(spans, lambda span: span[2].text("label")):
+            starts, ends, _ = zip(*run, strict=True)
+            lengths_ms += [ends[-1] - starts[0]] if label and ends[-1] else []
+    if not lengths_ms:
+        return 1.0
+    # No model learns motion from a few stretches. They need only not be missed.
+    wanted = fps_for(float(np.median(lengths_ms)) / (1000 if len(lengths_ms) >= _MANY else 250))
+    return (
+        wanted if wanted == 1 else float(np.clip(math.floor(max(map(rate_of, videos))), 1, wanted))
+    )
 
 
 def _label_frames(

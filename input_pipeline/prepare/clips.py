@@ -18,7 +18,12 @@ from input_pipeline.clips.settings import ClipSettings
 from input_pipeline.clips.summary import write_contact_sheet
 from input_pipeline.phases.instrument_tables import add_instrument_rows
 from input_pipeline.phases.jobs import plan_labelled, store_labelled, videos_of
-from input_pipeline.phases.labelled_videos import LabelledSet, read_label_table, video_ids
+from input_pipeline.phases.labelled_videos import (
+    LabelledSet,
+    fps_of_labels,
+    read_label_table,
+    video_ids,
+)
 from input_pipeline.records.footage import FootageSurvey, Use
 from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, refuse_shared, some_of
 from input_pipeline.records.store import RecordsInfo, read_info
@@ -103,6 +108,9 @@ def _plan(
                 )
             return _plan_clips(labels.rows, frames, extract, share, out, footage, survey)
         earlier, instrument_rows = earlier_splits(out, share or 0), labels.instruments
+        if "fps" not in frames:
+            fps = fps_of_labels(labels.rows, lambda video: getattr(footage.info(video), "fps", 1))
+            settings = dataclasses.replace(settings, fps=fps)
         labelled = read_label_table(
             labels.rows, settings, share or 0, earlier, footage.source, relate
         )
@@ -142,10 +150,9 @@ def _plan_operations(labelled: LabelledSet, settings: ClipSettings, share: float
 
 
 def _earlier_fps(out: PathLike) -> dict[str, float]:
-    """Clips that were prepared at another rate keep it, so that the same command does nothing."""
+    """Records that were prepared at another rate keep it, so that the same command does nothing."""
     with contextlib.suppress(UserError):
-        if (info := read_info(out, KIND)).extra["content"] == "clips":
-            return {"fps": info.settings["fps"]}
+        return {"fps": read_info(out, KIND).settings["fps"]}
     return {}
 
 
@@ -185,8 +192,8 @@ def prepare_clips(
         cases: As for `find_cases`. Labels may then name a case of several files.
         **frames: The fields of `ClipSettings`: `short_side` in pixels, `fps` in stored frames a
             second, `max_frames` in a record, `crop` to the endoscope's picture, and `folder_fps` in
-            pictures a second. Without an `fps`, a manifest's short clips are stored at more than a
-            frame a second.
+            pictures a second. Without an `fps`, short clips and short labels are stored at more
+            than a frame a second.
     """
     frames = frames if overwrite or is_bucket(out) else _earlier_fps(out) | frames
     settings = ClipSettings(**frames)

@@ -17,7 +17,6 @@ from pitvqa_jax.evaluation.text_metrics import normalise
 from pitvqa_jax.frames import Frames, map_frames
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.referral.familiar import (
-    FEWEST_FRAMES,
     Familiar,
     Summaries,
     fit_picture_check,
@@ -26,6 +25,7 @@ from pitvqa_jax.referral.familiar import (
     summarise,
 )
 from pitvqa_jax.weights.bundle import Description, Trained
+from surgical_jax.encoders.familiarity import FEWEST_FRAMES
 from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.prediction import compute_for
 from surgical_jax.storage.files import PathLike

@@ -1,8 +1,7 @@
 """Whether a picture and a question are like those that the model learnt from. See `Familiar`.
 
-A frame's patch features, from the model's own image encoder, are summarised in one vector, and the
-training frames' vectors by one Gaussian: probabilistic PCA (Tipping and Bishop, 1999). Only the
-Gaussian is kept, so a bundle holds nothing of any single frame.
+A frame's patch features, from the model's own image encoder, are summarised in one vector, which
+is compared with a Gaussian of the training frames' vectors.
 
 A question is familiar if it is one that the model learnt, or near enough to one.
 """
@@ -14,23 +13,17 @@ import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
+from surgical_jax.encoders.familiarity import Gaussian, Summaries, fence, fit_familiar
 from surgical_jax.errors import UserError
 from surgical_jax.media.crop import is_blank
 
-FEWEST_FRAMES = 20
-_AXES = 32
-_FOLDS = 8
-_LARGEST_FOLD = 0.8
 # Recordings hold some black or outside frames, which must not become familiar.
 _KEPT_SHARE = 0.9
-# Of a standardised feature's variance. Below it, rounding in bfloat16 would count as novelty.
-_LEAST_VARIANCE = 0.01
-Summaries = np.ndarray  # [frames, features]. Exports ship this code, and have no jaxtyping.
 
 
 def summarise(features: Any, patches: int) -> Any:
@@ -43,37 +36,7 @@ def summarise(features: Any, patches: int) -> Any:
     return xp.concat([features.mean(1), features.std(1)], axis=-1)
 
 
-class _Gaussian(NamedTuple):
-    """`variances` are those along each of the axes, and last in every other direction."""
-
-    mean: np.ndarray
-    scale: np.ndarray
-    variances: np.ndarray
-    axes: np.ndarray
-
-    def distances(self, summaries: Summaries) -> np.ndarray:
-        """Mahalanobis distances, scaled so that a typical training frame's is about 1."""
-        standard = (summaries - self.mean) / self.scale
-        along = standard @ self.axes.T
-        across = np.square(standard - along @ self.axes).sum(1) / self.variances[-1]
-        return np.sqrt(((np.square(along) / self.variances[:-1]).sum(1) + across) / len(self.mean))
-
-
-def _fit_gaussian(summaries: Summaries) -> _Gaussian:
-    def standardised(rows: Summaries) -> tuple[np.ndarray, np.ndarray, Summaries]:
-        mean, scale = rows.mean(0), np.maximum(rows.std(0), 1e-6)
-        return mean, scale, (rows - mean) / scale
-
-    far = np.linalg.norm(standardised(summaries)[2], axis=1)
-    mean, scale, standard = standardised(summaries[far <= np.quantile(far, _KEPT_SHARE)])
-    frames, features = standard.shape
-    _, singular, axes = np.linalg.svd(standard, full_matrices=False)
-    count, variances = min(_AXES, frames // 4, features // 2), singular**2 / frames
-    variances = np.r_[variances[:count], variances[count:].sum() / (features - count)]
-    return _Gaussian(mean, scale, np.maximum(variances, _LEAST_VARIANCE), axes[:count])
-
-
-_STORED_AS = _Gaussian(*map(np.dtype, ("<f4", "<f4", "<f4", "<f2")))  # type: ignore[arg-type]
+_STORED_AS = Gaussian(*map(np.dtype, ("<f4", "<f4", "<f4", "<f2")))  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,12 +54,12 @@ class PictureCheck:
     axes: str = ""
 
     @functools.cached_property
-    def _gaussian(self) -> _Gaussian:
+    def _gaussian(self) -> Gaussian:
         mean, scale, variances, axes = (
             np.frombuffer(base64.b64decode(getattr(self, name)), stored).astype(np.float32)
             for name, stored in _STORED_AS._asdict().items()
         )
-        return _Gaussian(mean, scale, variances, axes.reshape(len(variances) - 1, len(mean)))
+        return Gaussian(mean, scale, variances, axes.reshape(len(variances) - 1, len(mean)))
 
     def distances(self, summaries: Summaries) -> np.ndarray:
         try:
@@ -120,40 +83,18 @@ class PictureCheck:
         """With the limit raised, if need be, so that frames like these are familiar too."""
         if self.limit is None or not len(validation):
             return self
-        return dataclasses.replace(self, limit=max(self.limit, _fence(self.distances(validation))))
-
-
-def _fence(distances: np.ndarray) -> float:
-    """Tukey's far-out fence. Unlike a high quantile, it is not moved by a few black frames."""
-    lower, upper = np.quantile(distances, [0.25, 0.75])
-    return float(upper + 3 * (upper - lower))
-
-
-def _folds(operations: Sequence[str]) -> Iterator[np.ndarray]:
-    """Masks of whole operations. If one operation is nearly all, of consecutive frames."""
-    folds = np.unique(operations, return_inverse=True)[1] % _FOLDS
-    if np.bincount(folds).max() > _LARGEST_FOLD * len(folds):
-        folds = np.arange(len(folds)) * _FOLDS // len(folds)
-    return (folds == fold for fold in np.unique(folds))
+        return dataclasses.replace(self, limit=max(self.limit, fence(self.distances(validation))))
 
 
 def fit_picture_check(summaries: Summaries, operations: Sequence[str]) -> PictureCheck:
-    """From training frames, each with its operation. Under FEWEST_FRAMES give no check.
-
-    The limit comes from each operation's distances to a Gaussian of the other operations, since
-    the frames that a model is asked about are of operations that it has not seen.
-    """
-    if len(summaries) < FEWEST_FRAMES or not np.isfinite(summaries).all():
+    """From training frames, each with its operation. Under FEWEST_FRAMES give no check."""
+    if not (fitted := fit_familiar(summaries, operations, _KEPT_SHARE)):
         return PictureCheck()
-    summaries = summaries.astype(np.float64)
-    unseen = [
-        _fit_gaussian(summaries[~out]).distances(summaries[out]) for out in _folds(operations)
-    ]
     arrays = (
         base64.b64encode(array.astype(stored).tobytes()).decode()
-        for array, stored in zip(_fit_gaussian(summaries), _STORED_AS, strict=True)
+        for array, stored in zip(fitted[0], _STORED_AS, strict=True)
     )
-    return PictureCheck(_fence(np.concatenate(unseen)), len(summaries), *arrays)
+    return PictureCheck(fitted[1], len(summaries), *arrays)
 
 
 # The share of validation questions that the fitted similarity may leave out.

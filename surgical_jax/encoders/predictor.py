@@ -1,6 +1,7 @@
 """What turns a recording into a timeline."""
 
 import abc
+import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -60,8 +61,8 @@ class Predictor(abc.ABC):
         `encoded` may be only the beginning of the `duration`, which is in seconds.
         """
 
-    def notices(self, source: VideoFrames) -> list[str]:
-        """Its own doubts about a recording."""
+    def notices(self, timeline: Timeline, duration: float) -> list[str]:
+        """Its own doubts about a timeline, which may be the beginning of that many seconds."""
         return []
 
     def stream(self) -> Any:
@@ -87,7 +88,7 @@ class Predictor(abc.ABC):
             screen: A `Screener`. What it finds outside the body is marked, and gets no phase.
         """
         source, screening = VideoFrames(video, self.encoder.preprocessing.folder_fps), None
-        duration, doubts = source.duration_ms / 1000, self.notices(source)
+        duration = source.duration_ms / 1000
         synthetic = [SYNTHETIC_MODEL] * self.encoder.synthetic
         if screen:
             if not hasattr(screen, "screen"):
@@ -98,12 +99,15 @@ class Predictor(abc.ABC):
         def timeline_of(encoded: Encoded) -> Timeline:
             tracks, own = self.tracks(encoded, duration, screening.outside if screening else ())
             origin = source.case, encoded.gaps, source.parts
-            settings, notices = self.settings | own, [*source_notices(*origin), *doubts, *synthetic]
-            timeline = Timeline(source.case, tracks, settings, encoded.gaps, source.parts, notices)
-            return timeline.screened(screening) if screening else timeline
+            settings, notices = self.settings | own, source_notices(*origin)
+            timeline = Timeline(source.case, tracks, settings, encoded.gaps, source.parts)
+            timeline = timeline.screened(screening) if screening else timeline
+            notices += [*self.notices(timeline, duration), *synthetic]
+            return dataclasses.replace(timeline, notices=notices)
 
         report = (lambda beginning: so_far(timeline_of(beginning))) if so_far else None
         encoded = encode(self.encoder, source, self.moments(source), cache, progress, report)
-        for doubt in doubts:
+        timeline = timeline_of(encoded)
+        for doubt in self.notices(timeline, duration):
             logger.warning("%s", doubt)
-        return timeline_of(encoded)
+        return timeline

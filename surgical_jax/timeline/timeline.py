@@ -28,12 +28,20 @@ from surgical_jax.storage.files import (
 )
 from surgical_jax.tables.reader import csv_lines
 from surgical_jax.timeline.ribbons import ribbons
-from surgical_jax.timeline.track import INSTRUMENTS, OUTSIDE, PHASES, SCREENED, Track
+from surgical_jax.timeline.track import (
+    INSTRUMENTS,
+    OUTSIDE,
+    PHASES,
+    REASONS,
+    SCREENED,
+    Track,
+    reason_track,
+)
 
 FORMAT_VERSION = 1
 TABLE_FILE, JSON_FILE, ARRAYS_FILE = "timeline.csv", "timeline.json", "probabilities.npz"
 # The keys of timeline.json that are not settings.
-_CONTENT = {"video", "segments", "outside", "parts", "gaps", "notices"}
+_CONTENT = {"video", "segments", *REASONS, "parts", "gaps", "notices"}
 _EDITABLE = (".csv", ".vtt")
 SYNTHETIC_MODEL = "This model was trained on synthetic data and knows no real surgery."
 # Matplotlib's settings are shared by all threads.
@@ -45,7 +53,7 @@ class Timeline:
     """What a model found in one recording.
 
     Attributes:
-        tracks: By name. The first gives the `segments`. All but SCREENED have the same rows.
+        tracks: By name. The first gives the `segments`. All but `REASONS` have the same rows.
         settings: What made it, such as the `weights`, the `step` in seconds, and `look_ahead`: how
             many seconds of later video shape a moment's phase.
         gaps: What damage or a cut has taken from the recording. It counts as having no signal.
@@ -66,8 +74,8 @@ class Timeline:
 
     @property
     def others(self) -> dict[str, Track]:
-        """The further tracks that have any label, without SCREENED."""
-        return {k: x for k, x in list(self.tracks.items())[1:] if x.labels and k != SCREENED}
+        """The further tracks that have any label, without `REASONS`."""
+        return {k: x for k, x in list(self.tracks.items())[1:] if x.labels and k not in REASONS}
 
     @property
     def edges(self) -> np.ndarray:
@@ -88,20 +96,26 @@ class Timeline:
         return self.tracks[INSTRUMENTS].columns() if INSTRUMENTS in self.tracks else {}
 
     @property
+    def reasons(self) -> dict[str, list[Span]]:
+        """Where there is no phase though there is a picture, by the reason."""
+        return {x: self.tracks[name].spans(x) for name, x in REASONS.items() if name in self.tracks}
+
+    @property
     def outside(self) -> list[Span]:
         """What screening found outside the body."""
-        return self.tracks[SCREENED].spans(OUTSIDE) if SCREENED in self.tracks else []
+        return self.reasons.get(OUTSIDE, [])
 
     @property
     def segments(self) -> list[Segment]:
-        return self.main.segments(self.outside)
+        return self.main.segments(self.reasons)
 
     def screened(self, screening: "Timeline") -> "Timeline":
         """A copy that knows nothing of what a screening found outside the body."""
         tracks = {name: track.without(screening.outside) for name, track in self.tracks.items()}
+        tracks |= {name: self.tracks[name] for name in REASONS.keys() & self.tracks.keys()}
         return dataclasses.replace(
             self,
-            tracks=tracks | {SCREENED: _outside_track(screening.outside)},
+            tracks=tracks | {SCREENED: reason_track(SCREENED, screening.outside)},
             settings=self.settings | {"screen": screening.settings},
         )
 
@@ -119,12 +133,15 @@ class Timeline:
         }
 
     def to_dict(self) -> dict[str, Any]:
+        reasons = self.reasons
         segments = [
-            self.describe(each, "label", "confidence", *["note"] * (each.note == OUTSIDE))
+            self.describe(each, "label", "confidence", *["note"] * (each.note in reasons))
             for each in self.segments
         ]
-        outside = {"outside": list(map(Span._asdict, self.outside))}
-        found = {"segments": segments, **(outside if SCREENED in self.tracks else {})}
+        found: dict[str, Any] = {"segments": segments}
+        found |= {
+            k: list(map(Span._asdict, reasons[x])) for k, x in REASONS.items() if x in reasons
+        }
         return {"video": str(self.case.path), **found, **self.source_as_json()}
 
     def to_csv(self, video: PathLike | None = None) -> str:
@@ -155,10 +172,6 @@ class Timeline:
                     keep_copy(path)
         for name in earlier.keys() - files.keys():
             (folder / name).unlink(missing_ok=True)
-
-
-def _outside_track(spans: Iterable[Span]) -> Track:
-    return Track.of((Segment(*span, OUTSIDE) for span in spans), [OUTSIDE], exclusive=False)
 
 
 def source_notices(case: Case, gaps: Sequence[Segment], parts: Sequence[PlacedFile]) -> list[str]:
@@ -196,7 +209,7 @@ def _picture(timeline: Timeline) -> bytes:
     exclusive = {k: x for k, x in timeline.tracks.items() if x.exclusive}
     with _drawing:
         return ribbons(
-            {name: track.segments(timeline.outside) for name, track in exclusive.items()},
+            {name: track.segments(timeline.reasons) for name, track in exclusive.items()},
             [label for track in exclusive.values() for label in track.labels],
             title="\n".join(
                 [timeline.case.path.name, *(textwrap.fill(x, 120) for x in timeline.notices)]
@@ -242,7 +255,10 @@ def read_timeline(folder: PathLike) -> Timeline:
         stored = read_json(path)
         video, gaps = Path(stored["video"]), gaps_from_json(stored["gaps"])
         parts = list(map(PlacedFile.from_json, stored.get("parts", ())))
-        outside = [Span(each["start"], each["end"]) for each in stored.get("outside", ())]
+        reasons = {
+            name: reason_track(name, [Span(each["start"], each["end"]) for each in stored[name]])
+            for name in REASONS.keys() & stored.keys()
+        }
     except (UserError, KeyError, TypeError) as error:
         raise _damaged(path) from error
     path = path.with_name(ARRAYS_FILE)
@@ -257,9 +273,7 @@ def read_timeline(folder: PathLike) -> Timeline:
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise _damaged(path) from error
     check_format_version({"format_version": version}, FORMAT_VERSION, path)
-    if "outside" in stored:
-        tracks[SCREENED] = _outside_track(outside)
     case = Case(video.stem, tuple(part.path for part in parts) or (video,), video)
     settings = {key: value for key, value in stored.items() if key not in _CONTENT}
     notices = stored.get("notices") or source_notices(case, gaps, parts)
-    return Timeline(case, tracks, settings, gaps, parts, notices)
+    return Timeline(case, tracks | reasons, settings, gaps, parts, notices)

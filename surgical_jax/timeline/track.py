@@ -2,14 +2,16 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from surgical_jax.media.spans import Segment, Span, spans_where, within
 
 PHASES, INSTRUMENTS, SCREENED = "phase", "instruments", "outside"  # Names of tracks.
-NO_SIGNAL, OUTSIDE = "no signal", "outside the body"
+NO_SIGNAL, OUTSIDE, UNFAMILIAR = "no signal", "outside the body", "unfamiliar"
+# Tracks that say why there is no phase, with their one label. The first that holds is the reason.
+REASONS = {SCREENED: OUTSIDE, UNFAMILIAR: UNFAMILIAR}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,22 +70,23 @@ class Track:
         """Where a label is at least as likely as not."""
         return spans_where(self.columns()[label] >= 0.5, self.edges)
 
-    def segments(self, outside: Sequence[Span] = ()) -> list[Segment]:
+    def segments(self, reasons: Mapping[str, Sequence[Span]] | None = None) -> list[Segment]:
         """The runs of the likeliest label, and between them those of nothing known.
 
-        Such a run has the note OUTSIDE within the spans `outside`, and else NO_SIGNAL.
+        Such a run has as its note the first of `reasons` whose spans hold it, or else NO_SIGNAL.
         """
         starts, best = self.edges[:-1], self.values.max(axis=1, initial=0)
-        labels, is_outside = self.labels_at(starts), within(starts, outside)
-        differs = (labels[1:] != labels[:-1]) | np.diff(is_outside)
+        labels, notes = self.labels_at(starts), np.full(len(starts), NO_SIGNAL, object)
+        for note, spans in reversed(dict(reasons or {}).items()):
+            notes[within(starts, spans)] = note
+        differs = (labels[1:] != labels[:-1]) | (notes[1:] != notes[:-1])
         found = []
         for first, stop in itertools.pairwise([0, *(np.flatnonzero(differs) + 1), len(labels)]):
             start, end = self.edges[[first, stop]].tolist()
             if label := labels[first]:
                 found.append(Segment(start, end, label, round(float(best[first:stop].mean()), 4)))
             else:
-                note = OUTSIDE if is_outside[first] else NO_SIGNAL
-                found.append(Segment(start, end, None, note=note))
+                found.append(Segment(start, end, None, note=notes[first]))
         return found
 
     def without(self, spans: Sequence[Span]) -> "Track":
@@ -91,6 +94,12 @@ class Track:
         edges = np.union1d(self.edges, np.clip(np.ravel(spans), self.edges[0], self.edges[-1]))
         values = np.where(within(edges[:-1], spans)[:, None], np.nan, self.at(edges[:-1]))
         return dataclasses.replace(self, edges=edges, values=values)
+
+
+def reason_track(name: str, spans: Iterable[Span]) -> Track:
+    """The one of `REASONS` that has this name."""
+    label = REASONS[name]
+    return Track.of((Segment(*span, label) for span in spans), [label], exclusive=False)
 
 
 def moving_average(values: np.ndarray, rows: int, causal: bool) -> np.ndarray:

@@ -125,12 +125,15 @@ def locate_bundle(model: PathLike) -> PathLike:
     return model
 
 
-def read_bundle_config(model: PathLike, kind: str, export: str | None = None) -> dict[str, Any]:
+def read_bundle_config(
+    model: PathLike, kind: str, export: str | None = None, newest: int = FORMAT_VERSION
+) -> dict[str, Any]:
     path = require_file(locate_bundle(model), "config.json")
     config = read_json(path)
-    check_format_version(config, FORMAT_VERSION, path)
-    if config.get("kind") != kind:
-        found = config.get("kind")
+    # Each kind counts its own versions.
+    if (found := isinstance(config, dict) and config.get("kind")) in (kind, None, False):
+        check_format_version(config, newest, path)
+    if found != kind:
         raise UserError(
             f"{model} is a {found} model, and a {kind} model is needed here."
             if found

@@ -29,6 +29,17 @@ def simulated(seed, order=(0, 1, 2, 3), count=4, **changes):
     return LabelledFeatures(**fields | changes)
 
 
+def gestures(seed, speed=0.15, **changes):
+    """Two frames a second of a hand that goes left, right or nowhere. No one frame tells which."""
+    rng = np.random.default_rng(seed)
+    phases = np.repeat(rng.integers(1, 3, 30).cumsum() % 3, rng.integers(6, 14, 30))
+    features = 0.1 * rng.normal(size=(len(phases), 64))
+    place = np.cumsum(speed * (phases - 1))
+    features[:, :16] += (place - place.mean())[:, None]
+    labels = {"phases": phases, "instruments": 0 * phases[:, None], "ticks": np.arange(len(phases))}
+    return simulated(seed, features=features.copy, **labels | {"step_seconds": 0.5} | changes)
+
+
 def frames_of(stretches, seed=0):
     """One a second. A white bar, the probe, is in view for the first 4 s of every 10."""
     rng = np.random.default_rng(seed)

@@ -18,6 +18,7 @@ from surgical_jax.weights.bundle import (
 )
 from surgical_jax.weights.provenance import with_hashed_names
 from surgical_jax.weights.sources import find_file
+from vidlpro_jax.phases.bundle import FORMAT_VERSION
 from vidlpro_jax.phases.model import LONGEST_BLANK_SECONDS, load
 from vidlpro_jax.phases.recogniser import at_step
 from vidlpro_jax.weights.kinds import PHASES
@@ -44,7 +45,7 @@ phases_onnx.py prepares frames and keeps the state. It needs `pip install onnxru
 | Output | Type and shape | Meaning |
 |---|---|---|
 | `phases` | float32 [batch, {phases}] | Probabilities, in the order of `labels` in config.json |
-{instruments}| `signal` | bool [batch] | False after more than {blank} s without a seen frame. Show no phase then. |
+{instruments}| `signal` | bool [batch] | False after more than {blank} s without a seen and familiar frame, and for an unfamiliar one before any such. Show no phase then. |
 | `next_state` | float32 [batch, {state}] | For the next call |
 
 The graph uses the standard operators of opset {opset}, and has not been tried in TensorRT. Cutting
@@ -57,7 +58,7 @@ _INSTRUMENTS = """| `instruments` | float32 [batch, {count}] | The probability t
 
 def write_onnx(folder: Path, source: PathLike, step: float | None = None) -> None:
     """Call `require_onnx` first."""
-    config = read_bundle_config(source, PHASES)
+    config = read_bundle_config(source, PHASES, newest=FORMAT_VERSION)
     if "tower" not in config.get("backbone", {"tower": None}):
         raise UserError(
             f"{source} gets its features from {config['backbone']['name']}, another lab's model, "
@@ -83,7 +84,8 @@ def write_onnx(folder: Path, source: PathLike, step: float | None = None) -> Non
     }
     names = ["phases", *["instruments"] * bool(model.instruments), "signal", "next_state"]
     outputs = dict.fromkeys(names, batch)
-    write_graph(folder / "step.onnx", PhaseStep(tower, recognition), inputs, outputs)
+    network = PhaseStep(tower, backbone.description.get("regions", 0), recognition)
+    write_graph(folder / "step.onnx", network, inputs, outputs)
 
     write_modules(folder, MODULES)
     sizes = {"step_seconds": step, "image_size": size, "state_size": state}

@@ -36,6 +36,7 @@ from surgical_jax.weights.vit import load_tower, read_vit_config
 from vidlpro_jax.inference.fixed_shapes import embed_clips, run
 from vidlpro_jax.inference.model import read_model_config, read_vidlpro
 from vidlpro_jax.phases.features import as_stored, without_border
+from vidlpro_jax.phases.frame_scores import Layout
 from vidlpro_jax.weights.kinds import (
     CLIP,
     OTHER_CHECKPOINT,
@@ -47,17 +48,39 @@ from vidlpro_jax.weights.kinds import (
 
 # A tower that was trained on larger pictures is run at this size. Records hold 256 pixels.
 _USUAL_SIZE, _LARGEST_SIZE = 224, 256
-LAST_BLOCKS, _SUMMARIES = 4, 5
+LAST_BLOCKS, _SUMMARIES, _REGIONS = 4, 5, 16
+
+
+def regions_of(patches: Any, count: int, xp: Any = jnp) -> Any:
+    """The means of `count` groups of like patches, [batch, count, width]. `xp` may be PyTorch.
+
+    Each group grows from the patch that is least like those before, so that a small instrument
+    gets one of its own. No label decides them, and so they can be cached.
+    """
+    unlike = xp.square(patches - patches.mean(1)[:, None]).sum(2)
+    # Groups overlap a little, or rounding could move a patch from one to another.
+    softness, distances = 0.03 * unlike.mean(1)[:, None, None] + 1e-6, []
+    for _ in range(count):
+        chosen = (unlike == xp.amax(unlike, 1)[:, None])[..., None]
+        seed = (patches * chosen).sum(1) / chosen.sum(1)
+        distances.append(xp.square(patches - seed[:, None]).sum(2))
+        unlike = xp.minimum(unlike, distances[-1])
+    stacked = xp.stack(distances, 1)
+    shares = xp.exp((xp.amin(stacked, 1)[:, None] - stacked) / softness)
+    shares = shares / shares.sum(1)[:, None]
+    return shares @ patches / (shares.sum(2)[..., None] + 1e-6)
 
 
 class TowerSummary(nn.Module):
     """Of each of the last four blocks: the pooled token, and the patches' mean, range and spread.
 
-    An instrument fills few patches, so it shows more in their extremes than in their mean.
+    An instrument fills few patches, so it shows more in their extremes than in their mean. Then
+    come the last block's `regions`, if any.
     """
 
     config: VitConfig
     compute: Compute = Compute()
+    regions: int = 0
 
     def setup(self) -> None:
         self.tower = Vit(self.config, self.compute)
@@ -70,6 +93,8 @@ class TowerSummary(nn.Module):
                 patches = self.tower.finish(x)[:, self.config.prefix_tokens :].astype(jnp.float32)
                 parts.append(self.tower.pooled(x).astype(jnp.float32))
                 parts += [patches.mean(1), patches.max(1), patches.min(1), patches.std(1)]
+        if self.regions:
+            parts.append(regions_of(patches, self.regions).reshape(len(x), -1))
         return jnp.concatenate(parts, axis=-1)
 
 
@@ -86,6 +111,14 @@ class Backbone(Encoder):
         self.description, self.params, self.provenance = description, params, provenance
         self.fingerprint, self.width = description["fingerprint"], description["width"]
         self.dtype, self.synthetic = resolve_dtype(dtype), provenance.synthetic
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.width, self.width, self.width)
+
+    def with_regions(self) -> "Backbone":
+        """One whose features also serve attention, if it has patches. They are twice as large."""
+        return self
 
     def reading(self, preprocessing: Preprocessing) -> "Backbone":
         """The same network, for frames that were stored in another way."""
@@ -119,8 +152,21 @@ class _Tower(Backbone):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         config = restore_dataclass(VitConfig, self.description["tower"])
-        self._network, self._size = TowerSummary(config, compute_for(self.dtype)), config.image_size
+        self.regions, self._size = self.description.get("regions", 0), config.image_size
+        self._network = TowerSummary(config, compute_for(self.dtype), self.regions)
         self._on_device = functools.cache(lambda: ready_to_predict(self.params, self.dtype))
+
+    @property
+    def layout(self) -> Layout:
+        token = self._network.config.width
+        return Layout(self.width - self.regions * token, _SUMMARIES * token, token)
+
+    def with_regions(self) -> Backbone:
+        config = self._network.config
+        count = min(_REGIONS, config.grid**2)
+        wider: dict[str, Any] = {"regions": count, "width": self.width + count * config.width}
+        wider["fingerprint"] = f"{self.fingerprint}-{count}"
+        return _Tower(self.description | wider, self.params, self.provenance, self.dtype)
 
     def embed(self, clips: Iterable[Clip]) -> np.ndarray:
         squares = (resize_square(frame, self._size)[None] for [frame] in clips)

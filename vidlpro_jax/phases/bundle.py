@@ -1,7 +1,6 @@
 """A phase model's bundle: its backbone, its own weights, and what they were fitted on."""
 
 import dataclasses
-import functools
 import typing
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike, write_json
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import (
-    FORMAT_VERSION,
     open_bundle_tensors,
     read_bundle_config,
     restore_dataclass,
@@ -23,13 +21,20 @@ from surgical_jax.weights.bundle import (
 from surgical_jax.weights.provenance import Provenance, read_provenance
 from vidlpro_jax.phases.backbone import Backbone, restore_backbone
 from vidlpro_jax.phases.elapsed_time import ElapsedTimeBaseline
+from vidlpro_jax.phases.frame_scores import Layout, Readout, all_familiar
+from vidlpro_jax.phases.hmm import plain_evidence
 from vidlpro_jax.phases.recogniser import Recogniser
 from vidlpro_jax.weights.kinds import PHASES
+
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class PhaseBundle:
-    """The backbone's `preprocessing` says how the training frames were stored."""
+    """The backbone's `preprocessing` says how the training frames were stored.
+
+    `stored_fingerprint` is that of the weights as they were read, whatever their version.
+    """
 
     labels: list[str]
     instruments: list[str]
@@ -37,11 +42,15 @@ class PhaseBundle:
     backbone: Backbone
     recogniser: Recogniser
     baseline: ElapsedTimeBaseline
+    stored_fingerprint: str = ""
 
-    @functools.cached_property
+    @property
     def fingerprint(self) -> str:
-        own = _as_tree(self.recogniser)
-        return trees.fingerprint({self.backbone.fingerprint: own})
+        return self.stored_fingerprint or _fingerprint(self.backbone, _as_tree(self.recogniser))
+
+
+def _fingerprint(backbone: Backbone, recogniser: Any) -> str:
+    return trees.fingerprint({backbone.fingerprint: recogniser})
 
 
 def _as_tree(value: Any) -> Any:
@@ -53,9 +62,23 @@ def _as_tree(value: Any) -> Any:
 
 def _from_tree(kind: Any, tree: Any) -> Any:
     if not isinstance(tree, dict):
-        return tree
+        return int(tree.item()) if kind is int else tree
     fields = typing.get_type_hints(kind)
     return kind(**{name: _from_tree(part, tree[name]) for name, part in fields.items()})
+
+
+def _from_version_1(old: dict[str, Any], layout: Layout) -> dict[str, Any]:
+    """It has one readout, whose scores become log-likelihoods, and knows no unfamiliar frame."""
+    weights, bias = old["readout"]["weights"], old["readout"]["bias"] - old["usual_scores"]
+    readout = _as_tree(Readout(weights, bias, np.zeros(0), np.zeros((layout.token, 0))))
+    appearance = _as_tree(plain_evidence(len(old["instrument_shares"])))
+    added = {"readout": readout, "appearance": appearance, "partial_share": np.zeros(())}
+    modes = {name: old[name] | added for name in ("offline", "causal")}
+    for mode in modes.values():
+        no_excerpts = {"excerpt_floor": np.zeros(()), "fading_seconds": np.ones(())}
+        mode |= {"projection": mode["classifier"], "confidence": mode["confidence"] | no_excerpts}
+    familiar = _as_tree(all_familiar(layout))
+    return old | modes | {"readout": readout, "layout": _as_tree(layout), "familiar": familiar}
 
 
 def write_phase_bundle(folder: Path, bundle: PhaseBundle, card: str) -> None:
@@ -78,24 +101,29 @@ def write_phase_bundle(folder: Path, bundle: PhaseBundle, card: str) -> None:
 
 
 def read_phase_bundle(model: PathLike, dtype: str = "auto") -> PhaseBundle:
-    config = read_bundle_config(model, PHASES)
+    config = read_bundle_config(model, PHASES, newest=FORMAT_VERSION)
     tensors = trees.nest({name: t.read() for name, t in open_bundle_tensors(model).items()})
     try:
         provenance, params = read_provenance(config["training"]), tensors.get("backbone", {})
         backbone = restore_backbone(config["backbone"], params, provenance, dtype)
+        stored = tensors["recogniser"]
+        current = (
+            _from_version_1(stored, backbone.layout) if config["format_version"] < 2 else stored
+        )
         bundle = PhaseBundle(
             labels=config["labels"],
             instruments=config["instruments"],
             provenance=provenance,
             backbone=backbone.reading(restore_dataclass(Preprocessing, config["preprocessing"])),
-            recogniser=_from_tree(Recogniser, tensors["recogniser"]),
+            recogniser=_from_tree(Recogniser, current),
             baseline=_from_tree(ElapsedTimeBaseline, tensors["clock"]),
+            stored_fingerprint=_fingerprint(backbone, stored),
         )
         whole = bundle.fingerprint == config["fingerprint"]
     except KeyError as error:
         raise UserError(f"{model} lacks {error}. Copy it again, or run `vidlpro fit`.") from error
     named = len(bundle.labels) + len(bundle.instruments)
-    if not whole or named != len(bundle.recogniser.usual_scores):
+    if not whole or named != len(bundle.recogniser.readout.bias):
         raise UserError(
             f"config.json and model.safetensors in {model} do not belong together. Copy it again."
         )

@@ -4,6 +4,10 @@ Its rates are per second, so one model serves every frame rate. A phase is sever
 it runs at a quick, a usual or a slow pace, and passes through a few stages at that pace. Its
 duration is then a mixture of Erlang distributions, which unlike one state's exponential makes a
 phase of a few seconds unlikely, and still allows one that lasts six times as long as usual.
+
+What a frame shows is its phase's usual look, plus an offset that comes from the patient and the
+camera, plus noise. The offset is inferred along with the phases. It is not the recording's mean,
+which in an excerpt or a very long phase would be that phase's own look.
 """
 
 from collections.abc import Sequence
@@ -39,6 +43,31 @@ class PhaseHmm(NamedTuple):
     rates: np.ndarray
     first: np.ndarray
     last: np.ndarray
+
+
+class Appearance(NamedTuple):
+    """Each phase's usual look, [phases, phases], in units of the noise; and how offsets vary.
+
+    With `plain_evidence`, a frame's look is simply its log-likelihoods.
+    """
+
+    means: np.ndarray
+    offset_variance: np.ndarray
+
+
+class Belief(NamedTuple):
+    """The chance of each state, and for each phase the offset, if this is the phase.
+
+    `weight` is how many independent frames that offset rests on.
+    """
+
+    states: np.ndarray
+    offsets: np.ndarray
+    weight: np.ndarray
+
+
+def plain_evidence(count: int) -> Appearance:
+    return Appearance(np.eye(count), np.zeros(()))
 
 
 def visits_of(phases: np.ndarray, step_seconds: float) -> Visits:
@@ -106,43 +135,111 @@ def fit_hmm(operations: Sequence[Visits], count: int) -> PhaseHmm:
     )
 
 
-def transitions(hmm: PhaseHmm, step_seconds: float) -> np.ndarray:
-    """[from, to]: the chance of each state one step later. None is quite impossible."""
-    return np.maximum(scipy.linalg.expm(hmm.rates * step_seconds), 1e-30)
+def time_in_states(hmm: PhaseHmm) -> np.ndarray:
+    """The seconds that an operation is expected to spend in each. They sum to its length."""
+    return np.linalg.solve(-hmm.rates.T, hmm.first)
 
 
-def _likelihoods(evidence: np.ndarray) -> np.ndarray:
-    likelihood = np.exp(np.maximum(evidence - evidence.max(axis=-1, keepdims=True), -100))
-    return np.repeat(likelihood, STATES_PER_PHASE, axis=-1)
+def from_anywhere(hmm: PhaseHmm, share: np.ndarray | float) -> PhaseHmm:
+    """For recordings of which this `share` start, and this share stop, in the middle."""
+    seconds = time_in_states(hmm)
+    first, last = (1 - share) * hmm.first, (1 - share) * hmm.last
+    return PhaseHmm(
+        hmm.rates, first + share * seconds / seconds.sum(), last + share / seconds.sum()
+    )
 
 
-def observe(expected: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """Bayes's rule: a belief over states [..., states], after log-likelihoods [..., phases]."""
-    belief = expected * _likelihoods(evidence)
-    return belief / belief.sum(axis=-1, keepdims=True)
+def by_phase(states: np.ndarray) -> np.ndarray:
+    return states.reshape(*states.shape[:-1], -1, STATES_PER_PHASE).sum(axis=-1)
 
 
-def by_phase(belief: np.ndarray) -> np.ndarray:
-    return belief.reshape(*belief.shape[:-1], -1, STATES_PER_PHASE).sum(axis=-1)
+class Transitions(NamedTuple):
+    """The chance, one step after a state, of each state and of each phase."""
+
+    to_states: np.ndarray
+    to_phases: np.ndarray
+
+
+def transitions(hmm: PhaseHmm, step_seconds: float) -> Transitions:
+    """None is quite impossible."""
+    chances = np.maximum(scipy.linalg.expm(hmm.rates * step_seconds), 1e-30)
+    return Transitions(chances, by_phase(chances))
+
+
+def first_belief(hmm: PhaseHmm, appearance: Appearance) -> Belief:
+    return Belief(hmm.first, np.zeros_like(appearance.means), np.zeros(1))
+
+
+def observe(
+    appearance: Appearance, expected: Belief, look: np.ndarray, weight: np.ndarray
+) -> tuple[Belief, np.ndarray]:
+    """Bayes's rule for the states, and a Kalman filter for the offsets.
+
+    `look` is [..., phases], and `weight` [..., 1] is the share of an independent frame that it is
+    worth. Also returns its log-likelihood in each phase.
+    """
+    doubt = appearance.offset_variance / (1 + appearance.offset_variance * expected.weight)
+    precision = weight / (1 + weight * doubt)
+    errors = look[..., None, :] - appearance.means - expected.offsets
+    logs = np.einsum("...pd,...pd->...p", errors, errors) * (-precision / 2)
+    logs = np.maximum(logs - logs.max(axis=-1, keepdims=True), -100)
+    states = expected.states * np.exp(logs).repeat(STATES_PER_PHASE, axis=-1)
+    offsets = expected.offsets + (doubt * precision)[..., None] * errors
+    return Belief(states / states.sum(-1, keepdims=True), offsets, expected.weight + weight), logs
+
+
+def advance(step: Transitions, belief: Belief) -> Belief:
+    """One step later. A phase's offset is the mean over the phases that it may have come from."""
+    count = step.to_phases.shape[1]
+    states = belief.states.reshape(*belief.states.shape[:-1], count, 1, -1)
+    flows = (states @ step.to_phases.reshape(count, -1, count))[..., 0, :].swapaxes(-1, -2)
+    offsets = flows @ belief.offsets / flows.sum(axis=-1, keepdims=True)
+    return Belief(belief.states @ step.to_states, offsets, belief.weight)
 
 
 def forward_backward(
     hmm: PhaseHmm, step_seconds: float, evidence: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each tick's phase probabilities given the ticks so far, and given them all.
+    """Each tick's phase probabilities given all ticks, and the log-likelihood of them all.
 
     `evidence` [ticks, ..., phases] holds log-likelihoods. Its middle axes are decoded side by side.
     """
-    step, likelihood = transitions(hmm, step_seconds), _likelihoods(evidence)
-    beliefs, expected = np.empty_like(likelihood), hmm.first
-    for belief, seen in zip(beliefs, likelihood, strict=True):
+    step, highest = transitions(hmm, step_seconds).to_states, evidence.max(axis=-1, keepdims=True)
+    likelihood = np.exp(np.maximum(evidence - highest, -100)).repeat(STATES_PER_PHASE, axis=-1)
+    beliefs, totals, expected = np.empty_like(likelihood), np.empty_like(highest), hmm.first
+    for belief, total, seen in zip(beliefs, totals, likelihood, strict=True):
         np.multiply(expected, seen, out=belief)
-        belief /= belief.sum(axis=-1, keepdims=True)
+        belief /= belief.sum(axis=-1, keepdims=True, out=total)
         expected = belief @ step
-    so_far, later = by_phase(beliefs), hmm.last
+    overall = (np.log(totals) + highest).sum(axis=(0, -1)) + np.log(beliefs[-1] @ hmm.last)
+    later = hmm.last
     for belief, seen in zip(beliefs[::-1], likelihood[::-1], strict=True):
         belief *= later
         later = (later * seen) @ step.T
         later /= later.sum(axis=-1, keepdims=True)
-    overall = by_phase(beliefs)
-    return so_far, overall / overall.sum(axis=-1, keepdims=True)
+    phases = by_phase(beliefs)
+    return phases / phases.sum(axis=-1, keepdims=True), overall
+
+
+def infer(
+    hmm: PhaseHmm,
+    step_seconds: float,
+    appearance: Appearance,
+    looks: np.ndarray,
+    weights: np.ndarray,
+    causal: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each tick's phase probabilities and evidence, from its look and weight, as for `observe`."""
+    step, expected = transitions(hmm, step_seconds), first_belief(hmm, appearance)
+    so_far, evidence = np.empty((2, *np.broadcast_shapes(looks.shape, weights.shape)))
+    for tick, (look, weight) in enumerate(zip(looks, weights, strict=True)):
+        belief, evidence[tick] = observe(appearance, expected, look, weight)
+        so_far[tick], expected = by_phase(belief.states), advance(step, belief)
+    if causal:
+        return so_far, evidence
+    # The first frames were judged before the offset was known, so all are judged again.
+    means, variance = appearance
+    errors = weights * (looks - forward_backward(hmm, step_seconds, evidence)[0] @ means)
+    offset = variance * errors.sum(axis=0) / (1 + variance * weights.sum(axis=0))
+    evidence = weights * ((looks - offset) @ means.T - np.square(means).sum(axis=1) / 2)
+    return forward_backward(hmm, step_seconds, evidence)[0], evidence

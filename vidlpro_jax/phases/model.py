@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from surgical_jax.encoders.encoding import Encoded
+from surgical_jax.encoders.encoding import Encoded, encode
 from surgical_jax.encoders.frames import VideoFrames, step_times_ms
 from surgical_jax.encoders.predictor import Predictor
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import ImageLike, read_image
 from surgical_jax.media.sources import VideoSource
-from surgical_jax.media.spans import Span, within
+from surgical_jax.media.spans import Span, spans_where, total_seconds, within
+from surgical_jax.storage.cache import CacheChoice, open_cache
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.timeline.timeline import Timeline
-from surgical_jax.timeline.track import Track
+from surgical_jax.timeline.track import UNFAMILIAR, Track, reason_track
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
 from vidlpro_jax.phases.recogniser import (
@@ -25,10 +26,11 @@ from vidlpro_jax.phases.recogniser import (
     causal_step,
     decode,
     first_state,
-    frame_scores,
+    usable_scores,
 )
+from vidlpro_jax.phases.review import Review
 
-# A shorter blackout, as when the lens touches tissue, keeps the phase before it.
+# A shorter stretch of blank or unfamiliar frames, as when the lens touches tissue, keeps its phase.
 LONGEST_BLANK_SECONDS = 10
 _STEP_SECONDS = (0.01, 600)
 _EXCERPT_SHARE = 0.1  # Of the longest training operation.
@@ -38,7 +40,8 @@ _EXCERPT_SHARE = 0.1  # Of the longest training operation.
 class Estimate:
     """What is happening `time` seconds after a stream's first frame.
 
-    Without a signal, `label` and `confidence` are None and the dictionaries are empty.
+    Without a signal, or in unfamiliar footage, `label` and `confidence` are None and the
+    dictionaries are empty.
     """
 
     time: float
@@ -55,17 +58,19 @@ class Stream:
         self.step_seconds, self._bundle = step_seconds, bundle
         self._model = at_step(bundle.recogniser, step_seconds)
         self._state = first_state(bundle.recogniser)
-        self._frames = self._blank_frames = 0
+        self._frames = self._unusable_frames = 0
 
     def push(self, frame: ImageLike | None) -> Estimate:
         """Takes the next RGB frame, `step_seconds` after the last, or None for a lost one."""
         bundle, picture = self._bundle, None if frame is None else read_image(frame)
-        vector = bundle.backbone.live(picture)
+        vector, before = bundle.backbone.live(picture), self._state.total[-1]
         self._state, (phases, instruments) = causal_step(self._model, self._state, vector)
         time = round(self._frames * self.step_seconds, 3)
         self._frames += 1
-        self._blank_frames = self._blank_frames + 1 if np.isnan(vector[0]) else 0
-        if self._blank_frames * self.step_seconds > LONGEST_BLANK_SECONDS:
+        usable = self._state.total[-1]
+        self._unusable_frames = 0 if usable > before else self._unusable_frames + 1
+        is_strange_start = not usable and not np.isnan(vector[0])
+        if is_strange_start or self._unusable_frames * self.step_seconds > LONGEST_BLANK_SECONDS:
             return Estimate(time, None, None, {}, {})
         return Estimate(
             time,
@@ -76,12 +81,14 @@ class Stream:
         )
 
 
-def _without_signal(blank: np.ndarray, step_seconds: float, causal: bool) -> np.ndarray:
-    """The ticks of long blackouts. Live, one is known to be long only after a while."""
-    _, starts, stops = segments_of(blank)
+def withheld(blank: np.ndarray, unfamiliar: np.ndarray, step: float, causal: bool) -> np.ndarray:
+    """The ticks with no phase. Live, a stretch is known to be long only after a while."""
+    unusable = blank | unfamiliar
+    _, starts, stops = segments_of(unusable)
     run = np.repeat(np.arange(len(starts)), stops - starts)
     lasted = (np.arange(len(blank)) + 1 if causal else stops[run]) - starts[run]
-    return blank & (lasted * step_seconds > LONGEST_BLANK_SECONDS)
+    nothing_yet = np.logical_and.accumulate(unusable) if causal else unusable.all()
+    return unusable & (lasted * step > LONGEST_BLANK_SECONDS) | unfamiliar & nothing_yet
 
 
 class FittedPredictor(Predictor):
@@ -102,29 +109,52 @@ class FittedPredictor(Predictor):
     def moments(self, source: VideoFrames) -> np.ndarray:
         return step_times_ms(source.duration_ms, self._step)
 
-    def notices(self, source: VideoFrames) -> list[str]:
-        longest_ms = 1000 * float(self._bundle.baseline.seconds)
-        excerpt = (
-            f"{source.name} lasts {clock_time(source.duration_ms)}, and the model learnt from "
-            f"whole operations of up to {clock_time(longest_ms)}. It takes an excerpt for the "
-            "start of one, so do not trust these phases or their confidence."
-        )
-        return [excerpt] if source.duration_ms < _EXCERPT_SHARE * longest_ms else []
+    def notices(self, timeline: Timeline, duration: float) -> list[str]:
+        name, longest = timeline.case.path.name, float(self._bundle.baseline.seconds)
+        found = []
+        if seconds := total_seconds([x for x in timeline.segments if x.note == UNFAMILIAR]):
+            found.append(
+                f"{clock_time(1000 * seconds)} of {name} is unlike the footage that the model "
+                "learnt from, and has no phase."
+            )
+        if duration < _EXCERPT_SHARE * longest and not self._bundle.recogniser.causal.partial_share:
+            found.append(
+                f"{name} lasts {clock_time(1000 * duration)}, and an earlier release fitted this "
+                f"model to whole operations of up to {clock_time(1000 * longest)}. Do not trust "
+                "its confidence on an excerpt: run `vidlpro fit` again."
+            )
+        return found
+
+    def _decode(
+        self, encoded: Encoded, outside: Sequence[Span]
+    ) -> tuple[Probabilities, np.ndarray, np.ndarray]:
+        """As `decode`, and which frames are unfamiliar."""
+        recogniser, causal = self._bundle.recogniser, self._causal
+        mode = recogniser.causal if causal else recogniser.offline
+        scores = usable_scores(recogniser, mode.readout, encoded.vectors.values, self._step)
+        unfamiliar = np.isnan(scores[:, 0]) & ~encoded.blank
+        # A view of the room is no evidence of a phase. But screening looks ahead to find it.
+        scores[within(encoded.vectors.edges[:-1], () if causal else outside)] = np.nan
+        return *decode(recogniser, scores, self._step, causal), unfamiliar
+
+    def review(self, video: VideoSource, cache: CacheChoice = True, **options: Any) -> Review:
+        kept, source = open_cache(cache), VideoFrames(video, self.encoder.preprocessing.folder_fps)
+        timeline = self.predict(video, cache=kept, **options)
+        encoded = encode(self.encoder, source, self.moments(source), kept)
+        _, evidence, _ = self._decode(encoded, timeline.outside)
+        return Review(timeline, self._bundle.recogniser.workflow, self._step, evidence)
 
     def tracks(
         self, encoded: Encoded, duration: float, outside: Sequence[Span]
     ) -> tuple[dict[str, Track], dict[str, Any]]:
         bundle, causal, edges = self._bundle, self._causal, encoded.vectors.edges
-        scores = frame_scores(bundle.recogniser.readout, encoded.vectors.values)
-        # A view of the room is no evidence of a phase. But screening looks ahead to find it.
-        scores[within(edges[:-1], () if causal else outside)] = np.nan
-        decoded = decode(bundle.recogniser, scores, self._step)
-        phases, instruments = decoded.causal if causal else decoded.offline
-        lost = _without_signal(encoded.blank, self._step, causal)
+        (phases, instruments), _, unfamiliar = self._decode(encoded, outside)
+        lost = withheld(encoded.blank, unfamiliar, self._step, causal)
         phases[lost] = instruments[lost] = np.nan
-        return Probabilities(phases, instruments).tracks(
-            bundle.labels, bundle.instruments, edges
-        ), {
+        tracks = Probabilities(phases, instruments).tracks(bundle.labels, bundle.instruments, edges)
+        if spans := spans_where(lost & unfamiliar, edges):
+            tracks[UNFAMILIAR] = reason_track(UNFAMILIAR, spans)
+        return tracks, {
             "prompts": {label: [label] for label in bundle.labels},
             "instruments": bundle.instruments,
             "look_ahead": 0.0 if causal else duration,
@@ -174,6 +204,10 @@ class PhaseModel:
             options: `cache`, `progress`, `so_far` and `screen`, as for `Predictor.predict`.
         """
         return self.predictor(step, causal).predict(video, **options)
+
+    def review(self, video: VideoSource, *, step: float | None = None, **options: Any) -> Review:
+        """Starts a guided review of a recording. The arguments are as for `phases`."""
+        return self.predictor(step).review(video, **options)
 
 
 def load(model: PathLike, dtype: str = "auto") -> PhaseModel:

@@ -11,13 +11,14 @@ import torch
 from PIL import Image
 
 import vidlpro_jax
+from benchmarks.simulated_operations import LAYOUT
 from surgical_jax.encoders.encoder import Preprocessing
 from surgical_jax.export.shipped.sessions import open_session
 from surgical_jax.storage.files import read_json, write_json
 from surgical_jax.weights.bundle import write_bundle
 from surgical_jax.weights.provenance import Provenance
 from surgical_jax.weights.towers.families import FAMILIES
-from tests.support.labelled_operations import frames_of, in_order, simulated
+from tests.support.labelled_operations import frames_of, gestures, in_order, simulated
 from tests.support.runs import ROOT
 from tests.support.standalone import as_script, import_file, run_alone
 from tests.support.tiny_vidlpro import TEXTS, export, random_bundle, random_clips, tower
@@ -26,7 +27,8 @@ from vidlpro_jax.phases.backbone import load_backbone
 from vidlpro_jax.phases.bundle import PhaseBundle, write_phase_bundle
 from vidlpro_jax.phases.elapsed_time import fit_elapsed_time
 from vidlpro_jax.phases.fitting.training import fit_recogniser
-from vidlpro_jax.phases.recogniser import at_step, decode, frame_scores
+from vidlpro_jax.phases.model import withheld
+from vidlpro_jax.phases.recogniser import at_step, decode, usable_scores
 
 RELEASED = ROOT / "tests" / "fixtures" / "v1" / "vidlpro-run" / "model"
 
@@ -91,7 +93,7 @@ def test_the_towers_give_our_vectors_at_any_size(family, tmp_path):
 def write_phase_model(folder, family, instruments):
     """Fitted on frames whose colour is their phase, with some labels wrong so that it doubts."""
     backbone = load_backbone(write_vidlpro(folder.with_name("backbone"), family))
-    videos = []
+    backbone, videos = backbone.with_regions() if instruments else backbone, []
     for seed, seconds in enumerate([(20, 30, 15), (30, 20, 20), (15, 40, 25)]):
         features = np.stack([backbone.live(frame) for frame in frames_of(in_order(*seconds), seed)])
         ticks = np.arange(len(features))
@@ -104,7 +106,7 @@ def write_phase_model(folder, family, instruments):
         video = simulated(seed, ticks=ticks, step_seconds=1.0, **labels)
         videos.append(dataclasses.replace(video, features=features.copy))
     stored = Preprocessing(28, fps=1.0, crop=True, folder_fps=1.0)
-    fitted = fit_recogniser(videos, 3), fit_elapsed_time(videos, 3)
+    fitted = fit_recogniser(videos, 3, backbone.layout), fit_elapsed_time(videos, 3)
     bundle = PhaseBundle(list("abc"), instruments, Provenance(), backbone.reading(stored), *fitted)
     folder.mkdir()
     write_phase_bundle(folder, bundle, "The card.")
@@ -152,19 +154,26 @@ def test_a_phase_models_step_gives_the_causal_timeline(family, tmp_path):
 
 @pytest.mark.parametrize(
     ("step", "repeats"),
-    [(4, 1), (600, 1), pytest.param(0.04, 100, marks=pytest.mark.full)],
+    [(0.5, 1), (4, 1), (600, 1), pytest.param(0.04, 100, marks=pytest.mark.full)],
 )
-def test_float32_follows_the_recogniser_through_a_whole_operation(step, repeats):
-    recogniser = fit_recogniser([simulated(seed) for seed in range(3)], 4)
-    features = simulated(9, (0, 1, 2, 1, 3)).features().repeat(repeats, 0).astype(np.float32)
-    features[50:53] = np.nan
-    expected = decode(recogniser, frame_scores(recogniser.readout, features), step).causal
+@pytest.mark.parametrize("make", [simulated, gestures])
+def test_float32_follows_the_recogniser_through_a_whole_operation(step, repeats, make):
+    recogniser = fit_recogniser([make(seed) for seed in range(3)], 4, LAYOUT)
+    video = gestures(9) if make is gestures else simulated(9, (0, 1, 2, 1, 3))
+    features = video.features().repeat(repeats, 0).astype(np.float32)
+    features[50:53], features[:2], features[70:75] = np.nan, 100, 100
+    scores = usable_scores(recogniser, recogniser.causal.readout, features, step)
+    expected, signals = decode(recogniser, scores, step, causal=True)[0], []
     model = Recognition(at_step(recogniser, step))
     state, found = torch.zeros(1, sum(model.sizes)), []
     for row in torch.tensor(features)[:, None]:
-        phases, instruments, _, state = model(row.nan_to_num(), ~row[:, 0].isnan(), state).values()
+        inputs = row.nan_to_num(), ~row[:, 0].isnan(), state
+        phases, instruments, signal, state = model(*inputs).values()
+        signals.append(signal.item())
         found.append([*phases[0].tolist(), *instruments[0].tolist()])
     np.testing.assert_allclose(found, np.hstack(expected), atol=1e-4)
+    blank = np.isnan(features[:, 0])
+    np.testing.assert_array_equal(signals, ~withheld(blank, features[:, 0] == 100, step, True))
 
 
 @pytest.mark.parametrize(

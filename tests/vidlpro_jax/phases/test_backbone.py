@@ -3,12 +3,13 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from sklearn.cluster import KMeans
 
 from surgical_jax.encoders.encoding import encode
 from surgical_jax.encoders.frames import VideoFrames
 from surgical_jax.weights.vit import read_vit_config
 from tests.support import other_models, towers
-from vidlpro_jax.phases.backbone import load_backbone, restore_backbone
+from vidlpro_jax.phases.backbone import load_backbone, regions_of, restore_backbone
 
 
 def test_a_towers_features_equal_those_from_transformers(tmp_path):
@@ -49,3 +50,15 @@ def test_any_backbone_serves_in_batches_and_live(kind, tmp_path, tiny_run):
     assert np.isnan(found).any(axis=1).tolist() == [True, False, True, False, True]
     restored = restore_backbone(backbone.description, backbone.params, backbone.provenance)
     np.testing.assert_array_equal([restored.live(frame) for frame in frames], found)
+
+
+def test_a_small_group_of_patches_gets_a_region_of_its_own():
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(4, 32))
+    groups = np.repeat(np.arange(4), [200, 50, 4, 2])
+    patches = (centres[groups] + 0.05 * rng.normal(size=(256, 32)))[None].astype(np.float32)
+    found = np.asarray(regions_of(patches, 4))[0]
+    oracle = KMeans(4, init=centres, n_init=1).fit(patches[0]).cluster_centers_
+    np.testing.assert_allclose(np.sort(found, axis=0), np.sort(oracle, axis=0), atol=1e-3)
+    np.testing.assert_allclose(regions_of(torch.tensor(patches), 4, torch)[0], found, atol=1e-5)
+    np.testing.assert_allclose(regions_of(np.ones((1, 9, 3), np.float32), 4), 1, atol=1e-5)

@@ -57,7 +57,14 @@ def run(folder, tmp_path, monkeypatch, capsys):
 def test_the_report_gives_every_score_beside_its_controls(folder):
     results = read_json(folder / "model" / "results.json")
     assert (results["folds"], results["count"]) == (3, 215)
-    assert set(results["baselines"]) == {"majority", "each_frame", "elapsed_share", "elapsed_time"}
+    assert set(results["baselines"]) == {
+        "majority",
+        "each_frame",
+        "order_only",
+        "elapsed_share",
+        "elapsed_time",
+    }
+    assert "Order alone" in (folder / "model" / "table.md").read_text()
     assert results["video_accuracy"] > 0.95 > results["baselines"]["elapsed_share"]["accuracy"]
     assert results["by_mode"]["causal"]["accuracy"] > 0.85
     assert results["instruments"]["map"] > 0.95 and not results["warnings"]
@@ -114,17 +121,35 @@ def test_a_cut_off_video_is_reported_from_the_cache_too(folder, tmp_path, caplog
     assert caplog.text.count("was cut off") == 2
 
 
-def test_an_excerpt_gets_a_warning(folder, tmp_path, caplog):
-    model = vidlpro_jax.load(folder / "model")
-    model.phases(folder / "a.mp4", cache=False)
-    assert "excerpt" not in caplog.text
-    clip = write_video(tmp_path / "clips" / "clip.mp4", frames_of(in_order(5)), fps=1)
-    [notice] = model.phases(clip, cache=False).notices
-    assert "clip.mp4 lasts 00:05" in caplog.text and "excerpt" in caplog.text
-    archive_phases(clip.parent, model, tmp_path / "out", cache=False)
-    assert read_timeline(tmp_path / "out" / "clip").notices == [notice]
-    for name in ("checks.csv", "report.html", "clip/timeline.json"):
-        assert notice in (tmp_path / "out" / name).read_text()
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("stretches", [[("green", 8)], [("green", 15), ("blue", 18)]], ids=str)
+def test_an_excerpt_is_read(stretches, causal, folder, tmp_path):
+    clip = write_video(tmp_path / "clip.mp4", frames_of(stretches), fps=1)
+    timeline = vidlpro_jax.load(folder / "model").phases(clip, causal=causal, cache=False)
+    assert [(x.label, x.end - x.start) for x in timeline.segments] == stretches
+    assert not timeline.notices
+
+
+@pytest.mark.parametrize(("causal", "start"), [(False, 30), (True, 40)])
+def test_unfamiliar_footage_gets_no_phase_and_a_notice(causal, start, folder, tmp_path, caplog):
+    model, frames = vidlpro_jax.load(folder / "model"), list(frames_of(NEW))
+    card = np.random.default_rng(0).integers(256, size=frames[0].shape, dtype=np.uint8)
+    card[:, ::8] = 0
+    frames[30:50], frames[10:13] = [card] * 20, [card] * 3
+    for name, pictures in {"card": [card] * 5, "mixed": frames}.items():
+        write_video(tmp_path / "videos" / f"{name}.mp4", pictures, fps=1, options={"qp": "0"})
+    archive_phases(tmp_path / "videos", model, tmp_path / "out", causal=causal, cache=False)
+    for name, span in {"card": (0, 5), "mixed": (start, 50)}.items():
+        timeline = read_timeline(tmp_path / "out" / name)
+        assert [(x.start, x.end, x.note) for x in timeline.segments if not x.label] == [
+            (*span, "unfamiliar")
+        ]
+        [notice] = timeline.notices
+        assert f"00:{span[1] - span[0]:02} of {name}.mp4 is unlike" in notice in caplog.text
+        for file in ("checks.csv", "durations.csv", "report.html", f"{name}/timeline.json"):
+            assert notice in (tmp_path / "out" / file).read_text()
+    assert "card,unfamiliar,5.0" in (tmp_path / "out" / "durations.csv").read_text()
+    assert model.stream().push(card).label is None
 
 
 @pytest.mark.parametrize(("crop", "unseen"), [(False, 8), (True, 65)])
@@ -198,7 +223,7 @@ def test_mistakes(command, message, run, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 2}, "pgrade"), ({"labels": ["red"]}, "do not belong together")],
+    [({"format_version": 3}, "pgrade"), ({"labels": ["red"]}, "do not belong together")],
 )
 def test_a_bundle_that_cannot_be_trusted(change, message, folder, tmp_path):
     model = shutil.copytree(folder / "model", tmp_path / "model")
@@ -213,9 +238,9 @@ def test_four_real_operations(real_data, tmp_path):
     records = tmp_path / "records"
     prepare_clips(data / "phases.csv", records, instruments=data / "instruments.csv", fps=0.25)
     results = fitting.fit(records, tmp_path / "model")
-    assert results["video_accuracy"] > 0.75 and results["video_f1"] > 0.75
+    assert results["video_accuracy"] > 0.8 and results["video_f1"] > 0.75
     assert results["by_mode"]["causal"]["video_accuracy"] > 0.7
-    assert results["segments"] < 10 and results["instruments"]["map"] > 0.55
+    assert results["segments"] < 10 and results["instruments"]["map"] > 0.68
 
 
 def test_a_causal_timeline_so_far_is_the_beginning_of_the_whole(folder):
@@ -225,3 +250,13 @@ def test_a_causal_timeline_so_far_is_the_beginning_of_the_whole(folder):
     for each in seen:
         expected = whole.probabilities[: len(each.probabilities)]
         np.testing.assert_allclose(each.probabilities, expected, atol=1e-6)
+
+
+def test_a_review_and_its_report(folder):
+    review = vidlpro_jax.load(folder / "model").review(folder / "new" / "new.mp4", cache=False)
+    assert [x.label for x in review.timeline.segments] == ["red", "green", "blue"]
+    review.boundary(27, "red", "green")
+    assert review.timeline.segments[0].end == 27 and len(review.timeline.instruments["probe"]) == 78
+    scores = read_json(folder / "model" / "results.json")["review"]
+    assert list(scores) == ["0", "3", "5", "10", "20"] and scores["10"]["worst_accuracy"] == 1
+    assert scores["0"]["order_only"] < scores["10"]["order_only"] <= scores["20"]["order_only"]

@@ -9,18 +9,24 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy.optimize
-from scipy.special import expit, log_expit, log_softmax
+from scipy.special import expit, log_expit
 
-from vidlpro_jax.phases.recogniser import Classifier, Confidence, Context, softened
+from vidlpro_jax.phases.hmm import Appearance
+from vidlpro_jax.phases.recogniser import Confidence, softened
 
 # Priors, as a mean and a precision.
-_SLOPE, _OFFSET_SHARE, _BIAS, _MIXING = (3.0, 0.005), (1.0, 4.0), (0.0, 0.05), (0.0, 0.1)
 _LOG_FLOOR, _LOG_POWER = (np.log(0.01), 0.02), (np.log(0.8), 0.3)
-_LOG_EVIDENCE_SECONDS = (np.log(32), 0.2)
+_LOG_EXCERPT_FLOOR = (np.log(0.03), 0.02)
 _CUES = (np.array([1.5, 1.5, -2.0, 0.7, 0.0]), np.array([0.01, 0.01, 0.05, 0.01, 0.01]))
 _OWN_CUES_PRECISION = np.array([0.1, 0.1, 0.3, 0.3, 0.01])
-EVIDENCE_SECONDS = np.array([4.0, 8, 16, 32, 64, 128])
-_NEVER = -50.0  # The log-likelihood of a phase that no training frame shows.
+_OFFSET_VARIANCE = (0.3, 2)  # And the videos that it counts as.
+_DRIFT = 2  # An offset also drifts within an operation, so it varies more than their means do.
+_PHASE_PRIOR_WEIGHT, _LEAST_NOISE = 0.01, 1e-3
+# Each candidate has the video that counts as one independent frame, as a share of a phase's usual
+# duration, and a share of the offset's variance. Its cost is what it must gain over the usual ones.
+EVIDENCE_SHARES, OFFSET_SHARES = np.tile(0.5 ** np.arange(1, 5), 2), np.repeat([1, 0.1], 4)
+_CANDIDATE_COSTS = 5 * np.log(8 * EVIDENCE_SHARES) ** 2 + (OFFSET_SHARES < 1)
+_NEVER = 1000.0  # The look of a phase that no training frame shows.
 
 Prior = tuple[float | np.ndarray, float | np.ndarray]
 
@@ -48,61 +54,80 @@ def _most_probable(
     return split(found.x)
 
 
-def fit_classifier(
-    context: Context, phases: np.ndarray, weights: np.ndarray, learnt: np.ndarray
-) -> Classifier:
-    """A logistic regression in which every phase is equally likely. `learnt` marks those seen.
+def _phase_means(cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """From each video's weighted sums of scores [videos, phases, n], and those weights.
 
-    A phase mostly follows its own score. `mixing` lets others count, such as an instrument's.
+    A phase that was hardly tested is taken to raise its own score as much as the others do theirs.
     """
-    count = len(learnt)
-    shares = np.bincount(phases, weights, count)
-    balanced = weights / shares[phases]
-    balanced *= weights.sum() / max(balanced.sum(), 1e-9)
-    own, truth = np.eye(context.scores.shape[1], count), np.eye(count)[phases]
-    untested = np.where(shares > 0, 0, _NEVER)  # They keep their prior.
-
-    def loss(*values: np.ndarray) -> tuple[float, list[np.ndarray]]:
-        slope, share, bias, mixing = values
-        scores, matrix = context.scores - share * context.offset, slope * own + mixing
-        logs = log_softmax(scores @ matrix + bias + untested, axis=1)
-        error = (np.exp(logs) - truth) * balanced[:, None]
-        by_matrix, by_share = scores.T @ error, -np.vdot(context.offset.T @ error, matrix)
-        gradients = [np.vdot(by_matrix, own), by_share, error.sum(axis=0), by_matrix]
-        return -balanced @ logs[np.arange(len(phases)), phases], gradients
-
-    priors: list[Prior] = [
-        _SLOPE,
-        _OFFSET_SHARE,
-        (np.zeros(count), _BIAS[1]),
-        (0 * own, _MIXING[1]),
-    ]
-    slope, share, bias, mixing = _most_probable(loss, priors)
-    return Classifier(share, slope * own + mixing, np.where(learnt, bias, _NEVER))
+    sums, weights = cells.sum(axis=0), shares.sum(axis=0)[:, None]
+    means, tested = sums / np.maximum(weights, 1e-9), weights[:, 0] > 0
+    lift = np.diag(means - means[tested].mean(axis=0))[tested].mean() if tested.sum() > 1 else 1
+    usual = sums.sum(axis=0) / max(weights.sum(), 1e-9) + lift * np.eye(*sums.shape)
+    return (sums + _PHASE_PRIOR_WEIGHT * usual) / (weights + _PHASE_PRIOR_WEIGHT)
 
 
-def fit_confidence(beliefs: np.ndarray, phases: np.ndarray, weights: np.ndarray) -> Confidence:
-    """From the HMM's beliefs [frames, candidates, phases] at each of `EVIDENCE_SECONDS`."""
+def fit_appearance(
+    videos: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], learnt: np.ndarray
+) -> tuple[np.ndarray, Appearance]:
+    """Linear discriminant analysis, from each video's scores, phases and weights.
+
+    Returns the weights that turn scores into looks. `learnt` marks the phases that were seen.
+    """
+    count, width = len(learnt), videos[0][0].shape[1]
+    labels = [np.eye(count)[phases] * weights[:, None] for _, phases, weights in videos]
+    cells = [shares.T @ scores for shares, (scores, _, _) in zip(labels, videos, strict=True)]
+    means = _phase_means(np.array(cells), np.array([shares.sum(axis=0) for shares in labels]))
+    noise, offsets = np.zeros((width, width)), []
+    for scores, phases, weights in videos:
+        offsets.append(weights @ (errors := scores - means[phases]))
+        errors -= offsets[-1]
+        noise += (errors.T * weights) @ errors / len(videos)
+    noise = (noise + np.diag(np.diag(noise) + _LEAST_NOISE)) / 2
+    whitening = np.linalg.inv(np.linalg.cholesky(noise)).T
+    # Only the directions in which the phases differ matter.
+    axes = np.linalg.svd((means[learnt] - means[learnt].mean(axis=0)) @ whitening)[2]
+    differing = max(int(learnt.sum()) - 1, 1)
+    projection = np.pad(whitening @ axes[:differing].T, ((0, 0), (0, count - differing)))
+    usual, prior_videos = _OFFSET_VARIANCE
+    total = _DRIFT * np.square(offsets @ projection).sum() / differing + prior_videos * usual
+    looks = np.where(learnt[:, None], means @ projection, _NEVER)
+    return projection, Appearance(looks, np.asarray(total / (len(videos) - 1 + prior_videos)))
+
+
+def fit_confidence(
+    beliefs: np.ndarray,
+    candidates: Sequence[Confidence],
+    seconds: np.ndarray,
+    phases: np.ndarray,
+    weights: np.ndarray,
+) -> tuple[float, int, Confidence]:
+    """The best candidate's loss and number, and itself with its floors and its power.
+
+    `beliefs` [frames, candidates, phases] are the HMM's, after `seconds` [frames, 1] of video.
+    """
     # Platt's soft targets: a few dozen stretches that all went well do not justify certainty.
     count, doubt = beliefs.shape[-1], 1 / (np.count_nonzero(np.diff(phases, prepend=-1)) + 2)
     truth = (1 - doubt) * np.eye(count)[phases] + doubt / count
 
-    def fitted(candidate: int) -> tuple[float, Confidence]:
-        own, seconds = beliefs[:, candidate], np.asarray(EVIDENCE_SECONDS[candidate])
+    def fitted(number: int) -> tuple[float, int, Confidence]:
+        def confidence_of(logs: Sequence[np.ndarray]) -> Confidence:
+            floor, power, excerpt_floor = (np.asarray(np.exp(value)) for value in logs)
+            return candidates[number]._replace(
+                floor=floor, power=power, excerpt_floor=excerpt_floor
+            )
 
-        def loss(log_floor: np.ndarray, log_power: np.ndarray) -> tuple[float, list[np.ndarray]]:
-            floor, power = np.exp(log_floor), np.exp(log_power)
-            found = softened(Confidence(seconds, floor, power), own)
-            error = power * (found - truth) * weights[:, None]
-            gradients = [np.vdot(error, floor / (own + floor)), np.vdot(error, np.log(own + floor))]
-            return -weights @ (truth * np.log(found + 1e-300)).sum(axis=1), gradients
+        def loss(*logs: np.ndarray) -> tuple[float, list[np.ndarray]]:
+            confidence, own = confidence_of(logs), beliefs[:, number]
+            found, floor = softened(confidence, own, seconds), confidence.floor_after(seconds)
+            error, raised = confidence.power * (found - truth) * weights[:, None], own + floor
+            slopes = confidence.floor / raised, np.log(raised), (floor - confidence.floor) / raised
+            value = -weights @ (truth * np.log(found + 1e-300)).sum(axis=1)
+            return value, [np.vdot(error, slope) for slope in slopes]
 
-        logs = _most_probable(loss, [_LOG_FLOOR, _LOG_POWER])
-        usual, precision = _LOG_EVIDENCE_SECONDS
-        cost = loss(*logs)[0] + precision * (np.log(seconds) - usual) ** 2 / 2
-        return cost, Confidence(seconds, *(np.asarray(np.exp(value)) for value in logs))
+        logs = _most_probable(loss, [_LOG_FLOOR, _LOG_POWER, _LOG_EXCERPT_FLOOR])
+        return loss(*logs)[0] + _CANDIDATE_COSTS[number], number, confidence_of(logs)
 
-    return min(map(fitted, range(len(EVIDENCE_SECONDS))), key=lambda pair: pair[0])[1]
+    return min(map(fitted, range(len(candidates))))
 
 
 def fit_cue_weights(cues: np.ndarray, present: np.ndarray, weights: np.ndarray) -> np.ndarray:

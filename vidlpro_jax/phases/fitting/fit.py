@@ -26,7 +26,12 @@ from vidlpro_jax.phases.bundle import PhaseBundle, write_phase_bundle
 from vidlpro_jax.phases.elapsed_time import fit_elapsed_time
 from vidlpro_jax.phases.fitting.records import Chosen, footage_of, joined_names, labelled_features
 from vidlpro_jax.phases.fitting.report import anonymous, headline_table, write_report
-from vidlpro_jax.phases.fitting.scores import cross_validate, fold_count, score_predictions
+from vidlpro_jax.phases.fitting.scores import (
+    cross_validate,
+    fold_count,
+    review_scores,
+    score_predictions,
+)
 from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.labelled_features import LabelledFeatures
 
@@ -163,7 +168,7 @@ def fit(
             f"The records have {counted(len(labels), 'phase')} ({some_of(labels)}), and a phase "
             f"model takes 2 to {MAX_PHASES}. Check that the label column holds the phases."
         )
-    network = load_backbone(backbone)
+    network = load_backbone(backbone).with_regions() if instruments else load_backbone(backbone)
     provenance, leaks = _provenance(network.provenance, chosen)
     warnings += [*more, *joined, *leaks.warnings]
     for warning in warnings:
@@ -171,8 +176,9 @@ def fit(
 
     videos = labelled_features(chosen, labels, instruments, network, cache, progress)
     _refuse_blank(videos)
-    predictions = cross_validate(videos, labels, instruments, folds)
-    fitted = fit_recogniser(videos, len(labels)), fit_elapsed_time(videos, len(labels))
+    predictions = cross_validate(videos, labels, instruments, network.layout, folds)
+    count = len(labels)
+    fitted = fit_recogniser(videos, count, network.layout), fit_elapsed_time(videos, count)
     network = network.reading(chosen[0].preprocessing)
     bundle = PhaseBundle(labels, instruments, provenance, network, *fitted)
     scattered = sum(len(video.phases) for video in videos if video.scattered)
@@ -182,9 +188,11 @@ def fit(
     results = score_predictions(predictions, False, relaxed_seconds) | {
         "tested": f"Cross-validation on {learnt}, {how}",
         "folds": folds,
+        "review": review_scores(predictions),
         "operations": operations,
         "scattered_frames": scattered,
         "set_aside": aside,
+        "motion": bool(fitted[0].offline.readout.lags.size),
         "backbone": network.description["name"],
         "weights": bundle.fingerprint,
         "records": provenance.data_fingerprint,

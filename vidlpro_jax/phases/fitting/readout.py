@@ -7,14 +7,14 @@ are fitted in shards whose weights are averaged.
 
 import collections
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
+from vidlpro_jax.phases.frame_scores import Layout, Readout, lag_ticks, readout_inputs
 from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
-from vidlpro_jax.phases.recogniser import Readout
 
 _SHARD_OPERATIONS, _SHARD_FRAMES = 50, 8000
 _VIDEO_FRAMES = 500  # More of one video add little, as its frames are so alike.
@@ -56,7 +56,7 @@ def _video_weight(video: LabelledFeatures) -> float:
     return min(len(video.phases) / _FULL_WEIGHT_FRAMES, 1) if video.scattered else 1
 
 
-def _shards(videos: Sequence[LabelledFeatures]) -> list[list[LabelledFeatures]]:
+def shards_of(videos: Sequence[LabelledFeatures]) -> list[list[LabelledFeatures]]:
     """Operations are dealt out in turn, so the first shard always has a whole one."""
     operations = collections.defaultdict(list)
     for video in sorted(videos, key=lambda video: video.scattered):
@@ -66,17 +66,22 @@ def _shards(videos: Sequence[LabelledFeatures]) -> list[list[LabelledFeatures]]:
     return [[video for group in groups[start::count] for video in group] for start in range(count)]
 
 
-def _sample(videos: Sequence[LabelledFeatures], phase_count: int) -> Sample:
+def sample_of(
+    videos: Sequence[LabelledFeatures],
+    phase_count: int,
+    frames: int,
+    take: Callable[[LabelledFeatures, np.ndarray, np.ndarray], np.ndarray],
+) -> Sample:
+    """Up to that many `frames`. `take` gets a video, its features and the chosen rows."""
     parts, total = [], sum(map(_video_weight, videos))
     for index, video in enumerate(videos):
         features, weight = video.features(), _video_weight(video)
         seen = np.flatnonzero(~np.isnan(features[:, 0]))
-        count = math.ceil(min(_SHARD_FRAMES * weight / total, _VIDEO_FRAMES))
+        count = math.ceil(min(frames * weight / total, _VIDEO_FRAMES))
         chosen, weights = sample_frames(video.phases[seen], count)
         rows = seen[chosen]
-        parts.append(
-            (features[rows], video.targets(phase_count)[rows], weight * weights, 0 * rows + index)
-        )
+        targets = video.targets(phase_count)[rows]
+        parts.append((take(video, features, rows), targets, weight * weights, 0 * rows + index))
     return Sample(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -114,7 +119,7 @@ def _fit_shard(sample: Sample, groups: Sequence[np.ndarray]) -> np.ndarray:
         if not rows.any():
             continue
         columns, weights = pattern_of.ravel() == index, sample.weights[rows].astype(np.float32)
-        x, y = sample.features[rows].astype(np.float32), sample.targets[rows][:, columns]
+        x, y = sample.features[rows], sample.targets[rows][:, columns]
         shares = weights / weights.sum()
         mean, y = shares @ x, y - shares @ y
         x -= mean
@@ -130,23 +135,31 @@ def _fit_shard(sample: Sample, groups: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def fit_readout(
-    videos: Sequence[LabelledFeatures], phase_count: int
+    videos: Sequence[LabelledFeatures], phase_count: int, layout: Layout, lags: np.ndarray
 ) -> tuple[Readout, dict[str, Readout]]:
     """The readout, and for up to 50 whole operations the one that was fitted without it.
 
-    An operation with no other to learn from gets the readout itself.
+    An operation with no other to learn from gets the readout itself. None has attention yet.
     """
-    shards = _shards(videos)
+
+    def inputs(video: LabelledFeatures, features: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        ticks = np.arange(len(features)) if video.ticks is None else video.ticks
+        steps = lag_ticks(lags, video.step_seconds) * (not video.scattered)
+        return readout_inputs(layout, features, ticks, rows, steps)
+
+    shards = shards_of(videos)
     operations = list(dict.fromkeys(video.operation for video in shards[0] if not video.scattered))
     alone = len({video.operation for video in videos}) == 1
     sums: np.ndarray = np.zeros(1)
     labelled: np.ndarray = np.zeros(1)
     for shard in shards:
-        sample, names = _sample(shard, phase_count), np.array([video.operation for video in shard])
+        sample = sample_of(shard, phase_count, _SHARD_FRAMES, inputs)
+        names = np.array([video.operation for video in shard])
         held_out = operations if shard is shards[0] and not alone else []
         fits = _fit_shard(sample, [(names == name)[sample.videos] for name in held_out])
         weight = sample.weights @ (sample.targets != UNKNOWN)
         sums, labelled = sums + weight * fits, labelled + weight
     averaged = (sums / np.maximum(labelled, 1e-9)).astype(np.float32)
-    readout, *others = (Readout(fit[:-1].copy(), fit[-1].copy()) for fit in averaged)
+    none = np.zeros((layout.token, 0))
+    readout, *others = (Readout(fit[:-1].copy(), fit[-1].copy(), lags, none) for fit in averaged)
     return readout, dict(zip(operations, others or [readout], strict=True))

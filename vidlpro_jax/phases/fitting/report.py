@@ -23,6 +23,7 @@ _TITLES = {
     "offline": "Offline",
     "causal": "Causal",
     "each_frame": "Each frame alone",
+    "order_only": "Order alone",
     "elapsed_share": "Elapsed share alone",
     "elapsed_time": "Elapsed time alone",
 }
@@ -30,8 +31,9 @@ _RIBBONS = {"offline": "offline", "causal": "causal", "each_frame": "each frame"
 _MOST_RIBBONS = 40
 _MEANINGS = (
     "Offline reads the whole operation, and causal only what came before each moment. Each frame "
-    "alone is the same classifier with no model of time. The last three rows see no picture: the "
-    "elapsed share needs to know when the operation ends, and the elapsed time does not."
+    "alone is the same classifier with no model of time. The last four rows see no picture. Order "
+    "alone is the same model of time, and is the control to beat. It and the elapsed share know "
+    "when the operation ends, and the elapsed time does not."
 )
 
 Results = Mapping[str, Any]
@@ -59,12 +61,27 @@ def headline_table(results: Results) -> Table:
     return table
 
 
+def _review_table(results: Results) -> Table:
+    rows = {
+        "accuracy": "Right" + leak_mark(results),
+        "worst_accuracy": "In the worst video" + leak_mark(results),
+        "expected_accuracy": "As the review expects",
+        "order_only": "Right with no picture",
+    }
+    by_count = results["review"]
+    cells = ([name, *(score_cell(x[key]) for x in by_count.values())] for key, name in rows.items())
+    return [["After a review's answers, in %", *by_count], *cells]
+
+
 def _calibration_note(results: Results) -> str:
     return " ".join(
         f"{_TITLES[mode]} confidence averages {percent(scores['calibration']['confidence'])}, "
         f"where {percent(scores['accuracy'])} of frames are right."
         for mode, scores in results["by_mode"].items()
-    )
+    ) + (
+        f" {percent(results['unfamiliar'])} of the frames are unfamiliar. They are scored by the "
+        "model's best guess, though a timeline would give them no phase."
+    ) * bool(results["unfamiliar"])
 
 
 def _notices(results: Results) -> list[str]:
@@ -74,6 +91,7 @@ def _notices(results: Results) -> list[str]:
 def summary(results: Results) -> str:
     lines = [*_notices(results), f"{results['tested']}.", as_text(headline_table(results))]
     lines.append(f"The truth has {results['true_segments']:,.1f} segments a video.")
+    lines += [as_text(_review_table(results))] if "review" in results else []
     if "relaxed" in results:
         table = score_tables.timeline_table(_methods(results))
         lines += [as_text(table), score_tables.timeline_note(results)]
@@ -93,7 +111,7 @@ def _add_ribbons(page: Page, results: Results, predictions: Sequence[Prediction]
         page.paragraph(f"The {_MOST_RIBBONS} worst of {len(predictions)}: results.json has all.")
         ranked = sorted(predictions, key=lambda p: results["by_video"][p.video.name]["accuracy"])
         predictions = ranked[:_MOST_RIBBONS]
-    for video, truth, methods in predictions:
+    for video, truth, methods, *_ in predictions:
         rows = {"truth": truth} | {title: methods[name] for name, title in _RIBBONS.items()}
         bars = {name: [x for x in its[PHASES].segments() if x.label] for name, its in rows.items()}
         accuracies = (
@@ -184,6 +202,10 @@ def write_report(folder: Path, results: Results, predictions: Sequence[Predictio
     if "instruments" in results:
         page.heading("Instruments, pooled over all videos")
         add(_instrument_table(results))
+    if "review" in results:
+        page.heading("How many answers does a guided review need?")
+        add(_review_table(results))
+        page.paragraph("The reviewer is simulated, and always gives the true label.")
     page.heading("Can the confidence be believed?")
     page.paragraph(_calibration_note(results))
     page.figure(_reliability(results), "A larger dot holds more frames.")

@@ -1,6 +1,7 @@
 """A phase model's predictions and scores, beside its controls', and their cross-validation."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,19 +16,37 @@ from vidlpro_jax.phases.elapsed_time import (
     fit_elapsed_time,
 )
 from vidlpro_jax.phases.fitting.training import fit_recogniser
+from vidlpro_jax.phases.frame_scores import Layout, Readout, are_unfamiliar
 from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
-from vidlpro_jax.phases.recogniser import Probabilities, Recogniser, decode, frame_scores
+from vidlpro_jax.phases.model import withheld
+from vidlpro_jax.phases.recogniser import (
+    Probabilities,
+    Recogniser,
+    decode,
+    each_frame,
+    order_only,
+    usable_scores,
+)
+from vidlpro_jax.phases.review import Guide, simulated_review
 
 MODES = ("offline", "causal")
-CONTROLS = ("each_frame", "elapsed_share", "elapsed_time")
+CONTROLS = ("each_frame", "order_only", "elapsed_share", "elapsed_time")
+ANSWERS = (0, 3, 5, 10, 20)
+_REVIEWED_VIDEOS, _REVIEWED_TICKS = 40, 1500
 
 
 class Prediction(NamedTuple):
-    """A video's true tracks, and those of each of `MODES` and `CONTROLS`."""
+    """A video's true tracks, and those of each of `MODES` and `CONTROLS`.
+
+    `unfamiliar` counts the frames to which a timeline would give no phase for that reason. `guide`
+    starts a review, with the pictures or without, and gives its true phases.
+    """
 
     video: LabelledFeatures
     truth: Mapping[str, Track]
     methods: dict[str, Mapping[str, Track]]
+    unfamiliar: int
+    guide: Callable[[bool], tuple[Guide, np.ndarray]]
 
 
 def predict(
@@ -38,15 +57,25 @@ def predict(
     instruments: Sequence[str],
 ) -> Prediction:
     """`labels` may go on past those that the model knows."""
-    scores = video.on_every_tick(frame_scores(recogniser.readout, video.features()), np.nan)
-    edges, count = np.arange(len(scores) + 1) * video.step_seconds, len(recogniser.alone.bias)
+    features, step, count = video.features(), video.step_seconds, len(recogniser.alone.bias)
+    edges = np.arange(np.asarray(video.ticks)[-1] + 2) * step
+
+    def scores(readout: Readout) -> np.ndarray:
+        found = usable_scores(recogniser, readout, features, step, video.ticks)
+        return video.on_every_tick(found, np.nan)
 
     def tracks(values: np.ndarray, phases: int) -> Mapping[str, Track]:
         """From a row for each labelled frame, with that many phases and then the instruments."""
         rows = video.on_every_tick(values.astype(np.float32), np.nan)
         return Probabilities(*np.hsplit(rows, [phases])).tracks(labels[:phases], instruments, edges)
 
-    decoded = decode(recogniser, scores, video.step_seconds)._asdict()
+    offline, evidence = decode(recogniser, scores(recogniser.offline.readout), step, causal=False)
+    decoded = {
+        "offline": offline,
+        "causal": decode(recogniser, scores(recogniser.causal.readout), step, causal=True)[0],
+        "each_frame": each_frame(recogniser, scores(recogniser.readout)),
+        "order_only": order_only(recogniser, len(edges) - 1, step),
+    }
     methods = {
         name: tracks(np.hstack(found)[video.ticks], count) for name, found in decoded.items()
     }
@@ -54,7 +83,37 @@ def predict(
         methods[name] = tracks(elapsed_time_shares(baseline, video, causal), count)
     targets = video.targets(len(labels))
     truth = tracks(np.where(targets == UNKNOWN, np.nan, targets), len(labels))
-    return Prediction(video, truth, methods)
+    strange = video.on_every_tick(
+        are_unfamiliar(recogniser.familiar, recogniser.layout, features), 0
+    )
+    lost = withheld(np.zeros_like(strange), strange, step, causal=False)
+    stride, workflow = math.ceil(len(evidence) / _REVIEWED_TICKS), recogniser.workflow
+    pooled = np.add.reduceat(evidence, np.arange(0, len(evidence), stride))
+
+    def guide(with_pictures: bool) -> tuple[Guide, np.ndarray]:
+        phases = video.on_every_tick(video.phases, UNKNOWN)[::stride]
+        askable = (phases != UNKNOWN) & (phases < count)
+        return Guide(workflow, stride * step, with_pictures * pooled, askable), phases
+
+    return Prediction(video, truth, methods, int(lost.sum()), guide)
+
+
+def review_scores(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """By the number of answers, from a simulated reviewer who knows the labels."""
+    some = predictions[:: math.ceil(len(predictions) / _REVIEWED_VIDEOS)]
+    seeing, blind = (
+        np.array([simulated_review(*each.guide(pictures), ANSWERS) for each in some])
+        for pictures in (True, False)
+    )
+    return {
+        str(count): {
+            "accuracy": seeing[:, row, 0].mean().item(),
+            "worst_accuracy": seeing[:, row, 0].min().item(),
+            "expected_accuracy": seeing[:, row, 1].mean().item(),
+            "order_only": blind[:, row, 0].mean().item(),
+        }
+        for row, count in enumerate(ANSWERS)
+    }
 
 
 def score_predictions(
@@ -64,8 +123,8 @@ def score_predictions(
 
     def score(method: str) -> dict[str, Any]:
         videos = {
-            video.name: Compared(video.seconds, truth, methods[method])
-            for video, truth, methods in predictions
+            each.video.name: Compared(each.video.seconds, each.truth, each.methods[method])
+            for each in predictions
         }
         labels = predictions[0].truth[PHASES].labels
         return score_tracks(videos, labels, relaxed_seconds, calibrated=method in MODES)
@@ -73,7 +132,9 @@ def score_predictions(
     by_mode = {mode: score(mode) for mode in MODES}
     headline = by_mode["causal" if causal else "offline"]
     baselines = headline["baselines"] | {name: score(name) for name in CONTROLS}
-    return headline | {"causal": causal, "baselines": baselines, "by_mode": by_mode}
+    unfamiliar = sum(each.unfamiliar for each in predictions) / headline["count"]
+    found = {"causal": causal, "baselines": baselines, "by_mode": by_mode, "unfamiliar": unfamiliar}
+    return headline | found
 
 
 _ONE_EACH_UP_TO, _USUAL_FOLDS = 8, 5
@@ -94,6 +155,7 @@ def cross_validate(
     videos: Sequence[LabelledFeatures],
     labels: Sequence[str],
     instruments: Sequence[str],
+    layout: Layout,
     folds: int,
 ) -> list[Prediction]:
     """For every whole video. Scattered frames are not tested, but leave with their operation."""
@@ -102,7 +164,8 @@ def cross_validate(
     for fold in tqdm(range(folds), "Cross-validation", unit="fold", leave=False, disable=None):
         held_out = set(operations[fold::folds])
         training = [video for video in videos if video.operation not in held_out]
-        fitted = fit_recogniser(training, len(labels)), fit_elapsed_time(training, len(labels))
+        count = len(labels)
+        fitted = fit_recogniser(training, count, layout), fit_elapsed_time(training, count)
         for video in videos:
             if video.operation in held_out and not video.scattered:
                 found[video] = predict(*fitted, video, labels, instruments)

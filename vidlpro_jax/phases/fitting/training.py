@@ -1,30 +1,39 @@
 """Fits a recogniser to labelled features. Whatever is tuned sees only the operations given."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from surgical_jax.encoders.familiarity import fit_familiar
+from vidlpro_jax.phases import hmm
 from vidlpro_jax.phases.fitting import calibration
-from vidlpro_jax.phases.fitting.readout import fit_readout, sample_frames
-from vidlpro_jax.phases.hmm import PhaseHmm, fit_hmm, forward_backward, visits_of
+from vidlpro_jax.phases.fitting.attention import fit_attention
+from vidlpro_jax.phases.fitting.readout import fit_readout, sample_frames, sample_of, shards_of
+from vidlpro_jax.phases.frame_scores import Familiar, Layout, Readout, all_familiar, frame_scores
 from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
 from vidlpro_jax.phases.recogniser import (
-    Classifier,
+    PARTIAL_SHARE,
+    Confidence,
     Context,
     Mode,
+    Projection,
     Recogniser,
-    contexts,
+    context_of,
     evidence_weight,
-    frame_scores,
     instrument_cues,
-    log_likelihoods,
     softened,
 )
 
-_TUNING_FRAMES = 10_000  # In all.
-_TUNING_STEP_SECONDS = 4  # Shorter steps are pooled while tuning, for speed.
+_TUNING_FRAMES, _FAMILIAR_FRAMES = 10_000, 2000  # In all.
 _PRIOR_FRAMES = 10
+# Confidence is fitted on each operation whole and cut into so many pieces, with these weights.
+_PIECES = {1: 0.5, 6: 0.25, 30: 0.25}
+_MOTION_SECONDS = 1.0
+_LEAST_GAIN = 0.08  # Motion is used if it lowers the log-loss by this share.
+# Another camera must stay familiar, also where the training operations were all much alike.
+_LIMIT_MARGIN, _LEAST_LIMIT = 1.1, 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,13 +43,24 @@ class OutOfFoldScores:
     `ticks` are a sample of its frames, which have the `phases`, `instruments` and `weights`.
     """
 
+    operation: str
     step_seconds: float
-    hmm: PhaseHmm
+    workflow: hmm.PhaseHmm
     scores: np.ndarray
     ticks: np.ndarray
     phases: np.ndarray
     instruments: np.ndarray
     weights: np.ndarray
+
+    @property
+    def sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.scores[self.ticks], self.phases, self.weights
+
+    @property
+    def time_shares(self) -> np.ndarray:
+        """`weights` count a phase as the root of its length, and these as its length."""
+        shares = self.weights * np.bincount(self.phases, self.weights)[self.phases]
+        return shares / max(shares.sum(), 1e-9)
 
 
 def _counts(video: LabelledFeatures, phase_count: int) -> np.ndarray:
@@ -55,96 +75,162 @@ def _instrument_shares(counts: np.ndarray) -> np.ndarray:
     return (counts[0] + _PRIOR_FRAMES * overall) / (counts[1] + _PRIOR_FRAMES)
 
 
-def _sampled(held_out: Sequence[OutOfFoldScores], found: Sequence[Context]) -> Context:
-    parts = [[part[r.ticks] for part in c] for r, c in zip(held_out, found, strict=True)]
-    return Context(*map(np.concatenate, zip(*parts, strict=True)))
+def _beliefs(
+    video: OutOfFoldScores,
+    projection: np.ndarray,
+    appearance: hmm.Appearance,
+    candidates: np.ndarray,
+    causal: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """[pieces, sampled ticks, candidates, phases] for each of `_PIECES`, and the seconds seen."""
+    step, workflow = video.step_seconds, hmm.from_anywhere(video.workflow, PARTIAL_SHARE)
+    stride = max(int(candidates.min() / step), 1)  # Shorter steps are pooled, for speed.
+    starts, seen = np.arange(0, len(video.scores), stride), ~np.isnan(video.scores[:, :1])
+    counts = np.add.reduceat(seen, starts, dtype=float)
+    looks = np.add.reduceat(np.nan_to_num(video.scores @ projection), starts) / counts.clip(1)
+    variances, found = appearance.offset_variance * calibration.OFFSET_SHARES[:, None], []
+    appearance = appearance._replace(offset_variance=variances)
+    for pieces in _PIECES:
+        length = math.ceil(len(starts) / pieces)
+        rows = np.pad(np.hstack([looks, counts]), ((0, -len(starts) % length), (0, 0)))
+        rows = rows.reshape(-1, length, 1, rows.shape[1]).swapaxes(0, 1)
+        weights = rows[..., -1:] * evidence_weight(candidates, step)[:, None]
+        beliefs, _ = hmm.infer(workflow, stride * step, appearance, rows[..., :-1], weights, causal)
+        piece, tick = np.divmod(video.ticks // stride, length)
+        frames = rows[:, :, 0, -1:].cumsum(axis=0)[tick if causal else -1, piece]
+        found.append((beliefs[tick, piece], frames * step))
+    return np.array([x for x, _ in found]), np.array([x for _, x in found])
 
 
-def _beliefs(video: OutOfFoldScores, logs: np.ndarray, causal: bool) -> np.ndarray:
-    """[sampled ticks, candidates, phases], for each of `calibration.EVIDENCE_SECONDS`."""
-    step = video.step_seconds
-    stride = max(int(_TUNING_STEP_SECONDS / step), 1)
-    pooled = np.add.reduceat(logs, np.arange(0, len(logs), stride))
-    evidence = pooled[:, None] * evidence_weight(calibration.EVIDENCE_SECONDS, step)[:, None]
-    so_far, overall = forward_backward(video.hmm, stride * step, evidence)
-    return (so_far if causal else overall)[video.ticks // stride]
+class _Fitting:
+    """What the readouts and the modes of one recogniser share."""
 
-
-def _fit_mode(
-    held_out: Sequence[OutOfFoldScores], learnt: np.ndarray, shares: np.ndarray, causal: bool
-) -> Mode:
-    found = [contexts(each.scores, each.step_seconds)[causal] for each in held_out]
-    phases, instruments, weights = (
-        np.concatenate([getattr(each, name) for each in held_out])
-        for name in ("phases", "instruments", "weights")
-    )
-    context = _sampled(held_out, found)
-    classifier = calibration.fit_classifier(context, phases, weights, learnt)
-    beliefs = np.concatenate(
-        [
-            _beliefs(each, log_likelihoods(classifier, whole), causal)
-            for each, whole in zip(held_out, found, strict=True)
+    def __init__(self, videos: Sequence[LabelledFeatures], count: int, layout: Layout) -> None:
+        self.videos, self.count, self.layout = videos, count, layout
+        self.whole = [video for video in videos if not video.scattered]
+        self.visits = [
+            hmm.visits_of(v.on_every_tick(v.phases, UNKNOWN), v.step_seconds) for v in self.whole
         ]
-    )
-    confidence = calibration.fit_confidence(beliefs, phases, weights)
-    chosen = beliefs[:, confidence.evidence_seconds == calibration.EVIDENCE_SECONDS][:, 0]
-    cues = instrument_cues(context, softened(confidence, chosen), shares)
-    labelled = weights[:, None] * (instruments != UNKNOWN)
-    return Mode(
-        classifier, confidence, calibration.fit_cue_weights(cues, instruments == 1, labelled)
-    )
+        self.shown = np.array([(video.targets(count) == 1).mean(axis=0) for video in videos])
+        self.frequencies = self.shown[:, :count].mean(axis=0)
+        self.shares = _instrument_shares(np.sum([_counts(v, count) for v in videos], axis=0))
+        self.attention, self.attention_without = fit_attention(videos, layout)
 
-
-def _fit_alone(held_out: Sequence[OutOfFoldScores], frequencies: np.ndarray) -> Classifier:
-    """With no model of time, the phases' frequencies are all that is known beforehand."""
-    scores = np.concatenate([each.scores[each.ticks] for each in held_out])
-    phases = np.concatenate([each.phases for each in held_out])
-    weights = np.concatenate([each.weights for each in held_out])
-    context = Context(np.ones(1), scores, 0 * scores, scores)
-    classifier = calibration.fit_classifier(context, phases, weights, frequencies > 0)
-    return classifier._replace(bias=classifier.bias + np.log(frequencies + 1e-9))
-
-
-def fit_recogniser(videos: Sequence[LabelledFeatures], phase_count: int) -> Recogniser:
-    """At least one of `videos` must be a whole operation."""
-    readout, without = fit_readout(videos, phase_count)
-    whole = [video for video in videos if not video.scattered]
-    visits = [visits_of(v.on_every_tick(v.phases, UNKNOWN), v.step_seconds) for v in whole]
-    operations = np.array([video.operation for video in videos])
-    shown = np.array([(video.targets(phase_count) == 1).mean(axis=0) for video in videos])
-
-    tested = [video for video in whole if video.operation in without]
-    scores = [frame_scores(without[video.operation], video.features()) for video in tested]
-    usual = np.mean([np.nanmean(each, axis=0) for each in scores], axis=0)
-    held_out = []
-    for video, own in zip(tested, scores, strict=True):
-        others = [x for x, v in zip(visits, whole, strict=True) if v.operation != video.operation]
+    def _as_new(self, video: LabelledFeatures, scores: np.ndarray, frames: int) -> OutOfFoldScores:
+        pairs = zip(self.visits, self.whole, strict=True)
+        others = [visits for visits, other in pairs if other.operation != video.operation]
         # What no other operation shows could not be learnt, and says nothing of how well it is.
-        elsewhere = shown[operations != video.operation]
-        taught = (elsewhere if len(elsewhere) else shown).max(axis=0) > 0
-        usable = np.flatnonzero(taught[video.phases] & ~np.isnan(own[:, 0]))
-        chosen, weights = sample_frames(video.phases[usable], _TUNING_FRAMES // len(tested))
+        elsewhere = self.shown[[other.operation != video.operation for other in self.videos]]
+        taught = (elsewhere if len(elsewhere) else self.shown).max(axis=0) > 0
+        usable = np.flatnonzero(taught[video.phases] & ~np.isnan(scores[:, 0]))
+        chosen, weights = sample_frames(video.phases[usable], frames)
         rows = usable[chosen]
-        held_out.append(
-            OutOfFoldScores(
-                step_seconds=video.step_seconds,
-                hmm=fit_hmm(others or visits, phase_count),
-                scores=video.on_every_tick(own - usual, np.nan),
-                ticks=np.asarray(video.ticks)[rows],
-                phases=video.phases[rows],
-                instruments=np.where(taught[phase_count:], video.instruments[rows], UNKNOWN),
-                weights=weights,
-            )
+        return OutOfFoldScores(
+            operation=video.operation,
+            step_seconds=video.step_seconds,
+            workflow=hmm.fit_hmm(others or self.visits, self.count),
+            scores=video.on_every_tick(scores, np.nan),
+            ticks=np.asarray(video.ticks)[rows],
+            phases=video.phases[rows],
+            instruments=np.where(taught[self.count :], video.instruments[rows], UNKNOWN),
+            weights=weights,
         )
 
-    frequencies = shown[:, :phase_count].mean(axis=0)
-    shares = _instrument_shares(np.sum([_counts(video, phase_count) for video in videos], axis=0))
+    def readout(self, *lags: float) -> tuple[Readout, list[OutOfFoldScores]]:
+        """An average operation's mean scores are 0 in both."""
+        readout, without = fit_readout(self.videos, self.count, self.layout, np.array(lags))
+        tested, scores = [video for video in self.whole if video.operation in without], []
+        for each in tested:
+            own = without[each.operation]._replace(attention=self.attention_without[each.operation])
+            features = each.features()
+            scores.append(frame_scores(own, self.layout, features, each.step_seconds, each.ticks))
+        usual = np.mean([np.nanmean(each, axis=0) for each in scores], axis=0)
+        return readout._replace(bias=readout.bias - usual, attention=self.attention), [
+            self._as_new(video, own - usual, _TUNING_FRAMES // len(tested))
+            for video, own in zip(tested, scores, strict=True)
+        ]
+
+    def _appearance(self, held_out: Sequence[OutOfFoldScores]) -> tuple[np.ndarray, hmm.Appearance]:
+        return calibration.fit_appearance([each.sample for each in held_out], self.frequencies > 0)
+
+    def alone(self, held_out: Sequence[OutOfFoldScores]) -> Projection:
+        """With no model of time, the phases' frequencies are all that is known beforehand."""
+        projection, (means, offset_variance) = self._appearance(held_out)
+        slopes = means.T / (1 + offset_variance)
+        bias = np.log(self.frequencies + 1e-9) - (means.T * slopes).sum(axis=0) / 2
+        return Projection(np.zeros(()), projection @ slopes, bias)
+
+    def mode(
+        self, readout: Readout, held_out: Sequence[OutOfFoldScores], causal: bool
+    ) -> tuple[float, Mode]:
+        """With its log-loss on the operations that were held out."""
+        phases, instruments, weights = (
+            np.concatenate([getattr(each, name) for each in held_out])
+            for name in ("phases", "instruments", "weights")
+        )
+        projection, appearance = self._appearance(held_out)
+        usual_seconds = np.median(np.concatenate([each.seconds for each in self.visits]))
+        candidates = usual_seconds * calibration.EVIDENCE_SHARES
+        without = {
+            name: self._appearance([x for x in held_out if x.operation != name] or held_out)
+            for name in {each.operation for each in held_out}
+        }
+        found = [_beliefs(each, *without[each.operation], candidates, causal) for each in held_out]
+        beliefs, seconds = map(np.hstack, zip(*found, strict=True))
+        fading = np.mean([each.seconds.sum() for each in self.visits]) / 3
+        times = np.concatenate([each.time_shares for each in held_out])
+        loss, best, confidence = calibration.fit_confidence(
+            np.vstack(list(beliefs)),
+            [Confidence(*map(np.asarray, (each, 0, 1, 0, fading))) for each in candidates],
+            np.vstack(list(seconds)),
+            np.tile(phases, len(_PIECES)),
+            np.outer(list(_PIECES.values()), times).ravel(),
+        )
+        whole = softened(confidence, beliefs[0, :, best], seconds[0])
+        sampled = [
+            [part[each.ticks] for part in context_of(each.scores, each.step_seconds, causal)]
+            for each in held_out
+        ]
+        context = Context(*map(np.concatenate, zip(*sampled, strict=True)))
+        cues, labelled = instrument_cues(context, whole, self.shares), instruments != UNKNOWN
+        variance = appearance.offset_variance * calibration.OFFSET_SHARES[best]
+        return loss, Mode(
+            readout,
+            Projection(np.zeros(()), projection, np.zeros(self.count)),
+            appearance._replace(offset_variance=np.asarray(variance)),
+            np.array(PARTIAL_SHARE),
+            confidence,
+            calibration.fit_cue_weights(cues, instruments == 1, weights[:, None] * labelled),
+        )
+
+
+def _familiar(videos: Sequence[LabelledFeatures], layout: Layout) -> Familiar:
+    """One operation cannot tell how much the next will differ."""
+    shard = shards_of(videos)[0]
+    sample = sample_of(shard, 0, _FAMILIAR_FRAMES, lambda _, x, rows: x[rows, layout.pooled])
+    operations = [shard[index].operation for index in sample.videos]
+    if len(set(operations)) < 2 or not (fitted := fit_familiar(sample.features, operations)):
+        return all_familiar(layout)
+    return Familiar(fitted[0], np.array(max(_LIMIT_MARGIN * fitted[1], _LEAST_LIMIT)))
+
+
+def fit_recogniser(
+    videos: Sequence[LabelledFeatures], phase_count: int, layout: Layout
+) -> Recogniser:
+    """At least one of `videos` must be a whole operation."""
+    fitting = _Fitting(videos, phase_count, layout)
+    lag = max(_MOTION_SECONDS, fitting.whole[0].step_seconds)
+    still = fitting.readout()
+    loss, offline = fitting.mode(*still, causal=False)
+    moving_loss, moving = fitting.mode(*fitting.readout(-lag, lag), causal=False)
+    sees_motion = moving_loss < (1 - _LEAST_GAIN) * loss
     return Recogniser(
-        readout=readout,
-        usual_scores=usual,
-        workflow=fit_hmm(visits, phase_count),
-        instrument_shares=shares,
-        offline=_fit_mode(held_out, frequencies > 0, shares, causal=False),
-        causal=_fit_mode(held_out, frequencies > 0, shares, causal=True),
-        alone=_fit_alone(held_out, frequencies),
+        layout=layout,
+        familiar=_familiar(videos, layout),
+        workflow=hmm.fit_hmm(fitting.visits, phase_count),
+        instrument_shares=fitting.shares,
+        offline=moving if sees_motion else offline,
+        causal=fitting.mode(*(fitting.readout(-lag) if sees_motion else still), causal=True)[1],
+        readout=still[0],
+        alone=fitting.alone(still[1]),
     )
