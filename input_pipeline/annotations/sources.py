@@ -16,7 +16,11 @@ from input_pipeline.annotations.spans import Annotation, Found
 from input_pipeline.annotations.table_times import with_start_and_end
 from input_pipeline.annotations.tables import LABEL_COLUMNS, NEEDED, read_own_table
 from input_pipeline.annotations.tracks import INSTRUMENT_NAME, Tracks, one_at_a_time
-from input_pipeline.annotations.viewer_drafts import refuse_replaced_videos
+from input_pipeline.annotations.viewer_drafts import (
+    is_stray_table,
+    is_viewers,
+    refuse_replaced_videos,
+)
 from input_pipeline.clips.manifest import read_span
 from input_pipeline.datasets.phase_benchmarks import (
     holds_phase_dataset,
@@ -184,7 +188,11 @@ def _read(
     if download:
         return Tracks(list(published.read(download, footage)), source), []
     if source.is_dir():
-        files = list(label_files(source))
+        files = [
+            (p, tool) for p, tool in label_files(source) if tool or not is_stray_table(p, source)
+        ]
+        if not files and is_viewers(source):
+            raise UserError(f"{source} has no reviewed case. Tick Reviewed in the viewer.")
         if not files:
             raise UserError(
                 f"{source} holds no benchmark, and no labels from CVAT, Label Studio, ELAN or "
