@@ -8,6 +8,7 @@ import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import anyio
 from starlette.applications import Starlette
@@ -19,11 +20,12 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from surgical_jax.errors import UserError
+from surgical_jax.media.cases.case import safe_name
 from surgical_jax.storage.files import WriteError, writing_to
 from surgical_viewer import views
 from surgical_viewer.catalogue import Catalogue, ListedCase, UnknownCase
 from surgical_viewer.downloads import DOWNLOADS, download
-from surgical_viewer.labels.folder import StaleRevision
+from surgical_viewer.labels.folder import MODEL, StaleRevision, WouldMerge
 from surgical_viewer.playback.routes import media_routes
 from surgical_viewer.session import Session
 from surgical_viewer.viewer import Viewer
@@ -85,6 +87,8 @@ async def receive_upload(request: Request, catalogue: Catalogue) -> ListedCase:
 
 _STATIC = Path(__file__).with_name("static")
 _SETTINGS = {"source": str, "descriptions": str, "smooth": float, "causal": bool}
+# A report holds its own styles and pictures, and runs nothing.
+_REPORT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; sandbox"
 
 
 class _Api:
@@ -130,8 +134,9 @@ class _Api:
         return {"waiting": len(readings.queue)}
 
     def download(self, name: str, request: Request, body: Body) -> Response:
-        text = download(self._viewer, self._case(request), name)
-        headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+        listed = self._case(request)
+        text, saved_as = download(self._viewer, listed, name), f"{safe_name(listed.name)}-{name}"
+        headers = {"Content-Disposition": f"attachment; filename*=utf-8''{quote(saved_as)}"}
         return Response(text, 200, headers, DOWNLOADS[name])
 
     def settings(self, request: Request, body: Body) -> views.Json:
@@ -140,7 +145,19 @@ class _Api:
         return views.session_view(self._viewer, self._max_upload_mb)
 
     def phases(self, request: Request, body: Body) -> views.Json:
-        self._viewer.labels.name_phases(body.take("phases", list))
+        if request.method == "DELETE":
+            self._viewer.remove_phase(body.take("name", str))
+        else:
+            self._viewer.labels.name_phases(body.take("phases", list))
+        return views.session_view(self._viewer, self._max_upload_mb)
+
+    def rename(self, request: Request, body: Body) -> views.Json:
+        old, new = body.take("old", str), body.take("new", str)
+        self._viewer.rename_phase(old, new, bool(body.get("merge")))
+        return views.session_view(self._viewer, self._max_upload_mb)
+
+    def undo_merge(self, request: Request, body: Body) -> views.Json:
+        self._viewer.labels.undo_merge()
         return views.session_view(self._viewer, self._max_upload_mb)
 
     def search(self, request: Request, body: Body) -> views.Json:
@@ -159,6 +176,11 @@ class _Api:
             self._viewer.start_fit()
         return views.fit_view(self._viewer)
 
+    def report(self, request: Request, body: Body) -> Response:
+        if not (path := self._viewer.labels.path / MODEL / "report.html").is_file():
+            raise HTTPException(404, "There is no report. Fit a model first.")
+        return FileResponse(path, headers={"Content-Security-Policy": _REPORT_POLICY})
+
     async def upload(self, request: Request) -> Response:
         listed = await receive_upload(request, self._viewer.catalogue)
         return JSONResponse(await run_in_threadpool(views.row_view, self._viewer, listed))
@@ -168,6 +190,8 @@ class _Api:
             return JSONResponse({"error": error.detail}, error.status_code, error.headers)
         if isinstance(error, UnknownCase):
             return JSONResponse({"error": "There is no such case. Reload the page."}, 404)
+        if isinstance(error, WouldMerge):
+            return JSONResponse({"error": str(error)}, 409)
         status = (
             507 if isinstance(error, WriteError) else 500 if isinstance(error, OSError) else 400
         )
@@ -189,10 +213,13 @@ class _Api:
             ),
             route("POST DELETE", "/read", self.read_all),
             route("PUT", "/settings", self.settings),
-            route("PUT", "/phases", self.phases),
+            route("PUT DELETE", "/phases", self.phases),
+            route("POST", "/phases/rename", self.rename),
+            route("DELETE", "/phases/merge", self.undo_merge),
             route("POST", "/search", self.search),
             route("POST", "/ask", self.ask),
             route("POST DELETE", "/fit", self.fit),
+            route("GET", "/fit/report.html", self.report),
             Route("/uploads", self.upload, methods=["POST"]),
         ]
 
@@ -210,7 +237,7 @@ def build_app(session: Session, max_upload_mb: int) -> Starlette:
             yield
 
     cases = viewer.catalogue
-    media = media_routes(lambda case_id: cases[case_id].case, cases.without_temporary_paths)
+    media = media_routes(lambda case_id: cases[case_id].usable(), cases.without_temporary_paths)
     routes = [
         Route("/", lambda request: FileResponse(_STATIC / "index.html")),
         Mount("/static", StaticFiles(directory=_STATIC)),

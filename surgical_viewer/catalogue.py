@@ -1,5 +1,6 @@
 """The cases that the viewer shows. No other file is ever opened on the page's behalf."""
 
+import dataclasses
 import hashlib
 import itertools
 import os
@@ -18,6 +19,7 @@ from surgical_jax.media.decoding.containers import open_video
 from surgical_jax.media.identity import VideoId, file_stamp, sampled_hash, whole_hash
 from surgical_jax.media.sources import playlist_parts, readable
 from surgical_jax.media.video import Recording, is_picture, read_frames
+from surgical_jax.storage.cache import digest
 
 
 class UnknownCase(KeyError):
@@ -31,6 +33,13 @@ def _is_playlist(path: Path) -> bool:
         return False
     with open_video(path) as (container, _):
         return container.format.name in ("concat", "dash", "hls", "imf")
+
+
+@dataclasses.dataclass(frozen=True)
+class LeftOut(Case):
+    """Footage that makes no case, as when a part is missing. It is listed, so that it is seen."""
+
+    reason: str = ""
 
 
 class ListedCase:
@@ -56,12 +65,22 @@ class ListedCase:
         before, self._stats = self._stats, self._stat()
         return before != self._stats
 
+    @property
+    def footage(self) -> str:
+        """Differs once `was_rewritten` has seen a change."""
+        return digest(self._stats)[:8]
+
+    def usable(self) -> Case:
+        if isinstance(self.case, LeftOut):
+            raise UserError(f"{self.case.reason} Then start the viewer again.")
+        return self.case
+
     def content(self) -> str:
         """It ties corrections to their video."""
         return sampled_hash(self.case)
 
     def measure(self) -> float:
-        self.seconds = Recording(self.case).info.duration_ms / 1000
+        self.seconds = Recording(self.usable()).info.duration_ms / 1000
         return self.seconds
 
 
@@ -81,6 +100,9 @@ class Catalogue:
         if case_id not in self._cases:
             raise UnknownCase(case_id)
         return self._cases[case_id]
+
+    def usable(self) -> list[ListedCase]:
+        return [each for each in self if not isinstance(each.case, LeftOut)]
 
     def touch(self, case_id: str) -> None:
         """Call it after the change."""
@@ -115,7 +137,7 @@ class Catalogue:
         new, size = ListedCase(path.name, as_case(path), uploaded=True), path.stat().st_size
         video = VideoId.of(path)
         with self._adding:
-            for known in self:
+            for known in self.usable():
                 if file_stamp(known.case)[0] == size and video.matches(
                     known.case, same_place=False
                 ):

@@ -110,10 +110,11 @@ def run(args: argparse.Namespace) -> cli.Outcome:
     session = open_session(
         args.videos, args.vidlpro, args.pitvqa, args.prompts, args.cases, args.dtype
     )
+    videos = session.videos or (timelines.cases if timelines else {})
     session = dataclasses.replace(
         session,
-        videos=session.videos or (timelines.cases if timelines else {}),
-        labels=args.labels or default_labels(args.videos, args.timelines),
+        videos=videos,
+        labels=args.labels or default_labels(args.videos, args.timelines, videos.values()),
         timelines=timelines,
         screener=_flags.optional_screener(args),
         backbone=args.backbone,

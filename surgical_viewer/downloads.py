@@ -15,7 +15,7 @@ def _video(listed: ListedCase) -> Path:
 
 
 def _predicted(viewer: Viewer, listed: ListedCase) -> Timeline:
-    prediction = viewer.readings.prediction(listed)
+    prediction = viewer.prediction(listed)
     if not (prediction and prediction.timeline) or prediction.partial:
         raise UserError(f"{listed.name} has not been read to its end, so it has no timeline yet.")
     return prediction.timeline

@@ -1,10 +1,12 @@
 """The models, the videos and the folders that the viewer was started with."""
 
 import collections
+import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+import shutil
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import platformdirs
@@ -14,8 +16,12 @@ import vidlpro_jax
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case, find_cases
 from surgical_jax.media.cases.case import safe_name
+from surgical_jax.media.identity import sampled_hash
 from surgical_jax.storage.cache import digest
-from surgical_jax.storage.files import PathLike
+from surgical_jax.storage.files import PathLike, whole_directory
+from surgical_viewer.catalogue import LeftOut
+from surgical_viewer.labels.folder import DRAFTS
+from surgical_viewer.labels.stored import Drafts
 from vidlpro_jax.archive.results import Archive, read_archive
 from vidlpro_jax.inference.embedder import Embedder, require_embedder
 from vidlpro_jax.phases.model import PhaseModel
@@ -27,10 +33,31 @@ logger = logging.getLogger(__name__)
 MAX_DESCRIPTION_CHARACTERS = 50_000
 
 
-def default_labels(videos: Sequence[PathLike], timelines: Path | None = None) -> Path:
+def _is_about(labels: Path, cases: Collection[Case]) -> bool:
+    """Whether most of the videos that it has labels for are moved or copied among these."""
+    by_name, drafts = collections.defaultdict(list), Drafts(labels / DRAFTS)
+    for case in cases:
+        by_name[case.path.name].append(case)
+    with contextlib.suppress(UserError, OSError):
+        drafts.refresh()
+        found = sum(
+            any(
+                os.path.realpath(case.path) != key and sampled_hash(case) == draft.content
+                for case in by_name[Path(draft.video).name]
+            )
+            for key, draft in drafts.cases.items()
+        )
+        return 2 * found > len(drafts.cases)
+    return False
+
+
+def default_labels(
+    videos: Sequence[PathLike], timelines: Path | None = None, cases: Collection[Case] = ()
+) -> Path:
     """A folder for each folder of videos, so that one procedure's model never reads another's.
 
-    Videos inside a folder that has been labelled before share its corrections.
+    Videos inside a folder that has been labelled before share its corrections. If their
+    `cases` were labelled in another place, they start with a copy of that one's.
     """
     if timelines:
         return timelines / "labels"
@@ -41,7 +68,14 @@ def default_labels(videos: Sequence[PathLike], timelines: Path | None = None) ->
         return home / "uploads"
     shared = Path(os.path.commonpath(folders))
     homes = [home / f"{safe_name(x.name)}-{digest(str(x))[:8]}" for x in (shared, *shared.parents)]
-    return next(filter(Path.exists, homes), homes[0])
+    if found := next(filter(Path.exists, homes), None):
+        return found
+    latest_first = sorted(home.glob(f"*/{DRAFTS}"), key=os.path.getmtime, reverse=True)
+    if earlier := next((x.parent for x in latest_first if _is_about(x.parent, cases)), None):
+        with whole_directory(homes[0]) as draft:
+            shutil.copytree(earlier, draft, dirs_exist_ok=True)
+        logger.info("These videos were labelled in another place. Copied from %s.", earlier)
+    return homes[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,12 +110,15 @@ class Session:
 
 
 def named_cases(videos: Sequence[PathLike], cases: PathLike = "files") -> dict[str, Case]:
-    """Each under the shortest of its names that no other has. A bad case is only logged."""
+    """Each under the shortest of its names that no other has. A bad case is `LeftOut`."""
     skipped: list[dict[str, str]] = []
     found = (case for source in videos for case in find_cases(source, cases, skipped=skipped))
-    unique = {tuple(part.resolve() for part in case): case for case in found}.values()
+    by_parts = {tuple(part.resolve() for part in case): case for case in found}
     for each in skipped:
         logger.warning("%s is left out. %s", each["source"], each["reason"])
+        path = Path(each["source"])
+        by_parts.setdefault((path.resolve(),), LeftOut(path.name, (path,), reason=each["reason"]))
+    unique = by_parts.values()
     names = [(case.path.name, case.name, str(case.path)) for case in unique]
     if cases != "files":  # Then the folder or the table names the case, and its file does not.
         names = [its_names[1:] for its_names in names]  # type: ignore[misc]

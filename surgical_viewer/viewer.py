@@ -14,8 +14,9 @@ from surgical_jax.weights.named_models import find_named
 from surgical_viewer.catalogue import Catalogue, ListedCase
 from surgical_viewer.fitting.job import FitJob
 from surgical_viewer.labels.corrections import Corrections, checked_corrections
-from surgical_viewer.labels.folder import LabelFolder
-from surgical_viewer.reading.readings import Readings
+from surgical_viewer.labels.folder import HOW_TO_MERGE, LabelFolder
+from surgical_viewer.labels.naming import distinct
+from surgical_viewer.reading.readings import Readings, Shown
 from surgical_viewer.reading.settings import DESCRIPTIONS, FITTED_MODEL, NAMED_MODEL, Settings
 from surgical_viewer.session import Session, prompts_as_text
 from vidlpro_jax.inference.search.moments import search_recordings
@@ -33,8 +34,8 @@ class Viewer:
         self._changing, self._asking = threading.RLock(), threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="surgical-viewer-")
         scratch = Path(self._scratch.name)
-        self.labels = LabelFolder(session.labels)
         self.catalogue = Catalogue(session.videos, scratch / "uploads")
+        self.labels = LabelFolder(session.labels, self.catalogue.usable())
         self.fit = FitJob(self.labels, scratch, self._use_fitted)
         models = {
             DESCRIPTIONS: session.vidlpro,
@@ -46,6 +47,7 @@ class Viewer:
         self.settings = Settings(source, prompts_as_text(session.prompts), session.prompts)
         self._corrections: dict[str, Corrections] = {}
         self._synced: object = None
+        self._named: object = None
         self.readings = Readings(self.catalogue, self.settings.predictor(self.models), session)
 
     @contextlib.contextmanager
@@ -70,14 +72,57 @@ class Viewer:
                 for case_id, corrections in self._corrections.items():
                     if before.get(case_id) != corrections:
                         self.catalogue.touch(case_id)
+            if self._named != (named := (self.labels.naming.renames, self._predicted_phases())):
+                self._named = named
+                for each in cases:
+                    self.catalogue.touch(each.id)
             return self._corrections
+
+    def in_own_words(self, prediction: Shown | None) -> Shown | None:
+        """With its phases as the user has renamed and merged them."""
+        if not prediction:
+            return None
+        return prediction.renamed(self.labels.model_names(prediction.labels, prediction.weights))
+
+    def prediction(self, listed: ListedCase) -> Shown | None:
+        return self.in_own_words(self.readings.prediction(listed))
+
+    def _predicted_phases(self) -> list[str]:
+        if predictor := self.readings.predictor:
+            models = {(tuple(predictor.labels), predictor.settings["weights"]): None}
+        else:
+            stored = filter(None, (self.readings[each].prediction for each in self.catalogue))
+            models = dict.fromkeys((tuple(each.labels), each.weights) for each in stored)
+        return [name for model in models for name in self.labels.model_names(*model).values()]
+
+    def phases(self) -> list[str]:
+        """Those on offer, in the order of their numbers."""
+        return distinct([*self.labels.naming.phases, *self._predicted_phases(), *self.labels.used])
+
+    def remove_phase(self, name: str) -> None:
+        self.corrections()
+        if name in self._predicted_phases():
+            raise UserError(f"The model predicts “{name}”. {HOW_TO_MERGE}")
+        self.labels.name_phases([each for each in self.phases() if each != name], removed=name)
+
+    def rename_phase(self, old: str, new: str, merge: bool) -> None:
+        self.corrections()
+        self.labels.rename(old, new, self.phases(), merge)
+
+    def _fix_numbers(self) -> None:
+        """The phases of the user's own table are numbered by time, which an edit would change."""
+        self.labels.refresh()
+        phases = self.phases()
+        if not self._predicted_phases() and len(self.labels.naming.phases) < len(phases):
+            with contextlib.suppress(UserError):  # A table may have names that the page may not.
+                self.labels.name_phases(phases)
 
     def correct(
         self, listed: ListedCase, revision: str, segments: Any, reviewed: bool
     ) -> Corrections:
         corrections = checked_corrections(segments, reviewed, listed.seconds or listed.measure())
-        self.labels.save(listed, revision, corrections)
-        return corrections
+        self._fix_numbers()
+        return self.labels.save(listed, revision, corrections)
 
     def change_settings(self, changes: Mapping[str, Any]) -> None:
         with self._changing:
@@ -96,11 +141,11 @@ class Viewer:
 
     def start_fit(self) -> None:
         """It reads frames as the model in use does, so that features in the cache serve again."""
-        self.labels.refresh()
+        self._fix_numbers()
         if self.labels.problem:
             raise UserError(self.labels.problem)
         reviewed = {}  # Two copies of a video can share their labels, and must count as one.
-        for listed in self.catalogue:
+        for listed in self.catalogue.usable():
             if (labels := self.labels.find(listed)) and labels.corrections.reviewed:
                 reviewed[labels.video] = listed, labels
         frames, backbone = dict[str, Any](), DEFAULT_BACKBONE
@@ -126,7 +171,7 @@ class Viewer:
             raise UserError("Type what you are looking for.")
         # Asked first, since a reading that ends in between must not look like a cancelled one.
         waiting = bool(within and self.readings.queue.state(within.id))
-        cases = [within] if within else list(self.catalogue)
+        cases = [within] if within else self.catalogue.usable()
         by_name, unread = {str(each.case): each for each in cases}, list[dict[str, str]]()
         options: dict[str, Any] = {
             "cache": self.session.cache,
@@ -134,7 +179,7 @@ class Viewer:
             "only_cached": True,
         }
         top = _IN_ONE if within else _IN_ALL
-        best = search_recordings(model, [each.case for each in cases], text, top, **options)
+        best = search_recordings(model, [x.usable() for x in cases], text, top, **options)
         searched = len(cases) - len(unread)
         if within and not searched and not again:
             self.readings.read(cases, first=True, search=True)

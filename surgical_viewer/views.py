@@ -1,7 +1,6 @@
 """The viewer's state as the JSON that the page draws."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,10 @@ def corrections_view(listed: ListedCase, corrections: Corrections) -> Json:
 def _row(viewer: Viewer, listed: ListedCase) -> Json:
     version, corrections = listed.version, viewer.labels.corrections(listed)
     state, reading = viewer.readings.state(listed), viewer.readings[listed]
-    corrected, prediction = corrections.stretches is not None, reading.prediction
+    corrected, prediction = (
+        corrections.stretches is not None,
+        viewer.in_own_words(reading.prediction),
+    )
     predicted = prediction.ribbon if prediction else []
     return {
         "id": listed.id,
@@ -38,6 +40,7 @@ def _row(viewer: Viewer, listed: ListedCase) -> Json:
         "parts": len(listed.case.parts),
         "uploaded": listed.uploaded,
         "seconds": listed.seconds,
+        "footage": listed.footage,
         "state": state,
         "progress": {"read": 1.0, "unread": 0.0}.get(state, reading.progress),
         "problem": reading.problem,
@@ -59,7 +62,7 @@ def _numbers(values: np.ndarray) -> list[float | None]:
 
 
 def _prediction_view(viewer: Viewer, listed: ListedCase) -> Json | None:
-    prediction = viewer.readings.prediction(listed)
+    prediction = viewer.prediction(listed)
     if not (prediction and (timeline := prediction.timeline)):
         return None
     return {
@@ -90,26 +93,19 @@ def case_view(viewer: Viewer, listed: ListedCase) -> Json:
     }
 
 
-def _phases(viewer: Viewer, corrections: Mapping[str, Corrections]) -> list[str]:
-    predictor = viewer.readings.predictor
-    names = [*viewer.labels.phases, *(predictor.labels if predictor else ())]
-    for listed in () if predictor else viewer.catalogue:
-        names += found.labels if (found := viewer.readings[listed].prediction) else ()
-    used = {name for each in corrections.values() for name in each.labels}
-    return list(dict.fromkeys([*names, *sorted(used)]))
-
-
 def session_view(viewer: Viewer, max_upload_mb: int) -> Json:
     session, settings, pitvqa = viewer.session, viewer.settings, viewer.session.pitvqa
-    corrections = viewer.corrections()
+    viewer.corrections()
     return {
         "synthetic": session.synthetic or any(model.synthetic for model in viewer.models.values()),
         "max_upload_mb": max_upload_mb,
         "labels_folder": str(viewer.labels.path),
         "labels_notices": list(viewer.labels.notices),
         "labels_problem": viewer.labels.problem,
-        "phases": _phases(viewer, corrections),
-        "own_phases": viewer.labels.phases,
+        "phases": viewer.phases(),
+        "own_phases": viewer.labels.naming.phases,
+        "renames": viewer.labels.naming.renames,
+        "last_merge": viewer.labels.last_merge,
         "sources": list(viewer.models),
         "settings": {name: value for name, value in vars(settings).items() if name != "prompts"},
         "search": bool(session.vidlpro),
@@ -124,13 +120,14 @@ def session_view(viewer: Viewer, max_upload_mb: int) -> Json:
 
 def fit_view(viewer: Viewer) -> Json:
     fit, plain = viewer.fit, viewer.catalogue.without_temporary_paths
-    state, result = fit.state, fit.result
+    usable = viewer.catalogue.usable()  # First, as an upload may join them meanwhile.
+    state, result, corrections = fit.state, fit.result, viewer.corrections()
     return {
         "state": state,
         "stage": fit.stage if state == "running" else "",
         "progress": fit.progress if state == "running" else None,
         "problem": plain(fit.problem),
-        "reviewed": sum(each.reviewed for each in viewer.corrections().values()),
+        "reviewed": sum(corrections[x.id].reviewed for x in usable),
         "result": result and result | {"warnings": list(map(plain, result["warnings"]))},
     }
 

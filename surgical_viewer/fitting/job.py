@@ -1,7 +1,6 @@
 """One fit at a time, in the background, and the model that it leaves in the labels' folder."""
 
 import collections
-import dataclasses
 import json
 import logging
 import os
@@ -20,8 +19,8 @@ from surgical_jax.storage.files import read_json, whole_directory, write_text
 from surgical_jax.tables.quantities import counted
 from surgical_jax.tables.reader import write_csv
 from surgical_viewer.catalogue import ListedCase
-from surgical_viewer.labels.folder import MODEL, LabelFolder
-from surgical_viewer.labels.stored import LabelledCase, table_text
+from surgical_viewer.labels.folder import MODEL, REPLACED, LabelFolder
+from surgical_viewer.labels.stored import CASE_COLUMNS, LabelledCase, table_text
 from vidlpro_jax.phases.model import PhaseModel, load
 
 Reviewed = Sequence[tuple[ListedCase, LabelledCase]]
@@ -34,8 +33,9 @@ def write_tables(folder: Path, reviewed: Reviewed) -> dict[str, Path]:
     for listed, labels in reviewed:
         name = listed.case.name if uses[listed.case.name.casefold()] == 1 else listed.name
         case = Case(safe_name(name), listed.case.parts)
-        cells = {"operation": name, **labels.cells}
-        labelled.append(dataclasses.replace(labels, video=str(case.path), cells=cells))
+        stated = {key: cell for key in CASE_COLUMNS if (cell := labels.cells.get(key))}
+        cells = {"operation": name, **stated}
+        labelled.append(LabelledCase(str(case.path), labels.corrections, cells=cells))
         if len(case.parts) > 1:
             parts += [[case.name, str(part), number] for number, part in enumerate(case, 1)]
     write_text(folder / "labels.csv", table_text(labelled))
@@ -118,7 +118,8 @@ class FitJob:
             print(json.dumps(order, default=str), file=process.stdin, flush=True)
             self.state, self.stage, self.progress = "running", "Reading the reviewed cases", None
             self.problem = ""
-            self._watcher = threading.Thread(target=self._watch, args=(process, folder), name="fit")
+            watched = process, folder, len(self._labels.naming.renames)
+            self._watcher = threading.Thread(target=self._watch, args=watched, name="fit")
             self._watcher.start()
 
     def _follow(self, process: "subprocess.Popen[str]") -> list[str]:
@@ -138,17 +139,23 @@ class FitJob:
             )
         return warnings
 
-    def _watch(self, process: "subprocess.Popen[str]", folder: Path) -> None:
+    def _install(self, fitted: Path) -> None:
+        """The model before is kept, as the labels that it learnt from may have changed since."""
+        model = self._labels.path / MODEL
+        with self._labels.writing():
+            for source, place in ((model, self._labels.path / REPLACED / MODEL), (fitted, model)):
+                if source.exists():
+                    with whole_directory(place, True) as draft:
+                        shutil.copytree(source, draft, dirs_exist_ok=True)
+
+    def _watch(self, process: "subprocess.Popen[str]", folder: Path, renames: int) -> None:
         try:
             warnings = self._follow(process)
             model, result = read_fitted(folder / MODEL)
             with self._lock:
                 if process is self._process:
-                    with (
-                        self._labels.writing(),
-                        whole_directory(self._labels.path / MODEL, True) as draft,
-                    ):
-                        shutil.copytree(folder / MODEL, draft, dirs_exist_ok=True)
+                    self._install(folder / MODEL)
+                    self._labels.note_fit(model.predictor().settings["weights"], renames)
                     self._fitted(model)
                     self.result = result | {"warnings": warnings + result["warnings"]}
                     self.state, self._process = "done", None

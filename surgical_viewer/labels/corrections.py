@@ -5,11 +5,11 @@ import functools
 import hashlib
 import math
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.media.spans import Segment, clipped
+from surgical_jax.media.spans import Segment, clipped, joined
 from surgical_jax.tables.quantities import clock_time
 
 MAX_SEGMENTS = 20_000
@@ -36,6 +36,13 @@ class Corrections:
     @functools.cached_property
     def labels(self) -> frozenset[str]:
         return frozenset(str(each.label) for each in self.stretches or ())
+
+    def renamed(self, names: Mapping[str, str]) -> "Corrections":
+        """Neighbours that thereby get one name are joined."""
+        if all(names.get(label, label) == label for label in self.labels):
+            return self
+        found = (x._replace(label=names.get(str(x.label), x.label)) for x in self.stretches or ())
+        return Corrections(tuple(joined(found)), self.reviewed)
 
     def within(self, seconds: float | None) -> list[Segment]:
         """What falls inside a case of this length, if that is known."""

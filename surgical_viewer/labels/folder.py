@@ -12,33 +12,35 @@ import itertools
 import logging
 import os
 import re
+import statistics
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases.case import Case, safe_name
 from surgical_jax.media.identity import is_replaced
+from surgical_jax.storage.cache import digest
 from surgical_jax.storage.files import (
     LOCK_FILE,
-    check_format_version,
     exclusive,
     keep_copy,
-    read_json,
     refuse_existing,
     whole_file,
-    write_json,
     write_text,
 )
 from surgical_jax.storage.permissions import note_source
+from surgical_jax.tables.labels import FirstSpelling
 from surgical_viewer.labels.corrections import Corrections, clean_label
+from surgical_viewer.labels.naming import Naming, distinct, read_naming, spelt_as
 from surgical_viewer.labels.stored import (
-    FORMAT_VERSION,
     Drafts,
     LabelledCase,
     read_cases,
     table_text,
+    with_namesakes_apart,
 )
 
 logger = logging.getLogger(__name__)
@@ -47,6 +49,9 @@ TABLE, DRAFTS, MODEL, INFO = "labels.csv", "drafts", "model", "viewer.json"
 REPLACED = "replaced"
 MAX_TABLE_MB = 64
 MAX_PHASES = 100
+HOW_TO_MERGE = "To merge it into another phase, give it that one's name."
+# Videos that lie further up than this are not in one study's folder with their labels.
+_MOST_FOLDERS_UP = 3
 _UNCORRECTED = Corrections()
 _NUMBERED = re.compile(r" \(\d+\)(?=\.\w+$)")  # As the second upload of one name is.
 
@@ -71,23 +76,53 @@ class StaleRevision(UserError):
         )
 
 
+class WouldMerge(UserError):
+    def __init__(self, old: str, new: str) -> None:
+        super().__init__(f"There is a phase “{new}” already. Merge “{old}” into it, in every case?")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Merge:
+    """What there was before two phases were merged."""
+
+    naming: Naming
+    cases: Mapping[str, LabelledCase]
+
+
+def _in_order_of_time(cases: Iterable[LabelledCase]) -> list[str]:
+    """Their phases, by when each first begins, on average."""
+    starts = collections.defaultdict(list)
+    for case in cases:
+        firsts = {str(x.label): x.start for x in reversed(case.corrections.stretches or ())}
+        for label, start in firsts.items():
+            starts[label].append(start)
+    return sorted(starts, key=lambda label: statistics.fmean(starts[label]))
+
+
 class LabelFolder:
     """`generation` rises whenever its content changes, and `problem` says why it is unreadable.
 
-    `notices` say which corrections have been replaced or set aside since the start.
+    `notices` say which corrections have been replaced or set aside since the start. `used` are the
+    phases of all corrections. `videos` are those that the viewer lists.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, videos: Sequence[Video] = ()) -> None:
         self.path, self.generation, self.problem = path.absolute(), 0, ""
-        self.phases: list[str] = []
+        self.naming, self.used = Naming(), list[str]()
         self.notices: dict[str, None] = {}
         self._lock, self._drafts = threading.RLock(), Drafts(self.path / DRAFTS)
+        self._listed = {video.real_path for video in videos}
         self._table_bytes: bytes | None = None
         self._reviewed: dict[str, LabelledCase] = {}
         self._cases: dict[str, LabelledCase] = {}
+        self._discarded: dict[str, LabelledCase] = {}
         self._by_name: dict[str, list[str]] = {}
+        self._last_merge: _Merge | None = None
         self._claim()
         self._read()
+        if self._moved(videos):  # So that `vidlpro prepare` finds them too.
+            with contextlib.suppress(UserError, OSError), self.writing():
+                self._store(self._moved(videos))
 
     def _claim(self) -> None:
         if self.path.is_file():
@@ -100,15 +135,7 @@ class LabelFolder:
                     f"{self.path / taken[0]} was not made by the viewer, which would write to it. "
                     "Name another folder for --labels."
                 )
-            write_json(self.path / INFO, {"format_version": FORMAT_VERSION, "phases": []})
-
-    def _read_phases(self) -> None:
-        path = self.path / INFO
-        info = read_json(path)
-        check_format_version(info, FORMAT_VERSION, path)
-        if not isinstance(info.get("phases"), list):
-            raise UserError(f"{path} is damaged: its phases must be a list of names.")
-        self.phases = list(map(str, info["phases"]))
+            Naming().write(self.path / INFO)
 
     def _read_table(self) -> bool:
         path, found = self.path / TABLE, None
@@ -124,10 +151,10 @@ class LabelFolder:
         return True
 
     def _read(self, distrusted: str | None = None) -> None:
-        self._read_phases()
-        # After a failure, one of the two may have been read and not yet merged.
+        before, self.naming = self.naming, read_naming(self.path / INFO)
+        # After a failure, one of the three may have been read and not yet merged.
         is_new_table = self._read_table()
-        if is_new_table | self._drafts.refresh(distrusted) or self.problem:
+        if is_new_table | self._drafts.refresh(distrusted) or self.problem or before != self.naming:
             self._merge()
         # A spreadsheet that was left open saves the rows as they were when it opened them.
         for key, row in self._reviewed.items() if is_new_table else ():
@@ -136,10 +163,14 @@ class LabelFolder:
                 self._keep(draft, f"{TABLE} has changed the corrections of {Path(key).name}")
 
     def _keep(self, case: LabelledCase, why: str) -> None:
+        self._keep_all([case], Path(case.video).name, why)
+
+    def _keep_all(self, cases: Iterable[LabelledCase], title: str, why: str) -> None:
         """Writes corrections that are about to be replaced, as rows to paste into the table."""
-        name = f"{safe_name(Path(case.video).name)}-{case.corrections.revision[:8]}.csv.bak"
+        text = table_text(cases)
+        name = f"{safe_name(title)}-{digest(text)[:8]}.csv.bak"
         if not (self.path / REPLACED / name).exists():
-            write_text(self.path / REPLACED / name, table_text([case]))
+            write_text(self.path / REPLACED / name, text)
             self._tell(f"{why}. The earlier ones are kept in {REPLACED}/{name}.")
 
     def _tell(self, notice: str) -> None:
@@ -155,7 +186,24 @@ class LabelFolder:
             name = Path(key).name
             for spelling in {name, _NUMBERED.sub("", name) if case.content else name}:
                 by_name[spelling].append(key)
-        self._cases, self._by_name, self.generation = cases, by_name, self.generation + 1
+        names = self._respelt(_in_order_of_time(cases.values()))
+        self._cases = {key: case.renamed(names) for key, case in cases.items()}
+        self.used = list(dict.fromkeys(names.values()))
+        self._by_name, self.generation = by_name, self.generation + 1
+
+    def _respelt(self, labels: Iterable[str], known: Sequence[str] = ()) -> dict[str, str]:
+        """The one spelling of each, so that the page has the phases that a fit will have."""
+        current = {label: self.naming.current(label) for label in labels}
+        known = [*self.naming.phases, *known, *current.values()]
+        return {label: spelt_as(name, known) for label, name in current.items()}
+
+    def model_names(self, labels: Iterable[str], weights: str) -> dict[str, str]:
+        """What the user calls each phase of a model."""
+        renamed = {label: self.naming.renamed(label, weights) for label in labels}
+        spelling = FirstSpelling()
+        for name in (*self.naming.phases, *self.used):
+            spelling(name)
+        return {label: spelling(name) for label, name in renamed.items()}
 
     def refresh(self, distrusted: str | None = None) -> None:
         """Takes in what others have written. If that is unreadable, the last good state stays."""
@@ -180,21 +228,35 @@ class LabelFolder:
                 self.refresh(key)
 
     def _key_of(self, video: Video) -> str | None:
-        """An upload is known by its content, and so is a video that has been moved."""
+        """An upload is known by its content, and so is a video that has been moved or copied."""
         if video.uploaded:
             same = (key for key, case in self._cases.items() if case.content == video.content())
             return next(same, None)
         if video.real_path in self._cases:
             return video.real_path
-        gone = [key for key in self._by_name.get(video.path.name, ()) if not os.path.exists(key)]  # noqa: PTH110
-        for key in gone:
+
+        def shared_ending(key: str) -> int:
+            return len(os.path.commonprefix([key[::-1], video.real_path[::-1]]))  # noqa: RUF071
+
+        others = [key for key in self._by_name.get(video.path.name, ()) if key not in self._listed]
+        gone = [key for key in others if not os.path.exists(key)]  # noqa: PTH110
+        for key in sorted(others, key=shared_ending, reverse=True):
             if content := self._cases[key].content:
                 with contextlib.suppress(UserError):
                     if content == video.content():
                         return key
-            elif len(gone) == 1 and video.name == video.path.name:
+            elif gone == [key] and video.name == video.path.name:
                 return key  # The user's own rows, found by name as `vidlpro prepare` would.
         return None
+
+    def _moved(self, videos: Iterable[Video]) -> dict[str, LabelledCase]:
+        """The cases that were saved under another path than their videos would now get."""
+        found = ((video, case) for video in videos if (case := self.find(video)) and case.content)
+        return {
+            str(self._key_of(video)): dataclasses.replace(case, video=spelling)
+            for video, case in found
+            if (spelling := self._spelling(video, case)) != case.video
+        }
 
     def find(self, video: Video) -> LabelledCase | None:
         """None also if other footage has taken the place of that which was labelled."""
@@ -213,45 +275,124 @@ class LabelFolder:
     def _spelling(self, video: Video, before: LabelledCase | None) -> str:
         """How the table names it. An upload has a name, and no place that will last."""
         if not video.uploaded:
-            inside = video.path.is_relative_to(self.path)
-            return str(video.path.relative_to(self.path) if inside else video.path)
+            # From this folder if it can, so that a study can be moved or copied whole.
+            path, here = video.path.parent.resolve() / video.path.name, self.path.resolve()
+            near = [here, *here.parents[:-1]][: _MOST_FOLDERS_UP + 1]
+            is_near = any(map(path.is_relative_to, near))
+            return os.path.relpath(path, here) if is_near else str(video.path)
         if before:
             return before.video
         numbered = (f"{video.path.stem} ({n}){video.path.suffix}" for n in itertools.count(2))
         names = itertools.chain([video.name], numbered)
         return next(n for n in names if n not in self._by_name and not (self.path / n).exists())
 
-    def save(self, video: Video, revision: str, corrections: Corrections) -> None:
+    def save(self, video: Video, revision: str, corrections: Corrections) -> Corrections:
         """Raises StaleRevision unless `revision` is that of the case's present corrections."""
-        with self._lock, self.writing(self._key_of(video)):
-            key, before = self._key_of(video), self.find(video)
-            if revision != (before.corrections if before else _UNCORRECTED).revision:
-                raise StaleRevision
-            earlier = self._cases.get(key or "")
-            if earlier and (not before or corrections.stretches is None):
-                self._keep(earlier, f"The corrections of {video.name} were started afresh")
-            spelling, cells = self._spelling(video, before), before.cells if before else {}
-            case = LabelledCase(spelling, corrections, video.content(), cells)
-            self._drafts.replace(key, None if corrections.stretches is None else case)
-            if corrections.reviewed or key in self._reviewed:
-                new_key, reviewed = os.path.realpath(self.path / spelling), dict(self._reviewed)
-                reviewed[new_key] = case
-                if key != new_key:
-                    reviewed.pop(key or "", None)
-                self._write_table({k: c for k, c in reviewed.items() if c.corrections.reviewed})
+        with self._lock:
+            with self.writing(self._key_of(video)):
+                key, before = self._key_of(video), self.find(video)
+                if revision != (before.corrections if before else _UNCORRECTED).revision:
+                    raise StaleRevision
+                earlier = self._cases.get(key or "")
+                if earlier and (not before or corrections.stretches is None):
+                    self._keep(earlier, f"The corrections of {video.name} were started afresh")
+                if before and corrections.stretches is None:  # An undo will not send its notes.
+                    self._discarded[video.real_path] = before
+                case = dataclasses.replace(
+                    before or self._discarded.get(video.real_path) or LabelledCase("", corrections),
+                    video=self._spelling(video, before),
+                    corrections=corrections.renamed(self._respelt(corrections.labels, self.used)),
+                    content=video.content(),
+                )
+                self._store({key or self._place(case): case})
+            return self.corrections(video)
+
+    def _place(self, case: LabelledCase) -> str:
+        return os.path.realpath(self.path / case.video)
+
+    def _store(self, cases: Mapping[str, LabelledCase]) -> None:
+        """Each takes the place of what its key had. The user's own rows need no draft."""
+        reviewed = dict(self._reviewed)
+        for key, case in cases.items():
+            if case.content or key in self._drafts.cases:
+                self._drafts.replace(key, None if case.corrections.stretches is None else case)
+            if (place := self._place(case) if case.content else key) != key:
+                reviewed.pop(key, None)
+            reviewed[place] = case
+        reviewed = {key: case for key, case in reviewed.items() if case.corrections.reviewed}
+        if reviewed != self._reviewed:
+            self._write_table(with_namesakes_apart(reviewed))
 
     def _write_table(self, reviewed: dict[str, LabelledCase]) -> None:
         path, text = self.path / TABLE, table_text(reviewed.values()).encode()
         if self._table_bytes and self._table_bytes != table_text(self._reviewed.values()).encode():
-            keep_copy(path)  # It has other columns, or another layout.
+            keep_copy(path)  # It has another layout.
         with whole_file(path) as draft:
             draft.write_bytes(text)
         self._table_bytes, self._reviewed = text, reviewed
         self._merge()
 
-    def name_phases(self, names: Sequence[object]) -> None:
+    def _using(self, phase: str) -> dict[str, LabelledCase]:
+        return {key: case for key, case in self._cases.items() if phase in case.corrections.labels}
+
+    def name_phases(self, names: Sequence[object], removed: str = "") -> None:
+        """Another tab's additions stay. Only `removed` goes, and only if no case has it."""
         if len(names) > MAX_PHASES:
             raise UserError(f"Name up to {MAX_PHASES} phases.")
         phases = list(dict.fromkeys(map(clean_label, names)))
+        for name in phases:
+            if (first := spelt_as(name, phases)) != name:
+                raise UserError(f"“{name}” is there already, as “{first}”.")
         with self.writing():
-            write_json(self.path / INFO, {"format_version": FORMAT_VERSION, "phases": phases})
+            if cases := self._using(removed):
+                users = some_of(Path(key).name for key in cases)
+                raise UserError(f"“{removed}” is used in {users}. {HOW_TO_MERGE}")
+            phases = distinct([*phases, *(x for x in self.naming.phases if x != removed)])
+            dataclasses.replace(self.naming, phases=phases).write(self.path / INFO)
+
+    def rename(self, old: str, new: str, phases: Sequence[str], merge: bool = False) -> None:
+        """One of the `phases` on offer, in every case. Raises WouldMerge unless `merge`."""
+        others = [name for name in phases if name != old]
+        if len(others) == len(phases):
+            raise UserError(f"There is no phase “{old}”. It may have been renamed in another tab.")
+        new = spelt_as(clean_label(new), others)
+        if new in others and not merge:
+            raise WouldMerge(old, new)
+        with self.writing():
+            before, cases = dataclasses.replace(self.naming, phases=phases), self._using(old)
+            if new in others and cases:
+                why = f"“{old}” was merged into “{new}” in the corrections"
+                self._keep_all(cases.values(), old, why)
+            names = others if new in others else [new if x == old else x for x in phases]
+            # This goes first. If the rest is cut short, the old name still reads as the new.
+            Naming(names, [*before.renames, (old, new)], before.fitted).write(self.path / INFO)
+            self._store({key: case.renamed({old: new}) for key, case in cases.items()})
+            self._last_merge = _Merge(before, cases) if new in others else None
+
+    @property
+    def last_merge(self) -> tuple[str, str] | None:
+        """The old and the new name, if this viewer's merge is the latest rename of all."""
+        merge, renames = self._last_merge, self.naming.renames
+        return renames[-1] if merge and len(renames) == len(merge.naming.renames) + 1 else None
+
+    def undo_merge(self) -> None:
+        """A case that has been edited since stays as it is."""
+        with self.writing():
+            if not (self._last_merge and self.last_merge):
+                raise UserError("There is no merge to undo.")
+            (old, new), merge, now = self.last_merge, self._last_merge, self.naming
+            names = distinct([*merge.naming.phases, *now.phases])
+            # The rename keeps its place in the list, since `fitted` and the pages count them.
+            Naming(names, [*now.renames[:-1], (old, old)], now.fitted).write(self.path / INFO)
+            self._last_merge, restored = None, {}
+            for key, case in self._using(new).items():
+                earlier = merge.cases.get(key, case).corrections
+                if earlier.renamed({old: new}) == case.corrections != earlier:
+                    restored[key] = dataclasses.replace(case, corrections=earlier)
+            self._store(restored)
+
+    def note_fit(self, weights: str, renames: int) -> None:
+        """A model has been fitted to the labels as they were after so many renames."""
+        with self.writing():
+            fitted = {**self.naming.fitted, weights: renames}
+            dataclasses.replace(self.naming, fitted=fitted).write(self.path / INFO)

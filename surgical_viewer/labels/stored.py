@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from input_pipeline.phases.labelled_videos import in_time_order
@@ -14,72 +14,145 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.cases.case import safe_name
 from surgical_jax.media.spans import Segment
 from surgical_jax.storage.files import check_format_version, read_json, write_json
+from surgical_jax.tables.columns import plain_name
+from surgical_jax.tables.labels import operation_key
 from surgical_jax.tables.reader import csv_lines, read_table
 from surgical_jax.tables.rows import Row
 from surgical_viewer.labels.corrections import Corrections
 
 _COLUMNS = ("video", "start", "end", "label")
-_CASE_COLUMNS = ("operation", "split")
+CASE_COLUMNS = ("operation", "split")
+Cells = Mapping[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
 class LabelledCase:
     """`video` is as the table spells it, and `content` its `sampled_hash` where that is known.
 
-    `cells` are the operation and the split, if the user has added such columns.
+    Of the columns that the user has added, `cells` are those that hold for the whole case, and
+    `notes` those of single rows, each with the stretch that it was written beside.
     """
 
     video: str
     corrections: Corrections
     content: str = ""
-    cells: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    cells: Cells = dataclasses.field(default_factory=dict)
+    notes: Sequence[tuple[Segment, Cells]] = ()
+
+    def renamed(self, names: Mapping[str, str]) -> "LabelledCase":
+        return dataclasses.replace(self, corrections=self.corrections.renamed(names))
 
 
-def _labelled_case(rows: list[Row]) -> LabelledCase:
-    stretches = tuple(
-        Segment(start / 1000, math.inf if end is None else end / 1000, row.text("label"))
-        for start, end, row in in_time_order(rows)
-        if row.has("label")
-    )
-    cells = {name: row.text(name) for row in rows for name in _CASE_COLUMNS if row.has(name)}
-    return LabelledCase(rows[0].text("video"), Corrections(stretches, True), cells=cells)
+def _added_cells(path: Path) -> dict[int, Cells]:
+    """By line. A column of times is left out, since an edit would make it wrong."""
+
+    def spelling(name: str) -> str:
+        return plain_name(name) if plain_name(name) in CASE_COLUMNS else name
+
+    # The reader gives a row's other cells only if it is not asked for both times.
+    rows = read_table(path, ("video", "label"), timed=True)
+    return {row.line: {spelling(k): str(x or "") for k, x in row.others.items()} for row in rows}
+
+
+def _labelled_case(rows: list[Row], added: Mapping[int, Cells]) -> LabelledCase:
+    cells, notes, stretches = {}, [], []
+    for name in added[rows[0].line]:
+        values = {added[row.line].get(name, "") for row in rows}
+        cells[name] = values.pop() if len(values) == 1 else ""
+    cells |= {name: row.text(name) for row in rows for name in CASE_COLUMNS if row.has(name)}
+    for start, end, row in in_time_order(rows):
+        label = row.text("label", allow_empty=True)
+        stretch = Segment(start / 1000, math.inf if end is None else end / 1000, label)
+        stretches += [stretch] * bool(label)
+        if own := {name: x for name, x in added[row.line].items() if x and not cells.get(name)}:
+            notes.append((stretch, own))
+    corrections = Corrections(tuple(stretches), True)
+    return LabelledCase(rows[0].text("video"), corrections, "", cells, notes)
 
 
 def read_cases(path: Path) -> dict[str, LabelledCase]:
     """By each video's real path. The videos are not opened, and need not exist."""
     rows, real_paths = collections.defaultdict(list), dict[str, str]()
-    for row in read_table(path, _COLUMNS, _CASE_COLUMNS, timed=True):
+    for row in read_table(path, _COLUMNS, CASE_COLUMNS, timed=True):
         if (cell := row.text("video")) not in real_paths:
             real_paths[cell] = os.path.realpath(row.path("video"))
         rows[real_paths[cell]].append(row)
-    cases = {key: _labelled_case(its_rows) for key, its_rows in rows.items()}
+    added = _added_cells(path)
+    cases = {key: _labelled_case(its_rows, added) for key, its_rows in rows.items()}
     return {key: case for key, case in cases.items() if case.corrections.stretches}
+
+
+def with_namesakes_apart(cases: Mapping[str, LabelledCase]) -> dict[str, LabelledCase]:
+    """pA/1.mp4 and pB/1.mp4 become the operations pA_1 and pB_1, as `vidlpro phases` names them."""
+    namesakes, named = collections.defaultdict(list), dict(cases)
+    for key, case in cases.items():
+        namesakes[operation_key(Path(case.video).stem)].append(key)
+    for keys in namesakes.values():
+        if len(folders := {Path(key).parent for key in keys}) < 2:
+            continue
+        for key in (key for key in keys if not cases[key].cells.get("operation")):
+            steps = Path(key).parent.relative_to(os.path.commonpath(folders)).parts
+            name = "_".join([*steps, Path(key).stem])
+            cells = {**cases[key].cells, "operation": name}
+            named[key] = dataclasses.replace(cases[key], cells=cells)
+    return named
 
 
 def _seconds(time: float) -> str:
     return f"{time:.3f}".rstrip("0").rstrip(".") if math.isfinite(time) else ""
 
 
+def _nearest(stretches: Sequence[Segment], earlier: Segment) -> Segment:
+    """What a stretch has become, after edits that may have moved, renamed or removed it."""
+
+    def likeness(each: Segment) -> tuple[bool, float]:
+        overlap = min(each.end, earlier.end) - max(each.start, earlier.start)
+        return overlap > 0 and each.label == earlier.label, overlap
+
+    return max(stretches, key=likeness)
+
+
+def _rows(case: LabelledCase) -> Iterator[dict[str, object]]:
+    stretches = case.corrections.stretches or ()
+    notes: dict[Segment, dict[str, list[str]]] = {each: {} for each in stretches}
+    for earlier, cells in case.notes if stretches else ():
+        for name, text in cells.items():
+            notes[_nearest(stretches, earlier)].setdefault(name, []).append(text)
+    for each in stretches:
+        own = case.video, _seconds(each.start), _seconds(each.end), each.label
+        noted = {name: "; ".join(dict.fromkeys(texts)) for name, texts in notes[each].items()}
+        yield {**dict(zip(_COLUMNS, own, strict=True)), **case.cells, **noted}
+
+
 def table_text(cases: Iterable[LabelledCase]) -> str:
-    cases = list(cases)
-    added = [name for name in _CASE_COLUMNS if any(name in case.cells for case in cases)]
-    rows = (
-        [case.video, _seconds(start), _seconds(end), label, *map(case.cells.get, added)]
-        for case in cases
-        for start, end, label, *_ in case.corrections.stretches or ()
-    )
-    return "".join(csv_lines([*_COLUMNS, *added], rows))
+    rows = [row for case in cases for row in _rows(case)]
+    columns = dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)])
+    return "".join(csv_lines(list(columns), rows))
 
 
-FORMAT_VERSION = 1
+# Version 2 added the renames to viewer.json, and the user's own columns to the drafts.
+FORMAT_VERSION = 2
+
+
+def _as_json(each: Segment) -> list[object]:
+    return [each.start, each.end if math.isfinite(each.end) else None, each.label]
+
+
+def _from_json(start: float, end: float | None, label: str) -> Segment:
+    return Segment(float(start), math.inf if end is None else float(end), str(label))
 
 
 def _read_draft(path: Path) -> LabelledCase:
     stored = read_json(path)
     check_format_version(stored, FORMAT_VERSION, path)
     try:
-        stretches = tuple(Segment(float(a), float(b), str(c)) for a, b, c in stored["segments"])
-        return LabelledCase(str(stored["video"]), Corrections(stretches), str(stored["content"]))
+        return LabelledCase(
+            str(stored["video"]),
+            Corrections(tuple(_from_json(*each) for each in stored["segments"])),
+            str(stored["content"]),
+            dict(stored.get("cells", ())),
+            [(_from_json(*each), dict(cells)) for *each, cells in stored.get("notes", ())],
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged. Restore it from a copy, or delete it.") from error
 
@@ -121,9 +194,13 @@ class Drafts:
         if case:
             place = hashlib.sha256(case.video.encode()).hexdigest()[:8]
             name = f"{safe_name(Path(case.video).name)}-{place}.json"
-            stored = {"video": case.video, "content": case.content}
-            # With no "start" or "label" in it, `vidlpro prepare` does not take it for a table.
-            stored |= {"segments": [x[:3] for x in case.corrections.stretches or ()]}  # type: ignore[dict-item]
+            stored = {
+                "video": case.video,
+                "content": case.content,
+                "segments": list(map(_as_json, case.corrections.stretches or ())),
+                "cells": case.cells,
+                "notes": [[*_as_json(each), cells] for each, cells in case.notes],
+            }
             write_json(self._folder / name, {"format_version": FORMAT_VERSION, **stored})
         for other, (_, its_key, _) in self._files.items():
             if its_key == key and other != name:

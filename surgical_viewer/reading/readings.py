@@ -6,17 +6,18 @@ import dataclasses
 import itertools
 import logging
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from surgical_jax.encoders.encoding import encode
+from surgical_jax.encoders.encoding import Encoded, encode
 from surgical_jax.encoders.frames import VideoFrames
 from surgical_jax.encoders.predictor import Predictor, Screen
 from surgical_jax.errors import UserError
 from surgical_jax.jobs.progress import Progress, if_cached
 from surgical_jax.media.spans import Segment, Span, joined
+from surgical_jax.storage.cache import open_cache
 from surgical_jax.timeline.timeline import Timeline
 from surgical_viewer.catalogue import Catalogue, ListedCase
 from surgical_viewer.reading.queue import Checkpoint, ReadingQueue
@@ -31,6 +32,13 @@ def would_give(predictor: Predictor, screener: Screen | None, timeline: Timeline
     wanted = predictor.settings | ({"screen": screener.settings} if screener else {})
     names = wanted.keys() & {"weights", "prompts", "smooth", "causal", "screen"}
     return all(timeline.settings.get(name) == wanted[name] for name in names)
+
+
+def _looks_alike(first: Predictor, second: Predictor, source: VideoFrames) -> bool:
+    """Whether the vectors that one has computed serve the other."""
+    ours, theirs = ((x.encoder.fingerprint, x.encoder.preprocessing) for x in (first, second))
+    moments: list[Any] = [x.moments(source) for x in (first, second)]
+    return ours == theirs and np.array_equal(*moments)
 
 
 def coarse(segments: Sequence[Segment]) -> list[tuple[float, float, str | None]]:
@@ -59,15 +67,34 @@ class Shown:
     ribbon: list[tuple[float, float, str | None]]
     partial: bool
     timeline: Timeline | None
+    weights: str
+
+    def renamed(self, names: Mapping[str, str]) -> "Shown":
+        """Phases that get one name add up their probabilities."""
+        if all(old == new for old, new in names.items()):
+            return self
+        labels, timeline = list(dict.fromkeys(names.values())), self.timeline
+        pieces = joined(Segment(start, end, x and names[x]) for start, end, x in self.ribbon)
+        if timeline:
+            joins = np.array([[names[old] == new for new in labels] for old in self.labels])
+            main = dataclasses.replace(
+                timeline.main, labels=labels, values=timeline.main.values @ joins
+            )
+            tracks = {**timeline.tracks, next(iter(timeline.tracks)): main}
+            timeline = dataclasses.replace(timeline, tracks=tracks)
+        return dataclasses.replace(self, labels=labels, ribbon=coarse(pieces), timeline=timeline)
 
 
 @dataclasses.dataclass
 class Reading:
+    """While a model reads, `redraw` shows its work so far under the present settings, if it can."""
+
     prediction: Shown | None = None
     outside: Sequence[Span] | None = None
     progress: float = 0.0
     problem: str = ""
     for_search: bool = False
+    redraw: Callable[[], bool] | None = None
 
 
 class Readings:
@@ -80,7 +107,7 @@ class Readings:
         session: Session,
     ) -> None:
         self.predictor, self._catalogue, self._embedder = predictor, catalogue, session.vidlpro
-        self._cache, self._screener = session.cache, session.screener
+        self._cache, self._screener = open_cache(session.cache), session.screener
         self._archive = session.timelines
         self.queue = ReadingQueue(self._read, catalogue.touch)
         self._readings = collections.defaultdict[str, Reading](Reading)
@@ -130,7 +157,8 @@ class Readings:
             if outdated and reading.prediction and self._is_predicted(reading):
                 return
             kept = timeline if listed.id in self._opened else None
-            reading.prediction = Shown(by, timeline.main.labels, ribbon, partial, kept)
+            weights = timeline.settings.get("weights", "")
+            reading.prediction = Shown(by, timeline.main.labels, ribbon, partial, kept, weights)
             if "screen" in timeline.settings:
                 reading.outside = timeline.outside
         self._catalogue.touch(listed.id)
@@ -158,11 +186,10 @@ class Readings:
             logger.warning("%s", error)
             return None
 
-    def _timeline(
-        self, predictor: Predictor, listed: ListedCase, progress: Progress, **options: Any
-    ) -> Timeline:
-        options = {"cache": self._cache, "screen": self._screener} | options
-        return predictor.predict(listed.case, progress=progress, **options)
+    def _timeline(self, predictor: Predictor, listed: ListedCase, progress: Progress) -> Timeline:
+        return predictor.predict(
+            listed.case, cache=self._cache, progress=progress, screen=self._screener
+        )
 
     def _reuse(self, listed: ListedCase) -> None:
         predictor, reading, stored = self.predictor, self[listed], self._stored(listed)
@@ -181,6 +208,7 @@ class Readings:
                     return
                 listed = self._to_look_up.popleft()
             with self._noting_problems(listed):
+                listed.usable()
                 self._reuse(listed)
                 if listed.seconds is None:
                     listed.measure()
@@ -188,18 +216,39 @@ class Readings:
                     self[listed].outside = found.outside
 
     def _predict(self, listed: ListedCase, checkpoint: Checkpoint, progress: Progress) -> None:
-        predictor = self.predictor
+        """It keeps the vectors so far, so that new settings show at once and lose no work."""
+        predictor, reading, latest = self.predictor, self[listed], list[Encoded]()
         assert predictor
+        source = VideoFrames(listed.case, predictor.encoder.preprocessing.folder_fps)
 
-        def so_far(timeline: Timeline) -> None:
+        def redraw() -> bool:
+            now = self.predictor
+            if not (now and (now is predictor or _looks_alike(now, predictor, source))):
+                return False
+            for encoded in latest:
+                tracks, own = now.tracks(encoded, source.duration_ms / 1000, ())
+                timeline = Timeline(listed.case, tracks, now.settings | own)
+                self._publish(listed, timeline, now, partial=True)
+            return True
+
+        def so_far(encoded: Encoded) -> None:
             checkpoint()
-            self._publish(listed, timeline, predictor, partial=True)
+            latest[:] = [encoded]
+            redraw()
 
-        if self._screener:  # It is slow, so the phases are drawn without it first.
-            so_far(self._timeline(predictor, listed, progress, so_far=so_far, screen=None))
-        timeline = self._timeline(predictor, listed, progress, so_far=so_far)
-        checkpoint()
-        self._publish(listed, timeline, predictor)
+        reading.redraw = redraw
+        try:
+            at = predictor.moments(source)
+            whole = encode(predictor.encoder, source, at, self._cache, progress, so_far)
+            if self._screener:  # It is slow, so the phases are drawn without it first.
+                so_far(whole)
+            timeline = self._timeline(predictor, listed, progress)
+            checkpoint()
+            if predictor is self.predictor:
+                self._publish(listed, timeline, predictor)
+        finally:
+            if reading.redraw is redraw:
+                reading.redraw = None
 
     def _read(self, case_id: str, checkpoint: Checkpoint) -> None:
         listed = self._catalogue[case_id]
@@ -269,5 +318,8 @@ class Readings:
             self._to_look_up = collections.deque(self._catalogue)
             self._lock.notify()
         for listed in self._catalogue:
+            if (redraw := self[listed].redraw) and not redraw():  # Another model starts again.
+                self.queue.cancel([listed.id])
+                self.read([listed])
             self._catalogue.touch(listed.id)
         self.read(on_screen, first=True)

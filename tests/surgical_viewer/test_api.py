@@ -203,7 +203,10 @@ def test_malformed_requests_get_a_message(viewer):
         (400, "PUT", corrections, saved),
         (400, "PUT", corrections, saved | {"segments": [[0, 1, "a"]]}),
         (400, "PUT", "/api/phases", {"phases": list(map(str, range(101)))}),
+        (400, "POST", "/api/phases/rename", {"old": "absent", "new": "other"}),
+        (400, "POST", "/api/phases/rename", {"old": "red", "new": " "}),
         (400, "POST", "/api/fit", None),
+        (404, "GET", "/api/fit/report.html", None),
         (400, "GET", f"/api/cases/{case['id']}/instruments.csv", None),
         (405, "GET", "/api/fit", None),
     ):

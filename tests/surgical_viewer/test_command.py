@@ -1,11 +1,6 @@
 """The real command, in a process of its own."""
 
-import contextlib
-import os
-import signal
-import socket
-import subprocess
-import sys
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,38 +11,11 @@ from input_pipeline import synthetic
 from surgical_jax.media.video import Recording
 from surgical_viewer.command import main
 from surgical_viewer.server import shown_in_browser
-from surgical_viewer.session import default_labels
-from tests.support.runs import ROOT
-from tests.support.viewer import Client
+from surgical_viewer.session import default_labels, named_cases
+from tests.support.viewer import running_viewer
+from tests.support.viewer_command import started, taken_port
 
 pytestmark = pytest.mark.integration
-
-
-@contextlib.contextmanager
-def taken_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        yield listener.getsockname()[1]
-
-
-@contextlib.contextmanager
-def started(folder, *arguments):
-    with taken_port() as port:
-        (folder / "scratch").mkdir()
-    settings = {"XDG_CACHE_HOME": folder, "TMPDIR": folder / "scratch", "PYTHONPATH": ROOT}
-    with subprocess.Popen(
-        [sys.executable, "-m", "surgical_viewer", f"--port={port}", "--no_browser", *arguments],
-        cwd=folder,
-        env=os.environ | {name: str(value) for name, value in settings.items()},
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        try:
-            yield Client(next(x for x in process.stderr if f"127.0.0.1:{port}" in x).split()[-1])
-        finally:
-            process.send_signal(signal.SIGINT)
-            log = process.communicate()[1]
-    assert (process.returncode, "Traceback" in log) == (0, False), log
-    assert not list((folder / "scratch").glob("surgical-viewer-*"))
 
 
 def test_it_gives_what_both_trained_models_give_in_python(tiny_run, tmp_path):
@@ -98,6 +66,23 @@ def test_each_folder_of_videos_has_a_lasting_home_for_its_labels(tmp_path, monke
     (home := default_labels([tmp_path / "knees"])).mkdir(parents=True)
     assert home.is_relative_to(tmp_path / "data") and default_labels([tmp_path / "hips"]) != home
     assert default_labels([tmp_path / "knees/2025/a.mp4"]) == home
+
+
+def test_a_moved_folder_of_videos_takes_its_labels_along(tmp_path, colour_videos, monkeypatch):
+    def home(folder):
+        return default_labels([folder], cases=named_cases([folder]).values())
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    videos = shutil.copytree(colour_videos, tmp_path / "knees")
+    with running_viewer(tmp_path, [videos], labels=home(videos)) as viewer:
+        for name in ("a.mp4", "b.mp4"):
+            viewer.correct(name, [(0, 20, "red")], reviewed=True)
+    (tmp_path / "hips").mkdir()
+    shutil.copy(videos / "a.mp4", tmp_path / "hips")
+    assert not home(tmp_path / "hips").exists()
+    moved = videos.rename(tmp_path / "knees-2025")
+    with running_viewer(tmp_path, [moved], labels=home(moved)) as viewer:
+        assert viewer.get("/api/state")["fit"]["reviewed"] == 2
 
 
 def test_the_browser_s_command_line_does_not_show_the_token(monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 import vidlpro_jax
 from surgical_jax.operations import hashed_names
-from surgical_jax.storage.files import read_json
+from surgical_jax.storage.files import read_json, write_text
 from tests.support import towers
 from tests.support.colour_model import ColourModel
 from tests.support.labelled_operations import frames_of, in_order
@@ -55,6 +55,7 @@ def finished(viewer):
 
 def test_a_fit_learns_from_the_reviewed_cases_and_updates_the_others(start, folder, tmp_path):
     with start(vidlpro=ColourModel()) as viewer:
+        write_text(tmp_path / "labels/model/report.html", "Of the fit before")
         viewer.upload(folder / "upload.mp4")
         viewer.correct("split", truth("split"), reviewed=True)
         viewer.correct("draft", [(0, 80, "unchecked")])
@@ -62,7 +63,12 @@ def test_a_fit_learns_from_the_reviewed_cases_and_updates_the_others(start, fold
         viewer.correct("upload.mp4", truth("upload"), reviewed=True)
         assert [label for *_, label in viewer.read("new")["ribbon"]] == ["red", "green", "blue"]
 
+        for old, new in (("opening", "x"), ("closing", "opening"), ("x", "closing")):
+            viewer.post("/api/phases/rename", {"old": old, "new": new})
         assert viewer.post("/api/fit")["state"] == "running"
+        # The model learns the swapped names, and must follow only the swap back.
+        for old, new in (("opening", "x"), ("closing", "opening"), ("x", "closing")):
+            viewer.post("/api/phases/rename", {"old": old, "new": new})
         fit = finished(viewer)
         assert (fit["state"], fit["problem"]) == ("done", "")
         assert viewer.settled("new")["ribbon"] == truth("new")
@@ -70,6 +76,7 @@ def test_a_fit_learns_from_the_reviewed_cases_and_updates_the_others(start, fold
         assert viewer.get("/api/state")["session"]["sources"] == ["descriptions", "fitted"]
 
     kept, result = tmp_path / "labels" / "model", fit["result"]
+    assert (tmp_path / "labels/replaced/model/report.html").read_text() == "Of the fit before"
     results = read_json(kept / "results.json")
     assert result["operations"] == list(hashed_names(["split", "upload"]))
     assert results["count"] == 65 + 70

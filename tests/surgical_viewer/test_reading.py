@@ -129,10 +129,21 @@ def test_descriptions_that_change_during_a_reading_hold_for_its_result(viewer, m
     viewer.post(f"{viewer.url('a.mp4')}/read")
     model.videos.wait_until_blocked()
     viewer.put("/api/settings", {"descriptions": "one: red\ntwo: green"})
-    assert viewer.case("a.mp4")["prediction"]["stale"]
+    assert viewer.case("a.mp4")["ribbon"] == [[0, 8, "one"]]
     model.videos.release()
     assert viewer.settled("a.mp4")["ribbon"] == [[0, 20, "one"], [20, 40, "two"]]
     assert model.videos.passed == 40
+
+
+def test_a_change_to_other_vectors_starts_the_reading_again(viewer, model, monkeypatch):
+    monkeypatch.setattr(readings, "_looks_alike", lambda *arguments: False)
+    model.videos.hold(after=10)
+    viewer.post(f"{viewer.url('a.mp4')}/read")
+    model.videos.wait_until_blocked()
+    viewer.put("/api/settings", {"descriptions": "one: red\ntwo: green"})
+    model.videos.wait_until_blocked(2)
+    model.videos.release()
+    assert viewer.settled("a.mp4")["ribbon"] == [[0, 20, "one"], [20, 40, "two"]]
 
 
 def test_a_timeline_that_left_the_memory_comes_back(viewer, model, monkeypatch, tmp_path):

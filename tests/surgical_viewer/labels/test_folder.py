@@ -72,7 +72,7 @@ def test_only_reviewed_cases_are_in_the_table_and_all_survive_a_restart(labels, 
     again = LabelFolder(labels.path)
     assert [again.corrections(case) for case in (a, b)] == [made(FIRST, True), made(SECOND)]
     assert again.corrections(a).revision == labels.corrections(a).revision
-    assert again.phases == ["one", "two"]
+    assert again.naming.phases == ["one", "two"]
 
     save(again, a, FIRST)
     save(again, b, None)
@@ -129,7 +129,7 @@ def test_a_table_saved_by_a_spreadsheet_is_taken_in_and_kept(labels, a, b):
 
     save(labels, b, SECOND, reviewed=True)
     assert LabelFolder(labels.path).corrections(a) == expected
-    assert [row[4] for row in rows(labels)] == ["test", "test", ""]
+    assert [row[4:] for row in rows(labels)] == [["test", ""], ["test", "ask Dr X"], ["", ""]]
     assert [path.read_bytes() for path in labels.path.glob("*.bak")] == [edited]
 
 
@@ -181,8 +181,56 @@ def test_labels_follow_a_moved_video_and_not_its_namesake(labels, a, tmp_path):
     moved, namesake = video(tmp_path / "x" / "a.mp4"), video(tmp_path / "y" / "a.mp4", "other")
     assert [labels.corrections(c) for c in (moved, namesake)] == [made(FIRST, True), Corrections()]
     save(labels, moved, SECOND, reviewed=True)
-    assert rows(labels) == [[str(moved.path), "0", "40", "closure"]]
+    assert rows(labels) == [["../x/a.mp4", "0", "40", "closure"]]
     assert len(list(labels.path.glob("drafts/*"))) == 1
+
+
+def test_a_copied_study_with_absolute_paths_opens_and_is_put_right(labels, a, tmp_path):
+    (labels.path / "labels.csv").write_text(f"video,start,end,label\n{a.path},0,40,closure")
+    draft = {"video": str(a.path), "content": a.content(), "segments": SECOND}
+    write_json(labels.path / "drafts/a.json", {"format_version": 1, **draft})
+    shutil.copytree(labels.path, tmp_path / "copy/labels")
+    copied = video(tmp_path / "copy/videos/a.mp4")
+    assert LabelFolder(labels.path, [a, copied]).corrections(copied) == Corrections()
+    again = LabelFolder(tmp_path / "copy/labels", [copied])
+    assert again.corrections(copied) == made(SECOND, True)
+    assert rows(again) == [["../videos/a.mp4", "0", "40", "closure"]]
+
+
+def test_neither_an_old_table_nor_other_capitals_bring_a_typo_back(labels, a, b):
+    table = labels.path / "labels.csv"
+    table.write_text(f"video,start,end,label\n{a.path},0,9,Cliping\n{b.path},5,,cliping")
+    opened = table.read_bytes()
+    labels.refresh()
+    assert labels.used == ["Cliping"]
+    labels.rename("Cliping", "Clipping", labels.used)
+    assert [row[3] for row in rows(labels)] == ["Clipping"] * 2
+    table.write_bytes(opened)
+    labels.refresh()
+    assert labels.used == ["Clipping"]
+
+
+def test_undoing_a_merge_leaves_later_edits(labels, a, b):
+    both = [(0, 9, "one"), (9, 40, "two")]
+    for case in (a, b):
+        save(labels, case, both)
+    labels.rename("one", "two", labels.used, merge=True)
+    save(labels, b, [(0, 30, "two")])
+    labels.undo_merge()
+    assert [labels.corrections(c) for c in (a, b)] == [made(both), made([(0, 30, "two")])]
+    with pytest.raises(UserError, match="no merge"):
+        labels.undo_merge()
+
+
+def test_notes_outlast_a_discard_and_a_draft(labels, a):
+    (labels.path / "labels.csv").write_text(
+        f"video,start,end,label,n\n{a.path},0,9,x,\n{a.path},9,,y,!"
+    )
+    labels.refresh()
+    for spans in (None, [(0, 30, "x"), (30, 40, "y")]):
+        save(labels, a, spans)
+    save(LabelFolder(labels.path), a, [(0, 30, "x"), (30, 40, "y")], reviewed=True)
+    assert [row[3:] for row in rows(labels)] == [["x", ""], ["y", "!"]]
 
 
 def test_an_upload_is_named_without_its_folder_and_known_by_its_content(labels, tmp_path):
@@ -211,8 +259,8 @@ def test_folders_that_are_refused(labels, a, tmp_path, monkeypatch):
             LabelFolder(path)
     save(labels, a, FIRST, reviewed=True)
     for path in (*labels.path.glob("drafts/*"), labels.path / "viewer.json"):
-        write_json(path, read_json(path) | {"format_version": 2})
-        with pytest.raises(UserError, match=f"{path.name} has format version 2"):
+        write_json(path, read_json(path) | {"format_version": 3})
+        with pytest.raises(UserError, match=f"{path.name} has format version 3"):
             LabelFolder(labels.path)
     write_json(path, {"format_version": 1, "phases": []})
     monkeypatch.setattr(folders, "MAX_TABLE_MB", 0)
