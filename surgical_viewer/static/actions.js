@@ -9,17 +9,38 @@
 import { byId } from "./dom.js";
 import * as edit from "./editing/segments.js";
 import { SPEEDS } from "./player.js";
+import { percent } from "./wording.js";
+
+// A little may be left without a label on purpose, before and after the operation.
+const MOST_MISSING_SHARE = 0.1;
 
 /** @param {import("./state/workspace.js").Workspace} workspace */
 export function makeActions(workspace) {
   const { player } = workspace;
 
   /** @param {(segments: Segment[], time: number) => Segment[]} change */
-  function atPlayhead(change) {
-    const { current, time } = workspace;
+  function atPlayhead(change, time = workspace.time) {
+    const { current } = workspace;
     if (!current?.corrections) return;
     workspace.remark = "";
     current.correct(change(current.segments, time));
+  }
+
+  /** @param {Direction} direction */
+  function step(direction) {
+    const { current } = workspace;
+    const done = current?.corrections?.step(direction, current.predicted) ?? true;
+    workspace.say(done ? "" : "That stretch has since been changed elsewhere, so it stays.");
+  }
+
+  /** @param {import("./state/open-case.js").OpenCase} current */
+  function isWantedAsItIs({ missingShare, prediction }) {
+    if (missingShare <= (prediction?.partial ? 0 : MOST_MISSING_SHARE)) return true;
+    const why = prediction?.partial ? "The model has not read it to its end. " : "";
+    return confirm(
+      `${percent(missingShare)} of this case has no label. ${why}A fit would take the rest for ` +
+        "the whole operation. Mark it as reviewed all the same?",
+    );
   }
 
   /**
@@ -38,18 +59,19 @@ export function makeActions(workspace) {
     split: () => atPlayhead(edit.split),
     merge: (/** @type {Direction} */ side) =>
       atPlayhead((segments, time) => edit.merge(segments, time, side)),
-    relabel: (/** @type {string | null} */ label) =>
-      atPlayhead((segments, time) => edit.relabel(segments, time, label)),
-    startPhase: (/** @type {string} */ label) =>
-      atPlayhead((segments, time) => edit.startPhase(segments, time, label)),
+    /** @param {string | null} label @param {number} [at] The playhead, by default. */
+    relabel: (label, at) => atPlayhead((segments, time) => edit.relabel(segments, time, label), at),
+    /** @param {string} label @param {number} [at] */
+    startPhase: (label, at) =>
+      atPlayhead((segments, time) => edit.startPhase(segments, time, label), at),
     pullBoundary: () =>
       atPlayhead((segments, time) =>
         edit.moveBoundary(segments, edit.nearestBoundary(segments, time), time),
       ),
     fillGaps: () =>
       atPlayhead((segments) => edit.fillGaps(segments, workspace.current?.predicted ?? [])),
-    undo: () => workspace.current?.corrections?.undo(),
-    redo: () => workspace.current?.corrections?.redo(),
+    undo: () => step(-1),
+    redo: () => step(1),
 
     skip: (/** @type {number} */ seconds) => workspace.seek(player.time + seconds),
     toggleSound: () => (player.muted = !player.muted),
@@ -63,8 +85,16 @@ export function makeActions(workspace) {
 
     toggleReviewed() {
       const { current } = workspace;
-      if (current?.labelled) current.review(!current.reviewed);
-      else workspace.say("Label some of this case before you mark it as reviewed.");
+      if (!current?.labelled) {
+        return workspace.say("Label some of this case before you mark it as reviewed.");
+      }
+      if (current.reviewed || isWantedAsItIs(current)) current.review(!current.reviewed);
+      workspace.changed(); // A click has ticked the box, whatever the answer.
+    },
+
+    dropCorrections() {
+      const question = `Discard the corrections to ${workspace.row?.name}? Undo brings them back.`;
+      if (confirm(question)) workspace.current?.dropCorrections();
     },
 
     /** @param {Direction} direction */

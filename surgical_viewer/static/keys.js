@@ -1,12 +1,13 @@
 /** The keyboard. One table both binds the keys and lists them on the page. */
 
 import { byId, element } from "./dom.js";
+import { digitOf } from "./number-keys.js";
 
 /**
  * @typedef {object} Binding
  * @property {string} does
  * @property {string[]} shown
- * @property {Record<string, () => void>} keys By `keyName`.
+ * @property {Record<string, () => void>} keys By one of `keyNames`.
  * @property {boolean} [repeats] Whether holding the key does it again.
  */
 
@@ -17,17 +18,18 @@ const NOT_TYPED_IN = new Set(["checkbox", "file"]);
  * @param {import("./actions.js").Actions} actions
  * @param {import("./timeline/timeline.js").Timeline} timeline
  * @param {(direction: -1 | 1) => void} stepCase
+ * @param {import("./number-keys.js").NumberKeys} numbers
  * @returns {Record<string, Binding[]>}
  */
-export function bindings(workspace, actions, timeline, stepCase) {
-  /** @param {string} prefix @param {(label: string) => void} act */
-  const numbered = (prefix, act) =>
-    Object.fromEntries(
-      Array.from({ length: 9 }, (_, index) => [
-        `${prefix}${index + 1}`,
-        () => index < workspace.labels.length && act(workspace.labels[index]),
-      ]),
-    );
+export function bindings(workspace, actions, timeline, stepCase, numbers) {
+  /** @param {string} prefix @param {(label: string, time: number) => void} act */
+  function numbered(prefix, act) {
+    const begin = (/** @type {string} */ digit) => () => {
+      const { time } = workspace; // The video may play on until the next digit.
+      numbers.type(digit, (label) => act(label, time));
+    };
+    return Object.fromEntries([..."0123456789"].map((digit) => [prefix + digit, begin(digit)]));
+  }
   const { player } = workspace;
   const toggle = () => player.toggle();
   const skip = (/** @type {number} */ seconds) => () => actions.skip(seconds);
@@ -35,13 +37,13 @@ export function bindings(workspace, actions, timeline, stepCase) {
   return {
     Correct: [
       {
-        does: "Give this stretch that phase",
-        shown: ["1 to 9"],
+        does: "Give this stretch that phase. For 12, type 1 and then 2.",
+        shown: ["A number"],
         keys: numbered("", actions.relabel),
       },
       {
         does: "Start that phase here",
-        shown: ["Shift+1 to 9"],
+        shown: ["Shift+number"],
         keys: numbered("shift+", actions.startPhase),
       },
       { does: "Take away its label", shown: ["U"], keys: { u: () => actions.relabel(null) } },
@@ -134,13 +136,18 @@ export function bindings(workspace, actions, timeline, stepCase) {
   };
 }
 
-/** @param {KeyboardEvent} event @returns {string} Such as "ctrl+shift+z". */
-function keyName(event) {
-  // Shift changes what a digit's key types, so digits go by their place on the keyboard.
-  const digit = /^Digit([1-9])$/.exec(event.code)?.[1];
-  const key = digit ?? event.key.toLowerCase();
-  const shift = event.shiftKey && /^[a-z0-9]/.test(key); // A sign such as + may need it.
-  return `${event.ctrlKey || event.metaKey ? "ctrl+" : ""}${shift ? "shift+" : ""}${key}`;
+/**
+ * What the key types comes before where it lies: a French keyboard has "-" in the place of 6.
+ * @param {KeyboardEvent} event
+ * @returns {string[]} Such as "ctrl+shift+z", best first.
+ */
+function keyNames(event) {
+  const typed = event.key.toLowerCase();
+  const letter = /^\P{ASCII}$/u.test(typed) && /^Key(.)$/.exec(event.code)?.[1].toLowerCase();
+  return [typed, digitOf(event) || letter || typed].map((key) => {
+    const shift = event.shiftKey && /^[a-z0-9]/.test(key); // A sign such as + may need it.
+    return `${event.ctrlKey || event.metaKey ? "ctrl+" : ""}${shift ? "shift+" : ""}${key}`;
+  });
 }
 
 /** Whether the focused control has its own use for a key. @param {KeyboardEvent} event */
@@ -168,17 +175,25 @@ function releaseFocusAfterClicks() {
   addEventListener("change", release("select, [type=range]"));
 }
 
-/** @param {Record<string, Binding[]>} groups */
-export function bindKeys(groups) {
+/**
+ * @param {Record<string, Binding[]>} groups
+ * @param {import("./number-keys.js").NumberKeys} numbers
+ */
+export function bindKeys(groups, numbers) {
   const all = Object.values(groups).flat();
   addEventListener("keydown", (event) => {
     if (event.key === "Escape" && event.target instanceof HTMLElement) event.target.blur();
+    const digit = digitOf(event);
+    if (numbers.waiting && digit) return event.repeat || numbers.type(digit);
+    if (event.key !== "Shift") numbers.finish();
     if (event.defaultPrevented || event.altKey || belongsToControl(event)) return;
-    const name = keyName(event);
-    const binding = all.find(({ keys }) => Object.hasOwn(keys, name));
-    if (!binding) return;
-    event.preventDefault();
-    if (binding.repeats || !event.repeat) binding.keys[name]();
+    for (const name of keyNames(event)) {
+      const binding = all.find(({ keys }) => Object.hasOwn(keys, name));
+      if (!binding) continue;
+      event.preventDefault();
+      if (binding.repeats || !event.repeat) binding.keys[name]();
+      return;
+    }
   });
   releaseFocusAfterClicks();
 

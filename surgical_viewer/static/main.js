@@ -3,6 +3,7 @@
 import { makeActions } from "./actions.js";
 import { byId, element } from "./dom.js";
 import { bindings, bindKeys } from "./keys.js";
+import { NumberKeys } from "./number-keys.js";
 import { alerts } from "./panels/alerts.js";
 import { askPanel } from "./panels/ask.js";
 import { caseHeading } from "./panels/case-heading.js";
@@ -10,6 +11,7 @@ import { CaseList } from "./panels/case-list.js";
 import { fitPanel } from "./panels/fit.js";
 import { modelPanel } from "./panels/model.js";
 import { openFile } from "./panels/open-file.js";
+import { phaseEditor } from "./panels/phase-editor.js";
 import { phasesPanel } from "./panels/phases.js";
 import { searchPanel } from "./panels/search.js";
 import { tabs } from "./panels/tabs.js";
@@ -41,6 +43,7 @@ const drawers = [
   caseHeading(workspace, actions),
   tabs(workspace),
   phasesPanel(workspace, actions),
+  phaseEditor(workspace),
   modelPanel(workspace),
   askPanel(workspace),
   fitPanel(workspace),
@@ -49,7 +52,9 @@ const drawers = [
 searchPanel(workspace);
 openFile(workspace);
 bindGestures(timeline, workspace);
-bindKeys(bindings(workspace, actions, timeline, (direction) => cases.step(direction)));
+const numbers = new NumberKeys(() => workspace.labels);
+const stepCase = (/** @type {-1 | 1} */ direction) => cases.step(direction);
+bindKeys(bindings(workspace, actions, timeline, stepCase, numbers), numbers);
 
 // However many things change in one event, the page is drawn once, after the last of them.
 let due = false;

@@ -14,11 +14,12 @@ const BEFORE_END = 0.003;
 
 export class Player extends EventTarget {
   caseId = null;
+  /** Why the last try to play failed, until the next one begins. */
+  problem = "";
   #video;
   #plan = null;
   #case = new AbortController();
   #source = null;
-  #failed = false;
   #wantsToPlay = false;
   // The time of the last seek, until the video plays on from there.
   #sought = 0;
@@ -98,6 +99,11 @@ export class Player extends EventTarget {
     return shown;
   }
 
+  /** Asks for the case again, at the same time. */
+  reopen() {
+    return this.open(this.caseId, { time: this.time });
+  }
+
   close() {
     this.#case.abort();
     this.#case = new AbortController();
@@ -118,6 +124,7 @@ export class Player extends EventTarget {
 
   play() {
     if (this.caseId === null) return;
+    if (this.#failed && !this.#plan) this.reopen();
     const isAtEnd = this.#video.ended || this.time >= this.#endTime - BEFORE_END;
     if (this.#plan && (isAtEnd || this.#failed)) this.seek(isAtEnd ? 0 : this.time);
     this.#wantsToPlay = !this.#failed;
@@ -177,6 +184,7 @@ export class Player extends EventTarget {
     this.dispatchEvent(new Event("open"));
   }
 
+  get #failed() { return this.problem !== ""; }
   get #ready() { return this.#source?.ready ?? false; }
   get #endTime() { return this.duration || Infinity; }
 
@@ -207,7 +215,7 @@ export class Player extends EventTarget {
   #unload() {
     this.#source?.stop();
     this.#source = null;
-    this.#failed = false;
+    this.problem = "";
     this.#video.removeAttribute("src");
     this.#video.load();
   }
@@ -233,7 +241,7 @@ export class Player extends EventTarget {
   #fail(message) {
     this.#sought = this.time;
     this.#source?.stop();
-    this.#failed = true;
+    this.problem = message;
     this.pause();
     this.dispatchEvent(new CustomEvent("error", { detail: message }));
   }

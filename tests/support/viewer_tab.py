@@ -53,6 +53,27 @@ class Tab:
         for key in keys:
             self.page.keyboard.press(key)
 
+    def type_at_once(self, *keys, **modifiers):
+        """Each is what a key types and its place, as on any keyboard. No timer fires between."""
+        events = [{"key": key, "code": code, **modifiers} for key, code in keys]
+        self.page.evaluate(
+            "all => all.forEach(each => dispatchEvent(new KeyboardEvent('keydown', each)))", events
+        )
+
+    @contextlib.contextmanager
+    def asked(self, words, agree=True):
+        """The block must lead to a question with these words."""
+        questions = []
+
+        def answer(dialog):
+            questions.append(dialog.message)
+            (dialog.accept if agree else dialog.dismiss)()
+
+        self.page.once("dialog", answer)
+        yield
+        self.wait_for(lambda: len(questions), 1)
+        assert words in questions[0]
+
     def show(self, panel):
         self.page.get_by_role("tab", name=panel).click()
 
@@ -147,6 +168,9 @@ class Tab:
             for label, start, end in stretches(*phases)
         ]
         self.wait_for(lambda: self.bars(lane), titles)
+
+    def expect_phases(self, *names):
+        expect(self["#legend .name"]).to_have_text(list(names))
 
     def expect_time(self, second):
         expect(self["#clock"]).to_have_text(clock(second))

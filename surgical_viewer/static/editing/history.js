@@ -1,49 +1,37 @@
-/** Undo and redo. */
+/** Undo and redo. It holds this tab's edits, and not states, which others' edits are part of. */
 
 const MOST_STEPS = 500;
 
-/** @template State */
+/** @template Edit */
 export class History {
-  /** @type {State[]} */
-  #past = [];
-  /** @type {State[]} */
-  #future = [];
-
-  /** @param {State} present */
-  constructor(present) {
-    this.present = present;
+  /**
+   * @param {Edit[]} past
+   * @param {Edit[]} future
+   */
+  constructor(past = [], future = []) {
+    this.past = past;
+    this.future = future;
   }
 
   get canUndo() {
-    return this.#past.length > 0;
+    return this.past.length > 0;
   }
 
   get canRedo() {
-    return this.#future.length > 0;
+    return this.future.length > 0;
   }
 
-  /** @param {State} next */
-  push(next) {
-    this.#past = [...this.#past.slice(1 - MOST_STEPS), this.present];
-    this.#future = [];
-    this.present = next;
+  /** @param {Edit} edit */
+  push(edit) {
+    this.past = [...this.past.slice(1 - MOST_STEPS), edit];
+    this.future = [];
   }
 
-  undo() {
-    this.#step(this.#past, this.#future);
-  }
-
-  redo() {
-    this.#step(this.#future, this.#past);
-  }
-
-  /**
-   * @param {State[]} from
-   * @param {State[]} to
-   */
-  #step(from, to) {
-    if (!from.length) return;
-    to.push(this.present);
-    [this.present] = from.splice(-1);
+  /** @param {-1 | 1} direction @returns {Edit | undefined} The edit to take back, or make again. */
+  step(direction) {
+    const [from, to] = direction < 0 ? [this.past, this.future] : [this.future, this.past];
+    const edit = from.pop();
+    if (edit) to.push(edit);
+    return edit;
   }
 }

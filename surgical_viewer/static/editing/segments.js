@@ -164,3 +164,52 @@ export function fillGaps(segments, other) {
   }
   return filled;
 }
+
+/**
+ * Makes an edit of one timeline in another, which has had other edits since.
+ * @param {Segment[]} segments
+ * @param {Segment[]} from What the edit was made on.
+ * @param {Segment[]} to What it gave.
+ * @returns {Segment[] | null} Null if the other edits overlap or touch it.
+ */
+export function replay(segments, from, to) {
+  if (sameSegments(segments, from)) return to;
+  if (sameSegments(from, to)) return segments;
+  const all = [segments, from, to];
+  const starts = all.map((each) => new Set(each.map(({ start }) => start)));
+  const times = [...new Set(starts.flatMap((each) => [...each]))].sort((a, b) => a - b);
+  /** @type {Segment[]} */
+  const result = [];
+  let before = { ours: false, theirs: false };
+  for (const [index, start] of times.entries()) {
+    const [now, old, wanted] = all.map((each) => each[indexAt(each, start)].label);
+    const here = { ours: wanted !== old, theirs: now !== old };
+    if ((here.ours || before.ours) && (here.theirs || before.theirs)) return null;
+    before = here;
+    const [isCut, wasCut, wantedCut] = starts.map((each) => each.has(start));
+    const [last, label] = [result.at(-1), here.ours ? wanted : now];
+    const end = times[index + 1] ?? segments[segments.length - 1].end;
+    if (last?.label === label && !(wasCut === wantedCut ? isCut : wantedCut)) last.end = end;
+    else result.push({ start, end, label });
+  }
+  return result;
+}
+
+/**
+ * @param {Segment[]} segments
+ * @param {[old: string, fresh: string][]} renames Oldest first.
+ * @returns {Segment[]} Neighbours that thereby get one name are joined.
+ */
+export function renamed(segments, renames) {
+  let result = segments;
+  for (const [old, label] of renames.filter(([old, fresh]) => old !== fresh)) {
+    for (const each of result.filter((one) => one.label === old)) {
+      result = paint(result, { ...each, label });
+    }
+  }
+  return result;
+}
+
+/** @param {Segment[]} segments */
+export const unlabelledSeconds = (segments) =>
+  segments.reduce((sum, { start, end, label }) => sum + (label === null ? end - start : 0), 0);

@@ -11,9 +11,22 @@ export function alerts(workspace) {
     if ([...workspace.edits.values()].some((each) => each.unsaved)) event.preventDefault();
   });
 
+  /** Notices of what has happened would otherwise lie over the video until the viewer stops. */
+  const dismissed = new Set();
+
+  /** @param {string} line */
+  function paragraph(line) {
+    const onclick = () => {
+      dismissed.add(line);
+      workspace.changed();
+    };
+    const isNotice = workspace.archive.session.labels_notices.includes(line);
+    const dismiss = isNotice && element("button", { className: "link", onclick }, "Dismiss");
+    return element("p", {}, dismiss, line);
+  }
+
   const show = whenChanged((/** @type {string} */ asJson) => {
-    const lines = JSON.parse(asJson).map((/** @type {string} */ line) => element("p", {}, line));
-    byId("alerts").replaceChildren(...lines);
+    byId("alerts").replaceChildren(...JSON.parse(asJson).map(paragraph));
   });
 
   return () => {
@@ -31,7 +44,7 @@ export function alerts(workspace) {
           `${name} was changed elsewhere first, so that version is kept. Undo in that case brings back yours.`,
         );
     }
-    show(JSON.stringify([...new Set(lines.filter(Boolean))]));
+    show(JSON.stringify([...new Set(lines.filter((line) => line && !dismissed.has(line)))]));
     byId("synthetic").hidden = !archive.session.synthetic;
   };
 }

@@ -16,9 +16,10 @@
 import { byId, element, setText, whenChanged } from "../dom.js";
 import { thumbnailUrl } from "../player.js";
 import { explain, request } from "../state/api.js";
+import { keptOverReload } from "../state/kept.js";
 import { clock } from "../wording.js";
 
-const MOST_KEPT = 50;
+const MOST_KEPT = 1000;
 const SAME_FRAME_SECONDS = 0.002;
 const REFER = "Refer to a clinician";
 
@@ -72,8 +73,8 @@ function smallCard(answer, onclick) {
  */
 export function askPanel(workspace) {
   const { player, archive } = workspace;
-  /** @type {Answer[]} The open case's, newest first. */
-  let answers = [];
+  /** @type {(Answer & {footage?: string})[]} Every case's, newest first. */
+  let answers = keptOverReload("answers", () => answers) ?? [];
 
   /** @param {string} text @param {string} className */
   function note(text, className = "quiet") {
@@ -83,7 +84,7 @@ export function askPanel(workspace) {
 
   /** @param {string} question */
   async function ask(question) {
-    const { current } = workspace;
+    const { current, row } = workspace;
     const time = current && (await player.settledFrameTime());
     if (workspace.current !== current) return;
     if (!current || time === null) return note("Open a video first.", "problem");
@@ -91,12 +92,11 @@ export function askPanel(workspace) {
     try {
       /** @type {Answer} */
       const answer = await request("POST", "/api/ask", { case: current.id, time, question });
-      if (workspace.current !== current) return;
-      const others = answers.filter(
-        (each) => each.time !== answer.time || each.question !== answer.question,
-      );
-      answers = [answer, ...others].slice(0, MOST_KEPT);
-      note("");
+      const isSame = (/** @type {Answer} */ each) =>
+        each.case === answer.case && each.time === answer.time && each.question === answer.question;
+      const others = answers.filter((each) => !isSame(each));
+      answers = [{ ...answer, footage: row?.footage }, ...others].slice(0, MOST_KEPT);
+      if (workspace.current === current) note("");
       workspace.changed();
     } catch (error) {
       if (workspace.current === current) note(explain(error), "problem");
@@ -119,9 +119,12 @@ export function askPanel(workspace) {
   );
   suggested.hidden = !questions.length;
 
-  workspace.addEventListener("open", () => {
-    answers = [];
-    note("");
+  workspace.addEventListener("open", () => note(""));
+
+  /** @type {Answer[]} Those about the video that is open. */
+  let own = [];
+  const choose = whenChanged((/** @type {typeof answers} */ all, id, footage) => {
+    own = all.filter((each) => each.case === id && each.footage === footage);
   });
 
   const drawAnswers = whenChanged(
@@ -142,9 +145,10 @@ export function askPanel(workspace) {
 
   return () => {
     const frame = player.playing ? null : player.frameTime;
-    const shown = answers.find(
+    choose(answers, workspace.row?.id, workspace.row?.footage);
+    const shown = own.find(
       ({ time }) => frame !== null && Math.abs(time - frame) < SAME_FRAME_SECONDS,
     );
-    drawAnswers(answers, shown?.time);
+    drawAnswers(own, shown?.time);
   };
 }

@@ -1,6 +1,7 @@
 /** The line over the video: the case's name, its reading, and whether it is saved and reviewed. */
 
-import { byId, setText } from "../dom.js";
+import { byId, setText, whenChanged } from "../dom.js";
+import { fitted } from "../names.js";
 import { caseAddress } from "../state/api.js";
 import { percent } from "../wording.js";
 
@@ -30,10 +31,14 @@ export function caseHeading(workspace, actions) {
   byId("cancel-read").onclick = reading("DELETE");
   byId("reviewed").onchange = actions.toggleReviewed;
 
+  const drawName = whenChanged((/** @type {string} */ name, /** @type {string[]} */ names) => {
+    byId("case-title").replaceChildren(fitted(name, names));
+    byId("case-title").title = name;
+  });
+
   return () => {
-    const { current, row } = workspace;
-    setText(byId("case-title"), row?.name ?? "");
-    byId("case-title").title = row?.name ?? "";
+    const { archive, current, row } = workspace;
+    drawName(row?.name ?? "", archive.names);
     byId("case-heading").classList.toggle("empty", !row);
 
     const busy = row?.state === "reading" || row?.state === "queued";

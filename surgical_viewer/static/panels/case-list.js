@@ -1,11 +1,14 @@
 /** The archive's cases. Only the rows in view exist, so a list of thousands stays quick. */
 
 import { byId, element, setText, whenChanged } from "../dom.js";
+import { fitted } from "../names.js";
+import { keptOverReload } from "../state/kept.js";
 import { drawRibbon } from "../timeline/ribbon.js";
 import { Viewport } from "../timeline/viewport.js";
 import { clock, counted, percent } from "../wording.js";
 
 /** @typedef {import("../state/api.js").Row} Row */
+/** @typedef {(row: Row, labels: string[], names: string[], predicts: boolean) => void} Fill */
 
 const ROW_PIXELS = 58;
 const RIBBON_PIXELS = 200;
@@ -19,8 +22,8 @@ const FILTERS = {
 
 /** @param {Row} row @param {boolean} predicts @returns {[text: string, className: string]} */
 function status(row, predicts) {
-  if (row.reviewed) return ["✓ Reviewed", "good"];
   if (row.state === "failed") return ["Cannot be read", "problem"];
+  if (row.reviewed) return ["✓ Reviewed", "good"];
   if (row.state === "reading") return [`Reading ${percent(row.progress)}`, "quiet"];
   if (row.state === "queued") return ["Waiting", "quiet"];
   if (row.corrected) return ["Corrected", "warning"];
@@ -32,9 +35,10 @@ function status(row, predicts) {
  * @param {HTMLElement} item
  * @param {Row} row
  * @param {string[]} labels
+ * @param {string[]} names Of all cases.
  * @param {boolean} predicts
  */
-function fillItem(item, row, labels, predicts) {
+function fillItem(item, row, labels, names, predicts) {
   const [text, className] = status(row, predicts);
   const length = [row.seconds && clock(row.seconds), row.parts > 1 && counted(row.parts, "file")];
   const ribbon = element("div", { className: "ribbon" });
@@ -43,7 +47,7 @@ function fillItem(item, row, labels, predicts) {
   drawRibbon(ribbon, segments, labels, view, { pixels: RIBBON_PIXELS });
   item.title = row.problem || row.name;
   item.replaceChildren(
-    element("div", { className: "name clipped" }, row.name),
+    element("div", { className: "name" }, fitted(row.name, names)),
     ribbon,
     element(
       "div",
@@ -57,7 +61,7 @@ function fillItem(item, row, labels, predicts) {
 export class CaseList {
   /** @type {Row[]} Those that pass the filters. */
   #rows = [];
-  /** @type {Map<string, {item: HTMLElement, fill: (row: Row, labels: string[], predicts: boolean) => void}>} */
+  /** @type {Map<string, {item: HTMLElement, fill: Fill}>} */
   #items = new Map();
   /** @type {HTMLElement} */
   #list = byId("cases");
@@ -65,6 +69,9 @@ export class CaseList {
   /** @param {import("../state/workspace.js").Workspace} workspace */
   constructor(workspace) {
     this.workspace = workspace;
+    for (const id of ["case-name", "case-filter"]) {
+      byId(id).value = keptOverReload(id, () => byId(id).value) ?? byId(id).value;
+    }
     const redraw = () => workspace.changed();
     this.#list.onscroll = byId("case-name").oninput = byId("case-filter").onchange = redraw;
     new ResizeObserver(redraw).observe(this.#list);
@@ -141,7 +148,7 @@ export class CaseList {
 
   /** An item stays while its case is in view, so that a click survives a redraw. @param {boolean} predicts */
   #drawItems(predicts) {
-    const { current, labels } = this.workspace;
+    const { archive, current, labels } = this.workspace;
     const first = Math.floor(this.#list.scrollTop / ROW_PIXELS);
     const rows = this.#rows.slice(
       first,
@@ -157,7 +164,7 @@ export class CaseList {
       item.ariaSelected = String(row.id === current?.id);
       item.ariaPosInSet = String(first + offset + 1);
       item.ariaSetSize = String(this.#rows.length);
-      fill(row, labels, predicts);
+      fill(row, labels, archive.names, predicts);
     });
     this.#list.setAttribute("aria-activedescendant", items.get(current?.id ?? "")?.item.id ?? "");
   }
@@ -167,7 +174,7 @@ export class CaseList {
     const onclick = () => this.workspace.open(id);
     const item = element("div", { id: `case-${id}`, className: "case", role: "option", onclick });
     item.style.height = `${ROW_PIXELS}px`;
-    /** @type {(row: Row, labels: string[], predicts: boolean) => void} */
+    /** @type {Fill} */
     const fill = (...inputs) => fillItem(item, ...inputs);
     return { item, fill: whenChanged(fill) };
   }

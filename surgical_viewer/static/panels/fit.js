@@ -1,9 +1,11 @@
 /** Fitting a model to the reviewed cases, and its score. */
 
+import { withToken } from "../address.js";
 import { byId, element, setText, whenChanged } from "../dom.js";
 import { counted, percent } from "../wording.js";
 
 const FEWEST_CASES = 2;
+const REPORT = "/api/fit/report.html";
 
 /** @param {import("../state/api.js").FitResult} result */
 function scoreTable({ control, tested, warnings, synthetic, ...model }) {
@@ -20,7 +22,11 @@ function scoreTable({ control, tested, warnings, synthetic, ...model }) {
     element("th", { className: "quiet" }, text),
   );
   const notes = warnings.map((text) => element("p", {}, text));
+  const lost = `This model is no better than its control, which sees no picture. Do not rely on its
+    timelines: review more cases, and fit again.`;
+  const report = { href: withToken(REPORT), target: "_blank" };
   return [
+    ...(model.accuracy > control.accuracy ? [] : [element("p", { className: "problem" }, lost)]),
     element(
       "table",
       {},
@@ -33,6 +39,8 @@ function scoreTable({ control, tested, warnings, synthetic, ...model }) {
       { className: "quiet" },
       tested.replace(/\.?$/, "."),
       synthetic && " These scores are synthetic.",
+      " ",
+      element("a", report, "The full report"),
     ),
     ...(notes.length
       ? [
@@ -73,7 +81,7 @@ export function fitPanel(workspace) {
   byId("cancel-fit").onclick = command("DELETE");
 
   const draw = whenChanged(
-    (/** @type {typeof archive.fit} */ fit, /** @type {string} */ refused) => {
+    (/** @type {typeof archive.fit} */ fit, /** @type {string} */ refused, _report) => {
       const running = fit.state === "running";
       const possible = fit.reviewed >= FEWEST_CASES;
       setText(
@@ -90,5 +98,5 @@ export function fitPanel(workspace) {
       byId("fit-result").replaceChildren(...(fit.result && !running ? scoreTable(fit.result) : []));
     },
   );
-  return () => draw(archive.fit, refusal);
+  return () => draw(archive.fit, refusal, withToken(REPORT));
 }

@@ -1,4 +1,4 @@
-/** The Phases tab: the key to the ribbon, naming new phases, and downloads. */
+/** The Phases tab: the key to the ribbon, and downloads. */
 
 import { withToken } from "../address.js";
 import { byId, element, setText, whenChanged } from "../dom.js";
@@ -16,32 +16,11 @@ import { clock } from "../wording.js";
  */
 export function phasesPanel(workspace, actions) {
   const { archive } = workspace;
-  let naming = Promise.resolve();
-
-  /** Changes wait their turn, so that each builds on the last. @param {() => string[]} phases */
-  function namePhases(phases) {
-    naming = naming.then(async () => {
-      setText(
-        byId("phase-problem"),
-        await archive.command("PUT", "/api/phases", { phases: phases() }),
-      );
-    });
-  }
-
-  byId("add-phase").onsubmit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    const name = byId("new-phase").value.trim();
-    byId("new-phase").value = "";
-    // The phases already on offer are named too, so that they keep their numbers and colours.
-    if (name) namePhases(() => [...new Set([...archive.session.phases, name])]);
-  };
-  byId("drop-corrections").onclick = () => workspace.current?.dropCorrections();
+  byId("drop-corrections").onclick = actions.dropCorrections;
   byId("fill-gaps").onclick = actions.fillGaps;
 
   /** @param {string} label @param {number} index @param {string[]} labels */
   function newItem(label, index, labels) {
-    const remove = () =>
-      namePhases(() => archive.session.own_phases.filter((each) => each !== label));
     const swatch = { className: `swatch ${phaseLook(labels, label)}` };
     const go = {
       className: "go row grow",
@@ -60,11 +39,6 @@ export function phasesPanel(workspace, actions) {
       ),
       element(
         "button",
-        { className: "remove", ariaLabel: `Remove ${label}`, title: "Remove", onclick: remove },
-        "×",
-      ),
-      element(
-        "button",
         {
           className: "start",
           ariaLabel: `Start ${label} here`,
@@ -80,14 +54,13 @@ export function phasesPanel(workspace, actions) {
     byId("no-phases").hidden = labels.length > 0;
   });
 
-  /** @type {(labels: string[], segments: Segment[] | undefined, own: string[]) => void} */
-  const totals = (labels, segments = [], own) => {
+  /** @type {(labels: string[], segments: Segment[] | undefined) => void} */
+  const totals = (labels, segments = []) => {
     labels.forEach((label, index) => {
       const item = byId("legend").children[index];
       const stretches = segments.filter((each) => each.label === label);
       const seconds = stretches.reduce((sum, { start, end }) => sum + end - start, 0);
       setText(item.querySelector(".total"), stretches.length ? clock(seconds) : "none");
-      item.querySelector(".remove").hidden = stretches.length > 0 || !own.includes(label);
       item.querySelector(".start").disabled = !segments.length;
     });
   };
@@ -108,7 +81,7 @@ export function phasesPanel(workspace, actions) {
   return () => {
     const { current, labels, time } = workspace;
     drawItems(labels);
-    drawTotals(labels, current?.segments, archive.session.own_phases);
+    drawTotals(labels, current?.segments);
     drawCurrent(labels, current?.segments[indexAt(current.segments, time)]?.label);
     drawFilling(current?.segments, current?.predicted);
     byId("drop-corrections").hidden = !current?.corrected;

@@ -7,6 +7,7 @@
  */
 
 import { byId, element, setText } from "../dom.js";
+import { fitted } from "../names.js";
 import { thumbnailUrl } from "../player.js";
 import { explain, request } from "../state/api.js";
 import { clock, counted } from "../wording.js";
@@ -33,7 +34,7 @@ export function searchPanel(workspace) {
       "button",
       { title: name, onclick: () => workspace.open(id, time) },
       element("img", { src: thumbnailUrl(id, time), alt: "", loading: "lazy" }),
-      element("span", { className: "name clipped" }, name),
+      element("div", { className: "name" }, fitted(name, workspace.archive.names)),
       element(
         "span",
         {},

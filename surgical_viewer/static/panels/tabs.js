@@ -1,6 +1,7 @@
 /** The tabs beside the video. Each is shown only if the viewer's models can serve it. */
 
 import { byId, whenChanged } from "../dom.js";
+import { keptOverReload } from "../state/kept.js";
 
 /**
  * @param {import("../state/workspace.js").Workspace} workspace
@@ -33,11 +34,14 @@ export function tabs(workspace) {
   }
 
   const { session } = workspace.archive;
-  choose(byId(session.ask && !session.sources.length ? "ask-tab" : "phases-tab"));
   const draw = whenChanged((/** @type {typeof session} */ { sources, search, ask }) => {
     byId("model-tab").hidden = !sources.length;
     byId("search-tab").hidden = !search;
     byId("ask-tab").hidden = !ask;
   });
+  draw(session);
+  const earlier = keptOverReload("tab", () => all.find((tab) => tab.ariaSelected === "true")?.id);
+  const usual = byId(session.ask && !session.sources.length ? "ask-tab" : "phases-tab");
+  choose(all.find((tab) => tab.id === earlier && !tab.hidden) ?? usual);
   return () => draw(workspace.archive.session);
 }

@@ -11,12 +11,6 @@ import { clock } from "../wording.js";
  */
 export function transport(workspace, actions) {
   const { player } = workspace;
-  let problem = "";
-  workspace.addEventListener("open", () => (problem = ""));
-  player.addEventListener(
-    "error",
-    (event) => (problem = /** @type {CustomEvent} */ (event).detail),
-  );
   for (const name of ["open", "time", "state", "ended", "error"]) {
     player.addEventListener(name, () => workspace.changed());
   }
@@ -39,6 +33,7 @@ export function transport(workspace, actions) {
   volume.oninput = () => (player.volume = Number(volume.value));
 
   return () => {
+    const { problem } = player;
     const invitation = workspace.current ? "" : "Open a video to begin. It stays on this computer.";
     setText(byId("screen-message"), problem || invitation);
     byId("screen").classList.toggle("waiting", player.waiting && !problem);

@@ -1,22 +1,27 @@
-/** Keeps the case and the time in the page's address, so that a reload comes back to them. */
+/** Keeps the case and the time in the page's address, and comes back to them after a reload. */
 
+import { withToken } from "../address.js";
 import { whenChanged } from "../dom.js";
+import { keptOverReload } from "./kept.js";
 
 // Browsers limit how often a page may change its address, and a drag would exceed that.
 const SETTLE_MS = 300;
 
 /** @param {import("./workspace.js").Workspace} workspace */
 export function followAddress(workspace) {
-  function read() {
-    const fields = new URLSearchParams(location.hash.slice(1));
+  function place() {
+    const fields = { case: workspace.current?.id ?? "", time: String(workspace.time) };
+    return `#${new URLSearchParams(fields)}`;
+  }
+
+  /** @param {string} hash */
+  function go(hash) {
+    const fields = new URLSearchParams(hash.slice(1));
     workspace.open(fields.get("case") ?? "", Math.max(Number(fields.get("time")) || 0, 0));
   }
 
-  function write() {
-    if (!workspace.current) return;
-    const fields = { case: workspace.current.id, time: String(workspace.time) };
-    history.replaceState(null, "", `#${new URLSearchParams(fields)}`);
-  }
+  // With the token of the server that now runs, or a reload would be refused.
+  const write = () => workspace.current && history.replaceState(null, "", withToken(`/${place()}`));
 
   let timer = 0;
   const writeSoon = whenChanged((/** @type {number} */ _second) => {
@@ -25,6 +30,7 @@ export function followAddress(workspace) {
   });
   workspace.addEventListener("change", () => writeSoon(Math.floor(workspace.time)));
   workspace.addEventListener("open", write);
-  addEventListener("hashchange", read);
-  read();
+  workspace.archive.addEventListener("restart", write);
+  addEventListener("hashchange", () => go(location.hash));
+  go(keptOverReload("place", place) ?? location.hash); // The address lags during play.
 }

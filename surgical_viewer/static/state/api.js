@@ -8,6 +8,7 @@
  * @property {string} name
  * @property {number} parts
  * @property {number | null} seconds
+ * @property {string} footage Changes when its files do.
  * @property {"unread" | "queued" | "reading" | "read" | "failed"} state
  * @property {number} progress
  * @property {string} problem
@@ -42,6 +43,8 @@
  * @property {string} labels_problem
  * @property {string[]} phases
  * @property {string[]} own_phases
+ * @property {[string, string][]} renames Each old name with its new one. The list only grows.
+ * @property {[string, string] | null} last_merge While it can be undone.
  * @property {string[]} sources
  * @property {Settings} settings
  * @property {boolean} search

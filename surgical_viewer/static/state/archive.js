@@ -12,6 +12,8 @@ const IDLE_POLL_MS = 1000;
 export class Archive extends EventTarget {
   /** @type {Map<string, import("./api.js").Row>} By id, in the list's order. */
   cases = new Map();
+  /** @type {string[]} Of the cases. */
+  names = [];
   /** @type {import("./api.js").Session} Known after the first successful poll. */
   session = /** @type {any} */ (null);
   /** @type {import("./api.js").Fit} Likewise. */
@@ -62,6 +64,8 @@ export class Archive extends EventTarget {
     if (whole || cases.length) {
       this.cases = new Map(whole ? [] : this.cases);
       for (const row of cases) this.cases.set(row.id, row);
+      const names = [...this.cases.values()].map(({ name }) => name);
+      this.names = keepIfEqual(this.names, names);
     }
     this.session = keepIfEqual(this.session, session);
     this.fit = keepIfEqual(this.fit, fit);

@@ -4,13 +4,16 @@
  * @typedef {import("../editing/segments.js").Segment} Segment
  * @typedef {import("./api.js").Stored} Stored
  * @typedef {{segments: Segment[] | null, reviewed: boolean}} Labels Null segments: none were made.
+ * @typedef {{from: Labels, to: Labels, renames: number}} Edit It was made after so many renames.
  */
 
 import { History } from "../editing/history.js";
-import { covering, sameSegments } from "../editing/segments.js";
+import { covering, renamed, replay, sameSegments } from "../editing/segments.js";
 import { caseAddress, explain, Refusal, request } from "./api.js";
+import { keptOverReload } from "./kept.js";
 
 const STALE_WRITE = 409;
+const STEPS_KEPT_OVER_RELOAD = 50;
 
 /** @param {Labels} a @param {Labels} b */
 function sameLabels(a, b) {
@@ -19,6 +22,12 @@ function sameLabels(a, b) {
   // The server keeps only what has a label.
   const [x, y] = [a.segments, b.segments].map((all) => all.filter((each) => each.label !== null));
   return sameSegments(x, y);
+}
+
+/** @param {Labels} labels @returns {Labels} */
+function withoutEmptyReview({ segments, reviewed }) {
+  const labelled = segments?.some((each) => each.label !== null) ?? false;
+  return { segments, reviewed: reviewed && labelled };
 }
 
 export class Corrections {
@@ -35,41 +44,61 @@ export class Corrections {
 
   /**
    * @param {import("./api.js").Detail & {seconds: number}} detail
+   * @param {import("./archive.js").Archive} archive
    * @param {() => void} onChange
    */
-  constructor({ id, name, seconds, corrections }, onChange) {
+  constructor({ id, name, seconds, corrections }, archive, onChange) {
     this.id = id;
     this.name = name;
     this.seconds = seconds;
+    this.archive = archive;
     this.onChange = onChange;
     this.revision = corrections.revision;
-    this.#saved = this.#labelsOf(corrections);
-    this.history = new History(this.#saved);
-  }
-
-  get present() {
-    return this.history.present;
+    this.present = this.#saved = this.#labelsOf(corrections);
+    const steps = keptOverReload(`edits ${archive.session.labels_folder} ${id} ${seconds}`, () =>
+      [this.history.past, this.history.future].map((all) => all.slice(-STEPS_KEPT_OVER_RELOAD)),
+    );
+    /** @type {History<Edit>} */
+    this.history = new History(...(steps ?? []));
   }
 
   get unsaved() {
-    return this.saving !== null || this.present !== this.#saved;
+    return this.saving !== null || !this.#isSaved;
+  }
+
+  get #isSaved() {
+    return this.present === this.#saved || sameLabels(this.present, this.#saved);
   }
 
   /** @param {Labels} labels */
-  set({ segments, reviewed }) {
-    const labelled = segments?.some((each) => each.label !== null) ?? false;
-    this.history.push({ segments, reviewed: reviewed && labelled });
+  set(labels) {
+    this.#record(withoutEmptyReview(labels));
     this.#edited();
   }
 
-  undo() {
-    this.history.undo();
+  /**
+   * Takes back this tab's last edit, or makes it again. What others have done since stays.
+   * @param {-1 | 1} direction
+   * @param {Segment[]} predicted What shows where there are no corrections.
+   * @returns {boolean} False if they have changed the same stretch, and so nothing was done.
+   */
+  step(direction, predicted) {
+    const edit = this.history.step(direction);
+    if (!edit) return true;
+    const renames = this.archive.session.renames.slice(edit.renames);
+    const [from, to] = (direction < 0 ? [edit.to, edit.from] : [edit.from, edit.to]).map(
+      ({ segments, reviewed }) => ({ segments: segments && renamed(segments, renames), reviewed }),
+    );
+    if (sameLabels(from, this.present)) this.present = to;
+    else {
+      const [now, old, wanted] = [this.present, from, to].map((each) => each.segments ?? predicted);
+      const segments = replay(now, old, wanted);
+      if (!segments) return false;
+      const { reviewed } = from.reviewed === to.reviewed ? this.present : to;
+      this.present = withoutEmptyReview({ segments, reviewed });
+    }
     this.#edited();
-  }
-
-  redo() {
-    this.history.redo();
-    this.#edited();
+    return true;
   }
 
   /**
@@ -77,7 +106,7 @@ export class Corrections {
    * @param {Stored} stored
    */
   receive(stored) {
-    if (!this.unsaved && stored.revision !== this.revision) this.#adopt(stored);
+    if (!this.unsaved && stored.revision !== this.revision) this.#adopt(stored, false);
   }
 
   /** Sends whatever is unsaved, one request at a time. */
@@ -91,6 +120,12 @@ export class Corrections {
       if (!problem) this.save();
       this.onChange();
     });
+  }
+
+  /** @param {Labels} to */
+  #record(to) {
+    this.history.push({ from: this.present, to, renames: this.archive.session.renames.length });
+    this.present = to;
   }
 
   #edited() {
@@ -109,20 +144,21 @@ export class Corrections {
       this.#saved = sent;
     } catch (error) {
       if (!(error instanceof Refusal && error.status === STALE_WRITE)) return explain(error);
-      this.overtaken = this.#adopt(error.reply.corrections);
+      this.overtaken = this.#adopt(error.reply.corrections, true);
     }
     return "";
   }
 
   /**
-   * The version that it replaces stays one undo away.
    * @param {Stored} stored
+   * @param {boolean} overtakes Whether it replaces unsaved work, which then stays one undo away.
    * @returns {boolean} Whether it differs from what was shown.
    */
-  #adopt(stored) {
+  #adopt(stored, overtakes) {
     const theirs = this.#labelsOf(stored);
     const differs = !sameLabels(theirs, this.present);
-    if (differs) this.history.push(theirs);
+    if (differs && overtakes) this.#record(theirs);
+    else if (differs) this.present = theirs;
     this.revision = stored.revision;
     this.#saved = this.present;
     return differs;

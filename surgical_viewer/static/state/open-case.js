@@ -6,7 +6,7 @@
  */
 
 import { findDoubts } from "../editing/doubts.js";
-import { covering } from "../editing/segments.js";
+import { covering, fillGaps, unlabelledSeconds } from "../editing/segments.js";
 import { caseAddress, explain, request } from "./api.js";
 import { keepIfEqual } from "./archive.js";
 import { Corrections } from "./corrections.js";
@@ -32,11 +32,13 @@ export class OpenCase {
 
   /**
    * @param {string} id
+   * @param {import("./archive.js").Archive} archive
    * @param {Map<string, Corrections>} edits Every case's, so that a save outlives a change of case.
    * @param {() => void} onChange
    */
-  constructor(id, edits, onChange) {
+  constructor(id, archive, edits, onChange) {
     this.id = id;
+    this.archive = archive;
     this.edits = edits;
     this.onChange = onChange;
   }
@@ -56,6 +58,14 @@ export class OpenCase {
 
   get labelled() {
     return this.segments.some((segment) => segment.label !== null);
+  }
+
+  /** The share that has no label, apart from where a model that has finished gives none either. */
+  get missingShare() {
+    const { segments, prediction, predicted, seconds } = this;
+    const finished = prediction && !prediction.partial;
+    const excused = finished ? unlabelledSeconds(fillGaps(segments, predicted)) : 0;
+    return (unlabelledSeconds(segments) - excused) / seconds;
   }
 
   /** @param {Segment[]} segments */
@@ -111,8 +121,11 @@ export class OpenCase {
     this.seconds = seconds;
     this.prediction = prediction;
     this.outside = keepIfEqual(this.outside, detail.outside);
+    const known = this.edits.get(this.id); // If the length differs, it was for other footage.
     this.corrections =
-      this.edits.get(this.id) ?? new Corrections({ ...detail, seconds }, this.onChange);
+      known && (known.seconds === seconds || known.unsaved)
+        ? known
+        : new Corrections({ ...detail, seconds }, this.archive, this.onChange);
     this.edits.set(this.id, this.corrections);
   }
 }

@@ -15,6 +15,9 @@ export class Workspace extends EventTarget {
   /** A remark on what the user has just tried. It goes at the next move or edit. */
   remark = "";
 
+  /** That of the open case when the player opened it. */
+  #footage = "";
+
   /**
    * @param {import("./archive.js").Archive} archive
    * @param {import("../player.js").Player} player
@@ -24,7 +27,10 @@ export class Workspace extends EventTarget {
     this.archive = archive;
     this.player = player;
     archive.addEventListener("change", () => this.#afterPoll());
-    archive.addEventListener("restart", () => this.current?.forgetVersion());
+    archive.addEventListener("restart", () => {
+      this.current?.forgetVersion();
+      if (player.problem) player.reopen();
+    });
   }
 
   get row() {
@@ -48,8 +54,9 @@ export class Workspace extends EventTarget {
       return;
     }
     if (this.current?.corrections) this.current.corrections.overtaken = false; // It has been seen.
-    this.current = new OpenCase(id, this.edits, () => this.changed());
+    this.current = new OpenCase(id, this.archive, this.edits, () => this.changed());
     this.remark = "";
+    this.#footage = row.footage;
     this.player.open(id, { time: time ?? 0 });
     this.current.follow(row);
     this.command("POST", `${caseAddress(id)}/read`);
@@ -94,8 +101,17 @@ export class Workspace extends EventTarget {
   #afterPoll() {
     if (!this.archive.problem) {
       for (const corrections of this.edits.values()) corrections.save(); // Those that failed.
-      if (this.row) this.current?.follow(this.row);
+      if (this.row) this.#follow(this.row);
     }
     this.changed();
+  }
+
+  /** @param {import("./api.js").Row} row */
+  #follow(row) {
+    this.current?.follow(row);
+    // A file that is still being written must not stop the play at every poll.
+    if (row.footage === this.#footage || this.player.playing) return;
+    this.#footage = row.footage;
+    this.player.reopen();
   }
 }

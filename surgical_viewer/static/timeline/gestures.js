@@ -1,7 +1,7 @@
 /** The mouse on the timeline: seeking, dragging a boundary, zooming and panning. */
 
 import { byId, place, setText } from "../dom.js";
-import { moveBoundary, nearestBoundary } from "../editing/segments.js";
+import { moveBoundary, nearestBoundary, replay } from "../editing/segments.js";
 import { clock } from "../wording.js";
 
 const GRAB_PIXELS = 6;
@@ -43,10 +43,10 @@ export function bindGestures(timeline, workspace) {
   /** @param {MouseEvent} event */
   const onLane = ({ target }) => timeline.ready && /** @type {Element} */ (target).closest(".lane");
 
-  /** @param {MouseEvent} event */
+  /** It stops at the edges, so a drag changes nothing unseen. @param {MouseEvent} event */
   function timeUnder({ clientX }) {
     const { left, width } = ribbon.getBoundingClientRect();
-    return timeline.view.timeAt((clientX - left) / width);
+    return timeline.view.timeAt(Math.min(Math.max((clientX - left) / width, 0), 1));
   }
 
   /** @param {MouseEvent} event @returns {number} The segment that starts there, or -1. */
@@ -76,7 +76,10 @@ export function bindGestures(timeline, workspace) {
     drag(down, workspace, move, (completed) => {
       const { preview } = timeline;
       timeline.preview = null;
-      if (completed && preview) current.correct(preview);
+      timeline.held = false;
+      // The model or another tab may have changed other stretches during the drag.
+      const moved = preview && (replay(current.segments, segments, preview) ?? preview);
+      if (completed && moved) current.correct(moved);
       workspace.changed();
     });
   }
@@ -84,9 +87,11 @@ export function bindGestures(timeline, workspace) {
   lanes.addEventListener("pointerdown", (event) => {
     if (event.button !== 0 || !workspace.current || !onLane(event)) return;
     const index = boundaryUnder(event);
+    timeline.held = true;
     if (index > 0) return dragBoundary(event, workspace.current, index);
     workspace.seek(timeUnder(event));
-    drag(event, workspace, (moved) => workspace.seek(timeUnder(moved)));
+    const release = () => (timeline.held = false);
+    drag(event, workspace, (moved) => workspace.seek(timeUnder(moved)), release);
   });
 
   lanes.addEventListener("pointermove", (event) => {

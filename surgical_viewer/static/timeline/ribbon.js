@@ -6,6 +6,7 @@
  */
 
 import { element, place } from "../dom.js";
+import { fitted } from "../names.js";
 import { clock, UNLABELLED } from "../wording.js";
 
 // How many styles/phases.css defines. They share no factor, so 56 phases all look different.
@@ -59,11 +60,11 @@ export function drawRibbon(lane, segments, labels, view, { pixels, named = false
     const title = `${label ?? UNLABELLED}, ${clock(start)} to ${clock(end)}`;
     const bar = element("div", { className: phaseLook(labels, label), title });
     const width = (right - left) * pixels;
-    const words = [
-      label !== null && width >= PIXELS_FOR_A_NUMBER && labels.indexOf(label) + 1,
-      width >= PIXELS_FOR_A_NAME && (label ?? UNLABELLED),
-    ];
-    if (named) bar.append(element("span", {}, words.filter(Boolean).join(" ")));
+    if (!named) return place(bar, left, right);
+    const name = width >= PIXELS_FOR_A_NAME && fitted(label ?? UNLABELLED, labels);
+    const numbered = label !== null && width >= PIXELS_FOR_A_NUMBER;
+    const number = numbered && `${labels.indexOf(label) + 1}${name ? " " : ""}`;
+    bar.append(element("span", {}, number, name));
     return place(bar, left, right);
   });
   lane.replaceChildren(...bars);

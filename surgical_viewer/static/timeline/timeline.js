@@ -1,6 +1,8 @@
 /** The lanes under the video, all on one scale of time. */
 
 import { byId, element, place, setText, whenChanged } from "../dom.js";
+import { fitted } from "../names.js";
+import { keptOverReload } from "../state/kept.js";
 import { clock } from "../wording.js";
 import { drawCurve } from "./curves.js";
 import { drawRibbon } from "./ribbon.js";
@@ -16,10 +18,13 @@ export class Timeline {
   view = new Viewport(0);
   /** @type {Segment[] | null} Shown in place of the case's own while a boundary is dragged. */
   preview = null;
+  /** While the pointer is held on it, the view stays, or time would run away under the pointer. */
+  held = false;
 
   #thumbnails = new Thumbnails(byId("thumbnails"));
   #pixels = 0;
   #lastTime = 0;
+  #earlierView = keptOverReload("view", () => ({ ...this.view, id: this.workspace.current?.id }));
 
   /** @param {import("../state/workspace.js").Workspace} workspace */
   constructor(workspace) {
@@ -59,7 +64,7 @@ export class Timeline {
 
   draw() {
     const { current, labels, time } = this.workspace;
-    if (current && current.seconds !== this.view.seconds) this.view = new Viewport(current.seconds);
+    if (current && current.seconds !== this.view.seconds) this.#startView(current);
     this.#followPlayhead(time);
     const { view } = this;
     // Anything that is drawn to scale is drawn again when this changes.
@@ -88,10 +93,19 @@ export class Timeline {
     if (shown) place(byId("playhead"), view.shareOf(time));
   }
 
+  /** @param {import("../state/open-case.js").OpenCase} current */
+  #startView({ id, seconds }) {
+    const earlier = this.#earlierView;
+    this.#earlierView = undefined;
+    this.view = new Viewport(seconds);
+    if (earlier?.id !== id || earlier.seconds !== seconds) return;
+    Object.assign(this.view, { start: earlier.start, span: earlier.span });
+  }
+
   /** Turns the page when the playhead leaves it, unless the user has panned away during play. */
   #followPlayhead(/** @type {number} */ time) {
     const { view, workspace } = this;
-    const wanted = view.shows(this.#lastTime) || !workspace.player.playing;
+    const wanted = !this.held && (view.shows(this.#lastTime) || !workspace.player.playing);
     if (time !== this.#lastTime && wanted && !view.shows(time)) {
       view.panTo(time - view.span * (workspace.player.playing ? 0.1 : 0.5));
     }
@@ -134,11 +148,12 @@ export class Timeline {
   );
 
   #nameInstruments = whenChanged((/** @type {string} */ namesAsJson) => {
-    const tracks = JSON.parse(namesAsJson).map((/** @type {string} */ name) =>
+    const names = JSON.parse(namesAsJson);
+    const tracks = names.map((/** @type {string} */ name) =>
       element(
         "div",
         { className: "track", title: `${name}: stronger where it is likelier to be in view` },
-        element("span", { className: "clipped" }, name),
+        element("span", {}, fitted(name, names)),
         element("div", { className: "lane" }, element("canvas")),
       ),
     );

@@ -1,16 +1,19 @@
 /** The row of tools over the timeline. */
 
 import { byId, element, setText, whenChanged } from "../dom.js";
-import { indexAt } from "../editing/segments.js";
+import { indexAt, relabel } from "../editing/segments.js";
 import { percent, UNLABELLED } from "../wording.js";
+
+/** @typedef {import("../editing/segments.js").Segment} Segment */
 
 /**
  * What the model says of a moment.
  * @param {import("../state/open-case.js").OpenCase} current
  * @param {number} time
  * @param {string | null} shownLabel
+ * @param {string[]} labels
  */
-function modelNote({ prediction, outside }, time, shownLabel) {
+function modelNote({ prediction, outside }, time, shownLabel, labels) {
   const holds = (/** @type {{start: number, end: number}} */ { start, end }) =>
     start <= time && time < end;
   const place = outside?.some(holds) ? "Outside the body. " : "";
@@ -18,7 +21,8 @@ function modelNote({ prediction, outside }, time, shownLabel) {
   if (!prediction || !said) return place;
   if (said.label === null || said.confidence === null) return place || "No signal.";
   if (prediction.stale) return `${place}The prediction is from other settings or another model.`;
-  const other = said.label === shownLabel ? "" : `Model: ${said.label}. `;
+  const number = labels.indexOf(said.label) + 1;
+  const other = said.label === shownLabel ? "" : `Model: ${number} ${said.label}. `;
   const figure = percent(said.confidence);
   return prediction.calibrated
     ? `${place}${other}Confidence ${figure} over this stretch.`
@@ -45,12 +49,27 @@ export function toolbar(workspace, actions, timeline) {
     "zoom-in": () => timeline.zoom(2),
   };
   for (const [id, act] of Object.entries(clicks)) byId(id).onclick = () => act();
-  phase.onchange = () => actions.relabel(phase.value || null);
+
+  // Arrow keys choose every phase on their way. Each choice is made on the timeline as it was
+  // before the first, or the stretch would take in each neighbour whose phase it passes.
+  /** @type {{time: number, before: Segment[], after: Segment[]} | null} */
+  let choice = null;
+  phase.onchange = () => {
+    const { current, time } = workspace;
+    if (!current) return;
+    const goesOn = choice?.time === time && choice.after === current.segments;
+    const before = choice && goesOn ? choice.before : current.segments;
+    choice = { time, before, after: relabel(before, time, phase.value || null) };
+    workspace.remark = "";
+    current.correct(choice.after);
+  };
+  phase.onblur = () => (choice = null);
   // The stretch must not change under an open menu.
   phase.onfocus = () => workspace.player.pause();
 
   const drawChoices = whenChanged((/** @type {string[]} */ labels) => {
-    const options = labels.map((label) => element("option", { value: label }, label));
+    // The number tells long names apart where the menu cuts them.
+    const options = labels.map((value, at) => element("option", { value }, `${at + 1} ${value}`));
     phase.replaceChildren(...options, element("option", { value: "" }, UNLABELLED));
   });
 
@@ -63,7 +82,7 @@ export function toolbar(workspace, actions, timeline) {
     if (phase.value !== (label ?? "")) phase.value = label ?? "";
 
     const note = byId("phase-note");
-    setText(note, remark || (current ? modelNote(current, time, label) : ""));
+    setText(note, remark || (current ? modelNote(current, time, label, labels) : ""));
     note.title = note.textContent;
     note.classList.toggle("warning", Boolean(remark));
 

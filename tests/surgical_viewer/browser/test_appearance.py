@@ -63,8 +63,11 @@ def test_all_text_has_a_contrast_of_4_5_in_light_and_dark(serve, visit):
         tab.press("u")
         expect(tab.case("a.mp4")).to_contain_text("Corrected")
         measure()
-        tab.press("r", "Shift+n")
+        with tab.asked("no label"):
+            tab.press("r", "Shift+n")
         expect(tab.case("a.mp4")).to_contain_text("Reviewed")
+        tab.click("Rename, merge or reorder")
+        measure()
         tab.search("red")
         tab["#moments button"].first.hover()
         measure()

@@ -1,5 +1,6 @@
 """The list of cases, reading in the background, and opening files."""
 
+import contextlib
 import csv
 import shutil
 
@@ -7,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.colour_model import write_colour_video
+from tests.support.numbered_videos import write_video
 from tests.support.viewer import SlowColourModel
 from tests.support.viewer_tab import MARKUP
 
@@ -147,6 +149,85 @@ def test_a_dropped_file_opens_and_a_bad_one_is_explained(serve, visit, videos, t
         tab.expect_ribbon((None, 40))
         expect(tab[".case .name"]).to_have_text(["dropped.mp4"])
         expect(tab["#upload-problem"]).to_be_hidden()
+
+
+def test_a_reload_keeps_the_place(serve, visit):
+    with serve(vidlpro=SlowColourModel()) as viewer, visit(viewer) as tab:
+        tab.choose("b.mp4")
+        tab.expect_ribbon(*B)
+        tab.expect_picture()
+        tab["#case-name"].fill("b")
+        tab.show("Keys")
+        tab.press("l", "l", "l", "+", "+")
+        tab.page.reload()
+        tab.expect_time(30)
+        tab.wait_for(tab.bars, ["blue, 00:00 to 00:25", "red, 00:25 to 00:40"])
+        expect(tab["#ruler span"].first).to_have_text("00:23")
+        expect(tab["#keys-panel"]).to_be_visible()
+        expect(tab[".case .name"]).to_have_text(["b.mp4"])
+
+
+def test_long_names_show_where_they_differ(serve, visit, videos, tmp_path):
+    name = "University_Hospital_cholecystectomy_{}_as_exported_by_the_recorder_camera{}.mp4"
+    parts = [("0017", "1"), ("0017", "2"), ("0018", "1")]
+    copies = [shutil.copy(videos / "b.mp4", tmp_path / name.format(*each)) for each in parts]
+    # The characters that lie in their box, and before the place of its ellipsis.
+    seen = """name => [...name.querySelectorAll(".fitted > *")].map(piece => {
+        const right = piece.getBoundingClientRect().right, range = new Range();
+        const ellipsis = piece.scrollWidth > piece.clientWidth ? 13 : -1;
+        return [...piece.textContent].filter((_, at) => {
+            range.setStart(piece.firstChild, at);
+            range.setEnd(piece.firstChild, at + 1);
+            return range.getBoundingClientRect().right <= right - ellipsis;
+        }).join("");
+    }).join("")"""
+    with serve(copies) as viewer, visit(viewer) as tab:
+        expect(tab[".case .name"]).to_have_count(3)
+        shown = [each.evaluate(seen) for each in tab[".case .name"].all()]
+    assert len(set(shown)) == 3 and all(len(each) < 40 for each in shown), shown
+
+
+def test_a_case_with_a_missing_part_is_listed_with_the_reason(serve, visit, videos, tmp_path):
+    for part in ("op7/part1", "op7/part3", "op8/part1"):
+        (tmp_path / "theatre" / part).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(videos / "b.mp4", tmp_path / "theatre" / f"{part}.mp4")
+    with serve([tmp_path / "theatre"], cases="folders") as viewer, visit(viewer, [422]) as tab:
+        expect(tab.case("op7")).to_contain_text("Cannot be read")
+        tab.choose("op7")
+        expect(tab["#screen-message"]).to_contain_text("Part 2 seems to be missing")
+        assert viewer.correct("op7", [(0, 5, "red")]).status == 400
+
+
+def test_a_repaired_file_shows_its_picture(serve, visit, videos, tmp_path):
+    (broken := tmp_path / "broken.mp4").write_bytes(b"not a video")
+    with serve([broken], vidlpro=SlowColourModel()) as viewer, visit(viewer, [422]) as tab:
+        expect(tab["#screen-message"]).to_contain_text("damaged or not a video")
+        expect(tab.case("broken.mp4")).to_contain_text("Cannot be read")
+        shutil.move(shutil.copy(videos / "b.mp4", tmp_path), broken)
+        expect(tab.case("broken.mp4")).to_contain_text("Not read")
+        tab.click("Read this case")
+        tab.expect_ribbon(*B)
+        tab.expect_picture()
+        expect(tab["#screen"]).to_have_text("")
+
+
+def test_converted_playback_goes_on_after_a_restart(serve, visit, tmp_path):
+    video = write_video(tmp_path / "converted.mkv", 120, fps=1)
+    with contextlib.ExitStack() as first_run:
+        viewer = first_run.enter_context(serve([video]))
+        with visit(viewer, refusals=["net::", 403]) as tab:
+            tab.expect_picture()
+            first_run.close()
+            tab.go_to(60)
+            expect(tab["#screen-message"]).to_contain_text("does not answer")
+            with serve([video], port=viewer.port) as again:
+                with visit(again):  # The tab that the command opens.
+                    expect(tab["#screen"]).to_have_text("")
+                tab.click("Play")
+                expect(tab["#clock"]).not_to_have_text("01:00")
+                expect(tab["#screen"]).to_have_text("")
+                tab.page.reload()
+                expect(tab["#case-title"]).to_have_text("converted.mkv")
 
 
 def test_a_damaged_case_says_so_and_the_next_one_opens(serve, visit, videos, tmp_path):

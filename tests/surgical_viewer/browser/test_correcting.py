@@ -46,7 +46,8 @@ def test_correcting_by_mouse(serve, visit, tmp_path):
         tab.expect_ribbon(("red", 30), ("green", 65), ("red", 80))
         tab.expect_ribbon(*PREDICTED, lane="#predicted")
 
-        tab.click("Discard this case's corrections")
+        with tab.asked("Discard"):
+            tab.click("Discard this case's corrections")
         tab.expect_ribbon(*PREDICTED)
         expect(tab["#saved"]).to_have_text("")
         assert drafted_labels(tmp_path / "labels", "a.mp4") == []
@@ -90,7 +91,8 @@ def test_labelling_from_nothing_with_no_model(serve, visit, tmp_path):
         expect(tab["#reviewed"]).to_be_disabled()
         for name in ("opening", MARKUP, "mistake"):
             tab.add_phase(name)
-        tab.click("Remove mistake")
+        for button in ("Rename, merge or reorder", "Remove mistake", "Done"):
+            tab.click(button)
         expect(tab["#legend .name"]).to_have_text(["opening", MARKUP])
         tab.click("Start opening here")
         tab.go_to(30)

@@ -7,6 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 import vidlpro_jax
+from surgical_jax.storage.files import write_text
+from surgical_jax.timeline.timeline import track_csv
+from surgical_jax.timeline.track import INSTRUMENTS
+from surgical_viewer.labels.folder import LabelFolder
 from tests.support import towers
 from tests.support.colour_model import COLOURS
 from tests.support.labelled_operations import frames_of, in_order, write_labelled_operations
@@ -58,6 +62,36 @@ def test_the_ribbon_follows_the_descriptions_as_they_are_typed(serve, visit):
         assert len(model.shapes_seen) == 80  # The video was read once.
 
 
+def test_the_ribbon_follows_the_descriptions_while_the_case_is_read(serve, visit):
+    model = SlowColourModel()
+    model.videos.hold(after=34)
+    with serve(vidlpro=model) as viewer, visit(viewer) as tab:
+        tab.expect_ribbon(("red", 20), ("green", 32), (None, 80))
+        tab.show("Model")
+        tab["#descriptions"].fill("one: red\ntwo: green and blue")
+        tab.expect_ribbon(("one", 20), ("two", 32), (None, 80))
+        model.videos.hold(after=24)
+        tab.expect_ribbon(("one", 20), ("two", 56), (None, 80))
+        tab.expect_phases("one", "two")
+        model.videos.release()
+        tab.expect_ribbon(("one", 20), ("two", 80))
+    assert model.videos.passed == 80
+
+
+def test_a_fit_that_loses_to_its_control_says_so(serve, visit, tmp_path, monkeypatch):
+    control = {"name": "Elapsed time alone", "accuracy": 0.7, "f1": 0.6}
+    result = {"accuracy": 0.5, "f1": 0.4, "control": control, "tested": "Tested", "warnings": []}
+    monkeypatch.setattr("surgical_viewer.fitting.job.read_fitted", lambda folder: (None, result))
+    report = LabelFolder(tmp_path / "labels").path / "model/report.html"
+    write_text(report, "<style>h1 { color: red }</style><h1>Phase model</h1>")
+    with serve() as viewer, visit(viewer) as tab:
+        expect(tab["#fit-result .problem"]).to_contain_text("no better than its control")
+        with tab.page.context.expect_page() as opened:
+            tab.page.get_by_role("link", name="The full report").click()
+        expect(opened.value.locator("h1")).to_have_css("color", "rgb(255, 0, 0)")
+        opened.value.close()
+
+
 def test_a_phase_model_draws_its_phases_and_instruments(serve, visit, tower, tmp_path):
     operations = {"a": in_order(20, 30, 15), "b": in_order(30, 20, 20)}
     fit(write_labelled_operations(tmp_path, operations), tmp_path / "model", tower, cache=False)
@@ -73,7 +107,7 @@ def test_a_phase_model_draws_its_phases_and_instruments(serve, visit, tower, tmp
         middles = [shades[int((second + 0.5) * len(shades) / 65)] for second in range(65)]
         assert np.corrcoef(middles, offline.instruments["probe"])[0, 1] < -0.99
         assert tab.download("instruments (CSV)").splitlines() == (
-            offline.instruments_csv().splitlines()
+            track_csv(offline.tracks[INSTRUMENTS]).splitlines()
         )
 
         heights = [tab["#video"].bounding_box()["height"]]
@@ -126,6 +160,7 @@ def test_correcting_two_cases_and_fitting_improves_a_third(serve, visit, tower, 
             figures = [f"{scores['accuracy']:.0%}", f"{scores['f1']:.2f}"]
             expect(tab["#fit-result tr"].nth(row).locator("td")).to_have_text(figures)
 
+        expect(tab["#fit-result .problem"]).to_have_count(0)
         expect(tab["#phase-note"]).to_contain_text("Confidence")
         expect(tab["#downloads"]).to_be_visible()
         assert before < 0.6 < 0.9 < accuracy_of_the_third()

@@ -88,6 +88,11 @@ def test_an_answer_stands_out_only_beside_its_own_frame(serve, visit):
         tab.choose("b.mp4")
         release_and_deliver(tab, model.gate, "ask")
         expect(tab[".answer, .earlier"]).to_have_count(0)
+        tab.choose("a.mp4")
+        kept = [f"At 00:30: {COLOUR}green", f"At 00:10: {COLOUR}red"]
+        expect(tab[".earlier"]).to_have_text(kept)
+        tab.page.reload()
+        expect(tab[".earlier"]).to_have_text(kept)
 
 
 def test_a_question_is_about_exactly_the_frame_on_the_screen(serve, visit, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 pytestmark = pytest.mark.integration
 SECONDS, LABELS = 30, ("a", "b", "c", None)
 APPLY = """async edits => {
-    const module = await import("/static/editing/segments.js");
+    const module = await import(`${location.pathname}static/editing/segments.js`);
     let segments = module.covering([], SECONDS);
     return edits.map(([name, ...rest]) => {
         Object.freeze(segments).forEach(Object.freeze);
