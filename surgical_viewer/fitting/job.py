@@ -48,6 +48,7 @@ def write_tables(folder: Path, reviewed: Reviewed) -> dict[str, Path]:
 logger = logging.getLogger(__name__)
 
 _CONTROLS = {
+    "order_only": "Order alone",
     "elapsed_share": "Elapsed share alone",
     "elapsed_time": "Elapsed time alone",
     "majority": "Always the commonest phase",

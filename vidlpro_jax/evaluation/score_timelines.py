@@ -11,6 +11,7 @@ import numpy as np
 
 from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.sources import read_instruments, read_labels
+from input_pipeline.annotations.viewer_drafts import is_viewers
 from input_pipeline.clips.manifest import read_span
 from input_pipeline.datasets.table_datasets import TABLE_DATASETS
 from input_pipeline.phases.instruments import (
@@ -47,6 +48,8 @@ class _Video(NamedTuple):
 
 def timeline_files(source: Path) -> list[Path]:
     """The timelines at `source`. Files with a frame column, as `evaluate` writes, are none."""
+    if is_viewers(source):
+        return [source / "labels.csv"]
     if source.is_dir() and (found := sorted(source.rglob(TIMELINE))):
         return found
     files = sorted(source.glob("[!.]*.[ct]sv")) if source.is_dir() else [source] * source.exists()
