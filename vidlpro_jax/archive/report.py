@@ -47,7 +47,9 @@ def _spread_plot(lengths: Mapping[str, list[float]], colours: Mapping[str, str])
             size, alpha = (26, 0.9) if len(seconds) < 50 else (9, 0.5)
             axes.scatter(seconds, heights, size, color=colours[label], alpha=alpha, linewidths=0)
             low, median, high = np.percentile(seconds, [25, 50, 75])
-            axes.barh(row, high - low, 0.72, low, fill=False, edgecolor="#1d2730", linewidth=0.8)
+            if high > low:
+                box = {"fill": False, "edgecolor": "#1d2730", "linewidth": 0.8}
+                axes.barh(row, high - low, 0.72, low, **box)
             axes.vlines(median, row - 0.36, row + 0.36, color="#1d2730", linewidth=2)
         axes.set_xticks(marks, [whole_seconds(mark) for mark in marks])
         axes.set(xlim=(shortest / 1.5, longest * 1.5), ylim=(len(lengths) - 0.5, -0.5))

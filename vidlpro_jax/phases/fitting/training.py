@@ -32,6 +32,7 @@ _PRIOR_FRAMES = 10
 _PIECES = {1: 0.5, 6: 0.25, 30: 0.25}
 _MOTION_SECONDS = 1.0
 _LEAST_GAIN = 0.08  # Motion is used if it lowers the log-loss by this share.
+_ORDINARY_SHARE = 0.9  # Of each phase. The rest, such as views of the room, is not made familiar.
 # Another camera must stay familiar, also where the training operations were all much alike.
 _LIMIT_MARGIN, _LEAST_LIMIT = 1.1, 2.0
 
@@ -204,12 +205,17 @@ class _Fitting:
         )
 
 
-def _familiar(videos: Sequence[LabelledFeatures], layout: Layout) -> Familiar:
-    """One operation cannot tell how much the next will differ."""
+def _familiar(videos: Sequence[LabelledFeatures], count: int, layout: Layout) -> Familiar:
     shard = shards_of(videos)[0]
-    sample = sample_of(shard, 0, _FAMILIAR_FRAMES, lambda _, x, rows: x[rows, layout.pooled])
-    operations = [shard[index].operation for index in sample.videos]
-    if len(set(operations)) < 2 or not (fitted := fit_familiar(sample.features, operations)):
+    sample = sample_of(shard, count, _FAMILIAR_FRAMES, lambda _, x, rows: x[rows, layout.pooled])
+    tokens, phases = sample.features.astype(float), sample.targets[:, :count].argmax(axis=1)
+    kept = np.ones(len(tokens), bool)
+    for own in (phases == phase for phase in np.unique(phases)):
+        far = np.linalg.norm(tokens[own] - tokens[own].mean(axis=0), axis=1)
+        kept[own] = far <= np.quantile(far, _ORDINARY_SHARE)
+    operations = [shard[index].operation for index in sample.videos[kept]]
+    # One operation cannot tell how much the next will differ.
+    if len(set(operations)) < 2 or not (fitted := fit_familiar(tokens[kept], operations)):
         return all_familiar(layout)
     return Familiar(fitted[0], np.array(max(_LIMIT_MARGIN * fitted[1], _LEAST_LIMIT)))
 
@@ -226,7 +232,7 @@ def fit_recogniser(
     sees_motion = moving_loss < (1 - _LEAST_GAIN) * loss
     return Recogniser(
         layout=layout,
-        familiar=_familiar(videos, layout),
+        familiar=_familiar(videos, phase_count, layout),
         workflow=hmm.fit_hmm(fitting.visits, phase_count),
         instrument_shares=fitting.shares,
         offline=moving if sees_motion else offline,
