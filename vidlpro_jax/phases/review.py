@@ -7,7 +7,7 @@ in them, and each counts by how well it foresaw the answers.
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy.special import softmax
@@ -29,6 +29,7 @@ _SLIP, _SLIP_TWICE = 0.02, 1e-12
 _SURPRISING, _NEARLY_DONE = 0.03, 0.95
 _PARTIAL_SHARE = 0.1
 _NEAR_SHARE = 0.003  # Of the recording: what is passed over on either side of "cannot tell".
+_MOST_TICKS = 2000  # More are pooled, so that an answer takes effect at once.
 
 
 class Guide:
@@ -40,6 +41,11 @@ class Guide:
         self._model = hmm.from_anywhere(workflow, _PARTIAL_SHARE), step
         self._evidence, self._askable = evidence[:, None] * _TRUST[:, None], askable
         self._unanswered = hmm.forward_backward(*self._model, self._evidence)[1]
+        self.start_again(np.arange(evidence.shape[-1]))
+
+    def start_again(self, numbers: np.ndarray) -> None:
+        """`numbers` has the number that each of the model's phases goes by. Some may share one."""
+        self._numbers = numbers
         self.answers: dict[int, int | None] = {}
         self.confirmed: set[int] = set()
         self._found: tuple[np.ndarray, list[int]] | None = None
@@ -56,15 +62,16 @@ class Guide:
         self._found = None
 
     def _update(self) -> tuple[np.ndarray, list[int]]:
-        count = self._evidence.shape[-1]
+        count = self._numbers.max() + 1
         given = {tick: phase for tick, phase in self.answers.items() if phase is not None}
         likelihoods = np.ones((len(self._evidence), count))
         for tick, phase in given.items():
             slip = _SLIP_TWICE if tick in self.confirmed else _SLIP
             likelihoods[tick] = np.where(np.arange(count) == phase, 1, slip / count)
-        evidence = self._evidence + np.log(likelihoods)[:, None]
+        evidence = self._evidence + np.log(likelihoods)[:, None, self._numbers]
         members, foreseen = hmm.forward_backward(*self._model, evidence)
         mixed = softmax(np.log(_TRUST_PRIOR) + foreseen - self._unanswered) @ members
+        mixed = mixed @ np.eye(count)[self._numbers]
         without = mixed / likelihoods
         doubted = [
             tick
@@ -111,19 +118,22 @@ class Review:
 
     Attributes:
         labels: The phases that an answer may name.
+        seconds, step: How long the recording lasts, and an answer's moment.
     """
 
     def __init__(
         self, start: Timeline, workflow: hmm.PhaseHmm, step: float, evidence: np.ndarray
     ) -> None:
-        self._start, self.labels = start, list(start.main.labels)
-        self._times = step_times_ms(round(1000 * start.edges[-1]), step) / 1000
+        stride, self.seconds = math.ceil(len(evidence) / _MOST_TICKS), float(start.edges[-1])
+        self._start, self.labels, self.step = start, list(start.main.labels), stride * step
+        self._times = step_times_ms(round(1000 * self.seconds), step)[::stride] / 1000
+        pooled = np.add.reduceat(evidence, np.arange(0, len(evidence), stride))
         askable = ~np.isnan(start.main.at(self._times)[:, 0])
-        self._guide = Guide(workflow, step, evidence, askable)
+        self._guide = Guide(workflow, self.step, pooled, askable)
 
     def _tick(self, time: float) -> int:
-        if not 0 <= time <= (end := self._start.edges[-1]):
-            raise UserError(f"The time is {time:g} s. Give one from 0 to {end:g}.")
+        if not 0 <= time <= self.seconds:
+            raise UserError(f"The time is {time:g} s. Give one from 0 to {self.seconds:g}.")
         return int(np.searchsorted(self._times, time, "right")) - 1
 
     def _phase(self, label: str) -> int:
@@ -136,9 +146,13 @@ class Review:
         tick = self._guide.next_question()
         return None if tick is None else float(self._times[tick])
 
-    def answer(self, time: float, label: str | None) -> None:
-        """The phase at any moment, or None for "cannot tell". It replaces an earlier one there."""
-        self._guide.answer(self._tick(time), None if label is None else self._phase(label))
+    def answer(self, time: float, label: str | None, confirmed: bool = False) -> None:
+        """The phase at any moment, or None for "cannot tell". It replaces an earlier one there.
+
+        One that is `confirmed` is never doubted.
+        """
+        phase = None if label is None else self._phase(label)
+        self._guide.answer(self._tick(time), phase, confirmed)
 
     def boundary(self, time: float, before: str, after: str) -> None:
         """A change of phase that a person has placed. It counts as an answer on both sides."""
@@ -149,6 +163,12 @@ class Review:
     def take_back(self, time: float) -> None:
         """Forgets the answer at that moment."""
         self._guide.take_back(self._tick(time))
+
+    def start_again(self, names: Mapping[str, str] | None = None) -> None:
+        """Forgets every answer. `names` renames the model's phases, and may merge some."""
+        called = [(names or {}).get(label, label) for label in self._start.main.labels]
+        self.labels = list(dict.fromkeys(called))
+        self._guide.start_again(np.array([self.labels.index(name) for name in called]))
 
     @property
     def answers(self) -> dict[float, str | None]:
@@ -168,7 +188,8 @@ class Review:
         """Given the answers so far. Its settings say how many there were."""
         start, rows = self._start, np.searchsorted(self._times, self._start.edges[:-1], "right") - 1
         values = np.where(start.main.known[:, None], self._guide.found[0][rows], np.nan)
-        tracks = {**start.tracks, PHASES: dataclasses.replace(start.main, values=values)}
+        main = dataclasses.replace(start.main, labels=self.labels, values=values)
+        tracks = {**start.tracks, PHASES: main}
         settings = start.settings | {"answers": len(self._guide.answers)}
         return dataclasses.replace(start, tracks=tracks, settings=settings)
 

@@ -76,6 +76,22 @@ def test_answers_can_be_changed_and_taken_back(review):
             found.answer(*mistake)
 
 
+def test_merged_phases_count_as_one(review):
+    found = review()
+    found.answer(50, "close")
+    found.start_again({"open": "start", "cut": "start"})
+    assert (found.labels, found.answers) == (["start", "close"], {})
+    expected = review().timeline.probabilities @ [[1, 0], [1, 0], [0, 1]]
+    np.testing.assert_allclose(found.timeline.probabilities, expected)
+
+
+def test_a_long_recording_is_reviewed_in_longer_steps(tmp_path):
+    video = write_video(tmp_path / "a.mp4", 500, fps=1)
+    found = review_by_order(video, ["open", "close"])
+    found.boundary(100.2, "open", "close")
+    assert found.step == 0.4 and [x.end for x in found.timeline.segments] == [100, 500]
+
+
 def test_cannot_tell_asks_nearby_and_changes_nothing(review):
     found = review()
     first, before = found.next_question(), found.expected_accuracy
