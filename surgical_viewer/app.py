@@ -25,13 +25,21 @@ from surgical_jax.storage.files import WriteError, writing_to
 from surgical_viewer import views
 from surgical_viewer.catalogue import Catalogue, ListedCase, UnknownCase
 from surgical_viewer.downloads import DOWNLOADS, download
+from surgical_viewer.guiding import GuidedReviews
+from surgical_viewer.labels.answers import change_answers, checked_answer
 from surgical_viewer.labels.folder import MODEL, StaleRevision, WouldMerge
 from surgical_viewer.playback.routes import media_routes
 from surgical_viewer.session import Session
 from surgical_viewer.viewer import Viewer
 
 MAX_JSON_MB = 2
-_KINDS = {str: "text", bool: "true or false", list: "a list", float: "a number"}
+_KINDS = {
+    str: "text",
+    int: "a whole number",
+    bool: "true or false",
+    list: "a list",
+    float: "a number",
+}
 
 
 class Body(dict[str, Any]):
@@ -94,6 +102,7 @@ _REPORT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; 
 class _Api:
     def __init__(self, viewer: Viewer, max_upload_mb: int) -> None:
         self._viewer, self._max_upload_mb = viewer, max_upload_mb
+        self._reviews = GuidedReviews(viewer)
 
     def _case(self, request: Request) -> ListedCase:
         return self._viewer.catalogue[request.path_params["id"]]
@@ -109,12 +118,28 @@ class _Api:
         viewer, listed = self._viewer, self._case(request)
         revision, reviewed = body.take("revision", str), body.take("reviewed", bool)
         segments = None if body.get("segments", ()) is None else body.take("segments", list)
+        guided = None if body.get("guided") is None else body.take("guided", int)
+        origin = {"guided": guided, "replaces": bool(body.get("replaces"))}
         try:
-            saved = viewer.correct(listed, revision, segments, reviewed)
+            saved = viewer.correct(listed, revision, segments, reviewed, **origin)
         except StaleRevision as error:
-            present = views.corrections_view(listed, viewer.labels.corrections(listed))
+            present = views.corrections_view(viewer, listed, viewer.labels.corrections(listed))
             return JSONResponse({"error": str(error), "corrections": present}, 409)
-        return views.corrections_view(listed, saved)
+        return views.corrections_view(viewer, listed, saved)
+
+    def review(self, request: Request, body: Body) -> views.Json:
+        viewer, listed = self._viewer, self._case(request)
+        if request.method == "PATCH":
+            seconds = listed.seconds or listed.measure()
+            if body.take("content", str) != listed.content():
+                raise HTTPException(409, f"That answer was about other footage than {listed.name}.")
+            add, remove = (
+                [checked_answer(each, seconds) for each in body.take(name, list)]
+                for name in ("add", "remove")
+            )
+            change_answers(viewer.labels, listed, add, remove)
+            viewer.catalogue.touch(listed.id)
+        return views.review_view(viewer, self._reviews, listed)
 
     def read(self, request: Request, body: Body) -> views.Json:
         readings, listed = self._viewer.readings, self._case(request)
@@ -206,6 +231,7 @@ class _Api:
             route("GET", "/state", self.state),
             route("GET", "/cases/{id}", self.case),
             route("PUT", "/cases/{id}/corrections", self.correct),
+            route("GET PATCH", "/cases/{id}/review", self.review),
             route("POST DELETE", "/cases/{id}/read", self.read),
             *(
                 route("GET", f"/cases/{{id}}/{n}", functools.partial(self.download, n))

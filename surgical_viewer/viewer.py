@@ -118,11 +118,12 @@ class Viewer:
                 self.labels.name_phases(phases)
 
     def correct(
-        self, listed: ListedCase, revision: str, segments: Any, reviewed: bool
+        self, listed: ListedCase, revision: str, segments: Any, reviewed: bool, **origin: Any
     ) -> Corrections:
+        """`origin` is `guided` and `replaces`, as for `LabelFolder.save`."""
         corrections = checked_corrections(segments, reviewed, listed.seconds or listed.measure())
         self._fix_numbers()
-        return self.labels.save(listed, revision, corrections)
+        return self.labels.save(listed, revision, corrections, **origin)
 
     def change_settings(self, changes: Mapping[str, Any]) -> None:
         with self._changing:

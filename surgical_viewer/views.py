@@ -1,12 +1,16 @@
 """The viewer's state as the JSON that the page draws."""
 
+import contextlib
 import math
 from typing import Any
 
 import numpy as np
 
+from surgical_jax.errors import UserError
 from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
 from surgical_viewer.catalogue import ListedCase
+from surgical_viewer.guiding import GuidedReviews
+from surgical_viewer.labels.answers import read_answers
 from surgical_viewer.labels.corrections import Corrections
 from surgical_viewer.reading.readings import coarse
 from surgical_viewer.viewer import Viewer
@@ -14,7 +18,8 @@ from surgical_viewer.viewer import Viewer
 Json = dict[str, Any]
 
 
-def corrections_view(listed: ListedCase, corrections: Corrections) -> Json:
+def corrections_view(viewer: Viewer, listed: ListedCase, corrections: Corrections) -> Json:
+    labelled = viewer.labels.find(listed)
     segments = [
         {"start": x.start, "end": x.end, "label": x.label}
         for x in corrections.within(listed.seconds)
@@ -23,6 +28,7 @@ def corrections_view(listed: ListedCase, corrections: Corrections) -> Json:
         "revision": corrections.revision,
         "reviewed": corrections.reviewed,
         "segments": None if corrections.stretches is None else segments,
+        "guided": labelled and labelled.guided,
     }
 
 
@@ -47,6 +53,7 @@ def _row(viewer: Viewer, listed: ListedCase) -> Json:
         "corrected": corrected,
         "reviewed": corrections.reviewed,
         "ribbon": coarse(corrections.within(listed.seconds)) if corrected else predicted,
+        "doubt": prediction.doubt if prediction and not prediction.partial else None,
         "revision": corrections.revision,
         "version": version,
     }
@@ -86,10 +93,32 @@ def case_view(viewer: Viewer, listed: ListedCase) -> Json:
     row, prediction = row_view(viewer, listed), _prediction_view(viewer, listed)
     found = viewer.readings[listed].outside
     outside = None if found is None else [{"start": start, "end": end} for start, end in found]
+    answered = 0
+    with contextlib.suppress(UserError, OSError):  # The review says what is wrong, once started.
+        answered = len(read_answers(viewer.labels, listed))
     return row | {
         "prediction": prediction,
         "outside": outside,
-        "corrections": corrections_view(listed, viewer.labels.corrections(listed)),
+        "corrections": corrections_view(viewer, listed, viewer.labels.corrections(listed)),
+        "answered": answered,
+    }
+
+
+def review_view(viewer: Viewer, reviews: GuidedReviews, listed: ListedCase) -> Json:
+    viewer.corrections()
+    seconds, answers = listed.seconds or listed.measure(), read_answers(viewer.labels, listed)
+    outcome, obstacle = None, ""
+    try:
+        found = reviews.outcome(listed, answers)
+        outcome = found._asdict() | {"segments": [each._asdict() for each in found.segments]}
+    except UserError as error:
+        obstacle = viewer.catalogue.without_temporary_paths(str(error))
+    return {
+        "content": listed.content(),
+        "seconds": seconds,
+        "answers": [each._asdict() for each in answers],
+        "outcome": outcome,
+        "obstacle": obstacle,
     }
 
 

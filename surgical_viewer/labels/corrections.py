@@ -64,10 +64,12 @@ def clean_label(label: Any) -> str:
     return text
 
 
-def _time(value: Any, seconds: float) -> float:
+def checked_time(value: Any, seconds: float) -> float:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if not (is_number and 0 <= value <= seconds + _END_TOLERANCE_SECONDS):
-        raise UserError(f"A segment's start and end are seconds from 0 to {seconds:g}.")
+        raise UserError(
+            f"A segment's start and end, and an answer's time, are seconds from 0 to {seconds:g}."
+        )
     return round(float(min(abs(value), seconds)), 3)
 
 
@@ -76,7 +78,7 @@ def _stretches(segments: Iterable[Any], seconds: float) -> Iterable[Segment]:
     for segment in segments:
         if not isinstance(segment, dict):
             raise UserError("A segment has a start, an end and a label.")
-        start, end = _time(segment.get("start"), seconds), _time(segment.get("end"), seconds)
+        start, end = (checked_time(segment.get(key), seconds) for key in ("start", "end"))
         if not reached <= start <= end:
             raise UserError(f"The segments overlap or go backwards at {clock_time(1000 * start)}.")
         reached = end

@@ -46,7 +46,7 @@ from surgical_viewer.labels.stored import (
 logger = logging.getLogger(__name__)
 
 TABLE, DRAFTS, MODEL, INFO = "labels.csv", "drafts", "model", "viewer.json"
-REPLACED = "replaced"
+REPLACED, ANSWERS = "replaced", "answers"
 MAX_TABLE_MB = 64
 MAX_PHASES = 100
 HOW_TO_MERGE = "To merge it into another phase, give it that one's name."
@@ -128,7 +128,7 @@ class LabelFolder:
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Name a folder for --labels.")
         refuse_existing(self.path, overwrite=True)
-        taken = [name for name in (DRAFTS, MODEL) if (self.path / name).exists()]
+        taken = [name for name in (DRAFTS, MODEL, ANSWERS) if (self.path / name).exists()]
         if not (self.path / INFO).exists():
             if taken:
                 raise UserError(
@@ -286,15 +286,25 @@ class LabelFolder:
         names = itertools.chain([video.name], numbered)
         return next(n for n in names if n not in self._by_name and not (self.path / n).exists())
 
-    def save(self, video: Video, revision: str, corrections: Corrections) -> Corrections:
-        """Raises StaleRevision unless `revision` is that of the case's present corrections."""
+    def save(
+        self,
+        video: Video,
+        revision: str,
+        corrections: Corrections,
+        guided: int | None = None,
+        replaces: bool = False,
+    ) -> Corrections:
+        """Raises StaleRevision unless `revision` is that of the case's present corrections.
+
+        `guided` is as for a `LabelledCase`. What it `replaces` whole is kept, unlike what it edits.
+        """
         with self._lock:
             with self.writing(self._key_of(video)):
                 key, before = self._key_of(video), self.find(video)
                 if revision != (before.corrections if before else _UNCORRECTED).revision:
                     raise StaleRevision
                 earlier = self._cases.get(key or "")
-                if earlier and (not before or corrections.stretches is None):
+                if earlier and (replaces or not before or corrections.stretches is None):
                     self._keep(earlier, f"The corrections of {video.name} were started afresh")
                 if before and corrections.stretches is None:  # An undo will not send its notes.
                     self._discarded[video.real_path] = before
@@ -304,7 +314,7 @@ class LabelFolder:
                     corrections=corrections.renamed(self._respelt(corrections.labels, self.used)),
                     content=video.content(),
                 )
-                self._store({key or self._place(case): case})
+                self._store({key or self._place(case): case.with_guided(guided)})
             return self.corrections(video)
 
     def _place(self, case: LabelledCase) -> str:

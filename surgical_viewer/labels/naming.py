@@ -37,7 +37,11 @@ class Naming:
 
     def renamed(self, name: str, weights: str = "") -> str:
         """Today's name for what the model with these `weights` calls `name`."""
-        for old, new in self.renames[self.fitted.get(weights, 0) :]:
+        return self.renamed_since(name, self.fitted.get(weights, 0))
+
+    def renamed_since(self, name: str, renames: int) -> str:
+        """Today's name for what was `name` after so many renames."""
+        for old, new in self.renames[renames:]:
             name = new if spelt_as(name, [old]) == old else name
         return name
 

@@ -22,6 +22,7 @@ from surgical_viewer.labels.corrections import Corrections
 
 _COLUMNS = ("video", "start", "end", "label")
 CASE_COLUMNS = ("operation", "split")
+_GUIDED = "guided_answers"
 Cells = Mapping[str, str]
 
 
@@ -41,6 +42,18 @@ class LabelledCase:
 
     def renamed(self, names: Mapping[str, str]) -> "LabelledCase":
         return dataclasses.replace(self, corrections=self.corrections.renamed(names))
+
+    @property
+    def guided(self) -> int | None:
+        """How many answers a guided review made it from, if one did."""
+        cell = self.cells.get(_GUIDED, "")
+        return int(cell) if cell.isdecimal() else None
+
+    def with_guided(self, answers: int | None) -> "LabelledCase":
+        if answers == self.guided:
+            return self
+        cells = {**self.cells, _GUIDED: "" if answers is None else str(answers)}
+        return dataclasses.replace(self, cells=cells)
 
 
 def _added_cells(path: Path) -> dict[int, Cells]:
@@ -130,7 +143,7 @@ def table_text(cases: Iterable[LabelledCase]) -> str:
     return "".join(csv_lines(list(columns), rows))
 
 
-# Version 2 added the renames to viewer.json, and the user's own columns to the drafts.
+# Version 2 added the renames to viewer.json, the user's own columns to the drafts, and the answers.
 FORMAT_VERSION = 2
 
 

@@ -16,9 +16,10 @@ from surgical_jax.encoders.frames import VideoFrames
 from surgical_jax.encoders.predictor import Predictor, Screen
 from surgical_jax.errors import UserError
 from surgical_jax.jobs.progress import Progress, if_cached
-from surgical_jax.media.spans import Segment, Span, joined
+from surgical_jax.media.spans import Segment, Span, joined, total_seconds
 from surgical_jax.storage.cache import open_cache
 from surgical_jax.timeline.timeline import Timeline
+from surgical_jax.timeline.track import UNFAMILIAR
 from surgical_viewer.catalogue import Catalogue, ListedCase
 from surgical_viewer.reading.queue import Checkpoint, ReadingQueue
 from surgical_viewer.session import Session
@@ -52,6 +53,13 @@ def coarse(segments: Sequence[Segment]) -> list[tuple[float, float, str | None]]
     return [each[:3] for each in segments]
 
 
+def _doubt(segments: Sequence[Segment]) -> float:
+    """The share that is expected to be wrong. All of an unfamiliar stretch counts."""
+    judged = [each for each in segments if each.label or each.note == UNFAMILIAR]
+    wrong = sum((x.end - x.start) * (1 - (x.confidence or 0)) for x in judged)
+    return round(wrong / (total_seconds(judged) or 1), 4)
+
+
 logger = logging.getLogger(__name__)
 
 # A timeline has a row for each second, so only those of the cases last opened stay in memory.
@@ -68,6 +76,7 @@ class Shown:
     partial: bool
     timeline: Timeline | None
     weights: str
+    doubt: float
 
     def renamed(self, names: Mapping[str, str]) -> "Shown":
         """Phases that get one name add up their probabilities."""
@@ -94,6 +103,7 @@ class Reading:
     progress: float = 0.0
     problem: str = ""
     for_search: bool = False
+    for_review: bool = False
     redraw: Callable[[], bool] | None = None
 
 
@@ -148,7 +158,7 @@ class Readings:
     def _publish(
         self, listed: ListedCase, timeline: Timeline, by: Predictor | None, partial: bool = False
     ) -> None:
-        ribbon = coarse(timeline.segments)
+        ribbon, doubt = coarse(segments := timeline.segments), _doubt(segments)
         if listed.seconds is None and not partial:
             listed.seconds = float(timeline.edges[-1])
         with self._lock:
@@ -158,7 +168,8 @@ class Readings:
                 return
             kept = timeline if listed.id in self._opened else None
             weights = timeline.settings.get("weights", "")
-            reading.prediction = Shown(by, timeline.main.labels, ribbon, partial, kept, weights)
+            labels = timeline.main.labels
+            reading.prediction = Shown(by, labels, ribbon, partial, kept, weights, doubt)
             if "screen" in timeline.settings:
                 reading.outside = timeline.outside
         self._catalogue.touch(listed.id)
@@ -267,6 +278,9 @@ class Readings:
             while not self._is_predicted(reading):  # The settings may change meanwhile.
                 checkpoint()
                 self._predict(listed, checkpoint, progress)
+            if reading.for_review and self.predictor:
+                reading.for_review = False
+                self._timeline(self.predictor, listed, progress)
             if (model := self._embedder) and reading.for_search:
                 frames = VideoFrames(listed.case, model.preprocessing.folder_fps)
                 encode(model, frames, plan_windows(model), self._cache, progress)
@@ -279,6 +293,11 @@ class Readings:
         for listed in cases:
             self[listed].for_search |= search
         self.queue.add((c.id for c in cases if search or self.state(c) != "read"), first)
+
+    def read_for_review(self, listed: ListedCase) -> None:
+        """A review needs the vectors, which a timeline from --timelines has come without."""
+        self[listed].for_review = True
+        self.queue.add([listed.id], first=True)
 
     def open(self, listed: ListedCase) -> None:
         """Its timeline is kept from now on."""

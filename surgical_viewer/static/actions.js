@@ -8,6 +8,7 @@
 
 import { byId } from "./dom.js";
 import * as edit from "./editing/segments.js";
+import { makeGuiding } from "./guiding.js";
 import { SPEEDS } from "./player.js";
 import { percent } from "./wording.js";
 
@@ -17,18 +18,18 @@ const MOST_MISSING_SHARE = 0.1;
 /** @param {import("./state/workspace.js").Workspace} workspace */
 export function makeActions(workspace) {
   const { player } = workspace;
+  const guiding = makeGuiding(workspace);
 
   /** @param {(segments: Segment[], time: number) => Segment[]} change */
   function atPlayhead(change, time = workspace.time) {
     const { current } = workspace;
-    if (!current?.corrections) return;
-    workspace.remark = "";
-    current.correct(change(current.segments, time));
+    if (current?.corrections) workspace.correct(change(current.segments, time));
   }
 
   /** @param {Direction} direction */
   function step(direction) {
     const { current } = workspace;
+    if (current?.guide) return current.guide.step(direction);
     const done = current?.corrections?.step(direction, current.predicted) ?? true;
     workspace.say(done ? "" : "That stretch has since been changed elsewhere, so it stays.");
   }
@@ -56,11 +57,15 @@ export function makeActions(workspace) {
   }
 
   return {
+    guiding,
     split: () => atPlayhead(edit.split),
     merge: (/** @type {Direction} */ side) =>
       atPlayhead((segments, time) => edit.merge(segments, time, side)),
     /** @param {string | null} label @param {number} [at] The playhead, by default. */
-    relabel: (label, at) => atPlayhead((segments, time) => edit.relabel(segments, time, label), at),
+    relabel(label, at) {
+      if (workspace.current?.guide) guiding.answer(label, at);
+      else atPlayhead((segments, time) => edit.relabel(segments, time, label), at);
+    },
     /** @param {string} label @param {number} [at] */
     startPhase: (label, at) =>
       atPlayhead((segments, time) => edit.startPhase(segments, time, label), at),
@@ -74,6 +79,11 @@ export function makeActions(workspace) {
     redo: () => step(1),
 
     skip: (/** @type {number} */ seconds) => workspace.seek(player.time + seconds),
+    /** @param {Direction} direction */
+    stepFrame(direction) {
+      workspace.loop.stop();
+      player.step(direction);
+    },
     toggleSound: () => (player.muted = !player.muted),
     toggleFullScreen: () =>
       document.fullscreenElement ? document.exitFullscreen() : byId("stage").requestFullscreen(),
@@ -85,10 +95,10 @@ export function makeActions(workspace) {
 
     toggleReviewed() {
       const { current } = workspace;
-      if (!current?.labelled) {
-        return workspace.say("Label some of this case before you mark it as reviewed.");
-      }
-      if (current.reviewed || isWantedAsItIs(current)) current.review(!current.reviewed);
+      if (current?.guide) guiding.finish();
+      else if (!current?.labelled) {
+        workspace.say("Label some of this case before you mark it as reviewed.");
+      } else if (current.reviewed || isWantedAsItIs(current)) current.review(!current.reviewed);
       workspace.changed(); // A click has ticked the box, whatever the answer.
     },
 
@@ -104,6 +114,7 @@ export function makeActions(workspace) {
 
     /** @param {Direction} direction */
     goToDoubt(direction) {
+      if (workspace.current?.guide) return guiding.showQuestion();
       player.pause();
       jump(workspace.current?.doubts.map(({ time }) => time) ?? [], direction, "doubtful moment");
     },

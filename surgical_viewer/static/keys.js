@@ -62,6 +62,15 @@ export function bindings(workspace, actions, timeline, stepCase, numbers) {
       },
       { does: "Mark as reviewed, or not", shown: ["R"], keys: { r: actions.toggleReviewed } },
     ],
+    // Its other keys are those above, which `actions` gives another meaning during a review.
+    "Guided review": [
+      { does: "Start, resume or leave it", shown: ["G"], keys: { g: actions.guiding.toggle } },
+      { does: "Answer with that phase", shown: ["A number"], keys: {} },
+      { does: "Cannot tell", shown: ["U"], keys: {} },
+      { does: "Take back the last answer", shown: ["Ctrl+Z"], keys: {} },
+      { does: "Go back to the question", shown: ["N"], keys: {} },
+      { does: "Finish, and open the next case", shown: ["R"], keys: {} },
+    ],
     Move: [
       {
         does: "Next, or previous, doubtful moment",
@@ -117,7 +126,7 @@ export function bindings(workspace, actions, timeline, stepCase, numbers) {
       {
         does: "One frame back, or on",
         shown: [",", "."],
-        keys: { ",": () => player.step(-1), ".": () => player.step(1) },
+        keys: { ",": () => actions.stepFrame(-1), ".": () => actions.stepFrame(1) },
         repeats: true,
       },
       {

@@ -9,6 +9,7 @@ import { askPanel } from "./panels/ask.js";
 import { caseHeading } from "./panels/case-heading.js";
 import { CaseList } from "./panels/case-list.js";
 import { fitPanel } from "./panels/fit.js";
+import { guidePanel } from "./panels/guide.js";
 import { modelPanel } from "./panels/model.js";
 import { openFile } from "./panels/open-file.js";
 import { phaseEditor } from "./panels/phase-editor.js";
@@ -19,6 +20,7 @@ import { transport } from "./panels/transport.js";
 import { Player } from "./player.js";
 import { followAddress } from "./state/address.js";
 import { Archive } from "./state/archive.js";
+import { keptOverReload } from "./state/kept.js";
 import { Workspace } from "./state/workspace.js";
 import { bindGestures } from "./timeline/gestures.js";
 import { Timeline } from "./timeline/timeline.js";
@@ -43,6 +45,7 @@ const drawers = [
   caseHeading(workspace, actions),
   tabs(workspace),
   phasesPanel(workspace, actions),
+  guidePanel(workspace, actions.guiding),
   phaseEditor(workspace),
   modelPanel(workspace),
   askPanel(workspace),
@@ -69,4 +72,5 @@ workspace.addEventListener("change", () => {
 
 followAddress(workspace);
 if (!workspace.current) workspace.open([...archive.cases.keys()][0]);
+if (keptOverReload("guided", () => Boolean(workspace.current?.guide))) actions.guiding.toggle();
 workspace.changed();

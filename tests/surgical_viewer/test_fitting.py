@@ -81,7 +81,8 @@ def test_a_fit_learns_from_the_reviewed_cases_and_updates_the_others(start, fold
     assert result["operations"] == list(hashed_names(["split", "upload"]))
     assert results["count"] == 65 + 70
     assert result["accuracy"] == results["video_accuracy"] > result["control"]["accuracy"]
-    controls = (results["baselines"][key] for key in ("majority", "elapsed_share", "elapsed_time"))
+    keys = "majority", "elapsed_share", "elapsed_time", "order_only"
+    controls = (results["baselines"][key] for key in keys)
     assert result["control"]["accuracy"] == max(each["video_accuracy"] for each in controls)
     assert not any(b"surgical-viewer-" in path.read_bytes() for path in kept.iterdir())
 

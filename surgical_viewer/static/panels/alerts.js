@@ -8,11 +8,16 @@ import { byId, element, whenChanged } from "../dom.js";
  */
 export function alerts(workspace) {
   addEventListener("beforeunload", (event) => {
-    if ([...workspace.edits.values()].some((each) => each.unsaved)) event.preventDefault();
+    if (workspace.work.some((each) => each.unsaved)) event.preventDefault();
   });
 
   /** Notices of what has happened would otherwise lie over the video until the viewer stops. */
   const dismissed = new Set();
+
+  const notices = () => [
+    ...workspace.archive.session.labels_notices,
+    ...(workspace.current?.prediction?.notices ?? []),
+  ];
 
   /** @param {string} line */
   function paragraph(line) {
@@ -20,7 +25,7 @@ export function alerts(workspace) {
       dismissed.add(line);
       workspace.changed();
     };
-    const isNotice = workspace.archive.session.labels_notices.includes(line);
+    const isNotice = notices().includes(line);
     const dismiss = isNotice && element("button", { className: "link", onclick }, "Dismiss");
     return element("p", {}, dismiss, line);
   }
@@ -30,10 +35,16 @@ export function alerts(workspace) {
   });
 
   return () => {
-    const { archive, current, row, edits } = workspace;
+    const { archive, current, row, edits, guides } = workspace;
     const lines = [archive.problem, archive.session.labels_problem, current?.problem];
     if (!byId("screen-message").textContent) lines.push(row?.problem);
-    lines.push(...archive.session.labels_notices, ...(current?.prediction?.notices ?? []));
+    lines.push(...notices());
+    for (const { name, problem } of guides.values()) {
+      if (problem)
+        lines.push(
+          `The last answer about ${name} is not saved. ${problem} Keep this page open: it tries again.`,
+        );
+    }
     for (const { name, problem, overtaken } of edits.values()) {
       if (problem)
         lines.push(

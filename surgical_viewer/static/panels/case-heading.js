@@ -10,11 +10,11 @@ import { percent } from "../wording.js";
  * @returns {[text: string, className: string]}
  */
 function saveStatus(current) {
-  const corrections = current?.corrections;
-  if (!corrections) return ["", ""];
-  if (corrections.problem) return ["Not saved", "problem"];
-  if (corrections.unsaved) return ["Saving…", "quiet"];
-  if (!current.corrected) return ["", ""];
+  const work = current?.guide ?? current?.corrections;
+  if (!current || !work) return ["", ""];
+  if (work.problem) return ["Not saved", "problem"];
+  if (work.unsaved) return ["Saving…", "quiet"];
+  if (!(current.guide ? current.guide.answers.length : current.corrected)) return ["", ""];
   return ["Saved", "good"];
 }
 
@@ -55,7 +55,7 @@ export function caseHeading(workspace, actions) {
     const [text, className] = saveStatus(current);
     setText(byId("saved"), text);
     byId("saved").className = className;
-    byId("reviewed").checked = current?.reviewed ?? false;
+    byId("reviewed").checked = Boolean(current?.reviewed && !current.guide);
     byId("reviewed").disabled = !current?.labelled;
   };
 }

@@ -46,6 +46,11 @@ export function phasesPanel(workspace, actions) {
         },
         "Start here",
       ),
+      element(
+        "button",
+        { className: "choose", ariaLabel: `Answer ${label}`, onclick: () => actions.relabel(label) },
+        "Answer",
+      ),
     );
   }
 
@@ -80,6 +85,7 @@ export function phasesPanel(workspace, actions) {
 
   return () => {
     const { current, labels, time } = workspace;
+    byId("phases-panel").classList.toggle("guided", Boolean(current?.guide));
     drawItems(labels);
     drawTotals(labels, current?.segments);
     drawCurrent(labels, current?.segments[indexAt(current.segments, time)]?.label);

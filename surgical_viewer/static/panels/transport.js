@@ -20,8 +20,8 @@ export function transport(workspace, actions) {
     video: () => player.toggle(),
     back: () => actions.skip(-10),
     forward: () => actions.skip(10),
-    "frame-back": () => player.step(-1),
-    "frame-forward": () => player.step(1),
+    "frame-back": () => actions.stepFrame(-1),
+    "frame-forward": () => actions.stepFrame(1),
     mute: actions.toggleSound,
     "full-screen": actions.toggleFullScreen,
   };

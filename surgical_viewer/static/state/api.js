@@ -15,11 +15,12 @@
  * @property {boolean} corrected
  * @property {boolean} reviewed
  * @property {[number, number, string | null][]} ribbon
+ * @property {number | null} doubt The share that the model expects to have wrong.
  * @property {unknown} revision Of its corrections.
  * @property {unknown} version Changes with anything in its Detail.
  *
  * @typedef {object} Prediction
- * @property {(Segment & {confidence: number | null})[]} segments
+ * @property {(Segment & {confidence: number | null, note: string})[]} segments
  * @property {number[]} edges
  * @property {(number | null)[]} confidence From each edge to the next.
  * @property {Record<string, (number | null)[]>} instruments
@@ -29,9 +30,24 @@
  * @property {boolean} partial
  * @property {boolean} stale
  *
- * @typedef {{revision: unknown, reviewed: boolean, segments: Segment[] | null}} Stored
+ * @typedef {{revision: unknown, reviewed: boolean, segments: Segment[] | null, guided: number | null}} Stored
  * @typedef {{start: number, end: number}} Stretch
- * @typedef {Row & {prediction: Prediction | null, outside: Stretch[] | null, corrections: Stored}} Detail
+ * @typedef {Row & {prediction: Prediction | null, outside: Stretch[] | null, corrections: Stored, answered: number}} Detail
+ *
+ * @typedef {object} Answer In a guided review.
+ * @property {number} time
+ * @property {string | null} label Null for "cannot tell".
+ * @property {string | null} before The phase that ends there, if it is a boundary.
+ * @property {boolean} confirmed
+ *
+ * @typedef {object} Outcome What follows from the answers.
+ * @property {Segment[]} segments
+ * @property {number | null} question
+ * @property {number} expected_accuracy
+ * @property {number} step
+ * @property {string} without_pictures Why it goes by the order of the phases alone, if it does.
+ *
+ * @typedef {{content: string, seconds: number, answers: Answer[], outcome: Outcome | null, obstacle: string}} Guided
  *
  * @typedef {{source: string | null, descriptions: string, smooth: number, causal: boolean}} Settings
  *
@@ -92,7 +108,7 @@ export function explain(error) {
 export const caseAddress = (id) => `/api/cases/${encodeURIComponent(id)}`;
 
 /**
- * @param {"GET" | "PUT" | "POST" | "DELETE"} method
+ * @param {"GET" | "PUT" | "PATCH" | "POST" | "DELETE"} method
  * @param {string} address
  * @param {unknown} [body]
  * @returns {Promise<any>}

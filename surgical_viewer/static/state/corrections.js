@@ -3,8 +3,13 @@
  *
  * @typedef {import("../editing/segments.js").Segment} Segment
  * @typedef {import("./api.js").Stored} Stored
- * @typedef {{segments: Segment[] | null, reviewed: boolean}} Labels Null segments: none were made.
  * @typedef {{from: Labels, to: Labels, renames: number}} Edit It was made after so many renames.
+ *
+ * @typedef {object} Labels
+ * @property {Segment[] | null} segments Null if none were made.
+ * @property {boolean} reviewed
+ * @property {number | null} guided How many answers a guided review made them from, if one did.
+ * @property {boolean} [replaces] They are no edit of the earlier ones, which the server is to keep.
  */
 
 import { History } from "../editing/history.js";
@@ -17,7 +22,7 @@ const STEPS_KEPT_OVER_RELOAD = 50;
 
 /** @param {Labels} a @param {Labels} b */
 function sameLabels(a, b) {
-  if (a.reviewed !== b.reviewed) return false;
+  if (a.reviewed !== b.reviewed || a.guided !== b.guided) return false;
   if (!a.segments || !b.segments) return a.segments === b.segments;
   // The server keeps only what has a label.
   const [x, y] = [a.segments, b.segments].map((all) => all.filter((each) => each.label !== null));
@@ -25,9 +30,9 @@ function sameLabels(a, b) {
 }
 
 /** @param {Labels} labels @returns {Labels} */
-function withoutEmptyReview({ segments, reviewed }) {
+function withoutEmptyReview({ segments, reviewed, ...rest }) {
   const labelled = segments?.some((each) => each.label !== null) ?? false;
-  return { segments, reviewed: reviewed && labelled };
+  return { segments, reviewed: reviewed && labelled, ...rest };
 }
 
 export class Corrections {
@@ -87,7 +92,7 @@ export class Corrections {
     if (!edit) return true;
     const renames = this.archive.session.renames.slice(edit.renames);
     const [from, to] = (direction < 0 ? [edit.to, edit.from] : [edit.from, edit.to]).map(
-      ({ segments, reviewed }) => ({ segments: segments && renamed(segments, renames), reviewed }),
+      ({ segments, ...rest }) => ({ segments: segments && renamed(segments, renames), ...rest }),
     );
     if (sameLabels(from, this.present)) this.present = to;
     else {
@@ -95,7 +100,8 @@ export class Corrections {
       const segments = replay(now, old, wanted);
       if (!segments) return false;
       const { reviewed } = from.reviewed === to.reviewed ? this.present : to;
-      this.present = withoutEmptyReview({ segments, reviewed });
+      const { guided } = from.guided === to.guided ? this.present : to;
+      this.present = withoutEmptyReview({ segments, reviewed, guided });
     }
     this.#edited();
     return true;
@@ -165,7 +171,7 @@ export class Corrections {
   }
 
   /** @param {Stored} stored @returns {Labels} */
-  #labelsOf({ segments, reviewed }) {
-    return { segments: segments && covering(segments, this.seconds), reviewed };
+  #labelsOf({ segments, reviewed, guided }) {
+    return { segments: segments && covering(segments, this.seconds), reviewed, guided };
   }
 }

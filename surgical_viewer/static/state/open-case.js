@@ -24,6 +24,10 @@ export class OpenCase {
   outside = null;
   /** @type {Corrections | null} Null until the case has loaded. */
   corrections = null;
+  /** @type {import("./guide.js").Guide | null} While a guided review is on the screen. */
+  guide = null;
+  /** How many answers the server holds. */
+  answered = 0;
   problem = "";
 
   /** @type {unknown} */
@@ -43,9 +47,9 @@ export class OpenCase {
     this.onChange = onChange;
   }
 
-  /** The user's timeline if there is one, and otherwise the model's. */
+  /** A guided review's timeline, or else the user's, or else the model's. */
   get segments() {
-    return this.corrections?.present.segments ?? this.predicted;
+    return this.guide?.outcome?.segments ?? this.corrections?.present.segments ?? this.predicted;
   }
 
   get corrected() {
@@ -68,18 +72,25 @@ export class OpenCase {
     return (unlabelledSeconds(segments) - excused) / seconds;
   }
 
-  /** @param {Segment[]} segments */
+  get guided() {
+    return this.corrections?.present.guided ?? null;
+  }
+
+  /** @param {Segment[]} segments @returns {boolean} False if a guided review cannot take the edit. */
   correct(segments) {
-    if (segments !== this.segments) this.corrections?.set({ segments, reviewed: this.reviewed });
+    if (segments === this.segments) return true;
+    if (this.guide) return this.guide.edit(segments);
+    this.corrections?.set({ segments, reviewed: this.reviewed, guided: this.guided });
+    return true;
   }
 
   /** Marking it accepts the timeline as it stands. @param {boolean} reviewed */
   review(reviewed) {
-    if (this.labelled) this.corrections?.set({ segments: this.segments, reviewed });
+    if (this.labelled) this.corrections?.set({ segments: this.segments, reviewed, guided: this.guided });
   }
 
   dropCorrections() {
-    if (this.corrected) this.corrections?.set({ segments: null, reviewed: false });
+    if (this.corrected) this.corrections?.set({ segments: null, reviewed: false, guided: null });
   }
 
   /** A new server counts its versions from the start, so an equal one proves nothing. */
@@ -119,6 +130,7 @@ export class OpenCase {
       this.doubts = prediction ? findDoubts(prediction.edges, prediction.confidence) : [];
     }
     this.seconds = seconds;
+    this.answered = detail.answered;
     this.prediction = prediction;
     this.outside = keepIfEqual(this.outside, detail.outside);
     const known = this.edits.get(this.id); // If the length differs, it was for other footage.

@@ -1,5 +1,6 @@
 /** What this tab is looking at: the archive, one open case, and the player. */
 
+import { Loop } from "../player/loop.js";
 import { caseAddress } from "./api.js";
 import { keepIfEqual } from "./archive.js";
 import { OpenCase } from "./open-case.js";
@@ -10,6 +11,8 @@ export class Workspace extends EventTarget {
   current = null;
   /** @type {Map<string, import("./corrections.js").Corrections>} By case. */
   edits = new Map();
+  /** @type {Map<string, import("./guide.js").Guide>} Likewise. */
+  guides = new Map();
   /** @type {string[]} The phases on offer. A phase's place here gives its number and its look. */
   labels = [];
   /** A remark on what the user has just tried. It goes at the next move or edit. */
@@ -26,6 +29,7 @@ export class Workspace extends EventTarget {
     super();
     this.archive = archive;
     this.player = player;
+    this.loop = new Loop(player);
     archive.addEventListener("change", () => this.#afterPoll());
     archive.addEventListener("restart", () => {
       this.current?.forgetVersion();
@@ -57,6 +61,7 @@ export class Workspace extends EventTarget {
     this.current = new OpenCase(id, this.archive, this.edits, () => this.changed());
     this.remark = "";
     this.#footage = row.footage;
+    this.loop.stop();
     this.player.open(id, { time: time ?? 0 });
     this.current.follow(row);
     this.command("POST", `${caseAddress(id)}/read`);
@@ -66,8 +71,20 @@ export class Workspace extends EventTarget {
 
   /** @param {number} time */
   seek(time) {
+    this.loop.stop();
     this.player.seek(time);
     this.say("");
+  }
+
+  /** An edit of the open case. @param {import("../editing/segments.js").Segment[]} segments */
+  correct(segments) {
+    const isTaken = this.current?.correct(segments) ?? true;
+    this.say(isTaken ? "" : "A guided review takes only answers, and boundaries between two phases.");
+  }
+
+  /** All that the tab saves. */
+  get work() {
+    return [...this.edits.values(), ...this.guides.values()];
   }
 
   /** @param {string} remark */
@@ -100,7 +117,7 @@ export class Workspace extends EventTarget {
 
   #afterPoll() {
     if (!this.archive.problem) {
-      for (const corrections of this.edits.values()) corrections.save(); // Those that failed.
+      for (const each of this.work) each.save(); // Those that failed.
       if (this.row) this.#follow(this.row);
     }
     this.changed();
@@ -109,6 +126,7 @@ export class Workspace extends EventTarget {
   /** @param {import("./api.js").Row} row */
   #follow(row) {
     this.current?.follow(row);
+    this.current?.guide?.follow();
     // A file that is still being written must not stop the play at every poll.
     if (row.footage === this.#footage || this.player.playing) return;
     this.#footage = row.footage;

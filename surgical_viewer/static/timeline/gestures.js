@@ -79,7 +79,7 @@ export function bindGestures(timeline, workspace) {
       timeline.held = false;
       // The model or another tab may have changed other stretches during the drag.
       const moved = preview && (replay(current.segments, segments, preview) ?? preview);
-      if (completed && moved) current.correct(moved);
+      if (completed && moved) workspace.correct(moved);
       workspace.changed();
     });
   }

@@ -82,6 +82,8 @@ export class Timeline {
     setText(byId("fold"), folded ? "Instruments" : "Hide instruments");
     byId("fold").hidden = !byId("instruments").childElementCount;
     this.#drawDoubts(shown?.doubts, scale);
+    this.#drawAnswers(shown?.guide?.answers, scale);
+    byId("answered-track").hidden = !shown?.guide;
     this.#drawOutside(shown?.outside, scale);
     this.#drawSliderValue(Math.floor(time), view.seconds);
     // The lanes are there before they are filled, so that the ribbon does not jump as it is read.
@@ -128,6 +130,19 @@ export class Timeline {
   #drawPredicted = this.#ribbonDrawer("predicted", false);
   #drawDoubts = this.#stretchDrawer("doubts", "Doubtful");
   #drawOutside = this.#stretchDrawer("outside", "Outside the body");
+
+  #drawAnswers = whenChanged(
+    (
+      /** @type {import("../state/api.js").Answer[] | undefined} */ answers,
+      /** @type {string} */ _,
+    ) => {
+      const marks = (answers ?? []).map(({ time, label }) => {
+        const title = `${label ?? "Cannot tell"}, ${clock(time)}`;
+        return place(element("div", { title }), this.view.shareOf(time));
+      });
+      byId("answered").replaceChildren(...marks);
+    },
+  );
 
   #drawCurves = whenChanged(
     (

@@ -19,6 +19,7 @@ function modelNote({ prediction, outside }, time, shownLabel, labels) {
   const place = outside?.some(holds) ? "Outside the body. " : "";
   const said = prediction?.segments.find(holds);
   if (!prediction || !said) return place;
+  if (said.note === "unfamiliar") return "Unlike the footage that the model learnt from.";
   if (said.label === null || said.confidence === null) return place || "No signal.";
   if (prediction.stale) return `${place}The prediction is from other settings or another model.`;
   const number = labels.indexOf(said.label) + 1;
@@ -87,14 +88,16 @@ export function toolbar(workspace, actions, timeline) {
     note.classList.toggle("warning", Boolean(remark));
 
     const { view } = timeline;
+    const guide = current?.guide;
+    const history = (guide ?? current?.corrections)?.history;
     const enabled = {
-      phase: index >= 0,
-      split: index >= 0,
-      "merge-before": index > 0,
-      "merge-after": index < segments.length - 1,
-      undo: current?.corrections?.history.canUndo,
-      redo: current?.corrections?.history.canRedo,
-      "next-doubt": current?.doubts.length,
+      phase: !guide && index >= 0,
+      split: !guide && index >= 0,
+      "merge-before": !guide && index > 0,
+      "merge-after": !guide && index < segments.length - 1,
+      undo: history?.canUndo,
+      redo: history?.canRedo,
+      "next-doubt": guide ?? current?.doubts.length,
       "zoom-out": view.span < view.seconds,
       "zoom-in": timeline.ready,
     };

@@ -6,27 +6,17 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-import vidlpro_jax
 from surgical_jax.storage.files import write_text
 from surgical_jax.timeline.timeline import track_csv
 from surgical_jax.timeline.track import INSTRUMENTS
 from surgical_viewer.labels.folder import LabelFolder
-from tests.support import towers
 from tests.support.colour_model import COLOURS
-from tests.support.labelled_operations import frames_of, in_order, write_labelled_operations
+from tests.support.labelled_operations import frames_of, in_order
 from tests.support.numbered_videos import write_video
 from tests.support.viewer import SlowColourModel
 from tests.support.viewer_tab import MARKUP
-from vidlpro_jax.phases.fitting.fit import fit
 
 pytestmark = pytest.mark.integration
-
-
-@pytest.fixture(scope="module")
-def tower(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tower")
-    towers.dinov2().save_pretrained(folder)
-    return folder
 
 
 def ends(timeline):
@@ -92,10 +82,8 @@ def test_a_fit_that_loses_to_its_control_says_so(serve, visit, tmp_path, monkeyp
         opened.value.close()
 
 
-def test_a_phase_model_draws_its_phases_and_instruments(serve, visit, tower, tmp_path):
-    operations = {"a": in_order(20, 30, 15), "b": in_order(30, 20, 20)}
-    fit(write_labelled_operations(tmp_path, operations), tmp_path / "model", tower, cache=False)
-    model, video = vidlpro_jax.load(tmp_path / "model"), tmp_path / "a.mp4"
+def test_a_phase_model_draws_its_phases_and_instruments(serve, visit, phase_model, operations):
+    model, video = phase_model, operations / "a.mp4"
     offline, causal = (model.phases(video, causal=each, cache=False) for each in (False, True))
     with serve([video], vidlpro=model) as viewer, visit(viewer) as tab:
         tab.expect_ribbon(*ends(offline))
