@@ -120,7 +120,7 @@ def _compute(
             so_far(Encoded.of(at, source.duration_ms, rows, blank.copy(), (), crop))
 
     def facts() -> dict[str, Any]:
-        found = {"duration_ms": source.duration_ms, "times": starts, "blank": blank.astype(int)}
+        found = {"times": starts, "blank": blank.astype(int)}
         video, met = dataclasses.asdict(source.identify()), gaps_as_json(source.gaps(gaps))
         return found | {"video": video, "gaps": met, "crop": crop}
 
@@ -158,4 +158,4 @@ def encode(
     path = kept.path("vectors", key, "") / f"{digest(times)[:16]}.npy"
     rows, facts = _kept(path, source) or _compute(encoder, source, at, path, progress, so_far)
     gaps, crop = source.gaps(gaps_from_json(facts["gaps"])), facts["crop"] and tuple(facts["crop"])
-    return Encoded.of(at, facts["duration_ms"], rows, facts["blank"], gaps, crop)
+    return Encoded.of(at, source.duration_ms, rows, facts["blank"], gaps, crop)

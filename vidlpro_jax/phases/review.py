@@ -25,6 +25,7 @@ _TRUST = np.array([1, 0.3, 0.1, 0.03, 0])
 _TRUST_PRIOR = np.array([0.4, 0.3, 0.15, 0.1, 0.05])
 # The chance that an answer is wrong, and that one is which was given twice.
 _SLIP, _SLIP_TWICE = 0.02, 1e-12
+_MISSED = 0.01  # The least chance that any degree of trust is held to have given an answer.
 # An answer that all else gives less than this chance is asked again, at this accuracy.
 _SURPRISING, _NEARLY_DONE = 0.03, 0.95
 _PARTIAL_SHARE = 0.1
@@ -47,7 +48,7 @@ class Guide:
         """`numbers` has the number that each of the model's phases goes by. Some may share one."""
         self._numbers = numbers
         self.answers: dict[int, int | None] = {}
-        self.confirmed: set[int] = set()
+        self.confirmed, self._placed = set[int](), set[int]()
         self._found: tuple[np.ndarray, list[int]] | None = None
 
     def answer(self, tick: int, phase: int | None, confirmed: bool = False) -> None:
@@ -56,9 +57,15 @@ class Guide:
             self.confirmed.add(tick)
         self.answers[tick], self._found = phase, None
 
+    def boundary(self, tick: int, before: int, after: int) -> None:
+        for side, phase in ((max(tick - 1, 0), before), (tick, after)):
+            self.answer(side, phase, confirmed=True)
+            self._placed.add(side)
+
     def take_back(self, tick: int) -> None:
         self.answers.pop(tick, None)
         self.confirmed.discard(tick)
+        self._placed.discard(tick)
         self._found = None
 
     def _update(self) -> tuple[np.ndarray, list[int]]:
@@ -68,9 +75,13 @@ class Guide:
         for tick, phase in given.items():
             slip = _SLIP_TWICE if tick in self.confirmed else _SLIP
             likelihoods[tick] = np.where(np.arange(count) == phase, 1, slip / count)
-        evidence = self._evidence + np.log(likelihoods)[:, None, self._numbers]
-        members, foreseen = hmm.forward_backward(*self._model, evidence)
-        mixed = softmax(np.log(_TRUST_PRIOR) + foreseen - self._unanswered) @ members
+        # One phase that the pictures missed must not discredit them everywhere. A placed boundary
+        # may, or they would leave it as an island.
+        lenient, placed = np.maximum(likelihoods, _MISSED), list(self._placed)
+        lenient[placed] = likelihoods[placed]
+        both = np.log(np.stack([likelihoods, lenient], 1))[:, :, None, self._numbers]
+        members, foreseen = hmm.forward_backward(*self._model, self._evidence[:, None] + both)
+        mixed = softmax(np.log(_TRUST_PRIOR) + foreseen[1] - self._unanswered) @ members[:, 0]
         mixed = mixed @ np.eye(count)[self._numbers]
         without = mixed / likelihoods
         doubted = [
@@ -156,9 +167,7 @@ class Review:
 
     def boundary(self, time: float, before: str, after: str) -> None:
         """A change of phase that a person has placed. It counts as an answer on both sides."""
-        tick, phases = self._tick(time), (self._phase(before), self._phase(after))
-        for side, phase in zip((max(tick - 1, 0), tick), phases, strict=True):
-            self._guide.answer(side, phase, confirmed=True)
+        self._guide.boundary(self._tick(time), self._phase(before), self._phase(after))
 
     def take_back(self, time: float) -> None:
         """Forgets the answer at that moment."""

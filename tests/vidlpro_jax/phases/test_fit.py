@@ -169,6 +169,11 @@ def test_phases_reads_only_the_frames_that_fit_has_not(folder, tmp_path, monkeyp
     np.testing.assert_array_equal(reused.probabilities, fresh.probabilities)
 
 
+def test_a_timeline_from_the_features_of_fit_lasts_as_long_as_its_video(folder):
+    timeline = vidlpro_jax.load(folder / "model").phases(folder / "a.mp4", cache=folder / "cache")
+    assert timeline.edges[-1] == 65
+
+
 def test_evaluate_agrees_with_score_and_phases_and_warns_of_training_videos(run, folder, tmp_path):
     results = run("evaluate", "--model=model", "--data=new/records", "--causal", "--relaxed")
     assert results["causal"] and results["accuracy"] == results["by_mode"]["causal"]["accuracy"]

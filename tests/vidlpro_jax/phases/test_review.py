@@ -41,6 +41,14 @@ def test_an_answer_that_is_given_twice_is_believed():
     assert (review.found[0].argmax(axis=1)[119:122] == 3).all() and not review.found[1]
 
 
+def test_a_phase_that_the_pictures_never_show_does_not_discredit_them():
+    truth = np.repeat([0, 1, 3], [150, 30, 170])
+    evidence = 0.5 * np.eye(4)[truth] - 1e6 * (np.arange(4) == 2)
+    review = Guide(WORKFLOW, 4, evidence, np.ones(len(truth), bool))
+    review.answer(182, 2, confirmed=True)
+    assert np.mean(review.found[0].argmax(axis=1) == truth) > 0.9
+
+
 @pytest.fixture
 def review(tmp_path):
     video = write_video(tmp_path / "a.mp4", [np.zeros((16, 16, 3), np.uint8)] * 100, fps=1)
