@@ -70,6 +70,7 @@ names = ["HOME", "OPENAI_API_KEY", "CAPTION_API_KEY"]
 seen = list(workers.map_jobs(os.getenv, names, workers=1, scheduler=address))
 assert seen == [os.environ["HOME"], None, None], seen
 
+workers._CONNECT_SECONDS = 1  # It can only fail, and would try until this time is up.
 with dask.config.set({"distributed.comm.tls.client.cert": None}):
     with pytest.raises(UserError, match="DASK_DISTRIBUTED__COMM__TLS"):
         list(workers.map_jobs(abs, [1], workers=1, scheduler=address))

@@ -84,7 +84,7 @@ class Recognition(nn.Module):
         self.to_phases = _tensor(to_phases.reshape(-1, STATES_PER_PHASE, to_phases.shape[1]))
         self.weight = float(evidence_weight(mode.confidence.evidence_seconds, self.step))
         self.offset_share, self.projection, self.look_bias = map(_tensor, mode.projection)
-        self.means, self.offset_variance = map(_tensor, mode.appearance)
+        self.means, self.offset_variance, _ = map(_tensor, mode.appearance)
         _, self.floor, self.power, self.excerpt_floor, self.fading = map(_tensor, mode.confidence)
         self.shares = _tensor(recogniser.instrument_shares)
         self.cue_weights = _tensor(mode.cue_weights)

@@ -23,6 +23,7 @@ _PACE_PRIOR = np.array([0.5, 4.0, 0.5])  # Counts, added to those of the trainin
 STATES_PER_PHASE = STAGES * len(_PACES)
 # The chance that a recording starts or stops at an arbitrary moment of the operation.
 _PARTIAL_RECORDING = 0.02
+_NEVER = 1e4  # Only a phase that was never learnt has more evidence than this against it.
 
 
 class Visits(NamedTuple):
@@ -48,11 +49,13 @@ class PhaseHmm(NamedTuple):
 class Appearance(NamedTuple):
     """Each phase's usual look, [phases, phases], in units of the noise; and how offsets vary.
 
-    With `plain_evidence`, a frame's look is simply its log-likelihoods.
+    Offline, no independent frame lowers a phase's log-likelihood by more than `most_evidence`. With
+    `plain_evidence`, a frame's look is simply its log-likelihoods.
     """
 
     means: np.ndarray
     offset_variance: np.ndarray
+    most_evidence: np.ndarray
 
 
 class Belief(NamedTuple):
@@ -67,7 +70,7 @@ class Belief(NamedTuple):
 
 
 def plain_evidence(count: int) -> Appearance:
-    return Appearance(np.eye(count), np.zeros(()))
+    return Appearance(np.eye(count), np.zeros(()), np.array(_NEVER))
 
 
 def visits_of(phases: np.ndarray, step_seconds: float) -> Visits:
@@ -238,8 +241,10 @@ def infer(
     if causal:
         return so_far, evidence
     # The first frames were judged before the offset was known, so all are judged again.
-    means, variance = appearance
+    means, variance, most = appearance
     errors = weights * (looks - forward_backward(hmm, step_seconds, evidence)[0] @ means)
     offset = variance * errors.sum(axis=0) / (1 + variance * weights.sum(axis=0))
-    evidence = weights * ((looks - offset) @ means.T - np.square(means).sum(axis=1) / 2)
+    logs = (looks - offset) @ means.T - np.square(means).sum(axis=1) / 2
+    against = logs.max(axis=-1, keepdims=True) - logs
+    evidence = -weights * np.where(against < _NEVER, np.minimum(against, most), against)
     return forward_backward(hmm, step_seconds, evidence)[0], evidence

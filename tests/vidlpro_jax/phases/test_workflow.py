@@ -71,7 +71,7 @@ def test_the_inferred_offset_gives_the_likelihood_of_a_gaussian_with_a_shared_te
     rng, count, weight, variance = np.random.default_rng(0), 6, 0.5, 0.4
     workflow = from_anywhere(fit_hmm(IN_ORDER, 3), 1)
     means, looks = rng.normal(size=(3, 3)), rng.normal(size=(count, 3))
-    appearance = Appearance(means, np.array(variance))
+    appearance = Appearance(means, np.array(variance), np.array(100))
     # Steps are so short that the phase cannot change.
     found = infer(workflow, 1e-9, appearance, looks, np.full((count, 1), weight), True)[0]
     oracle = multivariate_normal(cov=np.eye(count) / weight + variance)

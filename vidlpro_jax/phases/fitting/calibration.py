@@ -11,7 +11,7 @@ import numpy as np
 import scipy.optimize
 from scipy.special import expit, log_expit
 
-from vidlpro_jax.phases.hmm import Appearance
+from vidlpro_jax.phases.hmm import Appearance, plain_evidence
 from vidlpro_jax.phases.recogniser import Confidence, softened
 
 # Priors, as a mean and a precision.
@@ -23,9 +23,11 @@ _OFFSET_VARIANCE = (0.3, 2)  # And the videos that it counts as.
 _DRIFT = 2  # An offset also drifts within an operation, so it varies more than their means do.
 _PHASE_PRIOR_WEIGHT, _LEAST_NOISE = 0.01, 1e-3
 # Each candidate has the video that counts as one independent frame, as a share of a phase's usual
-# duration, and a share of the offset's variance. Its cost is what it must gain over the usual ones.
-EVIDENCE_SHARES, OFFSET_SHARES = np.tile(0.5 ** np.arange(1, 5), 2), np.repeat([1, 0.1], 4)
-_CANDIDATE_COSTS = 5 * np.log(8 * EVIDENCE_SHARES) ** 2 + (OFFSET_SHARES < 1)
+# duration. Half of them are for frames that err wildly but briefly, as in quick gestures: there the
+# offset is small, and no frame may count for much. A cost is what it must gain over the usual one.
+EVIDENCE_SHARES, _IS_WILD = np.tile(0.5 ** np.arange(1, 5), 2), np.repeat([False, True], 4)
+_CANDIDATE_COSTS = 5 * np.log(8 * EVIDENCE_SHARES) ** 2 + _IS_WILD
+_WILD_OFFSET_SHARE, _WILD_EVIDENCE = 0.1, 1.5
 _NEVER = 1000.0  # The look of a phase that no training frame shows.
 
 Prior = tuple[float | np.ndarray, float | np.ndarray]
@@ -91,7 +93,17 @@ def fit_appearance(
     usual, prior_videos = _OFFSET_VARIANCE
     total = _DRIFT * np.square(offsets @ projection).sum() / differing + prior_videos * usual
     looks = np.where(learnt[:, None], means @ projection, _NEVER)
-    return projection, Appearance(looks, np.asarray(total / (len(videos) - 1 + prior_videos)))
+    variance = np.asarray(total / (len(videos) - 1 + prior_videos))
+    return projection, plain_evidence(count)._replace(means=looks, offset_variance=variance)
+
+
+def candidates_of(appearance: Appearance, chosen: int | slice = slice(None)) -> Appearance:
+    """One candidate, or all of them along an axis."""
+    means, variance, most = appearance
+    varied = np.where(
+        _IS_WILD[:, None], [_WILD_OFFSET_SHARE * variance, _WILD_EVIDENCE], [variance, most]
+    )
+    return Appearance(means, varied[chosen, :1], varied[chosen, 1:])
 
 
 def fit_confidence(

@@ -89,8 +89,7 @@ def _beliefs(
     starts, seen = np.arange(0, len(video.scores), stride), ~np.isnan(video.scores[:, :1])
     counts = np.add.reduceat(seen, starts, dtype=float)
     looks = np.add.reduceat(np.nan_to_num(video.scores @ projection), starts) / counts.clip(1)
-    variances, found = appearance.offset_variance * calibration.OFFSET_SHARES[:, None], []
-    appearance = appearance._replace(offset_variance=variances)
+    appearance, found = calibration.candidates_of(appearance), []
     for pieces in _PIECES:
         length = math.ceil(len(starts) / pieces)
         rows = np.pad(np.hstack([looks, counts]), ((0, -len(starts) % length), (0, 0)))
@@ -156,7 +155,7 @@ class _Fitting:
 
     def alone(self, held_out: Sequence[OutOfFoldScores]) -> Projection:
         """With no model of time, the phases' frequencies are all that is known beforehand."""
-        projection, (means, offset_variance) = self._appearance(held_out)
+        projection, (means, offset_variance, _) = self._appearance(held_out)
         slopes = means.T / (1 + offset_variance)
         bias = np.log(self.frequencies + 1e-9) - (means.T * slopes).sum(axis=0) / 2
         return Projection(np.zeros(()), projection @ slopes, bias)
@@ -194,11 +193,10 @@ class _Fitting:
         ]
         context = Context(*map(np.concatenate, zip(*sampled, strict=True)))
         cues, labelled = instrument_cues(context, whole, self.shares), instruments != UNKNOWN
-        variance = appearance.offset_variance * calibration.OFFSET_SHARES[best]
         return loss, Mode(
             readout,
             Projection(np.zeros(()), projection, np.zeros(self.count)),
-            appearance._replace(offset_variance=np.asarray(variance)),
+            calibration.candidates_of(appearance, best),
             np.array(PARTIAL_SHARE),
             confidence,
             calibration.fit_cue_weights(cues, instruments == 1, weights[:, None] * labelled),
