@@ -23,14 +23,14 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.cases.case import safe_name
 from surgical_jax.storage.files import WriteError, writing_to
 from surgical_viewer import views
+from surgical_viewer.answers import change_answers, checked_answer
 from surgical_viewer.catalogue import Catalogue, ListedCase, UnknownCase
 from surgical_viewer.downloads import DOWNLOADS, download
 from surgical_viewer.guiding import GuidedReviews
-from surgical_viewer.labels.answers import change_answers, checked_answer
-from surgical_viewer.labels.folder import MODEL, StaleRevision, WouldMerge
 from surgical_viewer.playback.routes import media_routes
 from surgical_viewer.session import Session
 from surgical_viewer.viewer import Viewer
+from vidlpro_jax.labels.folder import MODEL, StaleRevision, WouldMerge
 
 MAX_JSON_MB = 2
 _KINDS = {

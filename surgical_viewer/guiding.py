@@ -9,10 +9,10 @@ from surgical_jax.errors import UserError
 from surgical_jax.jobs.progress import if_cached
 from surgical_jax.media.spans import Segment, total_seconds
 from surgical_jax.timeline.track import UNFAMILIAR
+from surgical_viewer.answers import Answer
 from surgical_viewer.catalogue import ListedCase
-from surgical_viewer.labels.answers import Answer
-from surgical_viewer.labels.naming import distinct
 from surgical_viewer.viewer import Viewer
+from vidlpro_jax.labels.naming import distinct
 from vidlpro_jax.phases.model import PhaseModel
 from vidlpro_jax.phases.review import Review, review_by_order
 

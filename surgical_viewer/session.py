@@ -20,10 +20,10 @@ from surgical_jax.media.identity import sampled_hash
 from surgical_jax.storage.cache import digest
 from surgical_jax.storage.files import PathLike, whole_directory
 from surgical_viewer.catalogue import LeftOut
-from surgical_viewer.labels.folder import DRAFTS
-from surgical_viewer.labels.stored import Drafts
 from vidlpro_jax.archive.results import Archive, read_archive
 from vidlpro_jax.inference.embedder import Embedder, require_embedder
+from vidlpro_jax.labels.folder import DRAFTS
+from vidlpro_jax.labels.stored import Drafts
 from vidlpro_jax.phases.model import PhaseModel
 from vidlpro_jax.prompts import Prompts, load_prompts
 from vidlpro_jax.screening.finding import Screener

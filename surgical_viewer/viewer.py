@@ -13,13 +13,13 @@ from surgical_jax.media.video import Recording
 from surgical_jax.weights.named_models import find_named
 from surgical_viewer.catalogue import Catalogue, ListedCase
 from surgical_viewer.fitting.job import FitJob
-from surgical_viewer.labels.corrections import Corrections, checked_corrections
-from surgical_viewer.labels.folder import HOW_TO_MERGE, LabelFolder
-from surgical_viewer.labels.naming import distinct
 from surgical_viewer.reading.readings import Readings, Shown
 from surgical_viewer.reading.settings import DESCRIPTIONS, FITTED_MODEL, NAMED_MODEL, Settings
 from surgical_viewer.session import Session, prompts_as_text
 from vidlpro_jax.inference.search.moments import search_recordings
+from vidlpro_jax.labels.corrections import Corrections, checked_corrections
+from vidlpro_jax.labels.folder import HOW_TO_MERGE, LabelFolder
+from vidlpro_jax.labels.naming import distinct
 from vidlpro_jax.phases.fitting.fit import DEFAULT_BACKBONE
 from vidlpro_jax.phases.model import PhaseModel
 

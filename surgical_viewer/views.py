@@ -8,12 +8,12 @@ import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
+from surgical_viewer.answers import read_answers
 from surgical_viewer.catalogue import ListedCase
 from surgical_viewer.guiding import GuidedReviews
-from surgical_viewer.labels.answers import read_answers
-from surgical_viewer.labels.corrections import Corrections
 from surgical_viewer.reading.readings import coarse
 from surgical_viewer.viewer import Viewer
+from vidlpro_jax.labels.corrections import Corrections
 
 Json = dict[str, Any]
 

@@ -19,8 +19,8 @@ from surgical_jax.storage.files import read_json, whole_directory, write_text
 from surgical_jax.tables.quantities import counted
 from surgical_jax.tables.reader import write_csv
 from surgical_viewer.catalogue import ListedCase
-from surgical_viewer.labels.folder import MODEL, REPLACED, LabelFolder
-from surgical_viewer.labels.stored import CASE_COLUMNS, LabelledCase, table_text
+from vidlpro_jax.labels.folder import MODEL, REPLACED, LabelFolder
+from vidlpro_jax.labels.stored import CASE_COLUMNS, LabelledCase, table_text
 from vidlpro_jax.phases.model import PhaseModel, load
 
 Reviewed = Sequence[tuple[ListedCase, LabelledCase]]

@@ -9,12 +9,12 @@ from playwright.sync_api import expect
 from surgical_jax.storage.files import write_text
 from surgical_jax.timeline.timeline import track_csv
 from surgical_jax.timeline.track import INSTRUMENTS
-from surgical_viewer.labels.folder import LabelFolder
 from tests.support.colour_model import COLOURS
 from tests.support.labelled_operations import frames_of, in_order
 from tests.support.numbered_videos import write_video
 from tests.support.viewer import SlowColourModel
 from tests.support.viewer_tab import MARKUP
+from vidlpro_jax.labels.folder import LabelFolder
 
 pytestmark = pytest.mark.integration
 

@@ -18,7 +18,7 @@ from surgical_jax.tables.columns import plain_name
 from surgical_jax.tables.labels import operation_key
 from surgical_jax.tables.reader import csv_lines, read_table
 from surgical_jax.tables.rows import Row
-from surgical_viewer.labels.corrections import Corrections
+from vidlpro_jax.labels.corrections import Corrections
 
 _COLUMNS = ("video", "start", "end", "label")
 CASE_COLUMNS = ("operation", "split")

@@ -33,9 +33,9 @@ from surgical_jax.storage.files import (
 )
 from surgical_jax.storage.permissions import note_source
 from surgical_jax.tables.labels import FirstSpelling
-from surgical_viewer.labels.corrections import Corrections, clean_label
-from surgical_viewer.labels.naming import Naming, distinct, read_naming, spelt_as
-from surgical_viewer.labels.stored import (
+from vidlpro_jax.labels.corrections import Corrections, clean_label
+from vidlpro_jax.labels.naming import Naming, distinct, read_naming, spelt_as
+from vidlpro_jax.labels.stored import (
     Drafts,
     LabelledCase,
     read_cases,

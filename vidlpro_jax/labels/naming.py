@@ -7,7 +7,7 @@ from pathlib import Path
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import check_format_version, read_json, write_json
 from surgical_jax.tables.labels import FirstSpelling
-from surgical_viewer.labels.stored import FORMAT_VERSION
+from vidlpro_jax.labels.stored import FORMAT_VERSION
 
 
 def spelt_as(name: str, names: Iterable[str]) -> str:

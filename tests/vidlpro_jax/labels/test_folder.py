@@ -16,11 +16,11 @@ from surgical_jax.media.cases import as_case
 from surgical_jax.media.spans import Segment
 from surgical_jax.storage.files import WriteError, read_json, write_json
 from surgical_viewer.catalogue import ListedCase
-from surgical_viewer.labels import folder as folders
-from surgical_viewer.labels.corrections import Corrections, checked_corrections
-from surgical_viewer.labels.folder import LabelFolder, StaleRevision
-from surgical_viewer.labels.stored import LabelledCase, read_cases, table_text
 from tests.support.full_disk import files_limited_to
+from vidlpro_jax.labels import folder as folders
+from vidlpro_jax.labels.corrections import Corrections, checked_corrections
+from vidlpro_jax.labels.folder import LabelFolder, StaleRevision
+from vidlpro_jax.labels.stored import LabelledCase, read_cases, table_text
 
 FIRST = [(0, 12.5, "Préparation"), (12.5, 30, "=1+1"), (31, 40, 'cut, "clip"')]
 SECOND = [(0, 40, "closure")]

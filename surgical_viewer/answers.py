@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import check_format_version, keep_copy, read_json, write_json
-from surgical_viewer.labels.corrections import checked_time, clean_label
-from surgical_viewer.labels.folder import ANSWERS, LabelFolder, Video
-from surgical_viewer.labels.stored import FORMAT_VERSION
+from vidlpro_jax.labels.corrections import checked_time, clean_label
+from vidlpro_jax.labels.folder import ANSWERS, LabelFolder, Video
+from vidlpro_jax.labels.stored import FORMAT_VERSION
 
 MAX_ANSWERS = 2_000
 
