@@ -51,7 +51,7 @@ def make_parser() -> argparse.ArgumentParser:
         type=Path,
         metavar="DIR",
         help="the folder for your corrections and the model fitted to them "
-        "(default: one for these videos, under ~/.local/share/surgical-jax)",
+        "(default: that of --timelines, or one for these videos under ~/.local/share/surgical-jax)",
     )
     parser.add_argument(
         "--timelines",
@@ -114,7 +114,7 @@ def run(args: argparse.Namespace) -> cli.Outcome:
     session = dataclasses.replace(
         session,
         videos=videos,
-        labels=args.labels or default_labels(args.videos, args.timelines, videos.values()),
+        labels=args.labels or default_labels(args.videos, timelines, videos.values()),
         timelines=timelines,
         screener=_flags.optional_screener(args),
         backbone=args.backbone,

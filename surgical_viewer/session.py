@@ -52,7 +52,7 @@ def _is_about(labels: Path, cases: Collection[Case]) -> bool:
 
 
 def default_labels(
-    videos: Sequence[PathLike], timelines: Path | None = None, cases: Collection[Case] = ()
+    videos: Sequence[PathLike], timelines: Archive | None = None, cases: Collection[Case] = ()
 ) -> Path:
     """A folder for each folder of videos, so that one procedure's model never reads another's.
 
@@ -60,7 +60,7 @@ def default_labels(
     `cases` were labelled in another place, they start with a copy of that one's.
     """
     if timelines:
-        return timelines / "labels"
+        return timelines.open_labels().path
     paths = [Path(video).resolve() for video in videos]
     folders = [path if path.is_dir() else path.parent for path in paths]
     home = platformdirs.user_data_path("surgical-jax") / "labels"

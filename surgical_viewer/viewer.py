@@ -13,6 +13,7 @@ from surgical_jax.media.video import Recording
 from surgical_jax.weights.named_models import find_named
 from surgical_viewer.catalogue import Catalogue, ListedCase
 from surgical_viewer.fitting.job import FitJob
+from surgical_viewer.following import following
 from surgical_viewer.reading.readings import Readings, Shown
 from surgical_viewer.reading.settings import DESCRIPTIONS, FITTED_MODEL, NAMED_MODEL, Settings
 from surgical_viewer.session import Session, prompts_as_text
@@ -52,7 +53,8 @@ class Viewer:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with self._scratch, contextlib.closing(self.readings):
+        results = following(self.session.timelines, self.labels)
+        with self._scratch, contextlib.closing(self.readings), results:
             self.readings.start()
             try:
                 yield

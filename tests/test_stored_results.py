@@ -10,9 +10,10 @@ import pytest
 import vidlpro_jax
 from surgical_jax.storage.files import read_json
 from tests.fixtures import make_results as make
-from tests.support.archives import contents
+from tests.support.archives import contents, durations
 from tests.support.viewer import eventually, running_viewer
 from vidlpro_jax.archive.results import read_archive
+from vidlpro_jax.archive.timelines import follow_corrections
 from vidlpro_jax.inference.search import read_index, search
 
 FIXTURES = Path(make.__file__).parent
@@ -78,8 +79,11 @@ def test_an_archive_resumes_and_is_what_this_release_computes(name, stored, caps
     assert all(
         kept[file] == data
         for file, data in contents(stored / name).items()
-        if file[0] in "abd" and file != "archive.json"
+        if file[0] in "ab" and file != "archive.json"
     )
+    if name in ARCHIVES:
+        assert durations(Path(name)) == durations(stored / name)
+        assert Path(name, "a/summary.html").is_file()
     shutil.rmtree(name)
     assert run(make.COMMANDS[name], capsys)["added"] == ["a", "b"]
     for path in (stored / name).rglob("*.npz"):
@@ -126,6 +130,24 @@ def test_the_viewer_shows_the_corrections_beside_the_timelines(tmp_path):
                 [[0, 12.5, "red"], [20, 30, "green"]],
                 reviewed,
             )
+
+
+@pytest.mark.integration
+def test_corrections_count_in_an_archive_that_has_not_been_run_again(stored):
+    shutil.move("labels", "fitted-archive/labels")
+    follow_corrections(out := Path("fitted-archive"))
+    archive = read_archive(out)
+    assert [archive.timeline(name).source for name in "ab"] == ["reviewed", "corrected"]
+    assert durations(out)["a"] == {
+        "red": 12.5,
+        "green": 10,
+        "blue": 0,
+        "dark": 0,
+        "unlabelled": 17.5,
+    }
+    assert (out / "durations.csv.1.bak").read_bytes() == (
+        stored / out / "durations.csv"
+    ).read_bytes()
 
 
 @pytest.mark.integration

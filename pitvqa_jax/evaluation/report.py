@@ -155,6 +155,9 @@ def _add_referral(page: Page, results: Results, calibration: Calibration) -> Non
     referral = results["referral"]
     page.heading("Referral to a clinician")
     page.paragraph(" ".join(threshold_lines(results, calibration)))
+    if not referral["entropy"]["random_area"]:  # Every curve would lie on the axis.
+        page.paragraph("No answer was wrong, so this test cannot show whether referral helps.")
+        return
     page.figure(_risk_coverage_plot(referral), "The most uncertain answers are referred first.")
     rows = [
         [name, f"{referral[key]['area']:.3f}", percent(referral[key]["exact_match_at_80"])]

@@ -87,7 +87,7 @@ VIDEO_SUFFIXES = (
 _OWN_OUTPUTS = {
     "screening.json": ("blanked", "blanked.mp4"),
     "timeline.json": ("timeline.png", "instruments.csv"),
-    "archive.json": ("durations.csv",),
+    "archive.json": ("durations.csv", "instrument_use.csv", "instrument_totals.csv"),
     "search.html": ("thumbnails",),
     "dropped.csv": ("kept", "dropped"),
     "results.json": ("truth", "predictions"),

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, MultipleLocator
 from surgical_jax.media.spans import Segment
 from surgical_jax.reports.plots import figure, to_png
 from surgical_jax.tables.quantities import clock_time
-from surgical_jax.timeline.track import NO_SIGNAL, OUTSIDE, UNFAMILIAR, Track
+from surgical_jax.timeline.track import NO_SIGNAL, OUTSIDE, REASONS, UNFAMILIAR, UNLABELLED, Track
 
 # Okabe and Ito's colours, which stay distinct to the colour-blind.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
@@ -23,7 +23,8 @@ _MOST_SHADED = 40
 def label_colours(labels: Sequence[str]) -> dict[str, Any]:
     colours = _COLOURS if len(labels) <= len(_COLOURS) else matplotlib.color_sequences["tab20"]
     phases: dict[str, Any] = dict(zip(labels, itertools.cycle(colours)))
-    return {NO_SIGNAL: "#222222", OUTSIDE: "#b4bcc4", UNFAMILIAR: "#6f6a7c", **phases}
+    notes = {NO_SIGNAL: "#222222", OUTSIDE: "#b4bcc4", UNFAMILIAR: "#6f6a7c", UNLABELLED: "#e3e8ec"}
+    return notes | phases
 
 
 def _time_axis(axes: Any, end: float) -> None:
@@ -71,7 +72,7 @@ def ribbons(
     drawn = {each.note for segments in rows.values() for each in segments}
     shown = [
         *labels[:40],
-        *(note for note in (OUTSIDE, UNFAMILIAR, NO_SIGNAL) if note in drawn),
+        *(note for note in (*REASONS.values(), NO_SIGNAL) if note in drawn),
     ] * legend
     shaded = [(label, track) for track in overlapping for label in track.labels][:_MOST_SHADED]
     heights = [0.32 * len(rows) + 0.1, 0.24 * len(shaded), 1.0 * bool(confidence)]

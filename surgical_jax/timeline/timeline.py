@@ -17,7 +17,7 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
 from surgical_jax.media.gaps import describe_gaps, gaps_as_json, gaps_from_json
 from surgical_jax.media.parts import PlacedFile, place_in_files
-from surgical_jax.media.spans import Segment, Span
+from surgical_jax.media.spans import Segment, Span, clipped, spans_where
 from surgical_jax.storage.files import (
     PathLike,
     check_format_version,
@@ -34,12 +34,15 @@ from surgical_jax.timeline.track import (
     PHASES,
     REASONS,
     SCREENED,
+    UNLABELLED,
     Track,
     reason_track,
 )
 
 FORMAT_VERSION = 1
 TABLE_FILE, JSON_FILE, ARRAYS_FILE = "timeline.csv", "timeline.json", "probabilities.npz"
+PICTURE_FILE = "timeline.png"
+MODEL, CORRECTED, REVIEWED = "model", "corrected", "reviewed"  # A timeline's `source`.
 # The keys of timeline.json that are not settings.
 _CONTENT = {"video", "segments", *REASONS, "parts", "gaps", "notices"}
 _EDITABLE = (".csv", ".vtt")
@@ -50,7 +53,7 @@ _drawing = threading.Lock()
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Timeline:
-    """What a model found in one recording.
+    """What a model found in one recording, or what a person has made of that.
 
     Attributes:
         tracks: By name. The first gives the `segments`. All but `REASONS` have the same rows.
@@ -91,6 +94,16 @@ class Timeline:
         return bool(self.settings.get("calibrated"))
 
     @property
+    def source(self) -> str:
+        """Who gave the phases: MODEL, or a person, as CORRECTED or REVIEWED."""
+        return str(self.settings.get("source", MODEL))
+
+    @property
+    def intervals(self) -> dict[str, list[float]]:
+        """The ends of a 90% interval of each phase's seconds, where the model gives one."""
+        return self.settings.get("intervals") or {}
+
+    @property
     def instruments(self) -> dict[str, np.ndarray]:
         """For each that the model knows, the probability that it is in view at each row."""
         return self.tracks[INSTRUMENTS].columns() if INSTRUMENTS in self.tracks else {}
@@ -118,6 +131,34 @@ class Timeline:
             tracks=tracks | {SCREENED: reason_track(SCREENED, screening.outside)},
             settings=self.settings | {"screen": screening.settings},
         )
+
+    def with_phases(self, phases: Track, **settings: Any) -> "Timeline":
+        """A copy with another main track. The `intervals` were those of the old one, and go."""
+        kept = {key: value for key, value in self.settings.items() if key != "intervals"}
+        tracks = {**self.tracks, next(iter(self.tracks)): phases}
+        return dataclasses.replace(self, tracks=tracks, settings=kept | settings)
+
+    def renamed(self, names: Mapping[str, str]) -> "Timeline":
+        """Phases that get one name add up their probabilities, and have no interval."""
+        called = [names[label] for label in self.main.labels]
+        if called == list(self.main.labels):
+            return self
+        labels = list(dict.fromkeys(called))
+        joins = np.array([[name == label for label in labels] for name in called])
+        main = dataclasses.replace(self.main, labels=labels, values=self.main.values @ joins)
+        kept = {names[x]: ends for x, ends in self.intervals.items() if called.count(names[x]) == 1}
+        return self.with_phases(main, intervals=kept)
+
+    def corrected(
+        self, segments: Iterable[Segment], labels: Sequence[str], source: str
+    ) -> "Timeline":
+        """A copy with a person's `segments` as its phases. All else stays the model's."""
+        own = Track.of(clipped(segments, float(self.edges[-1])), labels)
+        edges = np.union1d(self.edges, own.edges[np.isfinite(own.edges)])
+        own, seen = own.with_edges(edges), self.main.with_edges(edges).known
+        tracks = {k: x if k in REASONS else x.with_edges(edges) for k, x in self.tracks.items()}
+        tracks[UNLABELLED] = reason_track(UNLABELLED, spans_where(seen & ~own.known, edges))
+        return dataclasses.replace(self, tracks=tracks).with_phases(own, source=source)
 
     def describe(self, span: Span | Segment, *fields: str) -> dict[str, Any]:
         """As JSON, and for a case of several files with where it lies in them."""
@@ -214,7 +255,7 @@ def _picture(timeline: Timeline) -> bytes:
             title="\n".join(
                 [timeline.case.path.name, *(textwrap.fill(x, 120) for x in timeline.notices)]
             ),
-            confidence=timeline.main,
+            confidence=timeline.main if timeline.source == MODEL else None,
             overlapping=[track for track in timeline.others.values() if not track.exclusive],
         )
 
@@ -238,7 +279,7 @@ def _arrays(timeline: Timeline) -> bytes:
 OUTPUTS: dict[str, Callable[[Timeline], str | bytes]] = {
     TABLE_FILE: Timeline.to_csv,
     "timeline.vtt": lambda timeline: webvtt_chapters(timeline.segments, timeline.notices),
-    "timeline.png": _picture,
+    PICTURE_FILE: _picture,
     JSON_FILE: lambda timeline: to_json(timeline.to_dict(), indent=2) + "\n",
     ARRAYS_FILE: _arrays,
 }

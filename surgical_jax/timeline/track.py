@@ -10,8 +10,9 @@ from surgical_jax.media.spans import Segment, Span, spans_where, within
 
 PHASES, INSTRUMENTS, SCREENED = "phase", "instruments", "outside"  # Names of tracks.
 NO_SIGNAL, OUTSIDE, UNFAMILIAR = "no signal", "outside the body", "unfamiliar"
+UNLABELLED = "unlabelled"  # By the person who corrected the rest.
 # Tracks that say why there is no phase, with their one label. The first that holds is the reason.
-REASONS = {SCREENED: OUTSIDE, UNFAMILIAR: UNFAMILIAR}
+REASONS = {SCREENED: OUTSIDE, UNFAMILIAR: UNFAMILIAR, UNLABELLED: UNLABELLED}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ class Track:
         starts, best = self.edges[:-1], self.values.max(axis=1, initial=0)
         labels, notes = self.labels_at(starts), np.full(len(starts), NO_SIGNAL, object)
         for note, spans in reversed(dict(reasons or {}).items()):
-            notes[within(starts, spans)] = note
+            notes[within(starts, spans) & (labels == "")] = note
         differs = (labels[1:] != labels[:-1]) | (notes[1:] != notes[:-1])
         found = []
         for first, stop in itertools.pairwise([0, *(np.flatnonzero(differs) + 1), len(labels)]):
@@ -88,6 +89,10 @@ class Track:
             else:
                 found.append(Segment(start, end, None, note=notes[first]))
         return found
+
+    def with_edges(self, edges: np.ndarray) -> "Track":
+        """A copy in other rows, each with the values at its start."""
+        return dataclasses.replace(self, edges=edges, values=self.at(edges[:-1]))
 
     def without(self, spans: Sequence[Span]) -> "Track":
         """A copy that knows nothing in these spans. Rows are cut at their ends."""

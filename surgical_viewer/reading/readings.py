@@ -79,18 +79,11 @@ class Shown:
     doubt: float
 
     def renamed(self, names: Mapping[str, str]) -> "Shown":
-        """Phases that get one name add up their probabilities."""
         if all(old == new for old, new in names.items()):
             return self
-        labels, timeline = list(dict.fromkeys(names.values())), self.timeline
+        labels = list(dict.fromkeys(names.values()))
+        timeline = self.timeline and self.timeline.renamed(names)
         pieces = joined(Segment(start, end, x and names[x]) for start, end, x in self.ribbon)
-        if timeline:
-            joins = np.array([[names[old] == new for new in labels] for old in self.labels])
-            main = dataclasses.replace(
-                timeline.main, labels=labels, values=timeline.main.values @ joins
-            )
-            tracks = {**timeline.tracks, next(iter(timeline.tracks)): main}
-            timeline = dataclasses.replace(timeline, tracks=tracks)
         return dataclasses.replace(self, labels=labels, ribbon=coarse(pieces), timeline=timeline)
 
 
@@ -192,7 +185,7 @@ class Readings:
         if not (self._archive and (name := self._archive.find(listed.case))):
             return None
         try:
-            return self._archive.timeline(name)
+            return self._archive.predicted(name)
         except UserError as error:  # A model can still read the case.
             logger.warning("%s", error)
             return None

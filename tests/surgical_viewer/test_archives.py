@@ -1,11 +1,13 @@
 """What other commands have computed: stored timelines, and stretches outside the body."""
 
+import contextlib
 import shutil
 
 import pytest
 
 from surgical_jax.timeline.timeline import OUTPUTS
-from surgical_viewer.session import read_timelines
+from surgical_viewer.session import default_labels, read_timelines
+from tests.support.archives import contents, durations
 from tests.support.colour_model import COLOURS, ColourModel, write_colour_video
 from tests.support.screening import colour_screener, write_spliced
 from tests.support.viewer import SlowColourModel, eventually, running_viewer
@@ -56,3 +58,30 @@ def test_stretches_outside_the_body_are_marked_and_get_no_phase(tmp_path, model)
     assert case["ribbon"] == ([[0, 3, "red"], [3, 6, None], [6, 10, "red"]] if model else [])
     with running_viewer(tmp_path, [video], screener=colour_screener(), **options) as viewer:
         assert viewer.settled("a.mp4")["outside"] == case["outside"]
+
+
+def test_the_archive_follows_each_save(tmp_path, stored):
+    out = stored.folder
+
+    def seconds():
+        with contextlib.suppress(FileNotFoundError):  # It is being replaced.
+            return durations(out)["a"]
+
+    labels = default_labels([], stored)
+    with running_viewer(tmp_path, [tmp_path / "videos"], timelines=stored, labels=labels) as viewer:
+        viewer.correct("a.mp4", [(0, 5, "red"), (5, 40, "green")])
+        eventually(lambda: seconds() == {"red": 5, "green": 35, "blue": 0})
+        viewer.correct("a.mp4", [(0, 9, "red"), (9, 40, "green")], reviewed=True)
+    assert seconds() == {"red": 9, "green": 31, "blue": 0}
+    again = {"timelines": read_timelines(out), "labels": labels}
+    with running_viewer(tmp_path, [tmp_path / "videos"], **again) as viewer:
+        assert eventually(lambda: viewer.case("a.mp4")["prediction"])["edges"] == list(range(41))
+        viewer.correct("a.mp4", None)
+    assert seconds() == {"red": 20, "green": 20, "blue": 0} and not list(out.glob("*.bak"))
+
+
+def test_a_second_raters_corrections_leave_the_archive_alone(tmp_path, stored):
+    before = contents(stored.folder)
+    with running_viewer(tmp_path, [tmp_path / "videos"], timelines=stored) as viewer:
+        assert viewer.correct("a.mp4", [(0, 40, "red")]).status == 200
+    assert contents(stored.folder) == before

@@ -172,6 +172,35 @@ def _claim(ledger: Ledger, listing: dict[str, Any]) -> None:
     write_json(folder / ARCHIVE_FILE, listing)
 
 
+def _writing(folder: Path) -> contextlib.AbstractContextManager[object]:
+    busy = f"Another command is writing to {folder}. Wait for it, or name another output."
+    return exclusive(folder / LOCK_FILE, busy)
+
+
+def _publish(folder: Path, listing: dict[str, Any], summarise: Callable[[Path], object]) -> None:
+    with whole_directory(folder, overwrite=True) as draft:
+        summarise(draft)
+        listing = listing | {
+            "summaries": sorted(path.name for path in draft.iterdir() if path.is_file()),
+            "summary_hashes": {x.name: file_digest(x) for x in sorted(draft.glob("*.csv"))},
+        }
+        _remove_tables(folder)
+        # Not through the draft, which takes old files away first: this one marks the folder.
+        write_json(folder / ARCHIVE_FILE, listing)
+
+
+def summarise_again(folder: Path, summarise: Callable[[Path], object]) -> None:
+    """Replaces the files about all the cases with those that `summarise` writes into a draft."""
+    with writing_to(folder), _writing(folder):
+        if not (listing := read_listing(folder))["cases"]:
+            raise UserError(f"{folder} is unfinished. Run `vidlpro {listing['command']}` again.")
+        if "summary_hashes" not in listing:  # An earlier release's tables may have been edited.
+            for table in folder.glob("*.csv"):
+                if table.name in listing["summaries"]:
+                    keep_copy(table)
+        _publish(folder, listing, summarise)
+
+
 def update_archive(
     cases: Sequence[Case],
     out: PathLike,
@@ -183,6 +212,7 @@ def update_archive(
     suffix: str = "",
     prepare: Callable[[Ledger], object] | None = None,
     summarise: Callable[[Batch, Path], object] | None = None,
+    noted: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -197,15 +227,16 @@ def update_archive(
         suffix: Makes a case's results, and its `draft`, one file with this suffix.
         prepare: Called once `out` is this run's, before its cases are checked.
         summarise: Writes files about all the cases into a draft of `out`.
+        noted: Further entries of archive.json, on which no case's results depend.
     """
     check_workers(workers)
     check_output(out, overwrite)
     folder, stored = Path(out).resolve(), json.loads(to_json(dict(settings)))
     listing = {"format_version": FORMAT_VERSION, "command": command, "settings": stored}
+    listing |= noted or {}
     key = hashlib.sha256(to_json([command, sorted(stored.items())]).encode()).hexdigest()[:32]
     ledger = Ledger(folder, key, suffix, overwrite)
-    busy = f"Another command is writing to {folder}. Wait for it, or name another output."
-    with writing_to(folder), exclusive(folder / LOCK_FILE, busy):
+    with writing_to(folder), _writing(folder):
         for place in (folder, folder / RECEIPTS, *(ledger.output_of(x.name) for x in cases)):
             files.clear_abandoned(place)
         _claim(ledger, listing | {"cases": [], "skipped": [], "summaries": []})
@@ -229,16 +260,9 @@ def update_archive(
         )
         if not batch.cases:
             raise UserError(f"No video was usable.\n{_listed(batch.skipped)}")
-        with whole_directory(folder, overwrite=True) as draft:
-            if summarise:
-                summarise(batch, draft)
-            listing |= {
-                "cases": [{"name": case.name, "parts": case.parts} for case in batch.cases],
-                "skipped": batch.skipped,
-                "summaries": sorted(path.name for path in draft.iterdir() if path.is_file()),
-                "summary_hashes": {x.name: file_digest(x) for x in sorted(draft.glob("*.csv"))},
-            }
-            _remove_tables(folder)
-            # Not through the draft, which takes old files away first: this one marks the folder.
-            write_json(folder / ARCHIVE_FILE, listing)
+        listing |= {
+            "cases": [{"name": case.name, "parts": case.parts} for case in batch.cases],
+            "skipped": batch.skipped,
+        }
+        _publish(folder, listing, lambda draft: summarise and summarise(batch, draft))
     return batch

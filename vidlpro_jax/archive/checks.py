@@ -13,7 +13,7 @@ import numpy as np
 
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
-from vidlpro_jax.archive.summaries import Summary
+from vidlpro_jax.archive.summaries import Summary, phases_of
 
 ORDER, LENGTH, CONFIDENCE, RECORDING = "order", "length", "confidence", "recording"
 LEAST_COMPARED = 4
@@ -64,8 +64,8 @@ def _outliers(values: Mapping[str, float]) -> Iterator[tuple[str, float, float]]
 def _unusual_lengths(summaries: Sequence[Summary]) -> Iterator[Finding]:
     lengths = [("The recording", {each.name: each.seconds for each in summaries})]
     lengths += [
-        (label, {each.name: each.phases[label] for each in summaries})
-        for label in summaries[0].phases
+        (label, {each.name: each.phases.get(label, 0) for each in summaries})
+        for label in phases_of(summaries)
     ]
     for subject, seconds in lengths:
         for name, median, severity in _outliers({k: v for k, v in seconds.items() if v}):
@@ -121,13 +121,16 @@ def _low_confidence(summaries: Sequence[Summary], calibrated: bool) -> Iterator[
     if not means:
         return
     values = np.array(list(means.values()))
-    median, limit = float(np.median(values)), _LOW_CONFIDENCE * calibrated
+    median, floor = float(np.median(values)), _LOW_CONFIDENCE * calibrated
+    limit = floor
     if len(means) >= LEAST_COMPARED:
         spread = _DEVIATIONS * _MAD_TO_DEVIATION * float(np.median(np.abs(values - median)))
-        limit = max(limit, median - max(spread, _LEAST_CONFIDENCE_DROP))
+        limit = max(floor, median - max(spread, _LEAST_CONFIDENCE_DROP))
     for name, mean in means.items():
         if mean < limit:
-            reason = f"Its mean confidence is {mean:.0%}, and the median is {median:.0%}."
+            # Rounded down, or 59.6% would read as "60%, under 60%".
+            why = f"and the median is {median:.0%}" if limit > floor else f"under {floor:.0%}"
+            reason = f"Its mean confidence is {math.floor(round(100 * mean, 2))}%, {why}."
             yield Finding(name, CONFIDENCE, reason, 1 + (limit - mean) / _LEAST_CONFIDENCE_DROP)
 
 

@@ -29,6 +29,8 @@ from surgical_jax.storage.permissions import note_source, pass_on_mode
 FORMAT_VERSION = 1
 ARCHIVE_FILE = "archive.json"
 RECEIPTS = ".cases"
+# It follows the corrections, so no receipt has it. It goes with the results that it shows.
+CASE_PAGE = "summary.html"
 
 _LIKE_A_SUMMARY = re.compile(r".*\.(csv|html|json)", re.IGNORECASE)
 
@@ -159,7 +161,8 @@ class Ledger:
     def _remove_results(self, receipt: Receipt) -> None:
         for path in self.edited(receipt):
             keep_copy(path)
-        self.remove(list(receipt.files))
+        pages = [] if self.suffix else [f"{output_name(receipt.name)}/{CASE_PAGE}"]
+        self.remove([*pages, *receipt.files])
 
     def clear(self) -> None:
         """Removes every case's results. The user's own files stay, and a copy of any edit."""

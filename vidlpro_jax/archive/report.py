@@ -3,6 +3,7 @@
 A ribbon is a picture one pixel high, so that a page of thousands stays small and quick.
 """
 
+import collections
 import io
 import urllib.parse
 from collections.abc import Mapping, Sequence
@@ -18,14 +19,14 @@ from surgical_jax.reports.page import Page, data_uri
 from surgical_jax.reports.plots import figure, to_png
 from surgical_jax.tables.quantities import counted
 from surgical_jax.timeline.ribbons import label_colours
-from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
+from surgical_jax.timeline.timeline import CORRECTED, MODEL, REVIEWED, SYNTHETIC_MODEL
 from vidlpro_jax.archive.checks import LEAST_COMPARED, Finding, whole_seconds
-from vidlpro_jax.archive.ledger import output_name
-from vidlpro_jax.archive.summaries import Summary
+from vidlpro_jax.archive.summaries import Summary, phases_of
 
 _MOST_TO_CHECK, _MOST_REASONS, _MOST_PHASES_DRAWN = 20, 4, 40
 # One recording that ran all night must not shrink every other ribbon to a sliver.
 _WIDEST_IN_MEDIANS = 4
+_SPREAD = ("Operations", "Median", "Middle half", "Range")
 
 
 def _ribbon(summary: Summary, colours: Mapping[str, str]) -> bytes:
@@ -61,23 +62,44 @@ def _spread_plot(lengths: Mapping[str, list[float]], colours: Mapping[str, str])
         return to_png(drawing)
 
 
-def _add_lengths(page: Page, summaries: Sequence[Summary], colours: Mapping[str, str]) -> None:
-    def row(name: str, seconds: Sequence[float]) -> list[str]:
-        if not seconds:
-            return [name, "0", "", "", ""]
-        least, low, median, high, most = map(
-            whole_seconds, np.percentile(seconds, [0, 25, 50, 75, 100])
-        )
-        return [name, f"{len(seconds):,}", median, f"{low} to {high}", f"{least} to {most}"]
+def _spread_row(name: str, seconds: Sequence[float]) -> list[str]:
+    if not seconds:
+        return [name, "0", "", "", ""]
+    least, low, median, high, most = map(
+        whole_seconds, np.percentile(seconds, [0, 25, 50, 75, 100])
+    )
+    return [name, f"{len(seconds):,}", median, f"{low} to {high}", f"{least} to {most}"]
 
-    lengths = {x: [each.phases[x] for each in summaries if each.phases[x]] for x in colours}
+
+def _add_lengths(page: Page, summaries: Sequence[Summary], colours: Mapping[str, str]) -> None:
+    lengths = {x: [each.phases[x] for each in summaries if each.phases.get(x)] for x in colours}
     page.heading("How long each phase takes")
     if present := {label: seconds for label, seconds in lengths.items() if seconds}:
         caption = "A dot for each operation that has the phase, on a logarithmic scale. "
         page.figure(_spread_plot(present, colours), f"{caption}The box holds the middle half.")
-    rows = [row(label, seconds) for label, seconds in lengths.items()]
-    rows.append(row("Whole recording", [each.seconds for each in summaries]))
-    page.table(["Phase", "Operations", "Median", "Middle half", "Range"], rows)
+    rows = [_spread_row(label, seconds) for label, seconds in lengths.items()]
+    rows.append(_spread_row("Whole recording", [each.seconds for each in summaries]))
+    page.table(["Phase", *_SPREAD], rows)
+
+
+def _add_instruments(page: Page, summaries: Sequence[Summary]) -> None:
+    rows = []
+    for name in summaries[0].instruments:
+        seconds = list(filter(None, (each.instrument_seconds(name) for each in summaries)))
+        rows.append(_spread_row(name, seconds))
+    if rows:
+        page.heading("How long each instrument is in view")
+        page.table(["Instrument", *_SPREAD], rows)
+
+
+def _sources(summaries: Sequence[Summary]) -> str:
+    counts = collections.Counter(each.source for each in summaries)
+    if counts[MODEL] == len(summaries):
+        return "Every timeline is the model's: none has been corrected."
+    return (
+        f"Timelines: {counts[REVIEWED]:,} reviewed, {counts[CORRECTED]:,} corrected but not marked "
+        f"as reviewed, and {counts[MODEL]:,} as the model gave them."
+    )
 
 
 def _method(settings: Mapping[str, Any]) -> str:
@@ -94,8 +116,10 @@ def archive_page(
     findings: Mapping[str, Sequence[Finding]],
     skipped: Sequence[Mapping[str, str]],
     settings: Mapping[str, Any],
+    links: Mapping[str, str],
 ) -> Page:
-    labels, lengths = list(summaries[0].phases), [each.seconds for each in summaries]
+    """`links` has the file that each operation's name opens, from the page's folder."""
+    labels, lengths = phases_of(summaries), [each.seconds for each in summaries]
     palette = label_colours(labels)
     colours = {label: to_hex(palette[label]) for label in labels}
     causes = {cause: palette[cause] for each in summaries for cause in each.unphased}
@@ -104,12 +128,13 @@ def archive_page(
     rows = {
         each.name: {
             "name": each.name,
-            "link": f"./{urllib.parse.quote(output_name(each.name))}/timeline.png",
+            "link": f"./{urllib.parse.quote(links[each.name])}",
             "ribbon": data_uri(_ribbon(each, palette)),
             "width": round(100 * min(each.seconds / widest, 1), 2),
             "squeezed": each.seconds > widest,
             "length": whole_seconds(each.seconds),
             "confidence": "" if each.confidence is None else f"{each.confidence:.0%}",
+            "source": "" if each.source == MODEL else each.source,
             "findings": findings.get(each.name, []),
         }
         for each in summaries
@@ -131,6 +156,7 @@ def archive_page(
     if skipped:
         page.notice(f"Skipped {counted(len(skipped), 'operation')}: see the end of the page.")
 
+    page.paragraph(_sources(summaries))
     page.heading("Most worth checking")
     if len(summaries) < LEAST_COMPARED:
         page.paragraph(f"Order and length are compared from {LEAST_COMPARED} operations on.")
@@ -146,6 +172,7 @@ def archive_page(
         page.paragraph("No operation stands out. That does not show that the phases are right.")
 
     _add_lengths(page, summaries, colours)
+    _add_instruments(page, summaries)
     page.heading("Every operation")
     page.markup(Markup(parts.ribbons(rows.values(), legend, whole_seconds(widest), 0)))
     if skipped:

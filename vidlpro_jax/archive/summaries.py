@@ -1,4 +1,4 @@
-"""An operation's timeline in a size that does not grow with it, so that thousands fit in memory."""
+"""An operation's timeline without its row for every step, so that thousands fit in memory."""
 
 import collections
 import dataclasses
@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from surgical_jax.media.spans import Segment, total_seconds
-from surgical_jax.timeline.timeline import Timeline
+from surgical_jax.timeline.timeline import MODEL, Timeline
+from surgical_jax.timeline.track import INSTRUMENTS
 
 RIBBON_COLUMNS = 600
 # A shorter share of an operation is a flicker, and no step in its order, if its phase lasts longer
@@ -25,9 +26,11 @@ class Summary:
         unphased: The time with no phase, by its cause. With `phases`, it adds up to `seconds`.
         order: The phases as they follow each other, without flickers, each with its start.
         changes: How often the phase changes, flickers included.
-        confidence: The mean over the time that has a phase.
+        confidence: The model's mean over the time that has a phase. A person's phases have none.
         lost: The time that damage or a cut has taken.
-        notices: The timeline's.
+        notices, source: The timeline's.
+        intervals: The timeline's. They hold the time in `phases` even where screening cut a step.
+        instruments: The start and end of each one's stretches of use, [stretches, 2].
         ribbon: For equal stretches, the position in `phases` and then `unphased` of their label.
     """
 
@@ -41,6 +44,12 @@ class Summary:
     lost: float
     notices: Sequence[str]
     ribbon: np.ndarray
+    source: str
+    intervals: dict[str, tuple[float, float]]
+    instruments: dict[str, np.ndarray]
+
+    def instrument_seconds(self, name: str) -> float:
+        return round(float(np.diff(self.instruments[name]).sum()), 3)
 
 
 def _without_repeats(segments: Sequence[Segment]) -> list[tuple[str, float]]:
@@ -51,6 +60,11 @@ def _without_repeats(segments: Sequence[Segment]) -> list[tuple[str, float]]:
 def _without_flickers(segments: Sequence[Segment], seconds: float) -> list[Segment]:
     longest = {x.label: x for x in sorted(segments, key=lambda x: x.end - x.start)}.values()
     return [x for x in segments if x.end - x.start >= _LEAST_VISIT * seconds or x in longest]
+
+
+def phases_of(summaries: Sequence[Summary]) -> list[str]:
+    """A corrected case may have phases that the model does not know."""
+    return list(dict.fromkeys(label for each in summaries for label in each.phases))
 
 
 def summarise(name: str, timeline: Timeline) -> Summary:
@@ -65,6 +79,7 @@ def summarise(name: str, timeline: Timeline) -> Summary:
     shown = np.searchsorted([each.start for each in segments], middles, "right") - 1
     labelled = [each for each in segments if each.label]
     weighted = sum((each.confidence or 0) * (each.end - each.start) for each in labelled)
+    is_predicted = timeline.source == MODEL and total_seconds(labelled) > 0
     return Summary(
         name,
         seconds,
@@ -72,8 +87,17 @@ def summarise(name: str, timeline: Timeline) -> Summary:
         unphased,
         order=_without_repeats(_without_flickers(labelled, seconds)),
         changes=max(len(_without_repeats(labelled)) - 1, 0),
-        confidence=weighted / total_seconds(labelled) if total_seconds(labelled) else None,
+        confidence=weighted / total_seconds(labelled) if is_predicted else None,
         lost=total_seconds(timeline.gaps),
         notices=timeline.notices,
         ribbon=np.array([places.index((x.label, x.note)) for x in segments], np.uint8)[shown],
+        source=timeline.source,
+        intervals={
+            label: (min(low, phases[label]), max(high, phases[label]))
+            for label, (low, high) in timeline.intervals.items()
+        },
+        instruments={
+            label: np.reshape(timeline.tracks[INSTRUMENTS].spans(label), (-1, 2))
+            for label in timeline.instruments
+        },
     )

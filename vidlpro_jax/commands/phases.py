@@ -1,11 +1,13 @@
 """Make a timeline of the phases in a video, or in every video of a folder.
 
-Writes timeline.csv, timeline.vtt (chapters), timeline.png and timeline.json. A model from
-`vidlpro fit` knows its phases, and adds instruments.csv if it learnt any. Any other model needs
---prompts. What the model saw is cached, so running it again with other settings takes seconds.
+Writes timeline.csv, timeline.vtt (chapters), timeline.png, timeline.json and summary.html, a page
+with a picture of each phase. A model from `vidlpro fit` knows its phases, and adds instruments.csv
+if it learnt any. Any other model needs --prompts. What the model saw is cached, so running it again
+with other settings takes seconds.
 
 A folder of videos gives a folder of those files for each operation, durations.csv and report.html.
-Run it again to resume, or after adding videos: only new and changed ones are read.
+Run it again to resume, or after adding videos: only new and changed ones are read. A case that you
+have corrected in the viewer counts as corrected, in the tables and in its summary.html.
 
 MODEL can also be siglip, surgclip or clip, which need no training: see `vidlpro models`.
 
@@ -41,6 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--causal", action="store_true", help="never look ahead, as a live system could not"
+    )
+    parser.add_argument(
+        "--labels",
+        type=Path,
+        metavar="DIR",
+        help="the viewer's corrections, for a folder of videos "
+        "(default: as in the last run, and at first labels in the output folder)",
     )
     _flags.add_cases(parser)
     _flags.add_cache(parser)
@@ -97,7 +106,7 @@ def _method(settings: dict[str, Any]) -> str:
 def _archive(args: argparse.Namespace) -> Outcome:
     from vidlpro_jax.archive.timelines import archive_phases
 
-    names = ("cases", "cache", "overwrite", "workers", "scheduler", "dtype")
+    names = ("cases", "labels", "cache", "overwrite", "workers", "scheduler", "dtype")
     options = _options(args) | {name: getattr(args, name) for name in names}
     options["screen"] = _flags.optional_screener(args)
     batch = archive_phases(args.video, args.model, args.out, **options)
@@ -112,10 +121,15 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
     from surgical_jax.storage.files import refuse_existing
     from surgical_jax.tables.formatting import as_text
     from surgical_jax.tables.quantities import clock_time
+    from vidlpro_jax.archive.case_page import write_case_page
+    from vidlpro_jax.archive.ledger import CASE_PAGE
+    from vidlpro_jax.archive.summaries import summarise
 
     # Mistakes should not wait for the model to load.
     if args.scheduler or args.workers:
         raise UserError(f"{args.video} is one recording. Leave out --scheduler and --workers.")
+    if args.labels:
+        raise UserError(f"{args.video} is one recording. For --labels, name its folder.")
     refuse_existing(args.out, args.overwrite)
     check_name(args.video.absolute())
     probe(args.video)
@@ -123,6 +137,8 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
     predictor = vidlpro_jax.load(args.model, dtype=args.dtype).predictor(**options)
     timeline = predictor.predict(args.video, cache=args.cache, screen=screen)
     timeline.write(args.out, args.overwrite)
+    (page := args.out / CASE_PAGE).unlink(missing_ok=True)  # It may be of another video.
+    write_case_page(page, summarise(timeline.case.name, timeline), timeline)
 
     segments = timeline.segments
     rows = [

@@ -103,10 +103,11 @@ class LabelFolder:
     """`generation` rises whenever its content changes, and `problem` says why it is unreadable.
 
     `notices` say which corrections have been replaced or set aside since the start. `used` are the
-    phases of all corrections. `videos` are those that the viewer lists.
+    phases of all corrections. `videos` are those that the viewer lists. Opening it `read_only`
+    writes nothing, and it may then be a folder with only a table.
     """
 
-    def __init__(self, path: Path, videos: Sequence[Video] = ()) -> None:
+    def __init__(self, path: Path, videos: Sequence[Video] = (), read_only: bool = False) -> None:
         self.path, self.generation, self.problem = path.absolute(), 0, ""
         self.naming, self.used = Naming(), list[str]()
         self.notices: dict[str, None] = {}
@@ -118,9 +119,11 @@ class LabelFolder:
         self._discarded: dict[str, LabelledCase] = {}
         self._by_name: dict[str, list[str]] = {}
         self._last_merge: _Merge | None = None
-        self._claim()
-        self._read()
-        if self._moved(videos):  # So that `vidlpro prepare` finds them too.
+        self._is_bare = read_only and not (self.path / INFO).exists()
+        if not read_only:
+            self._claim()
+        self._read(keeping=not read_only)
+        if not read_only and self._moved(videos):  # So that `vidlpro prepare` finds them too.
             with contextlib.suppress(UserError, OSError), self.writing():
                 self._store(self._moved(videos))
 
@@ -150,14 +153,15 @@ class LabelFolder:
         self._table_bytes = found
         return True
 
-    def _read(self, distrusted: str | None = None) -> None:
-        before, self.naming = self.naming, read_naming(self.path / INFO)
+    def _read(self, distrusted: str | None = None, keeping: bool = True) -> None:
+        before = self.naming
+        self.naming = before if self._is_bare else read_naming(self.path / INFO)
         # After a failure, one of the three may have been read and not yet merged.
         is_new_table = self._read_table()
         if is_new_table | self._drafts.refresh(distrusted) or self.problem or before != self.naming:
             self._merge()
         # A spreadsheet that was left open saves the rows as they were when it opened them.
-        for key, row in self._reviewed.items() if is_new_table else ():
+        for key, row in self._reviewed.items() if is_new_table and keeping else ():
             draft = self._drafts.cases.get(key, row)
             if draft.corrections.stretches != row.corrections.stretches:
                 self._keep(draft, f"{TABLE} has changed the corrections of {Path(key).name}")
@@ -268,6 +272,17 @@ class LabelFolder:
                 self._tell(unused + remedy * found.corrections.reviewed)
                 return None
             return found
+
+    def made_on(self, video: Video) -> LabelledCase | None:
+        """As `find`, but by `content` alone: the footage may have gone, or have another name."""
+        content, own = video.content(), self._cases.get(self._key_of(video) or "")
+        if own and own.content in ("", content):
+            return own
+        same = (case for case in self._cases.values() if content and case.content == content)
+        found = max(same, key=lambda case: case.corrections.reviewed, default=None)
+        if own and not found:
+            self._tell(f"The labels of {video.name} were made on other footage, and are not used.")
+        return found
 
     def corrections(self, video: Video) -> Corrections:
         return found.corrections if (found := self.find(video)) else _UNCORRECTED

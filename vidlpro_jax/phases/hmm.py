@@ -197,14 +197,11 @@ def advance(step: Transitions, belief: Belief) -> Belief:
     return Belief(belief.states @ step.to_states, offsets, belief.weight)
 
 
-def forward_backward(
-    hmm: PhaseHmm, step_seconds: float, evidence: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each tick's phase probabilities given all ticks, and the log-likelihood of them all.
-
-    `evidence` [ticks, ..., phases] holds log-likelihoods. Its middle axes are decoded side by side.
-    """
-    step, highest = transitions(hmm, step_seconds).to_states, evidence.max(axis=-1, keepdims=True)
+def _forward(
+    hmm: PhaseHmm, step: np.ndarray, evidence: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each tick's beliefs so far and likelihoods, by state, and the log-likelihood of all."""
+    highest = evidence.max(axis=-1, keepdims=True)
     likelihood = np.exp(np.maximum(evidence - highest, -100)).repeat(STATES_PER_PHASE, axis=-1)
     beliefs, totals, expected = np.empty_like(likelihood), np.empty_like(highest), hmm.first
     for belief, total, seen in zip(beliefs, totals, likelihood, strict=True):
@@ -212,6 +209,18 @@ def forward_backward(
         belief /= belief.sum(axis=-1, keepdims=True, out=total)
         expected = belief @ step
     overall = (np.log(totals) + highest).sum(axis=(0, -1)) + np.log(beliefs[-1] @ hmm.last)
+    return beliefs, likelihood, overall
+
+
+def forward_backward(
+    hmm: PhaseHmm, step_seconds: float, evidence: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each tick's phase probabilities given all ticks, and the log-likelihood of them all.
+
+    `evidence` [ticks, ..., phases] holds log-likelihoods. Its middle axes are decoded side by side.
+    """
+    step = transitions(hmm, step_seconds).to_states
+    beliefs, likelihood, overall = _forward(hmm, step, evidence)
     later = hmm.last
     for belief, seen in zip(beliefs[::-1], likelihood[::-1], strict=True):
         belief *= later
@@ -219,6 +228,23 @@ def forward_backward(
         later /= later.sum(axis=-1, keepdims=True)
     phases = by_phase(beliefs)
     return phases / phases.sum(axis=-1, keepdims=True), overall
+
+
+def sample_paths(
+    hmm: PhaseHmm, step_seconds: float, evidence: np.ndarray, members: np.ndarray
+) -> np.ndarray:
+    """Whole courses of the operation, drawn given all ticks: [ticks, paths] of phases.
+
+    `evidence` is [ticks, alternatives, phases], and `members` has each path's alternative.
+    """
+    step, rng = transitions(hmm, step_seconds).to_states, np.random.default_rng(0)
+    beliefs, _, _ = _forward(hmm, step, evidence)
+    paths, later = np.empty((len(beliefs), len(members)), int), hmm.last
+    for path, belief in zip(paths[::-1], beliefs[::-1], strict=True):
+        sums = (belief[members] * later).cumsum(axis=1)
+        path[:] = (sums < rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)
+        later = step.T[path]
+    return paths // STATES_PER_PHASE
 
 
 def infer(

@@ -20,6 +20,7 @@ from surgical_jax.timeline.timeline import Timeline
 from surgical_jax.timeline.track import UNFAMILIAR, Track, reason_track
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
+from vidlpro_jax.phases.intervals import duration_intervals
 from vidlpro_jax.phases.recogniser import (
     Probabilities,
     at_step,
@@ -148,8 +149,14 @@ class FittedPredictor(Predictor):
         self, encoded: Encoded, duration: float, outside: Sequence[Span]
     ) -> tuple[dict[str, Track], dict[str, Any]]:
         bundle, causal, edges = self._bundle, self._causal, encoded.vectors.edges
-        (phases, instruments), _, unfamiliar = self._decode(encoded, outside)
+        (phases, instruments), evidence, unfamiliar = self._decode(encoded, outside)
         lost = withheld(encoded.blank, unfamiliar, self._step, causal)
+        intervals = {}
+        if not causal:  # They are drawn with the whole recording in view.
+            seconds = np.diff(edges) * ~(lost | within(edges[:-1], outside))
+            model = bundle.recogniser.workflow, self._step
+            ends = duration_intervals(*model, evidence, seconds, phases.argmax(axis=1))
+            intervals = dict(zip(bundle.labels, ends.tolist(), strict=True))
         phases[lost] = instruments[lost] = np.nan
         tracks = Probabilities(phases, instruments).tracks(bundle.labels, bundle.instruments, edges)
         if spans := spans_where(lost & unfamiliar, edges):
@@ -159,6 +166,7 @@ class FittedPredictor(Predictor):
             "instruments": bundle.instruments,
             "look_ahead": 0.0 if causal else duration,
             "crop": None,
+            "intervals": intervals,
         }
 
 

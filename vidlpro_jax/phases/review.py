@@ -21,14 +21,14 @@ from surgical_jax.timeline.timeline import Timeline
 from surgical_jax.timeline.track import PHASES, Track
 from vidlpro_jax.phases import hmm
 
-_TRUST = np.array([1, 0.3, 0.1, 0.03, 0])
-_TRUST_PRIOR = np.array([0.4, 0.3, 0.15, 0.1, 0.05])
+TRUST = np.array([1, 0.3, 0.1, 0.03, 0])
+TRUST_PRIOR = np.array([0.4, 0.3, 0.15, 0.1, 0.05])
 # The chance that an answer is wrong, and that one is which was given twice.
 _SLIP, _SLIP_TWICE = 0.02, 1e-12
 _MISSED = 0.01  # The least chance that any degree of trust is held to have given an answer.
 # An answer that all else gives less than this chance is asked again, at this accuracy.
 _SURPRISING, _NEARLY_DONE = 0.03, 0.95
-_PARTIAL_SHARE = 0.1
+PARTIAL_SHARE = 0.1
 _NEAR_SHARE = 0.003  # Of the recording: what is passed over on either side of "cannot tell".
 _MOST_TICKS = 2000  # More are pooled, so that an answer takes effect at once.
 
@@ -39,8 +39,8 @@ class Guide:
     def __init__(
         self, workflow: hmm.PhaseHmm, step: float, evidence: np.ndarray, askable: np.ndarray
     ) -> None:
-        self._model = hmm.from_anywhere(workflow, _PARTIAL_SHARE), step
-        self._evidence, self._askable = evidence[:, None] * _TRUST[:, None], askable
+        self._model = hmm.from_anywhere(workflow, PARTIAL_SHARE), step
+        self._evidence, self._askable = evidence[:, None] * TRUST[:, None], askable
         self._unanswered = hmm.forward_backward(*self._model, self._evidence)[1]
         self.start_again(np.arange(evidence.shape[-1]))
 
@@ -81,7 +81,7 @@ class Guide:
         lenient[placed] = likelihoods[placed]
         both = np.log(np.stack([likelihoods, lenient], 1))[:, :, None, self._numbers]
         members, foreseen = hmm.forward_backward(*self._model, self._evidence[:, None] + both)
-        mixed = softmax(np.log(_TRUST_PRIOR) + foreseen[1] - self._unanswered) @ members[:, 0]
+        mixed = softmax(np.log(TRUST_PRIOR) + foreseen[1] - self._unanswered) @ members[:, 0]
         mixed = mixed @ np.eye(count)[self._numbers]
         without = mixed / likelihoods
         doubted = [
@@ -198,9 +198,7 @@ class Review:
         start, rows = self._start, np.searchsorted(self._times, self._start.edges[:-1], "right") - 1
         values = np.where(start.main.known[:, None], self._guide.found[0][rows], np.nan)
         main = dataclasses.replace(start.main, labels=self.labels, values=values)
-        tracks = {**start.tracks, PHASES: main}
-        settings = start.settings | {"answers": len(self._guide.answers)}
-        return dataclasses.replace(start, tracks=tracks, settings=settings)
+        return start.with_phases(main, answers=len(self._guide.answers))
 
 
 def review_by_order(

@@ -111,3 +111,8 @@ def test_only_a_calibrated_confidence_is_low_by_itself():
         ("b", "confidence"),
         ("a", "confidence"),
     ]
+
+
+def test_a_low_confidence_is_set_against_what_it_falls_short_of():
+    found = worth_checking([summary(name, USUAL, 0.597) for name in "abcd"], calibrated=True)
+    assert [x.reason for x in found["a"]] == ["Its mean confidence is 59%, under 60%."]

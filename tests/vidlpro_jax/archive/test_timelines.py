@@ -127,6 +127,7 @@ def test_names_and_labels_stay_text(tmp_path):
     phases(tmp_path / "videos", tmp_path / "out", prompts=[label, "blue"])
     Reader().feed((tmp_path / "out" / "report.html").read_text())
     assert "script" not in dict(tags)
-    assert dict(tags)["a"]["href"] == "./%3Da%26b%20%231%20%27x%27%20100%25/timeline.png"
-    assert (tmp_path / "out" / name / "timeline.png").exists()
+    assert dict(tags)["a"]["href"] == "./%3Da%26b%20%231%20%27x%27%20100%25/summary.html"
+    Reader().feed((tmp_path / "out" / name / "summary.html").read_text())
+    assert "script" not in dict(tags)
     assert durations(tmp_path / "out") == {f"'{name}": {label: 3, "blue": 0}}

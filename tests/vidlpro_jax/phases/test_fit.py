@@ -68,6 +68,9 @@ def test_the_report_gives_every_score_beside_its_controls(folder):
     assert results["video_accuracy"] > 0.95 > results["baselines"]["elapsed_share"]["accuracy"]
     assert results["by_mode"]["causal"]["accuracy"] > 0.85
     assert results["instruments"]["map"] > 0.95 and not results["warnings"]
+    green = results["durations"]["by_label"]["green"]
+    assert [true for true, _ in green["pairs"]] == [30, 20, 40] and green["coverage"] == 1
+    assert results["duration_error_seconds"] < 2
     for name in ("report.html", "README.md", "config.json", "results.json"):
         assert str(folder) not in (folder / "model" / name).read_text()
 
@@ -82,6 +85,9 @@ def test_a_timeline_with_instruments_that_score_reads(run, tmp_path):
     timeline = run("phases", "new/new.mp4", "--model=model")
     assert [each["label"] for each in timeline["segments"]] == ["red", "green", "blue"]
     assert [each["end"] for each in timeline["segments"]] == pytest.approx([24, 60, 78], abs=1)
+    for label, seconds in NEW:
+        low, high = timeline["intervals"][label]
+        assert seconds - 20 < low < seconds < high < seconds + 20
     rows = list(csv.DictReader((tmp_path / "out" / "instruments.csv").read_text().splitlines()))
     assert [float(row["time"]) for row in rows] == list(range(78))
     assert [float(row["probe"]) > 0.5 for row in rows] == [n % 10 < 4 for n in range(78)]

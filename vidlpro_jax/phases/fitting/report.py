@@ -17,6 +17,7 @@ from surgical_jax.timeline.ribbons import ribbons
 from surgical_jax.timeline.track import INSTRUMENTS, PHASES
 from surgical_jax.weights.provenance import leak_mark, without_names
 from vidlpro_jax.evaluation import score_tables
+from vidlpro_jax.phases.fitting.durations import bland_altman, duration_table
 from vidlpro_jax.phases.fitting.scores import CONTROLS, MODES, Prediction
 
 _TITLES = {
@@ -48,7 +49,7 @@ def _methods(results: Results) -> dict[str, Results]:
 def headline_table(results: Results) -> Table:
     methods, constant = _methods(results), results["baselines"]["majority"]
     methods[f"Always {constant['label']}"] = constant
-    table = [["Mean over videos, in %", "Accuracy", "F1", "Edit", "Segments"]]
+    table = [["Scores in %", "Mean accuracy", "Mean F1", "Mean edit", "Mean segments"]]
     for name, scores in methods.items():
         keys = ("video_accuracy", "video_f1", "edit")
         cells = [score_cell(scores[key], scores["deviations"].get(key)) for key in keys]
@@ -56,7 +57,7 @@ def headline_table(results: Results) -> Table:
     if "instruments" in results:
         maps = [scores["instruments"]["map"] for scores in _methods(results).values()]
         maps.append(results["instruments"]["baselines"]["chance"]["map"])
-        for row, cell in zip(table, ["Instrument mAP", *map(score_cell, maps)], strict=True):
+        for row, cell in zip(table, ["Pooled instrument mAP", *map(score_cell, maps)], strict=True):
             row.append(cell)
     return table
 
@@ -91,6 +92,9 @@ def _notices(results: Results) -> list[str]:
 def summary(results: Results) -> str:
     lines = [*_notices(results), f"{results['tested']}.", as_text(headline_table(results))]
     lines.append(f"The truth has {results['true_segments']:,.1f} segments a video.")
+    lines.append(
+        f"A phase's duration is off by {results['duration_error_seconds']:,.1f} s on average."
+    )
     lines += [as_text(_review_table(results))] if "review" in results else []
     if "relaxed" in results:
         table = score_tables.timeline_table(_methods(results))
@@ -197,8 +201,19 @@ def write_report(folder: Path, results: Results, predictions: Sequence[Predictio
     for notice in _notices(results):
         page.notice(notice)
     add(headline_table(results))
-    page.paragraph(f"± is the standard deviation over videos. {_MEANINGS}")
+    page.paragraph(f"Means are over videos, and ± is their standard deviation. {_MEANINGS}")
     _add_ribbons(page, results, predictions)
+    page.heading("How far off are the durations?")
+    add(duration_table(results["durations"]))
+    page.paragraph(
+        "A video counts for a phase that it has, or that the model finds in it. The error is the "
+        "absolute difference, and a positive bias means that the model makes the phase too long."
+    )
+    page.figure(
+        bland_altman(results["durations"], results["labels"]),
+        "Bland-Altman plot, with a dot for each phase of each video. The line is the bias, and the "
+        "dashed ones are 1.96 standard deviations from it.",
+    )
     if "instruments" in results:
         page.heading("Instruments, pooled over all videos")
         add(_instrument_table(results))

@@ -15,8 +15,10 @@ from vidlpro_jax.phases.elapsed_time import (
     elapsed_time_shares,
     fit_elapsed_time,
 )
+from vidlpro_jax.phases.fitting.durations import duration_scores
 from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.frame_scores import Layout, Readout, are_unfamiliar
+from vidlpro_jax.phases.intervals import duration_intervals
 from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
 from vidlpro_jax.phases.model import withheld
 from vidlpro_jax.phases.recogniser import (
@@ -39,7 +41,8 @@ class Prediction(NamedTuple):
     """A video's true tracks, and those of each of `MODES` and `CONTROLS`.
 
     `unfamiliar` counts the frames to which a timeline would give no phase for that reason. `guide`
-    starts a review, with the pictures or without, and gives its true phases.
+    starts a review, with the pictures or without, and gives its true phases. `intervals` are those
+    of the offline durations, within the labelled time.
     """
 
     video: LabelledFeatures
@@ -47,6 +50,17 @@ class Prediction(NamedTuple):
     methods: dict[str, Mapping[str, Track]]
     unfamiliar: int
     guide: Callable[[bool], tuple[Guide, np.ndarray]]
+    intervals: np.ndarray
+
+    def durations(self, mode: str) -> np.ndarray:
+        """[phases, 4]: the true and the predicted seconds, and the interval's ends or NaN."""
+        video, count = self.video, len(self.truth[PHASES].labels)
+        best = self.methods[mode][PHASES].values[video.ticks].argmax(axis=1)
+        seconds = [
+            video.step_seconds * np.bincount(x, minlength=count) for x in (video.phases, best)
+        ]
+        ends = np.pad(self.intervals, ((0, count - len(self.intervals)), (0, 0)))
+        return np.column_stack([*seconds, ends if mode == "offline" else np.nan * ends])
 
 
 def predict(
@@ -95,7 +109,9 @@ def predict(
         askable = (phases != UNKNOWN) & (phases < count)
         return Guide(workflow, stride * step, with_pictures * pooled, askable), phases
 
-    return Prediction(video, truth, methods, int(lost.sum()), guide)
+    seconds = step * (video.on_every_tick(video.phases, UNKNOWN) != UNKNOWN)
+    intervals = duration_intervals(workflow, step, evidence, seconds, offline.phases.argmax(axis=1))
+    return Prediction(video, truth, methods, int(lost.sum()), guide, intervals)
 
 
 def review_scores(predictions: Sequence[Prediction]) -> dict[str, Any]:
@@ -120,21 +136,22 @@ def score_predictions(
     predictions: Sequence[Prediction], causal: bool = False, relaxed_seconds: float = 0
 ) -> dict[str, Any]:
     """One mode's scores, with both under `by_mode` and the controls' under `baselines`."""
+    labels, chosen = predictions[0].truth[PHASES].labels, "causal" if causal else "offline"
 
     def score(method: str) -> dict[str, Any]:
         videos = {
             each.video.name: Compared(each.video.seconds, each.truth, each.methods[method])
             for each in predictions
         }
-        labels = predictions[0].truth[PHASES].labels
         return score_tracks(videos, labels, relaxed_seconds, calibrated=method in MODES)
 
     by_mode = {mode: score(mode) for mode in MODES}
-    headline = by_mode["causal" if causal else "offline"]
+    headline = by_mode[chosen]
     baselines = headline["baselines"] | {name: score(name) for name in CONTROLS}
     unfamiliar = sum(each.unfamiliar for each in predictions) / headline["count"]
     found = {"causal": causal, "baselines": baselines, "by_mode": by_mode, "unfamiliar": unfamiliar}
-    return headline | found
+    durations = np.array([each.durations(chosen) for each in predictions])
+    return headline | found | duration_scores(durations, labels)
 
 
 _ONE_EACH_UP_TO, _USUAL_FOLDS = 8, 5
