@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from surgical_jax.tables.quantities import clock_time
-from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
+from surgical_jax.timeline.timeline import REVIEWED, SYNTHETIC_MODEL
 from vidlpro_jax.archive.summaries import Summary, phases_of
 
 ORDER, LENGTH, CONFIDENCE, RECORDING = "order", "length", "confidence", "recording"
@@ -144,7 +144,7 @@ def _poor_recordings(summaries: Sequence[Summary]) -> Iterator[Finding]:
 
 
 def worth_checking(summaries: Sequence[Summary], calibrated: bool) -> dict[str, list[Finding]]:
-    """The findings of each operation that has any. Those with the most severity come first."""
+    """The findings of each operation that has any: the most severe first, and the reviewed last."""
     findings: dict[str, list[Finding]] = {}
     for finding in itertools.chain(
         _unusual_orders(summaries),
@@ -153,4 +153,6 @@ def worth_checking(summaries: Sequence[Summary], calibrated: bool) -> dict[str, 
         _poor_recordings(summaries),
     ):
         findings.setdefault(finding.operation, []).append(finding)
-    return dict(sorted(findings.items(), key=lambda item: -sum(x.severity for x in item[1])))
+    reviewed = {each.name for each in summaries if each.source == REVIEWED}
+    order = sorted(findings, key=lambda x: (x in reviewed, -sum(f.severity for f in findings[x])))
+    return {name: findings[name] for name in order}

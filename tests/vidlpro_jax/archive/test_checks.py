@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from pathlib import Path
 
@@ -111,6 +112,13 @@ def test_only_a_calibrated_confidence_is_low_by_itself():
         ("b", "confidence"),
         ("a", "confidence"),
     ]
+
+
+def test_a_reviewed_operation_is_the_last_to_check():
+    odd = [summary("far", [("A", 5000), *USUAL[1:]]), summary("near", [("A", 500), *USUAL[1:]])]
+    assert list(worth_checking([*usual(20), *odd], True)) == ["far", "near"]
+    odd[0] = dataclasses.replace(odd[0], source="reviewed")
+    assert list(worth_checking([*usual(20), *odd], True)) == ["near", "far"]
 
 
 def test_a_low_confidence_is_set_against_what_it_falls_short_of():

@@ -41,6 +41,7 @@ def duration_scores(durations: np.ndarray, labels: Sequence[str]) -> dict[str, A
         if len(its := durations[occurs[:, column], column])
     }
     overall = _scores(durations[occurs])
+    del overall["bias_seconds"]  # It is always 0: what one phase gains, another loses.
     return {
         "duration_error_seconds": overall["error_seconds"],
         "durations": overall | {"by_label": by_label},
@@ -53,7 +54,8 @@ def duration_table(scores: Mapping[str, Any]) -> Table:
     table[0] += ["90% intervals that hold it", "Their median width"] * has_intervals
     for label, its in (*scores["by_label"].items(), ("All phases", scores)):
         row = [label, "" if its is scores else f"{its['count']:,}", f"{its['true_seconds']:,.1f}"]
-        row += [f"{its['error_seconds']:,.1f}", f"{its['bias_seconds']:+,.1f}"]
+        bias = "" if its is scores else f"{its['bias_seconds']:+,.1f}"
+        row += [f"{its['error_seconds']:,.1f}", bias]
         if has_intervals:
             row += [f"{its['coverage']:.0%}", f"{its['width_seconds']:,.1f}"]
         table.append(row)
@@ -61,7 +63,7 @@ def duration_table(scores: Mapping[str, Any]) -> Table:
 
 
 def bland_altman(scores: Mapping[str, Any], labels: Sequence[str]) -> bytes:
-    colours, bias = label_colours(labels), scores["bias_seconds"]
+    colours = label_colours(labels)
     with plots.figure(9, 4.4) as drawing:
         axes = drawing.add_subplot(
             xlabel="mean of the true and the predicted duration (s)", ylabel="predicted - true (s)"
@@ -71,10 +73,10 @@ def bland_altman(scores: Mapping[str, Any], labels: Sequence[str]) -> bytes:
             true, predicted = np.transpose(its["pairs"])
             points = (true + predicted) / 2, predicted - true
             dots.append(axes.scatter(*points, 28, color=colours[label], alpha=0.8, linewidths=0))
-        axes.axhline(bias, color="#1d2730", linewidth=1)
+        axes.axhline(0, color="#1d2730", linewidth=1)
         if deviation := scores["deviation_seconds"]:
             for side in (-1, 1):
-                limit = bias + side * _AGREEMENT_DEVIATIONS * deviation
+                limit = side * _AGREEMENT_DEVIATIONS * deviation
                 axes.axhline(limit, color="#5a6875", linewidth=1, linestyle="--")
         if len(dots) <= _MOST_IN_LEGEND:
             names = [label[:40] for label in scores["by_label"]]

@@ -211,8 +211,8 @@ def write_report(folder: Path, results: Results, predictions: Sequence[Predictio
     )
     page.figure(
         bland_altman(results["durations"], results["labels"]),
-        "Bland-Altman plot, with a dot for each phase of each video. The line is the bias, and the "
-        "dashed ones are 1.96 standard deviations from it.",
+        "Bland-Altman plot, with a dot for each phase of each video. The dashed lines are at 1.96 "
+        "standard deviations. Over all phases the bias is 0, since what one gains another loses.",
     )
     if "instruments" in results:
         page.heading("Instruments, pooled over all videos")
