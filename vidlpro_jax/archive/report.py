@@ -49,7 +49,7 @@ def _spread_plot(lengths: Mapping[str, list[float]], colours: Mapping[str, str])
             axes.scatter(seconds, heights, size, color=colours[label], alpha=alpha, linewidths=0)
             low, median, high = np.percentile(seconds, [25, 50, 75])
             if high > low:
-                box = {"fill": False, "edgecolor": "#1d2730", "linewidth": 0.8}
+                box: dict[str, Any] = {"fill": False, "edgecolor": "#1d2730", "linewidth": 0.8}
                 axes.barh(row, high - low, 0.72, low, **box)
             axes.vlines(median, row - 0.36, row + 0.36, color="#1d2730", linewidth=2)
         axes.set_xticks(marks, [whole_seconds(mark) for mark in marks])

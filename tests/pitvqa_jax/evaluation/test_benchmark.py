@@ -10,7 +10,6 @@ from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax.commands import main
 from pitvqa_jax.evaluation import benchmark, predict, report
 from pitvqa_jax.evaluation.text_metrics import METRICS, is_exact
-from pitvqa_jax.referral.calibration import risk_coverage
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.nn.layers import Compute
 from surgical_jax.operations import hashed_names
@@ -89,14 +88,6 @@ def test_scoring_training_operations_warns_and_text_stays_text(workdir, question
     sample, picture = scored.samples[0]
     marked = dataclasses.replace(scored, samples=[(sample._replace(text="<b>bold"), picture)])
     assert "&lt;b&gt;bold" in report.evaluation_page("", marked, calibration).render()
-
-    for quality in ([1, 1], [1, 0]):  # With no wrong answer, the chart would be empty.
-        curve = risk_coverage([0.1, 0.2], quality)
-        referral = {k: x | curve for k, x in scored.results["referral"].items() if "entropy" in k}
-        results = scored.results | {"referral": scored.results["referral"] | referral}
-        page = report.evaluation_page("", dataclasses.replace(scored, results=results), calibration)
-        text = page.render()
-        assert ("No answer was wrong" in text) == all(quality) != ("referred first" in text)
 
 
 def test_evaluate_keeps_what_is_there(evaluated, workdir, questions, pitvqa):

@@ -165,7 +165,7 @@ def test_the_flag_screen_reaches_one_video_and_an_archive(run, tmp_path, monkeyp
     monkeypatch.setattr("vidlpro_jax.commands._flags.screener", lambda args: colour_screener())
     run("phases", videos, "--model=fitted", "--screen", "--out", tmp_path / "out")
     last = read_timeline(tmp_path / "out" / ("case4" * (videos == "videos"))).segments[-1]
-    assert (last.outside, last.end) == (True, 27)
+    assert (last.note, last.end) == ("outside the body", 27)
 
 
 def test_frames_stay_one_recording_and_odd_folders_get_a_message(run, tmp_path):

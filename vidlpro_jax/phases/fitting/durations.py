@@ -34,7 +34,7 @@ def duration_scores(durations: np.ndarray, labels: Sequence[str]) -> dict[str, A
 
     A phase that neither the truth nor the prediction has would flatter them, and is left out.
     """
-    occurs = durations[..., :2].any(axis=-1)
+    occurs = durations[..., :2].sum(axis=-1) > 0
     by_label = {
         label: _scores(its) | {"pairs": its[:, :2].round(3).tolist()}
         for column, label in enumerate(labels)
