@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from pathlib import Path
 
@@ -111,3 +112,15 @@ def test_only_a_calibrated_confidence_is_low_by_itself():
         ("b", "confidence"),
         ("a", "confidence"),
     ]
+
+
+def test_a_reviewed_operation_is_the_last_to_check():
+    odd = [summary("far", [("A", 5000), *USUAL[1:]]), summary("near", [("A", 500), *USUAL[1:]])]
+    assert list(worth_checking([*usual(20), *odd], True)) == ["far", "near"]
+    odd[0] = dataclasses.replace(odd[0], source="reviewed")
+    assert list(worth_checking([*usual(20), *odd], True)) == ["near", "far"]
+
+
+def test_a_low_confidence_is_set_against_what_it_falls_short_of():
+    found = worth_checking([summary(name, USUAL, 0.597) for name in "abcd"], calibrated=True)
+    assert [x.reason for x in found["a"]] == ["Its mean confidence is 59%, under 60%."]
