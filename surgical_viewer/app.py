@@ -31,6 +31,7 @@ from surgical_viewer.labels.folder import MODEL, StaleRevision, WouldMerge
 from surgical_viewer.playback.routes import media_routes
 from surgical_viewer.session import Session
 from surgical_viewer.viewer import Viewer
+from vidlpro_jax.inference.search import Example
 
 MAX_JSON_MB = 2
 _KINDS = {
@@ -188,7 +189,13 @@ class _Api:
     def search(self, request: Request, body: Body) -> views.Json:
         viewer = self._viewer
         within = None if body.get("case") is None else viewer.catalogue[body.take("case", str)]
-        return viewer.search(body.take("text", str), within, bool(body.get("again")))
+        query: str | Example
+        if body.get("like") is None:
+            query = body.take("text", str)
+        else:
+            like = viewer.catalogue[body.take("like", str)].usable()
+            query = Example(like, body.take("time", float))
+        return viewer.search(query, within, bool(body.get("again")))
 
     def ask(self, request: Request, body: Body) -> views.Json:
         listed = self._viewer.catalogue[body.take("case", str)]

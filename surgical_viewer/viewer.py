@@ -19,7 +19,7 @@ from surgical_viewer.labels.naming import distinct
 from surgical_viewer.reading.readings import Readings, Shown
 from surgical_viewer.reading.settings import DESCRIPTIONS, FITTED_MODEL, NAMED_MODEL, Settings
 from surgical_viewer.session import Session, prompts_as_text
-from vidlpro_jax.inference.search.moments import search_recordings
+from vidlpro_jax.inference.search import Example, search_recordings
 from vidlpro_jax.phases.fitting.fit import DEFAULT_BACKBONE
 from vidlpro_jax.phases.model import PhaseModel
 
@@ -164,26 +164,37 @@ class Viewer:
             frames=frames | ({"fps": self.session.fps} if self.session.fps else {}),
         )
 
-    def search(self, text: str, within: ListedCase | None, again: bool) -> dict[str, Any]:
-        """Cases that have not been read are passed over. If it is the only one, it is read."""
-        if not (model := self.session.vidlpro):
-            raise UserError("Search needs a model that embeds text, as --vidlpro.")
-        if not text.strip():
+    def search(
+        self, query: str | Example, within: ListedCase | None, again: bool
+    ) -> dict[str, Any]:
+        """Cases that have not been read are passed over. If it is the only one, it is read.
+
+        A search of all cases leaves out an example's own, whose pictures would crowd out the rest.
+        """
+        model: Any = self.session.vidlpro
+        predictor, options = self.readings.predictor, dict[str, Any]()
+        if isinstance(query, Example) and predictor and predictor.encoder is not model:
+            model, options["step"] = predictor.encoder, predictor.settings["step"]
+        if not model:
+            raise UserError(
+                "Search needs a model as --vidlpro, and for words one that embeds text."
+            )
+        if isinstance(query, str) and not query.strip():
             raise UserError("Type what you are looking for.")
         # Asked first, since a reading that ends in between must not look like a cancelled one.
         waiting = bool(within and self.readings.queue.state(within.id))
-        cases = [within] if within else self.catalogue.usable()
+        own = query.source if isinstance(query, Example) else None
+        cases = [within] if within else [x for x in self.catalogue.usable() if x.case != own]
         by_name, unread = {str(each.case): each for each in cases}, list[dict[str, str]]()
-        options: dict[str, Any] = {
-            "cache": self.session.cache,
-            "skipped": unread,
-            "only_cached": True,
-        }
+        options |= {"cache": self.session.cache, "skipped": unread, "only_cached": True}
         top = _IN_ONE if within else _IN_ALL
-        best = search_recordings(model, [x.usable() for x in cases], text, top, **options)
+        best = search_recordings(model, [x.usable() for x in cases], query, top, **options)
         searched = len(cases) - len(unread)
         if within and not searched and not again:
-            self.readings.read(cases, first=True, search=True)
+            if model is self.session.vidlpro:
+                self.readings.read(cases, first=True, search=True)
+            else:
+                self.readings.read_for_review(within)
             waiting = True
         moments = [
             {"case": by_name[m.video].id, "name": by_name[m.video].name}
@@ -191,7 +202,7 @@ class Viewer:
             for m in best
         ]
         return {
-            "text": text,
+            "text": None if own else query,
             "case": within and within.id,
             "moments": moments,
             "searched": searched,

@@ -124,6 +124,16 @@ def write_reviewed(folder):
     rows = [[str(video), *phase] for video in videos[:2] for phase in phases]
     (folder / "my-labels").mkdir()
     write_csv(folder / "my-labels/labels.csv", ["video", "start", "end", "label"], rows)
+    cases = [
+        [video.name, experience, f"surgeon {number}", f"2024-0{number}-15"]
+        for number, (video, experience) in enumerate(
+            zip(videos, ("novice", "expert", "novice"), strict=True), 1
+        )
+    ]
+    write_csv(folder / "my-cases.csv", ["video", "experience", "surgeon", "date"], cases)
+    for rater, change in (("first-rater", 6), ("second-rater", 8)):
+        tier = {"Phases": [(0, change, "preparation"), (change, 20, "dissection")]}
+        text_file(folder / rater / "operation_1.eaf", eaf(tier, videos[0].name))
 
 
 def commands(page):

@@ -128,7 +128,7 @@ def split_track(source: Path) -> tuple[Path, str]:
         return source, ""
     if sheet and file.is_file():
         sheets = {name.casefold() for name, _ in first_lines(file)}
-        if sheet.casefold() in sheets or not _tool(file, _head(file)):
+        if sheet.casefold() in sheets or not tool_of(file):
             return source, ""
         if (first := sheet.partition("#")[0]).casefold() in sheets:
             return file.with_name(f"{file.name}#{first}"), sheet[len(first) + 1 :]
@@ -146,6 +146,11 @@ def _head(path: Path) -> str:
 
 def _tool(path: Path, head: str) -> ModuleType | None:
     return next((tool for tool in TOOLS if tool.recognises(path, head)), None)
+
+
+def tool_of(path: Path) -> ModuleType | None:
+    """The one of `TOOLS` that exported this file."""
+    return _tool(path, _head(path))
 
 
 def _is_label_table(head: str, times: Sequence[str]) -> bool:

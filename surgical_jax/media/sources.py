@@ -88,6 +88,8 @@ _OWN_OUTPUTS = {
     "screening.json": ("blanked", "blanked.mp4"),
     "timeline.json": ("timeline.png", "instruments.csv"),
     "archive.json": ("durations.csv",),
+    "comparisons.csv": ("measures.csv", "figure.png"),
+    "cut_clips.json": ("clips", "clips.csv"),
     "search.html": ("thumbnails",),
     "dropped.csv": ("kept", "dropped"),
     "results.json": ("truth", "predictions"),

@@ -52,10 +52,19 @@ def _make_legible(drawing: Figure) -> None:
         text.set_text(text.get_text().translate(latin))
 
 
-def to_png(drawing: Figure) -> bytes:
+def to_png(drawing: Figure, dpi: int = 100) -> bytes:
     _make_legible(drawing)
     buffer = io.BytesIO()
-    drawing.savefig(buffer, format="png", dpi=100)
+    drawing.savefig(buffer, format="png", dpi=dpi)
+    return buffer.getvalue()
+
+
+def to_pdf(drawing: Figure) -> bytes:
+    """With TrueType fonts, which journals ask for."""
+    _make_legible(drawing)
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        drawing.savefig(buffer, format="pdf", metadata={"CreationDate": None})
     return buffer.getvalue()
 
 

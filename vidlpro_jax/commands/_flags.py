@@ -11,6 +11,8 @@ from surgical_jax.host import DTYPE_HELP, DTYPES
 from surgical_jax.training import command
 
 if TYPE_CHECKING:
+    from input_pipeline.annotations.footage import Footage
+    from surgical_jax.encoders.encoder import Encoder
     from vidlpro_jax.screening.finding import Screener
 
 PROMPTS_HELP = "cholec80, autolaparo, or a table with the columns label and prompt"
@@ -61,6 +63,28 @@ def add_footage(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the rate at which labels count frames (default: each video's own)",
     )
+
+
+def footage(args: argparse.Namespace, labels: Path) -> "Footage":
+    """From the flags of `add_footage` and `add_cases`."""
+    from input_pipeline.annotations.footage import Footage
+
+    found = Footage(args.videos and args.videos.absolute(), args.label_fps)
+    found.group(args.cases, labels.absolute())
+    return found
+
+
+def load_encoder(name: str, dtype: str) -> "Encoder":
+    """Any model that gives vectors. Of a phase model, that is its backbone."""
+    import vidlpro_jax
+    from surgical_jax.encoders.encoder import Encoder
+    from vidlpro_jax.weights.kinds import load_model
+
+    try:
+        model = vidlpro_jax.load(name, dtype=dtype)
+    except UserError:  # It refuses an image tower. Any other fault is raised again.
+        model = load_model(name, dtype, towers=True)
+    return model if isinstance(model, Encoder) else model.bundle.backbone
 
 
 def add_cases(parser: argparse.ArgumentParser) -> None:

@@ -4,6 +4,7 @@ Run it again after adding videos: only new and changed ones are read. --cases is
 for each folder.
 
 MODEL can also be siglip, surgclip or clip, which need no training: see `vidlpro models`.
+For search by picture alone, it can be a phase model or an image tower, such as dinov2-small.
 
 Example:
   vidlpro index recordings --model runs/vidlpro-laptop --out library
@@ -28,11 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    import vidlpro_jax
     from input_pipeline.records.writer import describe_skipped
     from surgical_jax.media.cases import find_cases
     from surgical_jax.media.sources import find_videos
-    from vidlpro_jax.inference.embedder import require_embedder
+    from vidlpro_jax.inference.embedder import Embedder
     from vidlpro_jax.inference.search.index import INDEX_FILE, only_indexer, open_index
     from vidlpro_jax.inference.search.indexing import update_index
 
@@ -41,15 +41,16 @@ def run(args: argparse.Namespace) -> Outcome:
         find_cases(args.videos, args.cases, skipped=[])
     elif not (args.out / INDEX_FILE).exists():
         find_videos(args.videos)
-    model = require_embedder(vidlpro_jax.load(args.model, dtype=args.dtype), args.model)
+    model = _flags.load_encoder(args.model, args.dtype)
     windows = {name: getattr(args, name) for name in ("window", "step", "frames")}
     with only_indexer(args.out, args.overwrite):
         index = open_index(args.out, model, args.model, args.overwrite, **windows)
         result = update_index(index, model, args.videos, args.cases)
     counts = ", ".join(f"{len(result[key])} {key}" for key in ("added", "kept", "removed"))
+    query = '"TEXT"' if isinstance(model, Embedder) else "--like PICTURE"
     lines = [
         f"{args.out} lists {counted(result['videos'], 'video')}: {counts}.",
         describe_skipped(result["skipped"]),
-        f'Search it with: vidlpro search {args.out} "TEXT"',
+        f"Search it with: vidlpro search {args.out} {query}",
     ]
     return Outcome(result, "\n".join(filter(None, lines)))

@@ -33,12 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from input_pipeline.annotations.footage import Footage
-    from input_pipeline.annotations.handover import hand_over
+    from vidlpro_jax.study.handover import hand_over
 
-    footage = Footage(args.videos and args.videos.absolute(), args.label_fps)
-    footage.group(args.cases, args.source.absolute())
-    done = hand_over(args.source.absolute(), args.format, args.out, footage, args.overwrite)
+    footage = _flags.footage(args, args.source)
+    done = hand_over(args.source, args.format, args.out, footage, args.overwrite)
     lines = [
         *done["notes"],
         *(f"Skipped {each['source']}: {each['reason']}" for each in done["skipped"]),

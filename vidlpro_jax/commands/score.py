@@ -1,22 +1,26 @@
-"""Score anyone's phase predictions against the truth.
+"""Score phase predictions against the truth, or one rater against another.
 
-Predictions are timelines, as `vidlpro phases` writes them, and the truth is any labels that
+Each side is the output of `vidlpro phases`, the viewer's labels folder, or any labels that
 `vidlpro prepare` reads. Or each side has a file for each video, with the columns frame and phase
 (the header is optional) or SurgVLP's path and label, paired by name and frame number.
 
 Example:
   vidlpro score --truth labels.csv --predictions case_12/timeline.csv
+  vidlpro score --truth first-rater --predictions second-rater
   vidlpro score --truth cholec80/phase_annotations --predictions my-predictions
 """
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from surgical_jax.cli import Outcome
 from surgical_jax.errors import UserError
 from surgical_jax.tables.formatting import as_text
-from surgical_jax.tables.quantities import counted
+from surgical_jax.tables.quantities import clock_time, counted
 from vidlpro_jax.commands import _flags
+
+_LONGEST_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,23 +43,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _flags.add_cases(parser)
 
 
+def _agreement_lines(scores: dict[str, Any]) -> list[str]:
+    kappa = "n/a" if scores["kappa"] is None else f"{scores['kappa']:.3f}"
+    lines = ["", f"Cohen's kappa, where both sides have a phase: {kappa}."]
+    if (found := scores.get("boundary_differences")) and found["matched"]:
+        bias = found["bias_seconds"]
+        lines.append(
+            f"Of the truth's {found['count']:,} boundaries, {found['matched']:,} have a partner. "
+            f"They differ by a median of {found['median_seconds']:.1f} s and at most "
+            f"{found['largest_seconds']:.1f} s. On average the predictions' are {abs(bias):.1f} s "
+            f"{'earlier' if bias < 0 else 'later'}."
+        )
+    if stretches := sorted(scores.get("disagreements", ()), key=lambda x: x["start"] - x["end"]):
+        rows = [
+            [x["video"], *(clock_time(1000 * x[key]) for key in ("start", "end"))]
+            + [x[side] or "(no phase)" for side in ("truth", "predicted")]
+            for x in stretches[:_LONGEST_SHOWN]
+        ]
+        lines += [
+            f"Disagreements, longest first ({len(rows)} of {len(stretches):,}; --json has all):",
+            as_text([["Video", "From", "To", "Truth", "Predictions"], *rows]),
+        ]
+    return lines
+
+
 def run(args: argparse.Namespace) -> Outcome:
     from input_pipeline.annotations.footage import Footage
-    from vidlpro_jax.archive.ledger import ARCHIVE_FILE
-    from vidlpro_jax.archive.results import read_archive
     from vidlpro_jax.evaluation import score_tables as tables
     from vidlpro_jax.evaluation.score_files import score_files
-    from vidlpro_jax.evaluation.score_timelines import score_timelines, timeline_files
+    from vidlpro_jax.study.agreement import kappa
+    from vidlpro_jax.study.reading import holds_timelines, read_timelines
+    from vidlpro_jax.study.score_timelines import score_timelines
 
-    footage = Footage(args.videos and args.videos.absolute(), args.label_fps)
-    footage.group(args.cases, args.truth.absolute())
     options = {"dataset": args.dataset, "partial": args.partial, "relaxed_seconds": args.relaxed}
-    timelines = timeline_files(args.predictions)
-    if (args.predictions / ARCHIVE_FILE).is_file():  # Leave out those of videos that have gone.
-        archive = read_archive(args.predictions)
-        current = set(map(archive.folder_of, archive.cases))
-        timelines = [path for path in timelines if path.parent in current]
-    if timelines:
+    timelines = []
+    if holds_timelines(args.predictions):
+        footage = _flags.footage(args, args.truth)
+        # Each rater may have known the videos under other folders, which one `Footage` refuses.
+        other = Footage(footage.folder, footage.label_fps)
+        other.group(args.cases, args.truth.absolute())
+        timelines = read_timelines(args.predictions, other)
+        footage.notes += other.notes
+        footage.skipped += other.skipped
         scores = score_timelines(
             args.truth, timelines, footage=footage, instruments=args.instruments, **options
         )
@@ -63,6 +92,7 @@ def run(args: argparse.Namespace) -> Outcome:
         raise UserError(f"--instruments goes with timelines, and {args.predictions} holds none.")
     else:
         scores = score_files(args.truth, args.predictions, label_fps=args.label_fps, **options)
+    scores["kappa"] = kappa(scores)
     unit = "labelled seconds" if timelines else "predictions"
     lines = [
         f"{scores['count']:,} {unit} in {counted(len(scores['by_video']), 'video')}.",
@@ -78,4 +108,4 @@ def run(args: argparse.Namespace) -> Outcome:
     ]
     if "instruments" in scores:
         lines += ["", as_text(tables.instrument_table(scores["instruments"]))]
-    return Outcome(scores, "\n".join(lines))
+    return Outcome(scores, "\n".join(lines + _agreement_lines(scores)))

@@ -1,4 +1,4 @@
-"""A copy of a recording with stretches blacked out.
+"""A copy of a recording with stretches blacked out, or of a part of one.
 
 It is encoded anew from pictures alone, so nothing else in the original can reach it. The pictures
 come from the reader that screening used, on the same time line, whatever the files' rate, rotation
@@ -22,9 +22,10 @@ from surgical_jax.media.decoding.packets import frame_start_times
 from surgical_jax.media.identity import VideoId
 from surgical_jax.media.images import Box, resize
 from surgical_jax.media.sources import VideoSource
-from surgical_jax.media.spans import merged
+from surgical_jax.media.spans import Span, merged
 from surgical_jax.media.video import Recording, is_picture
 from surgical_jax.storage.files import PathLike, refuse_existing, whole_file
+from surgical_jax.tables.quantities import clock_time
 from vidlpro_jax.screening.by_hand import Blank, as_region
 
 # MPEG's clock, in which a frame lasts a whole number of ticks at every usual rate but 23.976.
@@ -157,6 +158,32 @@ def _encode(
             write(frame)
             previous = hidden
         write(None)
+
+
+class Cutter:
+    """Writes parts of one recording, each as a copy is written."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self._edges, self._canvas = _frame_ticks(recording), _canvas(recording)
+
+    def write(self, start: float, end: float, path: Path, black: Iterable[Span] = ()) -> Span:
+        """The frames that begin from `start` and before `end`. Returns the seconds that they fill.
+
+        Where none does, it is the frame on screen.
+        """
+        # Labels are in whole milliseconds, so a frame's time may have been rounded up.
+        ticks = np.multiply([start, end], 1000 * _TICKS_PER_MS) - 0.6 * _TICKS_PER_MS
+        if ticks[0] >= self._edges[-1] - _TICKS_PER_MS:
+            raise UserError(
+                f"{self.recording.source} ends before {clock_time(1000 * start)}, where a segment "
+                "starts. Check that the labels are of this video."
+            )
+        first, stop = np.searchsorted(self._edges[:-1], ticks)
+        edges = self._edges[max(min(first, stop - 1), 0) : max(stop, 1) + 1]
+        pictures = _pictures(self.recording, edges, _touched(edges, black), {}, self._canvas)
+        _encode(path, pictures, (edges - edges[0]).tolist(), self._canvas, self.recording.info.fps)
+        return Span(*(edges[[0, -1]] / (1000 * _TICKS_PER_MS)).tolist())
 
 
 def _refuse_if_changed(recording: Recording, video: VideoId) -> None:

@@ -1,9 +1,10 @@
 /**
  * The Search tab.
  *
- * @typedef {{text: string, case: string | null}} Query A null case means all of them.
+ * @typedef {{text?: string, like?: string, time?: number, case: string | null}} Query Words, or the
+ *   moment at `time` of the case `like`. A null case means all of them.
  * @typedef {{case: string, name: string, time: number, score: number}} Moment
- * @typedef {{text: string, moments: Moment[], searched: number, unsearched: number, waiting: boolean}} Found
+ * @typedef {{text: string | null, moments: Moment[], searched: number, unsearched: number, waiting: boolean}} Found
  */
 
 import { byId, element, setText } from "../dom.js";
@@ -14,10 +15,12 @@ import { clock, counted } from "../wording.js";
 
 const ASK_AGAIN_MS = 700;
 
-/** @param {Found} found @param {boolean} everywhere */
-function summary({ text, moments, searched, unsearched }, everywhere) {
-  const where = everywhere ? ` in ${counted(searched, "case")}` : "";
-  const nearest = `Nearest to “${text}”${where}, best first. The nearest may still be wrong.`;
+/** @param {Found} found @param {Query} query */
+function summary({ text, moments, searched, unsearched }, query) {
+  const everywhere = query.case === null;
+  const where = everywhere ? ` in ${counted(searched, query.like ? "other case" : "case")}` : "";
+  const what = query.like ? `the picture at ${clock(query.time ?? 0)}` : `“${text}”`;
+  const nearest = `Nearest to ${what}${where}, best first. The nearest may still be wrong.`;
   if (!unsearched) return moments.length ? nearest : "There is no picture to search.";
   if (!everywhere) return "This case has not been read, so it was not searched.";
   return `${moments.length ? nearest : ""} Not read, and so not searched: ${counted(unsearched, "case")}.`;
@@ -57,7 +60,7 @@ export function searchPanel(workspace) {
       /** @type {Found} */
       const found = await request("POST", "/api/search", { ...query, again });
       if (wanted !== query) return;
-      if (!found.waiting) return show(summary(found, query.case === null), found.moments);
+      if (!found.waiting) return show(summary(found, query), found.moments);
       show("Reading this case, to search it…");
       setTimeout(() => wanted === query && search(query, true), ASK_AGAIN_MS);
     } catch (error) {
@@ -65,13 +68,26 @@ export function searchPanel(workspace) {
     }
   }
 
-  byId("search-form").onsubmit = (/** @type {Event} */ event) => {
-    event.preventDefault();
+  /** @param {Omit<Query, "case">} sought */
+  function start(sought) {
     const id = byId("search-all").checked ? null : workspace.current?.id;
     if (id === undefined) return show("Open a video first.", [], "problem");
-    wanted = { text: byId("search-text").value, case: id };
+    wanted = { ...sought, case: id };
     show("Searching…");
     search(wanted);
+  }
+
+  byId("search-form").onsubmit = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    start({ text: byId("search-text").value });
+  };
+
+  byId("search-like").onclick = async () => {
+    const { current, player } = workspace;
+    player.pause();
+    const time = current && (await player.settledFrameTime());
+    if (!current || time === null) return show("Open a video first.", [], "problem");
+    if (current === workspace.current) start({ like: current.id, time });
   };
 
   // Results from all cases stay, since following one of them opens another case.

@@ -36,7 +36,8 @@ export function tabs(workspace) {
   const { session } = workspace.archive;
   const draw = whenChanged((/** @type {typeof session} */ { sources, search, ask }) => {
     byId("model-tab").hidden = !sources.length;
-    byId("search-tab").hidden = !search;
+    byId("search-tab").hidden = !sources.length;
+    byId("search-words").hidden = !search;
     byId("ask-tab").hidden = !ask;
   });
   draw(session);

@@ -14,7 +14,8 @@ from surgical_jax.tables.reader import read_table
 from surgical_jax.weights.provenance import Provenance, find_leaks
 from tests.support.annotation_exports import of, phases_in, spans, write
 from tests.support.numbered_videos import number_of, numbered_frame, write_video
-from vidlpro_jax.evaluation.score_timelines import score_timelines
+from vidlpro_jax.study.reading import read_timelines
+from vidlpro_jax.study.score_timelines import score_timelines
 
 
 def entries(*rows):
@@ -141,7 +142,8 @@ def test_steps_are_chosen_by_name_and_scored_without_the_videos(tmp_path):
     assert phases_in(tmp_path / "labels#steps") == of([(0, 2, "s1"), (2, 6, "s2")], "SBP01.mp4")
     timeline = write(tmp_path / "timeline.csv", "video,start,end,label\nSBP01.mp4,0,6,preparation")
     for dataset in (None, "MultiBypass140"):
-        assert score_timelines(truth, [timeline], dataset=dataset)["accuracy"] == 0.5
+        timelines = read_timelines(timeline, Footage())
+        assert score_timelines(truth, timelines, dataset=dataset)["accuracy"] == 0.5
 
 
 def test_what_is_wrong_with_a_download_is_named(tmp_path):

@@ -87,7 +87,7 @@ def test_a_phase_model_draws_its_phases_and_instruments(serve, visit, phase_mode
     offline, causal = (model.phases(video, causal=each, cache=False) for each in (False, True))
     with serve([video], vidlpro=model) as viewer, visit(viewer) as tab:
         tab.expect_ribbon(*ends(offline))
-        expect(tab.page.get_by_role("tab")).to_have_text(["Phases", "Model", "Keys"])
+        expect(tab.page.get_by_role("tab")).to_have_text(["Phases", "Model", "Search", "Keys"])
         expect(tab["#phase-note"]).to_contain_text("Confidence")
         expect(tab["#instruments span"]).to_have_text(["probe"])
         assert tab["#instruments .lane"].bounding_box()["x"] == tab["#ribbon"].bounding_box()["x"]

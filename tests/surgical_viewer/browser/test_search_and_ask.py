@@ -40,6 +40,23 @@ def test_searching_this_case_and_all_cases(serve, visit):
         expect(tab["#moments"]).to_contain_text("a.mp4")
 
 
+def test_a_phase_model_finds_moments_like_this_one(serve, visit, phase_model, operations):
+    videos = [operations / "a.mp4", operations / "b.mp4"]
+    with serve(videos, vidlpro=phase_model) as viewer, visit(viewer) as tab:
+        tab.click("Read all")
+        expect(tab[".case .status"]).to_have_text(["Not reviewed"] * 2)
+        tab.go_to(25)  # Green here, and red in b.mp4.
+        tab.show("Search")
+        expect(tab["#search-text"]).to_be_hidden()
+        tab.page.get_by_label("All cases").check()
+        tab.click("Find moments like this one")
+        expect(tab["#search-note"]).to_contain_text("picture at 0:25 in 1 other case")
+        expect(tab["#moments"]).not_to_contain_text("a.mp4")
+        tab["#moments button"].first.click()
+        expect(tab["#case-title"]).to_have_text("b.mp4")
+        expect(tab["#phase"]).to_have_value("green")
+
+
 def test_a_search_of_one_case_never_shows_under_another(serve, visit):
     model = SlowColourModel()
     with serve(vidlpro=model) as viewer, visit(viewer) as tab:

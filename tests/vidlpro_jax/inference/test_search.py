@@ -6,15 +6,18 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from PIL import Image
 
 import vidlpro_jax
 from surgical_jax.media.images import read_image
 from surgical_jax.storage import files
-from tests.support.colour_model import ColourModel, write_colour_video
+from tests.support import towers
+from tests.support.colour_model import ColourModel, colour_frame, write_colour_video
 from vidlpro_jax.commands import main
 from vidlpro_jax.inference import search
 from vidlpro_jax.inference.search.index import only_indexer, open_index
 from vidlpro_jax.inference.search.indexing import update_index
+from vidlpro_jax.weights.kinds import load_model
 
 
 @pytest.fixture
@@ -49,6 +52,35 @@ def test_search_finds_distinct_moments_with_their_thumbnails(run, tmp_path):
     assert "&lt;i&gt;green" in (tmp_path / "library/last-search/search.html").read_text()
     [blue] = run("search library blue --top 1")
     assert blue["video"].endswith("b.mp4")
+
+
+def test_search_by_picture_or_by_a_moment(run, tmp_path):
+    run(INDEX)
+    Image.fromarray(colour_frame("green")).save("green.png")
+    for query in ("--like green.png", "green.png", "--like videos/a.mp4 --time 0:21"):
+        best = run(f"search library {query}")[0]
+        assert (best["operation"], best["time"] in (20, 21, 22)) == ("a", True)
+    own, other = run("search library --like videos/a.mp4 --time 5")
+    assert (own["operation"], other["operation"]) == ("a", "more_b")
+    for query, message in {
+        "missing.png": "does not exist",
+        "--like videos/a.mp4": "with --time",
+        "--like videos/a.mp4 --time 99": "no such time",
+        "--like videos/a.mp4 --time 30": "shows nothing at 00:30",
+        "red --like green.png": "either",
+    }.items():
+        assert message in run(f"search library {query}")
+
+
+def test_an_image_tower_serves_pictures_and_refuses_text(run, monkeypatch):
+    monkeypatch.setattr(vidlpro_jax, "load", load_model)
+    towers.dinov2().save_pretrained("tower")
+    for added in (2, 0):
+        assert len(run("index videos --model ./tower --out library --step 2")["added"]) == added
+    Image.fromarray(colour_frame("green")).save("green.png")
+    best = run("search library --like green.png")[0]
+    assert (best["operation"], best["time"] in (20, 22)) == ("a", True)
+    assert "Search by picture with --like" in run("search library green")
 
 
 def test_only_new_and_changed_videos_are_read(run, tmp_path):

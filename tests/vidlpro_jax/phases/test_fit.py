@@ -218,7 +218,7 @@ def test_splits_scattered_frames_and_a_phase_of_one_operation(run, tmp_path):
         ("phases a.mp4 --model=siglip", "Describe them with --prompts"),
         ("evaluate --data=records --model=model --protocol=clips", "Leave out --protocol"),
         ("evaluate --data=records --model=model --split=train", "has no train split"),
-        ("index a.mp4 --model=model", "does not embed text"),
+        ("index a.mp4 --model=model --window=5", "one frame at a time"),
     ],
 )
 def test_mistakes(command, message, run, tmp_path):

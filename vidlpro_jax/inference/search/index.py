@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from surgical_jax.encoders.encoder import Encoder
 from surgical_jax.encoders.encoding import Encoded
 from surgical_jax.encoders.frames import Windows
 from surgical_jax.errors import UserError
@@ -41,7 +42,7 @@ from surgical_jax.storage.files import (
 from surgical_jax.storage.permissions import note_source, protect
 from surgical_jax.weights.named_models import is_a_place
 from vidlpro_jax.inference.embedder import Embedder
-from vidlpro_jax.inference.prompted import plan_windows
+from vidlpro_jax.inference.search.moments import search_windows
 
 FORMAT_VERSION, EMBEDDINGS_VERSION = 2, 1
 INDEX_FILE, CHANGES_FILE = "index.json", "changes.jsonl"
@@ -93,7 +94,7 @@ class Index:
         is_listed = str(case) in self.videos and case.parts == self.case_of(str(case)).parts
         return is_listed and is_untouched(case, self.stamps.get(str(case), ()))
 
-    def key_of(self, model: Embedder, case: Case) -> str:
+    def key_of(self, model: Encoder, case: Case) -> str:
         """Names what its embeddings depend on, which does not include where it is."""
 
         def key(content: str) -> str:
@@ -194,7 +195,7 @@ class Index:
             file.write(start + to_json([self.edition, video, *values]).encode() + b"\n")
         self.changes += 1
 
-    def check_model(self, model: Embedder) -> None:
+    def check_model(self, model: Encoder) -> None:
         if model.fingerprint != self.weights:
             raise UserError(
                 f"{self.folder} was made by another model (weights {self.weights[:12]}, from "
@@ -254,20 +255,21 @@ def only_indexer(folder: Path, overwrite: bool = False) -> Iterator[None]:
 
 
 def open_index(
-    folder: Path, model: Embedder, name: str, overwrite: bool = False, **options: Any
+    folder: Path, model: Encoder, name: str, overwrite: bool = False, **options: Any
 ) -> Index:
-    """The index in `folder`, or a new one. `options` are those of `plan_windows`."""
+    """The index in `folder`, or a new one. `options` are those of `search_windows`."""
     name = str(Path(name).resolve()) if Path(name).exists() and is_a_place(name) else name
     if overwrite or not (folder / INDEX_FILE).exists():
         refuse_existing(folder, overwrite)
-        return Index(folder, name, model.fingerprint, plan_windows(model, **options), {})
+        return Index(folder, name, model.fingerprint, search_windows(model, **options), {})
     index = read_index(folder)
     index.check_model(model)
     kept = index.windows.in_seconds()
+    kept = kept if isinstance(model, Embedder) else {"step": kept["step"]}
     asked: dict[str, Any] = kept | {
         key: value for key, value in options.items() if value is not None
     }
-    if plan_windows(model, **asked) != index.windows:
+    if search_windows(model, **asked) != index.windows:
         flags = " ".join(f"--{key} {value:g}" for key, value in kept.items())
         raise UserError(f"{folder} was made with {flags}. Keep those, or pass --overwrite.")
     # Without an edition, the whole list is written again, and so with the model's new place.

@@ -1,14 +1,16 @@
 """Brings an index up to date with a folder of videos."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
-from surgical_jax.encoders.encoding import Encoded, encode
+from surgical_jax.encoders.encoder import Encoder
+from surgical_jax.encoders.encoding import Encoded
 from surgical_jax.encoders.frames import VideoFrames
 from surgical_jax.errors import UserError
 from surgical_jax.jobs.cases import run_cases
-from surgical_jax.jobs.progress import Progress
+from surgical_jax.jobs.progress import Progress, if_cached
 from surgical_jax.media.cases import Case, find_cases
 from surgical_jax.media.cases.finding import FILES, FOLDERS
 from surgical_jax.media.gaps import gaps_as_json
@@ -19,6 +21,7 @@ from surgical_jax.storage.files import PathLike
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.search.index import Index
 from vidlpro_jax.inference.search.landmarks import LandmarkWriter
+from vidlpro_jax.inference.search.moments import encode_windows
 
 
 def _resolved(case: Case) -> Case:
@@ -62,7 +65,7 @@ def _grouping(index: Index, root: Path, cases: PathLike | None) -> str:
 
 
 def update_index(
-    index: Index, model: Embedder, source: PathLike, cases: PathLike | None = None
+    index: Index, model: Encoder, source: PathLike, cases: PathLike | None = None
 ) -> dict[str, Any]:
     """Adds new and changed videos under `source`, and forgets those that have gone from it.
 
@@ -74,9 +77,10 @@ def update_index(
     if grouping != _grouping(index, root, None):
         index.groupings[str(root)], index.edition = grouping, ""
     landmarks, added, kept, gaps = LandmarkWriter(index.folder), list[str](), list[str](), {}
+    reads_text = isinstance(model, Embedder)  # Only a search by text uses landmarks.
 
     def note(video: str, key: str, embedded: Encoded, is_new: bool) -> None:
-        if is_new or key not in landmarks:
+        if reads_text and (is_new or key not in landmarks):
             landmarks.add(key, embedded)
         (added if is_new else kept).append(video)
         gaps.update({video: gaps_as_json(embedded.gaps)} if embedded.gaps else {})
@@ -87,7 +91,10 @@ def update_index(
         parts = [[str(part.path), part.start_ms, part.end_ms] for part in frames.parts]
         embedded = earlier = _usable(index, key, case)
         if embedded is None:
-            embedded = encode(model, frames, index.windows, False, progress)
+            read = functools.partial(encode_windows, model, frames, index.windows)
+            # `fit` or `phases` may have left a tower's features in the cache.
+            cached = None if reads_text else if_cached(functools.partial(read, True))
+            embedded = cached or read(False, progress)
             if not index.edition:  # A folder that holds anything must be known for an index.
                 index.save()
             index.write_embeddings(key, embedded)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 import logging
 import os
 from collections.abc import Callable, Sequence
@@ -11,13 +12,15 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from surgical_jax.encoders.encoder import Encoder
 from surgical_jax.errors import UserError
 from surgical_jax.media.reader_version import was_misread
+from surgical_jax.media.sources import parts_of
 from surgical_jax.storage.files import LOCK_FILE, exclusive
-from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.search.index import Index
 from vidlpro_jax.inference.search.landmarks import LandmarkWriter, landmark_scores
-from vidlpro_jax.inference.search.moments import Moment, best_moments, keep_best
+from vidlpro_jax.inference.search.likeness import Example, Scorer, example_vector, likeness, sampled
+from vidlpro_jax.inference.search.moments import Moment, best_moments, keep_best, text_vector
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +29,7 @@ SHORTLIST = 200
 
 
 def _why_outdated(
-    index: Index, model: Embedder, video: str, reader_version: int, is_unplugged: Callable[[], bool]
+    index: Index, model: Encoder, video: str, reader_version: int, is_unplugged: Callable[[], bool]
 ) -> str:
     """Empty if the embeddings show what the files hold, or if the whole library is unplugged."""
     case = index.case_of(video)
@@ -68,7 +71,7 @@ def _ranked(index: Index, keys: list[str], query: np.ndarray, wanted: int) -> tu
 
 
 def search(
-    index: Index, model: Embedder, text: str, top: int = 10, *, exact: bool = True
+    index: Index, model: Encoder, text: str | Example, top: int = 10, *, exact: bool = True
 ) -> list[Moment]:
     """The `top` best moments. Copies of one video are searched once.
 
@@ -76,20 +79,31 @@ def search(
 
     Args:
         index, model: From `read_index`, and the model that made it.
-        text: What is to be seen.
-        exact: False is quicker for over 200 videos, and can miss a near tie.
+        text: What is to be seen, in words or as an `Example`. An example's own recording gives one
+            moment at most, unless it is the only one: its pictures would crowd out all others.
+        exact: False is quicker for over 200 videos, and can miss a near tie. It is for words.
     """
     index.check_model(model)
-    query, best = model.embed_texts([text])[0], list[Moment]()
-    copies = collections.defaultdict(list)
+    copies, best = collections.defaultdict(list), list[Moment]()
     for video, key in index.videos.items():
         copies[key].append(video)
-    keys, wanted = list(copies), len(copies) if exact else SHORTLIST + 2 * top
-    highest = {key: index.best_score(key, query) for key in keys if exact}
-    if exact:
+    keys, wanted, highest, own = list(copies), len(copies), dict[str, float](), set[str]()
+    query: np.ndarray | Scorer
+    if isinstance(text, Example):
+        library = (x[0] for x in map(index.read_embeddings, sampled(sorted(keys))) if x)
+        query = likeness(example_vector(model, index.windows, text), library)
+        path = parts_of(text.source)[0].resolve()
+        own = {
+            key for video, key in index.videos.items() if keys[1:] and path in index.case_of(video)
+        }
+    elif exact:
+        query = text_vector(model, text)
+        highest = {key: index.best_score(key, query) for key in keys}
         keys.sort(key=lambda key: -highest[key])
-    elif len(keys) > wanted:
-        keys, wanted = _ranked(index, keys, query, wanted)
+    else:
+        query, wanted = text_vector(model, text), SHORTLIST + 2 * top
+        if len(keys) > wanted:
+            keys, wanted = _ranked(index, keys, query, wanted)
     is_unplugged = functools.cache(lambda: not any(map(os.path.exists, index.videos)))
     searched, outdated = 0, []
     for key in keys:
@@ -104,7 +118,8 @@ def search(
                 outdated.append(reason)
                 continue
             name, parts = index.names.get(video, ""), index.spans_of(video)
-            best = keep_best(best, best_moments(embedded, query, video, name, parts), top)
+            found = best_moments(embedded, query, video, name, parts)
+            best = keep_best(best, itertools.islice(found, 1 if key in own else top), top)
             searched += 1
             break
     if outdated:

@@ -69,3 +69,27 @@ def test_a_short_or_foreign_timeline_is_refused(tmp_path, score):
     assert "leaves out 1 labelled seconds" in score(truth, file)
     assert score(truth, file, "--partial")["count"] == 2
     assert "same name in both" in score(truth, timeline(tmp_path / "b", short, "third.mp4"))
+
+
+def test_two_raters_exports_give_kappa_boundaries_and_disagreements(tmp_path, score):
+    tiers = {
+        "one": [(0, 10, "Red"), (10, 20, "Green"), (20, 22, "Red"), (22, 30, "Blue")],
+        "two": [(4, 13, "red"), (13, 21, "green"), (21, 33, "blue")],
+    }
+    one, two = (
+        write(tmp_path / f"{name}/case.eaf", exports.eaf({"Phases": spans}, "case.mp4")).parent
+        for name, spans in tiers.items()
+    )
+    scores = score(one, two)
+    shared = "r" * 6 + "g" * 10 + "rr" + "b" * 8, "r" * 9 + "g" * 8 + "b" * 9
+    expected = pytest.approx(metrics.cohen_kappa_score(*map(list, shared)))
+    assert scores["kappa"] == expected
+    assert score(two / "case.eaf", one / "case.eaf")["kappa"] == expected
+    assert [x["difference"] for x in scores["boundary_differences"]["each"]] == [3, None, -1]
+    assert [tuple(x.values())[1:] for x in scores["disagreements"]] == [
+        (0, 4, "Red", None),
+        (10, 13, "Green", "red"),
+        (20, 21, "Red", "green"),
+        (21, 22, "Red", "blue"),
+        (30, 33, None, "blue"),
+    ]

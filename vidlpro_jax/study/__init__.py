@@ -1,0 +1,1 @@
+"""From timelines to results: groups compared, raters scored, clips cut, labels handed over."""
