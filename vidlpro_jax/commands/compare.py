@@ -56,8 +56,7 @@ def run(args: argparse.Namespace) -> Outcome:
     report.write_report(study, args.out, args.overwrite)
     lines = [
         *dict.fromkeys(footage.notes),
-        as_text(report.table(study, report.measures_of(study)[0])),
-        "",
+        *(f"{as_text(table)}\n" for table in report.tables(study, report.measures_of(study)[0])),
         report.method(study),
         report.summary(study),
         *study.notices,

@@ -25,6 +25,7 @@ from vidlpro_jax.study.statistics import Point
 
 ALL_PHASES = "all phases"
 SECONDS, SHARE, COUNT, IN_VIEW = MEASURES = "seconds", "share", "count", "instrument_seconds"
+CONSTANT = "none, as all cases are alike"
 _MOST_GROUPS = 8
 _MUCH_UNKNOWN = 0.05
 Measured = tuple[str, str]
@@ -61,6 +62,11 @@ class Study:
     comparisons: list[dict[str, Any]]
     notices: list[str]
     unmatched: list[str]
+
+    @property
+    def tested(self) -> list[dict[str, Any]]:
+        """The comparisons that could have found something, and so need correcting for."""
+        return [x for x in self.comparisons if x["p"] is not None and x["test"] != CONSTANT]
 
     def points(self, measured: Measured, group: str | None = None) -> list[Point]:
         chosen = (x for x in self.cases if measured in x.values and group in (None, x.x))
@@ -157,9 +163,9 @@ def _comparisons(study: Study) -> Iterator[tuple[dict[str, Any], set[object]]]:
     pairs: list[Sequence[Any]] = [*itertools.combinations(study.groups, 2)] or [[None]]
     for (measure, label), pair in itertools.product(study.measured, pairs):
         sides = [study.points((measure, label), group) for group in pair]
-        if len({point.value for side in sides for point in side}) < 2:
-            continue  # Nothing differs, so it must not add to the correction.
         effect = (statistics.group_difference if study.groups else statistics.trend)(*sides)
+        if len({point.value for side in sides for point in side}) < 2 and effect.p is not None:
+            effect = effect._replace(test=CONSTANT)
         groups = {k or "all": _describe(x, effect.used) for k, x in zip(pair, sides, strict=True)}
         row = {"label": label, "measure": measure, "groups": groups} | effect._asdict()
         yield row, {point.unit for side in sides for point in side} - set(row.pop("used"))
@@ -190,8 +196,8 @@ def _doubts(study: Study) -> Iterator[str]:
         yield f"Instruments are compared without {some_of(lacking)}, where they are not known."
     if any(each["low"] is None and each["difference"] != 0 for each in study.comparisons):
         yield (
-            f"There are too few {f'values of {study.unit}' if study.unit else 'cases'} for some "
-            "95% intervals. A large p there is no sign that there is no difference."
+            f"Some comparisons have too few independent {'units' if study.unit else 'cases'} for "
+            "a 95% interval. Their large p does not show that there is no difference."
         )
 
 
@@ -228,7 +234,8 @@ def compare(
         spelling.setdefault(label_key(label), label)
     for each, x in kept.items():
         row, name, values = matched[each], each.case.name, _measures(each, spelling)
-        unphased = 1 - values[SECONDS, ALL_PHASES] / float(each.edges[-1] - each.edges[0])
+        length = max(float(each.edges[-1]), each.settings.get("video_seconds", 0))
+        unphased = 1 - values[SECONDS, ALL_PHASES] / length
         its_unit = unit_spelling(cell(row, unit)) if unit else name
         cases.append(StudyCase(name, source_of(each), cell(row, by), its_unit, x, unphased, values))
     found = list(dict.fromkeys(key for each in cases for key in each.values))
@@ -236,8 +243,9 @@ def compare(
     study = Study(by, unit, names, is_dated, cases, chosen, [], notices + left_out, unmatched)
 
     results = list(_comparisons(study))
-    adjusted = statistics.holm([row["p"] for row, _ in results])
-    study.comparisons = [x | {"p_adjusted": p} for (x, _), p in zip(results, adjusted, strict=True)]
+    study.comparisons = [row | {"p_adjusted": row["p"]} for row, _ in results]
+    for row, p in zip(study.tested, statistics.holm([x["p"] for x in study.tested]), strict=True):
+        row["p_adjusted"] = p
     if idle := sorted({str(name) for _, names in results for name in names}):
         study.notices.append(
             f"Each {unit} is compared either with itself or with the others, whichever lets more "

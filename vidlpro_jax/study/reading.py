@@ -78,10 +78,12 @@ def _labelled(
 ) -> Timeline:
     """A last label with no end lasts as long as its video, if that is at hand."""
     *earlier, last = segments
-    if math.isinf(last.end) and (info := footage.info(video)):
-        last = last._replace(end=max(info.duration_ms / 1000, last.start))
+    seconds = info.duration_ms / 1000 if (info := footage.info(video)) else 0
+    if math.isinf(last.end) and seconds:
+        last = last._replace(end=max(seconds, last.start))
     tracks = {PHASES: phase_track([*earlier, last])} | ({INSTRUMENTS: tools} if tools else {})
-    return Timeline(as_case(footage.source(video)), tracks, {"source": LABELS, **settings})
+    own = {"source": LABELS, "video_seconds": seconds, **settings}
+    return Timeline(as_case(footage.source(video)), tracks, own)
 
 
 def _from_rows(source: Path, footage: Footage, dataset: str | None = None) -> list[Timeline]:
@@ -159,7 +161,7 @@ def _as_edited(timeline: Timeline, table: Path, footage: Footage) -> Timeline:
         return timeline
     labels = list(dict.fromkeys([*timeline.main.labels, *edited.main.labels]))
     tracks = {**timeline.tracks, PHASES: Track.of(edited.segments, labels)}
-    settings = timeline.settings | {"source": CORRECTED}
+    settings = timeline.settings | {"source": CORRECTED, "video_seconds": float(timeline.edges[-1])}
     return dataclasses.replace(timeline, tracks=tracks, settings=settings)
 
 

@@ -57,56 +57,58 @@ def summary(study: Study) -> str:
     counts = collections.Counter(each.source for each in study.cases)
     shown = [x for x in _SOURCES if counts[x] or (x == REVIEWED and not counts[LABELS])]
     sources = ", ".join(f"{counts[source]:,} {_SOURCES[source]}" for source in shown)
-    found = sum(x["p"] is not None and x["p_adjusted"] < LEVEL for x in study.comparisons)
+    found = sum(each["p_adjusted"] < LEVEL for each in study.tested)
     return (
         f"{counted(len(study.cases), 'timeline')}: {sources}. With an adjusted p below {LEVEL}: "
-        f"{found} of {counted(len(study.comparisons), 'comparison')}."
+        f"{found} of {counted(len(study.tested), 'comparison')}."
     )
 
 
 def method(study: Study) -> str:
     """For a table's caption."""
-    tests = " or ".join(dict.fromkeys(each["test"] for each in study.comparisons)) or "no"
-    effect = (
-        "Differences are Hodges-Lehmann estimates" if study.groups else "Slopes are Theil-Sen's"
-    )
-    unit = f" Each {study.unit} counts once, with the median of its cases." * bool(study.unit)
-    if study.unit and not study.groups and "Wilcoxon" in tests:
-        unit = f" Each {study.unit} counts once, with the slope of its own cases."
-    return (
-        f"Values are medians (quartiles).{unit} {effect}, with 95% intervals that are not "
-        f"adjusted. p is two-sided, from the {tests} test, and is adjusted by Holm's method for "
-        f"{counted(len(study.comparisons), 'comparison')}."
+    tests = " or ".join(dict.fromkeys(each["test"] for each in study.tested))
+    own = "median" if study.groups or "Wilcoxon" not in tests else "slope"
+    return _sentences(
+        ("Values are medians (quartiles).", True),
+        (f"Each {study.unit} counts once, with the {own} of its cases.", study.unit),
+        ("A difference is the first group less the second (Hodges-Lehmann).", study.groups),
+        ("Changes are Theil-Sen slopes.", not study.groups),
+        (f"p is two-sided, from the {tests} test, and is adjusted by Holm's method for", tests),
+        (f"{counted(len(study.tested), 'comparison')}. The intervals are not adjusted.", tests),
     )
 
 
-def table(study: Study, measure: str) -> Table:
-    def number(value: float | None, digits: int = 1) -> str:
-        return (
-            "n/a" if value is None else f"{round(value * _scale(measure), digits) + 0:,.{digits}f}"
-        )
+def _sentences(*parts: tuple[str, object]) -> str:
+    return " ".join(text for text, applies in parts if applies)
 
-    def described(group: dict[str, Any] | None) -> str:
-        if not group or group["median"] is None:
-            return ""
-        return "{} ({} to {})".format(*map(number, [group["median"], *group["quartiles"]]))
 
-    def heading(name: str) -> str:
-        units = {each.unit for each in study.cases if each.x == name or not study.groups}
-        return f"{name} (n = {len(units)})"
+def _table(study: Study, comparisons: Sequence[dict[str, Any]]) -> Table:
+    measure, groups = comparisons[0]["measure"], comparisons[0]["groups"]
 
-    groups, rows = study.groups or ["all"], []
+    def with_range(middle: float | None, *ends: float | None, digits: int = 1) -> str:
+        found = (round(x * _scale(measure), digits) + 0 for x in (middle, *ends) if x is not None)
+        texts = [f"{value:,.{digits}f}" for value in found] or ["n/a"]
+        return "{} ({} to {})".format(*texts) if texts[1:] else texts[0]
+
+    def cells(each: dict[str, Any]) -> list[str]:
+        medians = (with_range(x["median"], *x["quartiles"]) for x in each["groups"].values())
+        effect = each["difference"], each["low"], each["high"]
+        described = with_range(*effect, digits=1 if study.groups else 2)
+        return [each["label"], *medians, described, _p(each["p"]), _p(each["p_adjusted"])]
+
+    per = "year" if study.is_dated else study.by
+    effect = "Difference" if study.groups else f"Change per {per}"
+    headings = [f"{name} (n = {group['units']})" for name, group in groups.items()]
+    header = [_TITLES[measure], *headings, f"{effect} (95% CI)", "p", "Adjusted p"]
+    return [header, *map(cells, comparisons)]
+
+
+def tables(study: Study, measure: str) -> list[Table]:
+    """One for each pair of groups."""
+    by_pair = collections.defaultdict(list)
     for each in (each for each in study.comparisons if each["measure"] == measure):
-        digits = 1 if study.groups else 2
-        middle, low, high = (number(each[key], digits) for key in ("difference", "low", "high"))
-        effect = middle if each["low"] is None else f"{middle} ({low} to {high})"
-        medians = [described(each["groups"].get(name)) for name in groups]
-        rows.append([each["label"], *medians, effect, _p(each["p"]), _p(each["p_adjusted"])])
-    effect = (
-        "Difference" if study.groups else f"Change per {'year' if study.is_dated else study.by}"
-    )
-    headings = [*map(heading, groups), f"{effect} (95% CI)", "p", "Adjusted p"]
-    return [[_TITLES[measure], *headings], *rows]
+        by_pair[tuple(each["groups"])].append(each)
+    return [_table(study, comparisons) for comparisons in by_pair.values()]
 
 
 def _draw(axes: Any, study: Study, measured: Measured) -> None:
@@ -127,14 +129,19 @@ def _draw(axes: Any, study: Study, measured: Measured) -> None:
         axes.set_xticks(range(len(names)), names, **slanted)
         axes.set_xlim(-0.55, len(names) - 0.45)
     else:
-        places = np.array([each.x for each in cases]) * (DAYS_PER_YEAR if study.is_dated else 1)
+        xs, stretch = np.array([x.x for x in cases]), DAYS_PER_YEAR if study.is_dated else 1
+        places, ends = xs * stretch, np.array([xs.min(), xs.max()])
+        for each in study.tested:
+            if (each["measure"], each["label"]) == measured:
+                rise = scale * each["difference"] * (ends - np.median(xs))
+                axes.plot(ends * stretch, np.median(values) + rise, "black", linewidth=1)
         if study.is_dated:
             locator = dates.AutoDateLocator(datetime.UTC, minticks=2, maxticks=5)
             axes.xaxis.set(
                 major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator)
             )
     edges = [colours[each.x if study.groups else "all"] for each in cases]
-    fills = ["none" if x.is_incomplete else edge for x, edge in zip(cases, edges, strict=True)]
+    fills = ["white" if x.is_incomplete else edge for x, edge in zip(cases, edges, strict=True)]
     axes.scatter(places, values, 13, facecolors=fills, edgecolors=edges, alpha=0.8, clip_on=False)
     axes.set_title(textwrap.fill(measured[1], 26, max_lines=2, placeholder="…"), fontsize=8.5)
     axes.set_ylim(0, 1.06 * values.max() or 1)
@@ -157,19 +164,16 @@ def _panels(study: Study, measure: str) -> Iterator[Figure]:
 
 
 def _caption(study: Study, measure: str) -> str:
-    parts = {
-        "Each point is a case.": True,
-        "A line is a group's median.": study.groups,
-        f"A triangle is the median of one {study.unit}.": study.groups and study.unit,
-        "A hollow point has over 5% of its time in no phase.": any(
-            each.is_incomplete for each in study.cases
-        ),
-        f"The first {_MOST_PANELS} labels are drawn.": sum(
-            key[0] == measure for key in study.measured
-        )
-        > _MOST_PANELS,
-    }
-    return " ".join(text for text, applies in parts.items() if applies)
+    panels = sum(key[0] == measure for key in study.measured)
+    incomplete = any(each.is_incomplete for each in study.cases)
+    return _sentences(
+        ("Each point is a case.", True),
+        ("A line is a group's median.", study.groups),
+        ("A line has the table's slope, and passes through the medians.", not study.groups),
+        (f"A triangle is the median of one {study.unit}.", study.groups and study.unit),
+        ("A hollow point has over 5% of its time in no phase.", incomplete),
+        (f"The first {_MOST_PANELS} labels are drawn.", panels > _MOST_PANELS),
+    )
 
 
 def _comparison_rows(study: Study) -> Iterator[dict[str, Any]]:
@@ -181,7 +185,7 @@ def _comparison_rows(study: Study) -> Iterator[dict[str, Any]]:
 
 
 def _write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    write_csv(path, list(rows[0]) if rows else ["label", "measure"], rows)
+    write_csv(path, list(rows[0]), rows)
 
 
 def write_report(study: Study, out: Path, overwrite: bool = False) -> None:
@@ -190,23 +194,19 @@ def write_report(study: Study, out: Path, overwrite: bool = False) -> None:
     for notice in study.notices:
         page.notice(notice)
     page.paragraph(method(study))
-    if study.groups:
-        page.paragraph("A difference is the group on the left less the one on the right.")
     with whole_directory(out, overwrite) as draft:
         for index, measure in enumerate(measures_of(study)):
-            rows, caption = table(study, measure), _caption(study, measure)
+            found, caption = tables(study, measure), _caption(study, measure)
             page.heading(_TITLES[measure])
-            if rows[1:]:
-                page.table(rows[0], rows[1:])
-            else:
-                page.paragraph("It is the same in every case.")
+            for header, *rows in found:
+                page.table(header, rows)
             with _panels(study, measure) as drawing:
                 page.figure(to_png(drawing, dpi=130), caption)
                 if not index:
                     (draft / "figure.png").write_bytes(to_png(drawing, dpi=300))
                     (draft / "figure.pdf").write_bytes(to_pdf(drawing))
-                    (draft / "table.md").write_text(as_markdown(rows), encoding="utf-8")
-                    (draft / "table.tex").write_text(as_latex(rows), encoding="utf-8")
+                    for name, form in (("table.md", as_markdown), ("table.tex", as_latex)):
+                        (draft / name).write_text("\n".join(map(form, found)), encoding="utf-8")
                     texts = [f"Figure. {caption}", f"Table. {method(study)}", summary(study)]
                     text = "\n\n".join([*texts, *study.notices])
                     (draft / "captions.txt").write_text(f"{text}\n", encoding="utf-8")

@@ -108,21 +108,18 @@ def trend(points: Iterable[Point]) -> Effect:
         return _within_units(slopes)
     x, y = np.reshape([np.median(its, axis=1) for its in units.values()], (-1, 2)).T
     if len(x) < 3 or not np.ptp(x):
-        return Effect("Kendall's tau", list(units))
+        return Effect("Kendall tau", list(units))
     if not np.ptp(y):
-        return Effect("Kendall's tau", list(units), 0.0, None, None, 1.0)
+        return Effect("Kendall tau", list(units), 0.0, None, None, 1.0)
     with np.errstate(invalid="ignore"):
         slope, _, *ends = map(float, stats.theilslopes(y, x, 1 - LEVEL))
     # With under five points, not even the most extreme slopes make a 95% interval.
     low, high = ends if len(x) >= 5 and np.isfinite(ends).all() else (None, None)
-    return Effect("Kendall's tau", list(units), slope, low, high, float(stats.kendalltau(x, y)[1]))
+    return Effect("Kendall tau", list(units), slope, low, high, float(stats.kendalltau(x, y)[1]))
 
 
-def holm(p_values: Sequence[float | None]) -> list[float | None]:
+def holm(p_values: Sequence[float]) -> list[float]:
     """Corrected so that the chance of any false finding among them stays within the level."""
-    ranked = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
-    adjusted: list[float | None] = [None] * len(p_values)
-    highest = 0.0
-    for rank, (p, index) in enumerate(ranked):
-        adjusted[index] = highest = min(max(highest, (len(ranked) - rank) * p), 1.0)
-    return adjusted
+    order = np.argsort(p_values)
+    scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
+    return np.maximum.accumulate(scaled).clip(max=1)[np.argsort(order)].tolist()

@@ -50,7 +50,8 @@ def test_groups_are_compared_as_scipy_does_and_written_for_a_paper(run, study):
     result = run(f"{COMPARE} --by experience")
     row, (novices, experts) = row_of(result), np.split(SECONDS, 2)
     assert row["p"] == stats.mannwhitneyu(novices, experts).pvalue
-    assert row["p_adjusted"] == pytest.approx(len(result["comparisons"]) * row["p"])
+    assert row["p_adjusted"] == pytest.approx(5 * row["p"])
+    assert (len(result["comparisons"]), row_of(result, "open")["p_adjusted"]) == (8, 1)
     assert row["low"] < row["difference"] == np.median(novices[:, None] - experts) < row["high"]
     assert [(x["count"], x["median"]) for x in row["groups"].values()] == [(6, 59.5), (6, 34)]
     assert row_of(result, "hook", "instrument_seconds")["difference"] == row["difference"]
@@ -78,6 +79,11 @@ def test_a_date_or_a_number_is_followed(run, study):
         row = row_of(run(f"{COMPARE} --by {by} --label b_cut_50 --measure seconds"))
         assert row["difference"] == pytest.approx(stats.theilslopes(SECONDS, x).slope)
         assert row["p"] == row["p_adjusted"] == pytest.approx(stats.kendalltau(x, SECONDS).pvalue)
+
+
+def test_labels_that_stop_long_before_their_video_are_noticed(run, study, undrawn):
+    write_colour_video(Path("op0.mp4"), ("red", 140))
+    assert "too short: op0 (50%)" in run(f"{COMPARE} --by experience")["notices"][1]
 
 
 def test_cases_without_a_row_or_a_value_are_listed(run, study, undrawn):

@@ -44,7 +44,7 @@ def test_a_trend_is_scipys_and_within_units_ignores_their_levels():
 
 
 def test_holm():
-    assert holm([0.01, None, 0.04, 0.03, 0.6]) == pytest.approx([0.04, None, 0.09, 0.09, 0.6])
+    assert holm([0.01, 0.04, 0.03, 0.6]) == pytest.approx([0.04, 0.09, 0.09, 0.6])
 
 
 def test_surgeons_who_differ_give_few_false_findings_only_as_units():
