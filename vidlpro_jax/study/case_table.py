@@ -26,7 +26,12 @@ _SHARED = re.compile(
     "surgeon|operat(?:or|eur)|chirurg|cirujano|resident|trainee|participant|subject|patient"
     "|hospital|cent(?:re|er)|^site"
 )
-_DATE = re.compile(r"(\d{1,4})([-/.]) ?(\d{1,2})\2 ?(\d{1,4})(?:[ T]\d.*)?")
+_NUMBER = re.compile(r"[-+\u2212]?[\d.,' ]+([eE][-+]?\d+)?")
+_DATE_FORMS = (
+    *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
+    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"),
+)
+_SPREADSHEETS_1970 = 25569  # They count days, and show the count where a cell has lost its format.
 DAYS_PER_YEAR = 365.25
 _EPOCH = datetime.date(1970, 1, 1)
 
@@ -115,36 +120,33 @@ def shared_columns(table: Path, rows: Sequence[Row], by: str) -> list[str]:
     return found
 
 
+def _days(text: str, form: str) -> int | None:
+    """Since 1970, whatever the separators, and without any time of day."""
+    words = re.findall(r"[^\W_]+", re.sub(r"[ T]\d+:\d.*", "", text))
+    with contextlib.suppress(ValueError):
+        return (datetime.datetime.strptime(" ".join(words), form).date() - _EPOCH).days
+    return None
+
+
 def as_years(rows: Sequence[Row], column: str) -> list[float] | None:
     """Since 1970, if the column holds dates. Day and month are told apart by the whole column."""
-    found = [_DATE.fullmatch(cell(row, column)) for row in rows]
-    if 2 * sum(map(bool, found)) <= len(rows):
+    cells = [cell(row, column) for row in rows]
+    if "date" in plain_name(column) and all(re.fullmatch(r"[3-6]\d{4}", x) for x in cells):
+        return [(int(text) - _SPREADSHEETS_1970) / DAYS_PER_YEAR for text in cells]
+    readings = [tuple(_days(text, form) for text in cells) for form in _DATE_FORMS]
+    best = min(readings, key=lambda days: days.count(None))
+    if 2 * best.count(None) >= len(rows):
         return None
-    readings, faults = set(), []
-    for day, month in ((1, 3), (3, 1)):
-        dates = []
-        for row, match in zip(rows, found, strict=True):
-            order = (1, 3, 4) if match and len(match[1]) == 4 else (4, month, day)
-            try:
-                if not match or len(match[order[0]]) not in (2, 4):
-                    raise ValueError
-                year, *rest = (int(match[group]) for group in order)
-                dates.append(datetime.date(year + 2000 * (year < 100), *rest))
-            except ValueError:
-                faults.append(row)
-                break
-        else:
-            readings.add(tuple(dates))
-    if len(readings) != 1:
-        row = max(faults, key=lambda row: row.line, default=rows[0])
-        problem = (
-            "may have its day or its month first" if readings else "is no date like the others"
-        )
-        raise UserError(f"{row.where}: {cell(row, column)!r} {problem}. Write dates as 2024-03-31.")
-    return [(date - _EPOCH).days / DAYS_PER_YEAR for date in readings.pop()]
+    if None in best:
+        row, problem = rows[best.index(None)], "is no date like the others"
+    elif len({days for days in readings if None not in days}) > 1:
+        row, problem = rows[0], "may have its day or its month first"
+    else:
+        return [(days or 0) / DAYS_PER_YEAR for days in best]
+    raise UserError(f"{row.where}: {cell(row, column)!r} {problem}. Write dates as 2024-03-31.")
 
 
 def as_numbers(rows: Sequence[Row], column: str) -> list[float] | None:
     """If most of the column is numbers. Then a cell that is none is a mistake."""
-    numeric = sum(bool(re.fullmatch(r"[-+\u2212]?[\d.,' ]+", cell(row, column))) for row in rows)
+    numeric = sum(bool(_NUMBER.fullmatch(cell(row, column))) for row in rows)
     return [row.number(column) for row in rows] if 2 * numeric > len(rows) else None

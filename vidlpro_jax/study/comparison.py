@@ -244,8 +244,9 @@ def compare(
 
     results = list(_comparisons(study))
     study.comparisons = [row | {"p_adjusted": row["p"]} for row, _ in results]
-    for row, p in zip(study.tested, statistics.holm([x["p"] for x in study.tested]), strict=True):
-        row["p_adjusted"] = p
+    adjusted = statistics.holm([each["p"] for each in study.tested])
+    for comparison, p in zip(study.tested, adjusted, strict=True):
+        comparison["p_adjusted"] = p
     if idle := sorted({str(name) for _, names in results for name in names}):
         study.notices.append(
             f"Each {unit} is compared either with itself or with the others, whichever lets more "

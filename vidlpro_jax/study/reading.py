@@ -152,12 +152,12 @@ def _as_edited(timeline: Timeline, table: Path, footage: Footage) -> Timeline:
     timeline = dataclasses.replace(timeline, case=case)
     if source_of(timeline) != MODEL or not table.exists():
         return timeline
-    if table.read_bytes() == read_timeline(table.parent).to_csv().encode():
+    predicted = read_timeline(table.parent)
+    if table.read_bytes() == predicted.to_csv().encode():
         return timeline
-    edited, *others = _from_rows(table, footage) or [None]
-    if edited is None or others:
+    if len(found := _from_rows(table, footage)) != 1:
         raise UserError(f"{table} must have the phases of one video.")
-    if _phases(edited) == _phases(timeline):  # A spreadsheet has only saved it in its own way.
+    if _phases(edited := found[0]) == _phases(predicted):  # It was only saved in another way.
         return timeline
     labels = list(dict.fromkeys([*timeline.main.labels, *edited.main.labels]))
     tracks = {**timeline.tracks, PHASES: Track.of(edited.segments, labels)}

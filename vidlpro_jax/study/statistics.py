@@ -59,9 +59,8 @@ def _rejected(*sizes: int) -> int:
 def _estimate(*samples: np.ndarray) -> tuple[float, float | None, float | None]:
     """Hodges and Lehmann's, with its interval."""
     ordered, rank = _pairwise(*samples).tolist(), _rejected(*map(len, samples))
-    return float(np.median(ordered)), *(
-        (ordered[rank - 1], ordered[-rank]) if rank else (None, None)
-    )
+    low, high = (ordered[rank - 1], ordered[-rank]) if rank else (None, None)
+    return float(np.median(ordered)), low, high
 
 
 def _within_units(changes: dict[Hashable, float]) -> Effect:

@@ -81,6 +81,22 @@ def test_a_date_or_a_number_is_followed(run, study):
         assert row["p"] == row["p_adjusted"] == pytest.approx(stats.kendalltau(x, SECONDS).pvalue)
 
 
+@pytest.mark.parametrize(
+    "dates",
+    [
+        "2024-01-02T08:30|2024/01/12|2024-01-22",
+        "1/2/24|1/12/24|1/22/24",
+        "2 Jan 2024|12-JAN-2024|22 Jan 2024",
+        "45293|45303|45313",
+    ],
+)
+def test_dates_as_spreadsheets_save_them(run, study, undrawn, dates):
+    write_csv(
+        "cases.csv", ["video", "date"], zip(("op2", "op0", "op1"), dates.split("|"), strict=True)
+    )
+    assert row_of(run(f"{COMPARE} --by date"))["difference"] == pytest.approx(0.9 * 365.25)
+
+
 def test_labels_that_stop_long_before_their_video_are_noticed(run, study, undrawn):
     write_colour_video(Path("op0.mp4"), ("red", 140))
     assert "too short: op0 (50%)" in run(f"{COMPARE} --by experience")["notices"][1]
