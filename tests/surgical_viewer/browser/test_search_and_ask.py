@@ -50,7 +50,7 @@ def test_a_phase_model_finds_moments_like_this_one(serve, visit, phase_model, op
         expect(tab["#search-text"]).to_be_hidden()
         tab.page.get_by_label("All cases").check()
         tab.click("Find moments like this one")
-        expect(tab["#search-note"]).to_contain_text("picture at 0:25 in 1 other case")
+        expect(tab["#search-note"]).to_contain_text("picture at 00:25 in 1 other case")
         expect(tab["#moments"]).not_to_contain_text("a.mp4")
         tab["#moments button"].first.click()
         expect(tab["#case-title"]).to_have_text("b.mp4")

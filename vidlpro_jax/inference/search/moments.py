@@ -79,7 +79,7 @@ def encode_windows(
 
 
 def text_vector(model: Encoder, text: str) -> np.ndarray:
-    if not isinstance(model, Embedder):
+    if not hasattr(model, "embed_texts"):
         raise UserError(
             "This model does not embed text. Search by picture with --like, or index the videos "
             "with a VidLPRO model, siglip, surgclip or clip."
