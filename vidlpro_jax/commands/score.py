@@ -49,7 +49,7 @@ def _agreement_lines(scores: dict[str, Any]) -> list[str]:
     if (found := scores.get("boundary_differences")) and found["matched"]:
         bias = found["bias_seconds"]
         lines.append(
-            f"Of the truth's {found['count']:,} boundaries, {found['matched']:,} have a partner. "
+            f"Boundaries on both sides: {found['matched']:,} of the truth's {found['count']:,}. "
             f"They differ by a median of {found['median_seconds']:.1f} s and at most "
             f"{found['largest_seconds']:.1f} s. On average the predictions' are {abs(bias):.1f} s "
             f"{'earlier' if bias < 0 else 'later'}."
