@@ -138,7 +138,7 @@ def fps_of_labels(rows: Iterable[Row], rate_of: Callable[[Path], float]) -> floa
     if not lengths_ms:
         return 1.0
     # No model learns motion from a few stretches. They need only not be missed.
-    wanted = fps_for(float(np.median(lengths_ms)) / (1000 if len(lengths_ms) >= _MANY else 250))
+    wanted = fps_for(float(np.median(lengths_ms)) / (1000 if len(lengths_ms) >= _MANY else 125))
     return (
         wanted if wanted == 1 else float(np.clip(math.floor(max(map(rate_of, videos))), 1, wanted))
     )
