@@ -16,7 +16,7 @@ def is_leak(trained, tested):
     [
         ("case7_part1", "case7_part2"),
         ("case7_part2", "case7_part3"),
-        ("Smith part 1 of 3", "Smith part 3 of 3"),
+        ("Hernia part 1 of 3", "Hernia part 3 of 3"),
         ("op12a", "op12b"),
         ("case_7_001", "case_7_002"),
         ("case7", "case7 (2)"),

@@ -106,7 +106,7 @@ def ridge(x: np.ndarray, y: np.ndarray, groups: Sequence[np.ndarray]) -> Iterato
         yield x.T @ (dual - block.T @ np.linalg.solve(block[:, rows], dual[rows]))
 
 
-def _fit_shard(sample: Sample, groups: Sequence[np.ndarray]) -> np.ndarray:
+def _fit_shard(sample: Sample, groups: Sequence[np.ndarray], summary: int) -> np.ndarray:
     """[1 + groups, width + 1, targets]: weights and bias, from all and without each group's rows.
 
     Targets are standardised, so that rare and common ones have scores of a like size.
@@ -126,6 +126,8 @@ def _fit_shard(sample: Sample, groups: Sequence[np.ndarray]) -> np.ndarray:
         x *= np.sqrt(weights)[:, None]
         spread = np.sqrt(np.einsum("ij,ij->j", x, x) / weights.sum())
         spread = np.maximum(spread, 1e-3 * spread.mean() + 1e-12)
+        if changes := width - summary:  # Motion weighs as much as looks, with fewer inputs.
+            spread *= np.sqrt(2 / width * np.repeat([summary, changes], [summary, changes]))
         x /= spread
         y *= np.sqrt(weights[:, None] / np.maximum(shares @ y**2, 1e-3))
         left_out = [np.flatnonzero(group[rows]) for group in groups]
@@ -156,7 +158,8 @@ def fit_readout(
         sample = sample_of(shard, phase_count, _SHARD_FRAMES, inputs)
         names = np.array([video.operation for video in shard])
         held_out = operations if shard is shards[0] and not alone else []
-        fits = _fit_shard(sample, [(names == name)[sample.videos] for name in held_out])
+        groups = [(names == name)[sample.videos] for name in held_out]
+        fits = _fit_shard(sample, groups, layout.summary)
         weight = sample.weights @ (sample.targets != UNKNOWN)
         sums, labelled = sums + weight * fits, labelled + weight
     averaged = (sums / np.maximum(labelled, 1e-9)).astype(np.float32)
