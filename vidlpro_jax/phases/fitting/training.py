@@ -31,7 +31,8 @@ _PRIOR_FRAMES = 10
 # Confidence is fitted on each operation whole and cut into so many pieces, with these weights.
 _PIECES = {1: 0.5, 6: 0.25, 30: 0.25}
 _MOTION_SECONDS = 1.0
-_LEAST_GAIN = 0.08  # Motion is used if it lowers the log-loss by this share.
+# Motion must lower the log-loss by this share, and by this much in all: a few videos can by chance.
+_LEAST_GAIN, _LEAST_TOTAL_GAIN = 0.08, 0.5
 _ORDINARY_SHARE = 0.9  # Of each phase. The rest, such as views of the room, is not made familiar.
 # Another camera must stay familiar, also where the training operations were all much alike.
 _LIMIT_MARGIN, _LEAST_LIMIT = 1.1, 2.0
@@ -227,7 +228,7 @@ def fit_recogniser(
     still = fitting.readout()
     loss, offline = fitting.mode(*still, causal=False)
     moving_loss, moving = fitting.mode(*fitting.readout(-lag, lag), causal=False)
-    sees_motion = moving_loss < (1 - _LEAST_GAIN) * loss
+    sees_motion = loss - moving_loss > max(_LEAST_GAIN * loss, _LEAST_TOTAL_GAIN)
     return Recogniser(
         layout=layout,
         familiar=_familiar(videos, phase_count, layout),
