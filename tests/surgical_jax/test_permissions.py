@@ -16,7 +16,7 @@ from surgical_jax.storage.cache import Cache
 from surgical_jax.storage.files import exclusive, keep_copy, whole_directory, whole_file, write_text
 from surgical_jax.storage.permissions import note_source
 from surgical_jax.tables.reader import read_table
-from surgical_jax.training.storage import run_record
+from surgical_jax.training.storage import trainer
 from tests.support import runs
 from tests.support.colour_model import ColourModel, write_colour_video
 from tests.support.narrated_videos import SENTENCES, write_transcript
@@ -204,9 +204,9 @@ def test_a_workdir_is_as_private_as_its_records(tmp_path, monkeypatch):
     records = runs.tiny_records("vidlpro", tmp_path / "data")
     Path(records).chmod(0o700)
     write_text("run/notes.txt", "It was made before the run.")
-    monkeypatch.setattr(run_record, "claim", mock.Mock(side_effect=UserError("Far enough.")))
+    monkeypatch.setattr(trainer, "claim", mock.Mock(side_effect=UserError("Far enough.")))
     assert runs.train_here("vidlpro", runs.flags("vidlpro", records, tmp_path / "run")) == 2
-    assert run_record.claim.called and mode("run") == 0o700
+    assert trainer.claim.called and mode("run") == 0o700
 
 
 @pytest.mark.integration

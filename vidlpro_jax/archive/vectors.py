@@ -24,6 +24,7 @@ from vidlpro_jax.archive.batch import Batch, Fill, cases_of, check_output, updat
 from vidlpro_jax.archive.models import SharedModel, share_model, shared_cache
 from vidlpro_jax.inference.embedder import Embedder
 from vidlpro_jax.inference.prompted import MAX_WINDOW_SECONDS, plan_windows
+from vidlpro_jax.phases.backbone import Backbone
 from vidlpro_jax.phases.model import PhaseModel
 from vidlpro_jax.weights.kinds import load_model
 
@@ -77,11 +78,13 @@ def _arrays(
     times_ms, files = step_times_ms(source.duration_ms, step), source.recording.spans
     encoded = encode(model, source, windows or times_ms, cache, progress)
     parts = np.array([part_at(files, time) for time in times_ms])
+    # A phase model's regions come in no fixed order, and serve only its attention.
+    width = model.layout.summary if isinstance(model, Backbone) else model.width
     notices = source_notices(source.case, encoded.gaps, source.parts)
     return {
         "notices": np.array(notices + [SYNTHETIC_MODEL] * model.synthetic, str),
         "times": times_ms / 1000,
-        "vectors": encoded.vectors.values[: len(times_ms)],
+        "vectors": encoded.vectors.values[: len(times_ms), :width],
         "files": np.array([str(file.path) for file in files]),
         "file_index": parts,
         "file_times": (times_ms - np.array([file.start_ms for file in files])[parts]) / 1000,

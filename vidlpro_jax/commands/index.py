@@ -35,6 +35,7 @@ def run(args: argparse.Namespace) -> Outcome:
     from vidlpro_jax.inference.embedder import Embedder
     from vidlpro_jax.inference.search.index import INDEX_FILE, only_indexer, open_index
     from vidlpro_jax.inference.search.indexing import update_index
+    from vidlpro_jax.inference.search.moments import search_windows
 
     # A mistake should not wait for the model to load.
     if args.cases not in (None, "files"):
@@ -43,6 +44,7 @@ def run(args: argparse.Namespace) -> Outcome:
         find_videos(args.videos)
     model = _flags.load_encoder(args.model, args.dtype)
     windows = {name: getattr(args, name) for name in ("window", "step", "frames")}
+    search_windows(model, **windows)  # A mistake should leave no folder behind.
     with only_indexer(args.out, args.overwrite):
         index = open_index(args.out, model, args.model, args.overwrite, **windows)
         result = update_index(index, model, args.videos, args.cases)

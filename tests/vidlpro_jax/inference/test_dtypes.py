@@ -43,12 +43,15 @@ def test_each_precision_has_its_own_cache_and_is_named_in_the_timeline(
         model = vidlpro_jax.load(folder / name, dtype=dtype)
         return model.phases(folder / "videos" / "case1.mp4", *prompts, cache=cache)
 
+    def values(timeline):
+        return np.column_stack([timeline.probabilities, *timeline.instruments.values()])
+
     found = {dtype: timeline(dtype) for dtype in ("int8", "bfloat16", "float32")}
     assert [each.settings.get("dtype") for each in found.values()] == ["int8", "bfloat16", None]
-    exact = timeline("auto", cache=False).probabilities
-    np.testing.assert_array_equal(found.pop("float32").probabilities, exact)
+    exact = values(timeline("auto", cache=False))
+    np.testing.assert_array_equal(values(found.pop("float32")), exact)
     for each in found.values():
-        assert 0 < np.abs(each.probabilities - exact).max() < 0.05
+        assert 0 < np.abs(values(each) - exact).max() < 0.05
 
 
 @pytest.mark.parametrize("command", ["phases", "embed"])

@@ -209,7 +209,9 @@ def test_a_timeline_marks_the_stretch_and_gives_it_no_phase(tmp_path):
 
 def test_a_phase_model_gives_neither_phase_nor_instrument_there(tmp_path):
     towers.dinov2().save_pretrained(tmp_path / "tower")
-    records = write_labelled_operations(tmp_path, {"a": in_order(15, 15), "b": in_order(12, 20)})
+    records = write_labelled_operations(
+        tmp_path, {"a": in_order(15, 15, 9), "b": in_order(12, 20, 9)}
+    )
     fit(records, tmp_path / "model", tmp_path / "tower", cache=False)
     video = write_colour_video(tmp_path / "c.mp4", ("red", 5), ("blue", 13), ("red", 6))
     model = vidlpro_jax.load(tmp_path / "model")

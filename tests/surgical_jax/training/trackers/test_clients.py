@@ -128,7 +128,7 @@ def test_mlflow_continues_one_run_after_a_stop_and_after_a_kill(mlflow, tmp_path
 
 
 def test_mlflow_reports_to_the_experiment_whose_id_is_set(mlflow, tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", experiment := mlflow.create_experiment("the lab's"))
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", experiment := mlflow.create_experiment("lab"))
     toy_task.train(tmp_path / "run", train__report_to="mlflow")
     assert len(mlflow.search_runs([experiment])) == 1
     assert mlflow.get_experiment_by_name("surgical-jax") is None
