@@ -16,7 +16,7 @@ from surgical_jax.storage.cache import Cache
 from surgical_jax.storage.files import exclusive, keep_copy, whole_directory, whole_file, write_text
 from surgical_jax.storage.permissions import note_source
 from surgical_jax.tables.reader import read_table
-from surgical_jax.training.storage import trainer
+from surgical_jax.training import trainer
 from tests.support import runs
 from tests.support.colour_model import ColourModel, write_colour_video
 from tests.support.narrated_videos import SENTENCES, write_transcript
