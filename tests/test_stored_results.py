@@ -11,6 +11,8 @@ import vidlpro_jax
 from surgical_jax.storage.files import read_json
 from tests.fixtures import make_results as make
 from tests.support.archives import contents, durations
+from tests.support.labelled_operations import frames_of
+from tests.support.numbered_videos import write_video
 from tests.support.viewer import eventually, running_viewer
 from vidlpro_jax.archive.results import read_archive
 from vidlpro_jax.archive.timelines import follow_corrections
@@ -160,3 +162,10 @@ def test_a_stopped_ask_goes_on(capsys):
     ]
     assert len(rows[0]) == 4
     assert_close(*rows)
+
+
+@pytest.mark.integration
+def test_an_earlier_phase_model_reads_an_excerpt(tmp_path):
+    clip = write_video(tmp_path / "clip.mp4", frames_of([("green", 8)]), fps=1)
+    [segment] = vidlpro_jax.load("phase-model").phases(clip, cache=False).segments
+    assert segment.label == "green"
