@@ -1,6 +1,5 @@
 """From a frame's features to a score for each phase and instrument, and to its familiarity."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -82,9 +81,9 @@ def readout_inputs(
     return np.hstack(parts)
 
 
-def _batches(count: int) -> Iterator[np.ndarray]:
+def _batches(count: int) -> list[np.ndarray]:
     """Features are mapped from a file, and need never be in memory all at once."""
-    return iter(np.array_split(np.arange(count), count // _FRAMES_AT_ONCE + 1))
+    return np.array_split(np.arange(count), count // _FRAMES_AT_ONCE + 1)
 
 
 def frame_scores(

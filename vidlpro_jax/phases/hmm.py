@@ -10,6 +10,7 @@ camera, plus noise. The offset is inferred along with the phases. It is not the 
 which in an excerpt or a very long phase would be that phase's own look.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -213,6 +214,12 @@ def _forward(
         expected = belief @ step
     overall = (np.log(totals) + highest).sum(axis=(0, -1)) + np.log(beliefs[-1] @ hmm.last)
     return beliefs, likelihood, overall
+
+
+def pool_ticks(values: np.ndarray, most: int) -> tuple[np.ndarray, int]:
+    """Sums neighbouring ticks so that at most `most` remain, and says how many went into each."""
+    stride = math.ceil(len(values) / most)
+    return np.add.reduceat(values, np.arange(0, len(values), stride)), stride
 
 
 def forward_backward(

@@ -4,8 +4,6 @@ One tick's confidence cannot say that, since mistakes come in long stretches. So
 the operation are drawn from the HMM, with a review's degrees of trust in the pictures.
 """
 
-import math
-
 import numpy as np
 
 from vidlpro_jax.phases import hmm
@@ -24,15 +22,14 @@ def duration_intervals(
         seconds: How much of each tick counts. Time that gets no phase does not.
         best: Each tick's predicted phase. An interval always holds that prediction's duration.
     """
-    stride, count = math.ceil(len(evidence) / _MOST_TICKS), evidence.shape[1]
-    starts = np.arange(0, len(evidence), stride)
+    (pooled_evidence, stride), count = hmm.pool_ticks(evidence, _MOST_TICKS), evidence.shape[1]
     paths = hmm.sample_paths(
         hmm.from_anywhere(workflow, PARTIAL_SHARE),
         stride * step,
-        np.add.reduceat(evidence, starts)[:, None] * TRUST[:, None],
+        pooled_evidence[:, None] * TRUST[:, None],
         np.repeat(np.arange(len(TRUST)), np.rint(_PATHS * TRUST_PRIOR).astype(int)),
     )
-    pooled = np.add.reduceat(seconds, starts)
+    pooled, _ = hmm.pool_ticks(seconds, _MOST_TICKS)
     low, high = np.quantile([pooled @ (paths == x) for x in range(count)], [0.05, 0.95], axis=1)
     margin = stride * step / 2  # A phase changes somewhere between two ticks.
     predicted = np.bincount(best, seconds, count)

@@ -135,10 +135,10 @@ class Review:
     def __init__(
         self, start: Timeline, workflow: hmm.PhaseHmm, step: float, evidence: np.ndarray
     ) -> None:
-        stride, self.seconds = math.ceil(len(evidence) / _MOST_TICKS), float(start.edges[-1])
+        pooled, stride = hmm.pool_ticks(evidence, _MOST_TICKS)
+        self.seconds = float(start.edges[-1])
         self._start, self.labels, self.step = start, list(start.main.labels), stride * step
         self._times = step_times_ms(round(1000 * self.seconds), step)[::stride] / 1000
-        pooled = np.add.reduceat(evidence, np.arange(0, len(evidence), stride))
         askable = ~np.isnan(start.main.at(self._times)[:, 0])
         self._guide = Guide(workflow, self.step, pooled, askable)
 

@@ -18,6 +18,7 @@ from vidlpro_jax.phases.elapsed_time import (
 from vidlpro_jax.phases.fitting.durations import duration_scores
 from vidlpro_jax.phases.fitting.training import fit_recogniser
 from vidlpro_jax.phases.frame_scores import Layout, Readout, are_unfamiliar
+from vidlpro_jax.phases.hmm import pool_ticks
 from vidlpro_jax.phases.intervals import duration_intervals
 from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
 from vidlpro_jax.phases.model import withheld
@@ -101,8 +102,7 @@ def predict(
         are_unfamiliar(recogniser.familiar, recogniser.layout, features), 0
     )
     lost = withheld(np.zeros_like(strange), strange, step, causal=False)
-    stride, workflow = math.ceil(len(evidence) / _REVIEWED_TICKS), recogniser.workflow
-    pooled = np.add.reduceat(evidence, np.arange(0, len(evidence), stride))
+    (pooled, stride), workflow = pool_ticks(evidence, _REVIEWED_TICKS), recogniser.workflow
 
     def guide(with_pictures: bool) -> tuple[Guide, np.ndarray]:
         phases = video.on_every_tick(video.phases, UNKNOWN)[::stride]
