@@ -1,9 +1,10 @@
 """Make a timeline of the phases in a video, or in every video of a folder.
 
 Writes timeline.csv, timeline.vtt (chapters), timeline.png, timeline.json and summary.html, a page
-with a picture of each phase. A model from `vidlpro fit` knows its phases, and adds instruments.csv
-if it learnt any. Any other model needs --prompts. What the model saw is cached, so running it again
-with other settings takes seconds.
+with a picture of each phase. A model from `vidlpro fit` knows its phases, and adds a table for each
+further track that it learnt, such as instruments.csv. Any other model needs --prompts. What the
+model saw is cached, so running it again with other settings takes seconds. A model that was fitted
+with --features takes .npy or .npz files in place of videos.
 
 A folder of videos gives a folder of those files for each operation, durations.csv and report.html.
 Run it again to resume, or after adding videos: only new and changed ones are read. A case that you
@@ -124,6 +125,7 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
     from vidlpro_jax.archive.case_page import write_case_page
     from vidlpro_jax.archive.ledger import CASE_PAGE
     from vidlpro_jax.archive.summaries import summarise
+    from vidlpro_jax.phases.arrays import is_array_file
 
     # Mistakes should not wait for the model to load.
     if args.scheduler or args.workers:
@@ -132,7 +134,8 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
         raise UserError(f"{args.video} is one recording. For --labels, name its folder.")
     refuse_existing(args.out, args.overwrite)
     check_name(args.video.absolute())
-    probe(args.video)
+    if not is_array_file(args.video):
+        probe(args.video)
     options, screen = _options(args), _flags.optional_screener(args)
     predictor = vidlpro_jax.load(args.model, dtype=args.dtype).predictor(**options)
     timeline = predictor.predict(args.video, cache=args.cache, screen=screen)

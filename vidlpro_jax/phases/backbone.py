@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, UInt8
 from surgical_jax.encoders.encoder import Clip, Encoder, Frame, Preprocessing
 from surgical_jax.errors import UserError
 from surgical_jax.media.crop import is_blank
-from surgical_jax.media.images import resize_square
+from surgical_jax.media.images import ImageLike, read_image, resize_square
 from surgical_jax.media.video import Recording
 from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.layers import Compute
@@ -49,6 +49,7 @@ from vidlpro_jax.weights.kinds import (
 # A tower that was trained on larger pictures is run at this size. Records hold 256 pixels.
 _USUAL_SIZE, _LARGEST_SIZE = 224, 256
 LAST_BLOCKS, _SUMMARIES, _REGIONS = 4, 5, 16
+_FAMILIAR_WIDTH = 512  # Of the user's own features, so many tell whether a frame is familiar.
 
 
 def regions_of(patches: Any, count: int, xp: Any = jnp) -> Any:
@@ -140,9 +141,9 @@ class Backbone(Encoder):
     def _embed_one(self, picture: np.ndarray) -> np.ndarray:
         return self.embed([[picture]])[0]
 
-    def live(self, frame: Frame) -> np.ndarray:
+    def live(self, frame: ImageLike | None) -> np.ndarray:
         """What `encode` would give of this frame of a recording: NaN if it is blank or lost."""
-        stored = self._stored(frame)
+        stored = None if frame is None else self._stored(read_image(frame))
         if stored is None or (picture := self.picture(stored)) is None:
             return np.full(self.width, np.nan, self.vector_type)
         return self._embed_one(picture).astype(self.vector_type)
@@ -197,6 +198,41 @@ class _OtherLabs(Backbone):
         return self._model.embed(clips)
 
 
+class GivenFeatures(Backbone):
+    """Stands for the user's own backbone, of which only the features' width and rate are known."""
+
+    vector_type = np.float32
+
+    @classmethod
+    def of(cls, width: int, fps: float) -> "GivenFeatures":
+        description = {"name": "your own features", "width": width, "features_fps": fps}
+        description["fingerprint"] = f"given-{width}"
+        return cls(description, {}, Provenance(backbones=("the user's own features",)), "float32")
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.width, self.width, min(self.width, _FAMILIAR_WIDTH))
+
+    def refusal(self) -> UserError:
+        return UserError(
+            "This phase model was fitted with --features, and cannot read a video. Give it a .npy "
+            f"or .npz file of [frames, {self.width}] from the backbone that made those features."
+        )
+
+    def read(self, recording: Recording, times_ms: np.ndarray) -> tuple[Iterator[Frame], None]:
+        raise self.refusal()
+
+    def embed(self, clips: Iterable[Clip]) -> np.ndarray:
+        raise self.refusal()
+
+    def live(self, frame: Any) -> np.ndarray:
+        """Takes a frame's features in place of its picture."""
+        if frame is not None and np.shape(frame) != (self.width,):
+            raise self.refusal()
+        is_usable = frame is not None and np.isfinite(frame).all()
+        return np.full(self.width, frame if is_usable else np.nan, self.vector_type)
+
+
 def _new_tower(
     name: str, config: VitConfig, tower: trees.Params, provenance: Provenance, dtype: str
 ) -> Backbone:
@@ -245,6 +281,8 @@ def restore_backbone(
     use_compilation_cache()
     if "tower" in description:
         return _Tower(dict(description), params, provenance, dtype)
+    if "features_fps" in description:
+        return GivenFeatures(dict(description), params, provenance, "float32")
     place = Cache().get("places", description["fingerprint"])
     source = place if place and Path(place).exists() else description["embedder"]
     try:

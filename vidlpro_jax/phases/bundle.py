@@ -24,7 +24,8 @@ from vidlpro_jax.phases.elapsed_time import ElapsedTimeBaseline
 from vidlpro_jax.phases.frame_scores import Layout, Readout, all_familiar
 from vidlpro_jax.phases.hmm import plain_evidence
 from vidlpro_jax.phases.recogniser import Recogniser
-from vidlpro_jax.weights.kinds import PHASES
+from vidlpro_jax.phases.tracks import Nesting, TrackModel, TrackModels
+from vidlpro_jax.weights.kinds import PHASES, is_phase_model
 
 FORMAT_VERSION = 2
 
@@ -42,15 +43,17 @@ class PhaseBundle:
     backbone: Backbone
     recogniser: Recogniser
     baseline: ElapsedTimeBaseline
+    tracks: TrackModels = dataclasses.field(default_factory=dict)
     stored_fingerprint: str = ""
 
     @property
     def fingerprint(self) -> str:
-        return self.stored_fingerprint or _fingerprint(self.backbone, _as_tree(self.recogniser))
+        return self.stored_fingerprint or _fingerprint(self.backbone, _own_tensors(self))
 
 
-def _fingerprint(backbone: Backbone, recogniser: Any) -> str:
-    return trees.fingerprint({backbone.fingerprint: recogniser})
+def _fingerprint(backbone: Backbone, tensors: dict[str, Any]) -> str:
+    further = {"tracks": tensors["tracks"]} if "tracks" in tensors else {}
+    return trees.fingerprint({backbone.fingerprint: tensors["recogniser"]} | further)
 
 
 def _as_tree(value: Any) -> Any:
@@ -65,6 +68,27 @@ def _from_tree(kind: Any, tree: Any) -> Any:
         return int(tree.item()) if kind is int else tree
     fields = typing.get_type_hints(kind)
     return kind(**{name: _from_tree(part, tree[name]) for name, part in fields.items()})
+
+
+def _own_tensors(bundle: PhaseBundle) -> dict[str, Any]:
+    """Further tracks go by number, since their names are the user's."""
+    tracks = {
+        str(number): {
+            key: _as_tree(x) for key, x in model._asdict().items() if isinstance(x, tuple)
+        }
+        for number, model in enumerate(bundle.tracks.values())
+    }
+    own = {"recogniser": _as_tree(bundle.recogniser), "clock": _as_tree(bundle.baseline)}
+    return own | ({"tracks": tracks} if tracks else {})
+
+
+def _track_model(labels: list[str], tree: dict[str, Any]) -> TrackModel:
+    return TrackModel(
+        labels,
+        _from_tree(Recogniser, tree["recogniser"]),
+        _from_tree(ElapsedTimeBaseline, tree["baseline"]),
+        _from_tree(Nesting, tree["nesting"]) if "nesting" in tree else None,
+    )
 
 
 def _from_version_1(old: dict[str, Any], layout: Layout) -> dict[str, Any]:
@@ -83,14 +107,17 @@ def _from_version_1(old: dict[str, Any], layout: Layout) -> dict[str, Any]:
 
 def write_phase_bundle(folder: Path, bundle: PhaseBundle, card: str) -> None:
     """Fills `folder`, which should come from `files.whole_directory`."""
-    own = {"recogniser": _as_tree(bundle.recogniser), "clock": _as_tree(bundle.baseline)}
-    tensors = trees.flatten(own | {"backbone": bundle.backbone.params})
+    tensors = trees.flatten(_own_tensors(bundle) | {"backbone": bundle.backbone.params})
     save_tensors(folder / "model.safetensors", tensors)
     config = {
         "format_version": FORMAT_VERSION,
         "kind": PHASES,
         "labels": bundle.labels,
         "instruments": bundle.instruments,
+        "tracks": [
+            {"name": name, "labels": model.labels, "exclusive": model.exclusive}
+            for name, model in bundle.tracks.items()
+        ],
         "preprocessing": bundle.backbone.preprocessing.to_dict(),
         "backbone": bundle.backbone.description,
         "training": dataclasses.asdict(bundle.provenance),
@@ -117,7 +144,11 @@ def read_phase_bundle(model: PathLike, dtype: str = "auto") -> PhaseBundle:
             backbone=backbone.reading(restore_dataclass(Preprocessing, config["preprocessing"])),
             recogniser=_from_tree(Recogniser, current),
             baseline=_from_tree(ElapsedTimeBaseline, tensors["clock"]),
-            stored_fingerprint=_fingerprint(backbone, stored),
+            tracks={
+                each["name"]: _track_model(each["labels"], tensors["tracks"][str(number)])
+                for number, each in enumerate(config.get("tracks", ()))
+            },
+            stored_fingerprint=_fingerprint(backbone, tensors),
         )
         whole = bundle.fingerprint == config["fingerprint"]
     except KeyError as error:
@@ -128,3 +159,11 @@ def read_phase_bundle(model: PathLike, dtype: str = "auto") -> PhaseBundle:
             f"config.json and model.safetensors in {model} do not belong together. Copy it again."
         )
     return bundle
+
+
+def takes_arrays(model: PathLike) -> bool:
+    """Whether it is a phase model that was fitted to the user's own features."""
+    config = (
+        read_bundle_config(model, PHASES, newest=FORMAT_VERSION) if is_phase_model(model) else {}
+    )
+    return "features_fps" in config.get("backbone", {})

@@ -10,19 +10,23 @@ from surgical_jax.encoders.encoding import Encoded, encode
 from surgical_jax.encoders.frames import VideoFrames, step_times_ms
 from surgical_jax.encoders.predictor import Predictor
 from surgical_jax.errors import UserError
-from surgical_jax.media.images import ImageLike, read_image
+from surgical_jax.media.cases import as_case
+from surgical_jax.media.images import ImageLike
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.spans import Span, spans_where, total_seconds, within
 from surgical_jax.storage.cache import CacheChoice, open_cache
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.quantities import clock_time
-from surgical_jax.timeline.timeline import Timeline
-from surgical_jax.timeline.track import UNFAMILIAR, Track, reason_track
+from surgical_jax.timeline.timeline import SYNTHETIC_MODEL, Timeline
+from surgical_jax.timeline.track import INSTRUMENTS, PHASES, UNFAMILIAR, Track, reason_track
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
+from vidlpro_jax.phases.arrays import is_array_file, read_features
+from vidlpro_jax.phases.backbone import GivenFeatures
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
 from vidlpro_jax.phases.intervals import duration_intervals
 from vidlpro_jax.phases.recogniser import (
     Probabilities,
+    Recogniser,
     at_step,
     causal_step,
     decode,
@@ -30,6 +34,7 @@ from vidlpro_jax.phases.recogniser import (
     usable_scores,
 )
 from vidlpro_jax.phases.review import Review
+from vidlpro_jax.phases.tracks import as_tracks, together
 
 # A shorter stretch of blank or unfamiliar frames, as when the lens touches tissue, keeps its phase.
 LONGEST_BLANK_SECONDS = 10
@@ -42,7 +47,7 @@ class Estimate:
     """What is happening `time` seconds after a stream's first frame.
 
     Without a signal, or in unfamiliar footage, `label` and `confidence` are None and the
-    dictionaries are empty.
+    dictionaries are empty. `tracks` has the probabilities of each further track, such as the steps.
     """
 
     time: float
@@ -50,6 +55,7 @@ class Estimate:
     confidence: float | None
     probabilities: dict[str, float]
     instruments: dict[str, float]
+    tracks: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
 
 
 class Stream:
@@ -59,13 +65,22 @@ class Stream:
         self.step_seconds, self._bundle = step_seconds, bundle
         self._model = at_step(bundle.recogniser, step_seconds)
         self._state = first_state(bundle.recogniser)
+        self._further = {k: at_step(x.recogniser, step_seconds) for k, x in bundle.tracks.items()}
+        self._states = {k: first_state(x.recogniser) for k, x in bundle.tracks.items()}
         self._frames = self._unusable_frames = 0
 
     def push(self, frame: ImageLike | None) -> Estimate:
-        """Takes the next RGB frame, `step_seconds` after the last, or None for a lost one."""
-        bundle, picture = self._bundle, None if frame is None else read_image(frame)
-        vector, before = bundle.backbone.live(picture), self._state.total[-1]
-        self._state, (phases, instruments) = causal_step(self._model, self._state, vector)
+        """Takes the next RGB frame, `step_seconds` after the last, or None for a lost one.
+
+        A model that was fitted with `--features` takes the frame's features instead.
+        """
+        bundle, further = self._bundle, {}
+        vector, before = bundle.backbone.live(frame), self._state.total[-1]
+        self._state, main = causal_step(self._model, self._state, vector)
+        for name, model in self._further.items():
+            self._states[name], further[name] = causal_step(model, self._states[name], vector)
+        values = together(main, further, bundle.tracks)
+        phases, instruments = values[PHASES], values[INSTRUMENTS]
         time = round(self._frames * self.step_seconds, 3)
         self._frames += 1
         usable = self._state.total[-1]
@@ -79,6 +94,11 @@ class Stream:
             float(phases.max()),
             dict(zip(bundle.labels, phases.tolist(), strict=True)),
             dict(zip(bundle.instruments, instruments.tolist(), strict=True)),
+            {
+                name: dict(zip(model.labels, values[name].tolist(), strict=True))
+                for name, model in bundle.tracks.items()
+                if not np.isnan(values[name][0])
+            },
         )
 
 
@@ -127,10 +147,10 @@ class FittedPredictor(Predictor):
         return found
 
     def _decode(
-        self, encoded: Encoded, outside: Sequence[Span]
+        self, recogniser: Recogniser, encoded: Encoded, outside: Sequence[Span]
     ) -> tuple[Probabilities, np.ndarray, np.ndarray]:
         """As `decode`, and which frames are unfamiliar."""
-        recogniser, causal = self._bundle.recogniser, self._causal
+        causal = self._causal
         mode = recogniser.causal if causal else recogniser.offline
         scores = usable_scores(recogniser, mode.readout, encoded.vectors.values, self._step)
         unfamiliar = np.isnan(scores[:, 0]) & ~encoded.blank
@@ -138,27 +158,36 @@ class FittedPredictor(Predictor):
         scores[within(encoded.vectors.edges[:-1], () if causal else outside)] = np.nan
         return *decode(recogniser, scores, self._step, causal), unfamiliar
 
+    def _encoded(self, video: VideoSource, cache: CacheChoice) -> Encoded:
+        source = VideoFrames(video, self.encoder.preprocessing.folder_fps)
+        return encode(self.encoder, source, self.moments(source), cache)
+
     def review(self, video: VideoSource, cache: CacheChoice = True, **options: Any) -> Review:
-        kept, source = open_cache(cache), VideoFrames(video, self.encoder.preprocessing.folder_fps)
+        kept, recogniser = open_cache(cache), self._bundle.recogniser
         timeline = self.predict(video, cache=kept, **options)
-        encoded = encode(self.encoder, source, self.moments(source), kept)
-        _, evidence, _ = self._decode(encoded, timeline.outside)
-        return Review(timeline, self._bundle.recogniser.workflow, self._step, evidence)
+        _, evidence, _ = self._decode(recogniser, self._encoded(video, kept), timeline.outside)
+        return Review(timeline, recogniser.workflow, self._step, evidence)
 
     def tracks(
         self, encoded: Encoded, duration: float, outside: Sequence[Span]
     ) -> tuple[dict[str, Track], dict[str, Any]]:
         bundle, causal, edges = self._bundle, self._causal, encoded.vectors.edges
-        (phases, instruments), evidence, unfamiliar = self._decode(encoded, outside)
+        main, evidence, unfamiliar = self._decode(bundle.recogniser, encoded, outside)
+        further = {
+            name: self._decode(model.recogniser, encoded, outside)[0]
+            for name, model in bundle.tracks.items()
+        }
+        values = together(main, further, bundle.tracks)
         lost = withheld(encoded.blank, unfamiliar, self._step, causal)
         intervals = {}
         if not causal:  # They are drawn with the whole recording in view.
             seconds = np.diff(edges) * ~(lost | within(edges[:-1], outside))
             model = bundle.recogniser.workflow, self._step
-            ends = duration_intervals(*model, evidence, seconds, phases.argmax(axis=1))
+            ends = duration_intervals(*model, evidence, seconds, values[PHASES].argmax(axis=1))
             intervals = dict(zip(bundle.labels, ends.tolist(), strict=True))
-        phases[lost] = instruments[lost] = np.nan
-        tracks = Probabilities(phases, instruments).tracks(bundle.labels, bundle.instruments, edges)
+        for each in values.values():
+            each[lost] = np.nan
+        tracks = as_tracks(values, bundle.labels, bundle.instruments, bundle.tracks, edges)
         if spans := spans_where(lost & unfamiliar, edges):
             tracks[UNFAMILIAR] = reason_track(UNFAMILIAR, spans)
         return tracks, {
@@ -170,11 +199,40 @@ class FittedPredictor(Predictor):
         }
 
 
+class ArrayPredictor(FittedPredictor):
+    """For a model that was fitted with `--features`. A file of features stands for a recording."""
+
+    encoder: GivenFeatures
+
+    def _encoded(self, video: VideoSource, cache: CacheChoice) -> Encoded:
+        if not is_array_file(path := as_case(video).path):
+            raise self.encoder.refusal()
+        file = read_features(path, self.encoder.description["features_fps"])
+        if (width := file.vectors.shape[1]) != self.encoder.width:
+            raise UserError(
+                f"{path} has {width} features a frame, and the model takes {self.encoder.width}. "
+                "Compute them as for the fit, with a row for each frame."
+            )
+        duration_ms = round(1000 * file.seconds)
+        rows = file.at((times_ms := step_times_ms(duration_ms, self._step)) / 1000)
+        return Encoded.of(times_ms, duration_ms, rows, np.isnan(rows[:, 0]))
+
+    def predict(self, video: VideoSource, **options: Any) -> Timeline:
+        if options.get("screen"):
+            raise UserError("Screening needs pictures, and this model has none. Leave it out.")
+        encoded = self._encoded(video, cache=False)
+        tracks, own = self.tracks(encoded, duration := float(encoded.vectors.edges[-1]), ())
+        timeline = Timeline(as_case(video), tracks, self.settings | own)
+        notices = self.notices(timeline, duration) + [SYNTHETIC_MODEL] * self.encoder.synthetic
+        return dataclasses.replace(timeline, notices=notices)
+
+
 class PhaseModel:
     """Made by `vidlpro_jax.load` from the output of `vidlpro fit`.
 
     Attributes:
         labels, instruments: What it names.
+        tracks: The labels of each further track, such as the steps.
         preprocessing: How frames were stored for training, and so how they are read here.
         fingerprint: A hash of the weights.
         provenance: The operations that it and its backbone trained on, which cannot test it.
@@ -187,6 +245,7 @@ class PhaseModel:
         self.preprocessing, self.fingerprint = bundle.backbone.preprocessing, bundle.fingerprint
         self.provenance, self.synthetic = bundle.provenance, bundle.provenance.synthetic
         self.dtype = bundle.backbone.dtype
+        self.tracks = {name: model.labels for name, model in bundle.tracks.items()}
 
     def predictor(
         self, step: float | None = None, causal: bool = False, **zero_shot: Any
@@ -194,7 +253,10 @@ class PhaseModel:
         """The options of a model that needs prompts may be given, if they are empty."""
         if given := [name for name, value in zero_shot.items() if value]:
             raise UserError(f"A phase model knows its phases. Leave out {' and '.join(given)}.")
-        return FittedPredictor(self.bundle, step, causal)
+        kind = (
+            ArrayPredictor if isinstance(self.bundle.backbone, GivenFeatures) else FittedPredictor
+        )
+        return kind(self.bundle, step, causal)
 
     def stream(self, step: float | None = None) -> Stream:
         """Starts a live operation, with a frame every `step` seconds: by default as in training."""
@@ -206,7 +268,8 @@ class PhaseModel:
         """The phases and instruments of a recording.
 
         Args:
-            video: A video, a folder of frames, a `Case`, or a list of consecutive files.
+            video: A video, a folder of frames, a `Case`, or a list of consecutive files. For a
+                model that was fitted with `--features`, a .npy or .npz file of those.
             causal: Each moment is judged from the video up to then, exactly as a `stream` would.
             step: Seconds from one frame to the next. By default, as in training.
             options: `cache`, `progress`, `so_far` and `screen`, as for `Predictor.predict`.
