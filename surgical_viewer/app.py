@@ -31,6 +31,7 @@ from surgical_viewer.playback.routes import media_routes
 from surgical_viewer.session import Session
 from surgical_viewer.viewer import Viewer
 from vidlpro_jax.inference.search import Example
+from vidlpro_jax.labels.corrections import checked_lane
 from vidlpro_jax.labels.folder import MODEL, StaleRevision, WouldMerge
 
 MAX_JSON_MB = 2
@@ -39,6 +40,7 @@ _KINDS = {
     int: "a whole number",
     bool: "true or false",
     list: "a list",
+    dict: "an object",
     float: "a number",
 }
 
@@ -121,8 +123,9 @@ class _Api:
         segments = None if body.get("segments", ()) is None else body.take("segments", list)
         guided = None if body.get("guided") is None else body.take("guided", int)
         origin = {"guided": guided, "replaces": bool(body.get("replaces"))}
+        tracks = body.take("tracks", dict) if "tracks" in body else None
         try:
-            saved = viewer.correct(listed, revision, segments, reviewed, **origin)
+            saved = viewer.correct(listed, revision, segments, reviewed, tracks, **origin)
         except StaleRevision as error:
             present = views.corrections_view(viewer, listed, viewer.labels.corrections(listed))
             return JSONResponse({"error": str(error), "corrections": present}, 409)
@@ -176,6 +179,10 @@ class _Api:
         else:
             self._viewer.labels.name_phases(body.take("phases", list))
         return views.session_view(self._viewer, self._max_upload_mb)
+
+    def track(self, request: Request, body: Body) -> views.Json:
+        """Nothing is stored until some of it is labelled."""
+        return {"name": checked_lane(body.take("name", str))}
 
     def rename(self, request: Request, body: Body) -> views.Json:
         old, new = body.take("old", str), body.take("new", str)
@@ -247,6 +254,7 @@ class _Api:
             route("POST DELETE", "/read", self.read_all),
             route("PUT", "/settings", self.settings),
             route("PUT DELETE", "/phases", self.phases),
+            route("POST", "/tracks", self.track),
             route("POST", "/phases/rename", self.rename),
             route("DELETE", "/phases/merge", self.undo_merge),
             route("POST", "/search", self.search),

@@ -1,13 +1,17 @@
 """A case's timeline as the files that `vidlpro phases` writes."""
 
+import contextlib
 from pathlib import Path
 
+from input_pipeline.annotations.further_tracks import lanes_of
 from surgical_jax.errors import UserError
+from surgical_jax.media.spans import Segment
 from surgical_jax.tables.reader import csv_lines
-from surgical_jax.timeline.timeline import Timeline, track_csv, webvtt_chapters
+from surgical_jax.timeline.timeline import CORRECTED, MODEL, Timeline, track_csv, webvtt_chapters
 from surgical_jax.timeline.track import INSTRUMENTS
 from surgical_viewer.catalogue import ListedCase
 from surgical_viewer.viewer import Viewer
+from vidlpro_jax.labels.corrections import Corrections
 
 
 def _video(listed: ListedCase) -> Path:
@@ -21,9 +25,28 @@ def _predicted(viewer: Viewer, listed: ListedCase) -> Timeline:
     return prediction.timeline
 
 
+def predicted_lanes(timeline: Timeline) -> dict[str, list[Segment]]:
+    return {k: x for its in timeline.others.items() for k, x in lanes_of(*its).items()}
+
+
+def _further_tracks(viewer: Viewer, listed: ListedCase, corrections: Corrections) -> str:
+    lanes = {}
+    with contextlib.suppress(UserError):  # There may be no model.
+        lanes = predicted_lanes(_predicted(viewer, listed))
+    own = {name: Corrections(its).within(listed.measure()) for name, its in corrections.lanes}
+    rows = (
+        [str(_video(listed)), *each[:3], name, CORRECTED if name in own else MODEL]
+        for name, segments in (lanes | own).items()
+        for each in segments
+    )
+    return "".join(csv_lines(["video", "start", "end", "label", "track", "source"], rows))
+
+
 def download(viewer: Viewer, listed: ListedCase, name: str) -> str:
     """One of `DOWNLOADS`. Corrections take the place of the predicted phases."""
     video, corrections = _video(listed), viewer.corrections()[listed.id]
+    if name == "tracks.csv":
+        return _further_tracks(viewer, listed, corrections)
     if name == "instruments.csv":
         if not (timeline := _predicted(viewer, listed)).instruments:
             raise UserError("This model knows no instruments.")
@@ -41,4 +64,9 @@ def download(viewer: Viewer, listed: ListedCase, name: str) -> str:
     return "".join(table) if name.endswith("csv") else webvtt_chapters(segments)
 
 
-DOWNLOADS = {"timeline.csv": "text/csv", "timeline.vtt": "text/vtt", "instruments.csv": "text/csv"}
+DOWNLOADS = {
+    "timeline.csv": "text/csv",
+    "timeline.vtt": "text/vtt",
+    "instruments.csv": "text/csv",
+    "tracks.csv": "text/csv",
+}

@@ -18,7 +18,7 @@ from surgical_viewer.reading.readings import Readings, Shown
 from surgical_viewer.reading.settings import DESCRIPTIONS, FITTED_MODEL, NAMED_MODEL, Settings
 from surgical_viewer.session import Session, prompts_as_text
 from vidlpro_jax.inference.search import Example, search_recordings
-from vidlpro_jax.labels.corrections import Corrections, checked_corrections
+from vidlpro_jax.labels.corrections import Corrections, checked_corrections, checked_lanes
 from vidlpro_jax.labels.folder import HOW_TO_MERGE, LabelFolder
 from vidlpro_jax.labels.naming import distinct
 from vidlpro_jax.phases.fitting.fit import DEFAULT_BACKBONE
@@ -120,11 +120,23 @@ class Viewer:
                 self.labels.name_phases(phases)
 
     def correct(
-        self, listed: ListedCase, revision: str, segments: Any, reviewed: bool, **origin: Any
+        self,
+        listed: ListedCase,
+        revision: str,
+        segments: Any,
+        reviewed: bool,
+        tracks: Mapping[str, Any] | None = None,
+        **origin: Any,
     ) -> Corrections:
-        """`origin` is `guided` and `replaces`, as for `LabelFolder.save`."""
-        corrections = checked_corrections(segments, reviewed, listed.seconds or listed.measure())
+        """Without `tracks`, those stay. `origin` is `guided` and `replaces`, as for `save`."""
+        seconds = listed.seconds or listed.measure()
         self._fix_numbers()
+        lanes = (
+            self.labels.corrections(listed).lanes
+            if tracks is None
+            else checked_lanes(tracks, seconds)
+        )
+        corrections = checked_corrections(segments, reviewed, seconds, lanes)
         return self.labels.save(listed, revision, corrections, **origin)
 
     def change_settings(self, changes: Mapping[str, Any]) -> None:

@@ -1,15 +1,21 @@
 """The viewer's state as the JSON that the page draws."""
 
+import collections
 import contextlib
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from input_pipeline.annotations.further_tracks import lane_name
 from surgical_jax.errors import UserError
+from surgical_jax.media.spans import Segment
 from surgical_jax.timeline.timeline import SYNTHETIC_MODEL
+from surgical_jax.timeline.track import INSTRUMENTS
 from surgical_viewer.answers import read_answers
 from surgical_viewer.catalogue import ListedCase
+from surgical_viewer.downloads import predicted_lanes
 from surgical_viewer.guiding import GuidedReviews
 from surgical_viewer.reading.readings import coarse
 from surgical_viewer.viewer import Viewer
@@ -18,16 +24,18 @@ from vidlpro_jax.labels.corrections import Corrections
 Json = dict[str, Any]
 
 
+def _segments(segments: Iterable[Segment]) -> list[Json]:
+    return [{"start": x.start, "end": x.end, "label": x.label} for x in segments]
+
+
 def corrections_view(viewer: Viewer, listed: ListedCase, corrections: Corrections) -> Json:
-    labelled = viewer.labels.find(listed)
-    segments = [
-        {"start": x.start, "end": x.end, "label": x.label}
-        for x in corrections.within(listed.seconds)
-    ]
+    labelled, segments = viewer.labels.find(listed), _segments(corrections.within(listed.seconds))
+    lanes = {name: Corrections(its).within(listed.seconds) for name, its in corrections.lanes}
     return {
         "revision": corrections.revision,
         "reviewed": corrections.reviewed,
         "segments": None if corrections.stretches is None else segments,
+        "tracks": {name: _segments(its) for name, its in lanes.items()},
         "guided": labelled and labelled.guided,
     }
 
@@ -78,6 +86,14 @@ def _prediction_view(viewer: Viewer, listed: ListedCase) -> Json | None:
         "edges": timeline.edges.tolist(),
         "confidence": _numbers(timeline.probabilities.max(axis=1)),
         "instruments": {name: _numbers(shares) for name, shares in timeline.instruments.items()},
+        "tracks": {name: _segments(its) for name, its in predicted_lanes(timeline).items()},
+        "track_labels": {name: x.labels for name, x in timeline.others.items() if x.exclusive},
+        "chances": {
+            lane_name(name, label): _numbers(shares)
+            for name, track in timeline.others.items()
+            if not track.exclusive and name != INSTRUMENTS
+            for label, shares in track.columns().items()
+        },
         "calibrated": timeline.calibrated,
         "look_ahead": timeline.settings["look_ahead"],
         "notices": [
@@ -124,7 +140,9 @@ def review_view(viewer: Viewer, reviews: GuidedReviews, listed: ListedCase) -> J
 
 def session_view(viewer: Viewer, max_upload_mb: int) -> Json:
     session, settings, pitvqa = viewer.session, viewer.settings, viewer.session.pitvqa
-    viewer.corrections()
+    lanes = collections.defaultdict[str, dict[str | None, None]](dict)
+    for name, segments in (x for each in viewer.corrections().values() for x in each.lanes):
+        lanes[name] |= dict.fromkeys(each.label for each in segments)
     return {
         "synthetic": session.synthetic or any(model.synthetic for model in viewer.models.values()),
         "max_upload_mb": max_upload_mb,
@@ -132,6 +150,7 @@ def session_view(viewer: Viewer, max_upload_mb: int) -> Json:
         "labels_notices": list(viewer.labels.notices),
         "labels_problem": viewer.labels.problem,
         "phases": viewer.phases(),
+        "tracks": {name: list(labels) for name, labels in lanes.items()},
         "own_phases": viewer.labels.naming.phases,
         "renames": viewer.labels.naming.renames,
         "last_merge": viewer.labels.last_merge,

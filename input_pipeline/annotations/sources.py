@@ -12,9 +12,17 @@ from input_pipeline.annotations import boris, cvat, elan, label_studio, publishe
 from input_pipeline.annotations.clocks import within_videos
 from input_pipeline.annotations.documents import expecting
 from input_pipeline.annotations.footage import Footage
+from input_pipeline.annotations.further_tracks import TracksByVideo, as_tracks, settled, usual_track
 from input_pipeline.annotations.spans import Annotation, Found
 from input_pipeline.annotations.table_times import with_start_and_end
-from input_pipeline.annotations.tables import LABEL_COLUMNS, NEEDED, read_own_table
+from input_pipeline.annotations.tables import (
+    LABEL_COLUMNS,
+    NEEDED,
+    by_track,
+    further_spans,
+    in_track,
+    read_own_table,
+)
 from input_pipeline.annotations.tracks import INSTRUMENT_NAME, Tracks, one_at_a_time
 from input_pipeline.annotations.viewer_drafts import (
     is_stray_table,
@@ -115,6 +123,7 @@ class Labels:
     rows: list[Row]
     instruments: list[Row]
     dataset: str = ""
+    tracks: TracksByVideo = dataclasses.field(default_factory=dict)
 
     @property
     def captioned(self) -> bool:
@@ -230,6 +239,8 @@ def _read(
                 rows, instruments = read_own_table(path, footage)
                 if path != source and INSTRUMENT_NAME.search(path.stem):
                     rows, instruments = [], [*rows, *instruments]
+                elif path != source and (track := usual_track(path.stem)):
+                    rows = in_track(rows, track)
                 tables.append(Labels(rows, instruments))
         except UserError as error:
             if path == source or len(files) == 1:
@@ -267,11 +278,13 @@ def read_labels(source: Path, footage: Footage, dataset: str | None = None) -> L
     if names and not tracks:
         raise UserError(f"{source} has no tracks. Leave out #{names}.")
     labels = Labels([], [], download.dataset.name if download else "")
-    for table in tables:
-        if not (table.captioned and source.is_dir()):
-            labels.rows += _timed(table.rows, footage, whole=not table.captioned)
-            labels.instruments += _timed(table.instruments, footage, whole=False)
-    labels.rows = in_cases(labels.rows, footage, consecutive=not labels.captioned)
+    tables = [table for table in tables if not (table.captioned and source.is_dir())]
+    rows, captioned = [x for table in tables for x in table.rows], any(x.captioned for x in tables)
+    rows, tools, further = (rows, [], []) if captioned else by_track(rows)
+    tools += [row for table in tables for row in table.instruments]
+    labels.rows = in_cases(_timed(rows, footage, not captioned), footage, not captioned)
+    labels.instruments = _timed(tools, footage, whole=False)
+    spans = [] if captioned else [*further_spans(labels.rows, _timed(further, footage, False))]
     if tracks and (tracks.spans or not (labels.rows or footage.skipped)):
         chosen = tracks.phases(names)
         phases, notes = one_at_a_time(chosen, by_hand=not download)
@@ -279,8 +292,12 @@ def read_labels(source: Path, footage: Footage, dataset: str | None = None) -> L
         instruments = [span for span in tracks.instruments() if span not in taken]
         labels.rows += in_cases([span.as_row() for span in phases], footage, consecutive=True)
         labels.instruments += [span.as_row() for span in instruments]
-        footage.notes += [*_describe_choice(tracks, chosen, instruments), *notes]
+        spans += (others := [] if names else tracks.further(taken))
+        footage.notes += [*_describe_choice(tracks, chosen, instruments, others), *notes]
     if not labels.rows:
+        if spans and not footage.skipped:
+            named = some_of(dict.fromkeys(span.track for span in spans))
+            raise UserError(f"{source} has the tracks {named}. Name the main one `phase`.")
         if labels.instruments and not footage.skipped:
             raise UserError(
                 f"{source} has instruments only. Name it with --instruments, beside phases."
@@ -292,16 +309,25 @@ def read_labels(source: Path, footage: Footage, dataset: str | None = None) -> L
     skipped = {each.source for each in footage.skipped}
     in_view = [r for r in in_cases(labels.instruments, footage) if r.text("video") not in skipped]
     labels.instruments = within_videos(in_view, footage)
+    labels.tracks = _further_tracks(spans, {row.path("video") for row in labels.rows}, footage)
     return labels
 
 
-def _describe_choice(
-    tracks: Tracks, phases: list[Annotation], instruments: list[Annotation]
-) -> Iterator[str]:
-    used = [dict.fromkeys(span.track for span in spans) for spans in (phases, instruments)]
+def _further_tracks(spans: list[Annotation], videos: set[Path], footage: Footage) -> TracksByVideo:
+    spans, exclusive = settled(spans, footage.notes)
+    rows = in_cases([span.as_row() for span in spans], footage, consecutive=True)
+    found = as_tracks(rows, exclusive)
+    if strangers := sorted(video.name for video in found.keys() - videos):
+        footage.notes.append(f"{some_of(strangers)}: further tracks but no phases, so left out.")
+    return {video: tracks for video, tracks in found.items() if video in videos}
+
+
+def _describe_choice(tracks: Tracks, *chosen: list[Annotation]) -> Iterator[str]:
+    """`chosen` are the phases, the instruments and the further tracks."""
+    (phases, instruments, _), used = chosen, [{x.track: None for x in its} for its in chosen]
     text = f"Phases are from the track {some_of(used[0])}"
     text += f", and instruments from {some_of(used[1])}." if instruments else "."
-    if rest := [name for name in tracks.spans if name not in used[0] | used[1]]:
+    if rest := [name for name in tracks.spans if name not in used[0] | used[1] | used[2]]:
         text += f" The others are {some_of(rest)}."
     if empty := [name for name, remedy in tracks.empty.items() if remedy]:
         text += f" Nothing could be read from {some_of(empty)}."

@@ -40,6 +40,7 @@ class Annotation(NamedTuple):
             "label": self.label,
             "operation": self.operation,
             "split": self.split,
+            "track": self.track,
         }
         return Row(self.source, 0, cells, ("video",), NumberReader(), place=self.place)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from input_pipeline.annotations import clocks
 from input_pipeline.annotations.clocks import SECONDS_AS_FRAMES, TIMECODE
 from input_pipeline.annotations.footage import Footage
+from input_pipeline.annotations.further_tracks import EXCLUSIVE, OVERLAPPING
 from surgical_jax.errors import UserError
 from surgical_jax.media.video import is_picture
 from surgical_jax.tables.quantities import NumberReader, clock_time
@@ -141,7 +142,8 @@ def _converted(
 def _changes(rows: Sequence[Row]) -> list[Row]:
     """Of rows that each label one moment, those where something changes."""
     rows = sorted(rows, key=lambda row: row.milliseconds("start"))
-    runs = itertools.groupby(rows, lambda row: (row.text("label"), row.texts("instruments")))
+    columns = ("label", "instruments", *EXCLUSIVE, *OVERLAPPING)
+    runs = itertools.groupby(rows, lambda row: list(map(row.texts, columns)))
     changes = [next(run) for _, run in runs]
     if 2 * len(changes) > len(rows):
         return changes

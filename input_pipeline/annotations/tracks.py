@@ -92,7 +92,7 @@ def one_at_a_time(
     return phases, notes
 
 
-def _fault(name: str, spans: Sequence[Annotation]) -> str:
+def fault_as_phases(name: str, spans: Sequence[Annotation]) -> str:
     """Why a track whose name does not tell is not taken for the phases, or ""."""
     if INSTRUMENT_NAME.search(name):
         return "instruments"
@@ -130,7 +130,8 @@ class Tracks:
 
     def _describe(self) -> str:
         def line(name: str, spans: Sequence[Annotation]) -> str:
-            labels, fault = dict.fromkeys(span.label[:40] for span in spans), _fault(name, spans)
+            labels = dict.fromkeys(span.label[:40] for span in spans)
+            fault = fault_as_phases(name, spans)
             return f"\n  {name}{f' ({fault})' if fault else ''}: {some_of(labels, 8)}"
 
         return "".join(itertools.starmap(line, list(self.spans.items())[:12]))
@@ -195,7 +196,9 @@ class Tracks:
             self._refuse_empty(named)
         self._refuse_empty(name for name in tracks if self.empty.get(name))
         return [
-            name for name in tracks if name in self.spans and not _fault(name, self.spans[name])
+            name
+            for name in tracks
+            if name in self.spans and not fault_as_phases(name, self.spans[name])
         ]
 
     def phases(self, names: str = "") -> list[Annotation]:
@@ -206,6 +209,18 @@ class Tracks:
             problem = "several tracks that can be" if found else "no usable track of"
             raise self._ask(f"has {problem} phases", "phases")
         return self.spans[found[0]]
+
+    def further(self, taken: Collection[Annotation]) -> list[Annotation]:
+        """What is left, but for other raters' phases, and CVAT's shapes and their attributes."""
+        used = {span.track for span in taken}
+        return [
+            span
+            for track, spans in self.spans.items()
+            if not (track in used or track == "shapes" or INSTRUMENT_NAME.search(track))
+            and not re.search(PHASE_NAMES[0], track, re.IGNORECASE)
+            and "." not in track.partition(": ")[0].removesuffix(".name")
+            for span in spans
+        ]
 
     def instruments(
         self, names: str = "", phases: Collection[str] = (), required: bool = False

@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 import urllib.parse
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -15,6 +15,7 @@ import numpy as np
 
 from input_pipeline.annotations import clocks
 from input_pipeline.annotations.footage import Footage
+from input_pipeline.annotations.further_tracks import lane_name
 from input_pipeline.annotations.label_studio import RATE_FIELD
 from surgical_jax.media.decoding.containers import open_video
 from surgical_jax.media.decoding.decoder import ROUNDING_MS
@@ -27,12 +28,13 @@ _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class LabelledFile(NamedTuple):
-    """One video file. Its tracks are PHASE and INSTRUMENT, whose segments lie within the file."""
+    """One video file. Its tracks are PHASE, INSTRUMENT and any others, cut to the file."""
 
     name: str
     video: Path
     tracks: Mapping[str, Sequence[Segment]]
     notices: Sequence[str]
+    overlapping: Collection[str] = (INSTRUMENT,)
 
 
 # By track, every label that annotators may choose.
@@ -108,14 +110,17 @@ def _cvat_file(file: LabelledFile, choices: Choices) -> Element:
     )
     root = _element("annotations", *_fields(version="1.1"), _element("meta", task))
     # One box holds all phases, so that moving a boundary cannot make two overlap.
-    tracks = [(PHASE, _in_frames(file.tracks[PHASE], starts, length))]
-    tracks += [(INSTRUMENT, [run]) for run in _in_frames(file.tracks[INSTRUMENT], starts, length)]
+    tracks = []
+    for kind, segments in file.tracks.items():
+        runs = _in_frames(segments, starts, length)
+        tracks += [(kind, [run]) for run in runs] if kind in file.overlapping else [(kind, runs)]
     for number, (kind, runs) in enumerate(track for track in tracks if track[1]):
-        row = 1 + choices[kind].index(runs[0][2]) % 9 if kind == INSTRUMENT else 0
+        row = 1 + choices[kind].index(runs[0][2]) % 9 if kind in file.overlapping else 0
+        column = list(file.tracks).index(kind) % 5 * (kind != INSTRUMENT)
         place = {
-            "xtl": 0,
+            "xtl": column * width / 5,
             "ytl": row * height / 10,
-            "xbr": width / 5,
+            "xbr": (column + 1) * width / 5,
             "ybr": (row + 1) * height / 10,
         }
         boxes = (
@@ -189,10 +194,12 @@ def _label_studio(files: Sequence[LabelledFile], choices: Choices) -> Files:
 def _eaf(file: LabelledFile, choices: Choices) -> Element:
     lead, order = clocks.lead_ms(Footage(), file.video), _element("TIME_ORDER")
     # A tier's annotations cannot overlap, so each instrument has its own.
-    tiers = {PHASE: (PHASE, file.tracks[PHASE])}
-    for name in choices.get(INSTRUMENT, ()):
-        its = [each for each in file.tracks[INSTRUMENT] if each.label == name]
-        tiers[f"{INSTRUMENT}: {name}"] = INSTRUMENT, its
+    tiers: dict[str, tuple[str, Sequence[Segment]]] = {}
+    for kind, names in choices.items():
+        segments = file.tracks.get(kind, ())
+        for name in names if kind in file.overlapping else [""]:
+            its = [each for each in segments if name in ("", each.label)]
+            tiers[lane_name(kind, name)] = kind, its
     numbers = itertools.count(1)
 
     def slot(seconds: float) -> str:

@@ -4,13 +4,16 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from input_pipeline.annotations.further_tracks import NONE, overlapping_track
 from input_pipeline.datasets import cholec80
 from input_pipeline.datasets.phase_benchmarks import PhaseDataset, name_phases
 from input_pipeline.phases.label_files import read_phase_file
 from surgical_jax.errors import UserError
+from surgical_jax.media.spans import Segment
 from surgical_jax.storage.files import read_json
+from surgical_jax.timeline.track import TRIPLETS, Track
 
-_INSTRUMENT, _BOX, _VERB, _TARGET, _PHASE = 1, slice(3, 7), 7, 8, 14
+_TRIPLET, _INSTRUMENT, _BOX, _VERB, _TARGET, _PHASE = 0, 1, slice(3, 7), 7, 8, 14
 
 
 class Action(NamedTuple):
@@ -76,6 +79,20 @@ def read_instruments(path: Path) -> tuple[list[str], dict[int, list[str]]]:
     return list(map(str, known.values())), seen
 
 
+def read_tracks(path: Path) -> dict[str, Track]:
+    """The triplets, by the file's own names, such as "grasper,retract,gallbladder"."""
+    content = read_json(path) if path.suffix.lower() == ".json" else {}
+    if not (names := content.get("categories", {}).get("triplet")):
+        return {}
+    # Every labelled second is first marked as checked.
+    segments = [
+        Segment(int(second), int(second) + 1, label)
+        for second, rows in content["annotations"].items()
+        for label in (NONE, *(names.get(str(int(row[_TRIPLET])), NONE) for row in rows))
+    ]
+    return {TRIPLETS: overlapping_track({"": segments}, list(names.values()))}
+
+
 PHASE_DATASET = PhaseDataset(
     name="cholect50",
     phases=cholec80.PHASES,
@@ -91,4 +108,5 @@ PHASE_DATASET = PhaseDataset(
     published_operations=50,
     instrument_files=(r"VID(\d+)\.json",),
     read_instruments=read_instruments,
+    read_tracks=read_tracks,
 )

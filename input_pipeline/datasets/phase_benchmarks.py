@@ -26,6 +26,7 @@ from surgical_jax.media.sources import VIDEO_SUFFIXES
 from surgical_jax.media.video import probe
 from surgical_jax.tables.labels import find_label
 from surgical_jax.tables.quantities import clock_time, counted
+from surgical_jax.timeline.track import Track
 
 _DEEPEST_FOLDER = 4
 
@@ -52,6 +53,8 @@ class PhaseDataset:
     instrument_files: Sequence[str] = ()
     # The instruments that a file knows, and those in view at each second that it labels.
     read_instruments: Callable[[Path], tuple[list[str], dict[int, list[str]]]] | None = None
+    # The further tracks in a label file.
+    read_tracks: Callable[[Path], dict[str, Track]] = lambda _: {}
 
 
 def name_phases(
@@ -205,6 +208,8 @@ def _read(dataset: PhaseDataset, files: Sequence[Path], folders: Sequence[Path])
         found.videos.append(
             LabelledVideo(name, name, split, path, stamp, stretches_of(labels), first)
         )
+        if tracks := dataset.read_tracks(label_file):
+            found.tracks[name] = tracks
         if number in instrument_files:
             _add_instruments(found, dataset, name, instrument_files[number][0])
     published = f"{dataset.published_operations} operations"

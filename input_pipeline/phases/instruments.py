@@ -1,7 +1,8 @@
 """Which instruments are in view at each moment, and how records store that.
 
 A frame's presence is a string with a digit for each of the records' instruments, in their order:
-"0100" is the second one alone, and "0000" none. It is "" where nobody labelled instruments.
+"0100" is the second one alone, and "0000" none. It is "" where nobody labelled instruments. The
+labels of any further tracks follow, and "/" then stands for a digit that is not known.
 """
 
 import bisect
@@ -12,13 +13,20 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from surgical_jax.errors import UserError
 from surgical_jax.tables.labels import label_key
 from surgical_jax.tables.rows import Row
 
-NOT_LABELLED = "?"
+NOT_LABELLED, UNKNOWN = "?", -1
 MOST_INSTRUMENTS = 1000
 _NONE = ("none", "noinstrument", "noinstruments", "notool", "notools", "-")
+
+
+def means_none(name: str) -> bool:
+    """Whether this label says that a stretch was checked, and is empty."""
+    return label_key(name) in _NONE
 
 
 class InView(NamedTuple):
@@ -52,7 +60,7 @@ class InstrumentNames:
 
     def __call__(self, name: str) -> str:
         key = label_key(name)
-        if not name or key in _NONE:
+        if not name or means_none(name):
             return ""
         if name == NOT_LABELLED:
             return name
@@ -92,6 +100,12 @@ def presence_changes(spans: Collection[InView], names: Sequence[str]) -> tuple[C
 def presence_at(changes: Sequence[Change], time_ms: int) -> str:
     after = bisect.bisect_right(changes, time_ms, key=lambda change: change.time_ms)
     return changes[after - 1].presence if after else ""
+
+
+def as_flags(presences: Sequence[str], count: int) -> np.ndarray:
+    """[frames, count] of 1, 0 and UNKNOWN, since "/" comes just before "0" in ASCII."""
+    digits = "".join(each or "/" * count for each in presences).encode()
+    return (np.frombuffer(digits, np.int8) - ord("0")).reshape(len(presences), count)
 
 
 def spans_of_seconds(seen: Mapping[int, Iterable[str]], spelling: InstrumentNames) -> list[InView]:

@@ -2,12 +2,22 @@
 
 import collections
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from input_pipeline.clips.records import Clip, to_record
 from input_pipeline.clips.settings import ClipSettings
-from input_pipeline.phases.instruments import Change, presence_at, presence_changes
+from input_pipeline.phases.instruments import (
+    UNKNOWN,
+    Change,
+    as_flags,
+    presence_at,
+    presence_changes,
+)
 from input_pipeline.phases.labelled_videos import LabelledSet, LabelledVideo, store_video
 from input_pipeline.records.splits import some_of
 from input_pipeline.records.store import Record
@@ -17,6 +27,7 @@ from surgical_jax.media.crop import estimate_crop
 from surgical_jax.media.images import cut_out, encode_jpeg, read_image, resize_short_side
 from surgical_jax.media.video import is_picture
 from surgical_jax.tables.labels import label_as_text
+from surgical_jax.timeline.track import INSTRUMENTS, TrackNames
 
 _PICTURES_PER_JOB = 300
 
@@ -101,18 +112,52 @@ class VideoWithInstruments:
         return self.video.frame_count
 
 
+@dataclasses.dataclass(frozen=True)
+class VideoWithTracks(VideoWithInstruments):
+    """`names` are there so that a renamed label makes it another job."""
+
+    names: Mapping[str, TrackNames]
+
+
 # A job's repr identifies it, so a video without instruments stays a bare LabelledVideo: records
 # that an earlier release wrote, or began to write, are then recognised.
 Job = LabelledVideo | VideoWithInstruments | Pictures
 
 
-def plan_labelled(found: LabelledSet) -> Sequence[Job]:
+def _with_tracks(
+    found: LabelledSet, video: LabelledVideo, instruments: Sequence[Change], fps: float
+) -> tuple[Change, ...]:
+    """The changes of presence from one stored frame to the next, further tracks included."""
+    frames = np.concatenate([np.arange(first, stop) for first, stop, _ in video.stretches])
+    times_ms, own = np.rint(frames * (1000 / fps)).astype(int), found.tracks.get(video.name, {})
+    blocks = []
+    for name, (labels, _) in (
+        {INSTRUMENTS: (found.instruments.names, False)} | found.track_names
+    ).items():
+        values = np.full((len(frames), len(labels)), np.nan)
+        if name in own:
+            values = own[name].with_labels(labels, np.nan).sampled(times_ms / 1000, 1 / fps)
+        blocks.append(np.nan_to_num(values, nan=UNKNOWN).astype(np.int8))
+    given = as_flags([presence_at(instruments, x) for x in times_ms], blocks[0].shape[1])
+    blocks[0] = np.where(blocks[0] == UNKNOWN, given, blocks[0])
+    rows = zip(times_ms.tolist(), np.hstack(blocks) + ord("0"), strict=True)
+    changes = (Change(time, row.tobytes().decode()) for time, row in rows)
+    return tuple(next(run) for _, run in itertools.groupby(changes, lambda x: x.presence))
+
+
+def plan_labelled(found: LabelledSet, fps: float) -> Sequence[Job]:
     names = found.instruments.names
-    if not names and not found.picture_times:
+    if not (names or found.picture_times or found.tracks):
         return found.videos
     changes = {video: presence_changes(spans, names) for video, spans in found.in_view.items()}
+    if found.tracks:
+        changes = {
+            x.name: _with_tracks(found, x, changes.get(x.name, ()), fps) for x in found.videos
+        }
+    tracks = found.track_names
+    job = functools.partial(VideoWithTracks, names=tracks) if tracks else VideoWithInstruments
     videos = [
-        VideoWithInstruments(video, changes.get(video.name, ()))
+        job(video, changes.get(video.name, ()))
         for video in found.videos
         if not is_picture(video.path)
     ]

@@ -31,6 +31,7 @@ from surgical_jax.media.video import Recording, is_picture, probe
 from surgical_jax.tables.labels import FirstSpelling, label_as_text
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.rows import Row
+from surgical_jax.timeline.track import INSTRUMENTS, Track, TrackNames
 
 _MANY = 20
 
@@ -78,7 +79,8 @@ class LabelledCase(LabelledVideo):
 class LabelledSet:
     """What a reader found. `notes` are remarks for the user, and `labels` the classes in order.
 
-    `in_view` and `picture_times` are by the name of a video. A single picture counts as one.
+    `in_view`, `picture_times` and the further `tracks` are by the name of a video. A single picture
+    counts as one.
     """
 
     name: str
@@ -90,6 +92,13 @@ class LabelledSet:
     instruments: InstrumentNames = dataclasses.field(default_factory=InstrumentNames)
     in_view: dict[str, list[InView]] = dataclasses.field(default_factory=dict)
     picture_times: dict[str, int] = dataclasses.field(default_factory=dict)
+    tracks: dict[str, dict[str, Track]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def track_names(self) -> dict[str, TrackNames]:
+        """Corrected instruments are among `tracks`, and are no further track."""
+        named = {k: x.names for its in self.tracks.values() for k, x in its.items()}
+        return {name: its for name, its in named.items() if name != INSTRUMENTS}
 
 
 def stretches_of(labels: Mapping[int, str]) -> list[Stretch]:

@@ -2,17 +2,18 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from input_pipeline.clips.records import KIND, Clip, ClipRecords
+from input_pipeline.phases.instruments import as_flags
 from input_pipeline.records.splits import splits_given
 from input_pipeline.records.store import RecordsInfo, read_info
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import PathLike
-
-UNKNOWN = -1
+from surgical_jax.timeline.track import TrackNames
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -20,9 +21,10 @@ class LabelledSequence:
     """The labelled frames of one video in time order, or the scattered frames of one operation.
 
     `phases` [frames] index the records' labels. `instruments` [frames, instruments] is 1 for in
-    view, 0 for not, and `UNKNOWN` where nobody labelled them. In a `continuous` sequence frames
-    follow each other `step_ms` apart, except across unlabelled stretches, which make up less than
-    half of it. The others are too sparse to show how an operation goes on.
+    view, 0 for not, and `UNKNOWN` where nobody labelled them. So is each of the further `tracks`.
+    In a `continuous` sequence frames follow each other `step_ms` apart, except across unlabelled
+    stretches, which make up less than half of it. The others are too sparse to show how an
+    operation goes on. Labels that come without their videos have no `records`.
     """
 
     name: str
@@ -33,15 +35,17 @@ class LabelledSequence:
     times_ms: np.ndarray
     phases: np.ndarray
     instruments: np.ndarray
-    records: ClipRecords = dataclasses.field(repr=False)
+    tracks: dict[str, np.ndarray]
+    records: ClipRecords | None = dataclasses.field(default=None, repr=False)
     # For each frame, its record and its position in that record.
-    places: np.ndarray = dataclasses.field(repr=False)
+    places: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.times_ms)
 
     def jpegs(self, indices: Sequence[int] | np.ndarray | None = None) -> Iterator[bytes]:
         """All frames, or those at `indices`, with one record in memory at a time."""
+        assert self.records is not None and self.places is not None
         held = None
         chosen = self.places if indices is None else self.places[np.asarray(indices, int)]
         frames: Sequence[bytes] = ()
@@ -61,6 +65,20 @@ class LabelledRecords:
     splits_given: bool
     sequences: list[LabelledSequence]
 
+    @property
+    def tracks(self) -> dict[str, TrackNames]:
+        return _track_names(self.info)
+
+
+def _track_names(info: RecordsInfo) -> dict[str, TrackNames]:
+    stored = info.extra.get("tracks", ())
+    return {each["name"]: TrackNames(each["labels"], each["exclusive"]) for each in stored}
+
+
+def tracks_as_json(tracks: Mapping[str, TrackNames]) -> list[dict[str, Any]]:
+    """A list, since their order is that of the stored digits."""
+    return [{"name": name, **its._asdict()} for name, its in tracks.items()]
+
 
 def _sequence(
     name: str,
@@ -75,10 +93,9 @@ def _sequence(
         phases += [labels.setdefault(label, len(labels)) for label in clip.frame_labels]
         places += [(index, position) for position in range(len(clip.frame_labels))]
         presence += clip.frame_instruments or [""] * len(clip.frame_labels)
-    # "/" comes just before "0" in ASCII, and so becomes UNKNOWN.
-    digits = "".join(each or "/" * instrument_count for each in presence).encode()
-    instruments = (np.frombuffer(digits, np.int8) - ord("0")).reshape(len(times), instrument_count)
-    order = np.argsort(times, kind="stable")
+    order, tracks = np.argsort(times, kind="stable"), _track_names(records.info)
+    ends = np.cumsum([instrument_count, *(len(each.labels) for each in tracks.values())])
+    instruments, *further = np.hsplit(as_flags(presence, ends[-1])[order], ends[:-1])
     times_ms, stored_step = np.array(times)[order], 1000 / records.info.settings["fps"]
     usual_step = float(np.median(np.diff(times_ms))) if len(times) > 1 else 0.0
     step_ms = usual_step if 0 < usual_step < stored_step - 1 else stored_step
@@ -92,7 +109,8 @@ def _sequence(
         step_ms=step_ms,
         times_ms=times_ms,
         phases=np.array(phases, np.int32)[order],
-        instruments=instruments[order],
+        instruments=instruments,
+        tracks=dict(zip(tracks, further, strict=True)),
         records=records,
         places=np.array(places, np.int32)[order],
     )

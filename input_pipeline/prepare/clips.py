@@ -24,6 +24,7 @@ from input_pipeline.phases.labelled_videos import (
     read_label_table,
     video_ids,
 )
+from input_pipeline.phases.sequences import tracks_as_json
 from input_pipeline.records.footage import FootageSurvey, Use
 from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, refuse_shared, some_of
 from input_pipeline.records.store import RecordsInfo, read_info
@@ -32,7 +33,9 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.sources import VIDEO_SUFFIXES
 from surgical_jax.storage.buckets import is_bucket
 from surgical_jax.storage.files import PathLike
+from surgical_jax.tables.quantities import counted
 from surgical_jax.tables.rows import Row
+from surgical_jax.timeline.track import INSTRUMENTS
 
 logger = logging.getLogger(__name__)
 
@@ -115,6 +118,10 @@ def _plan(
             labels.rows, settings, share or 0, earlier, footage.source, relate
         )
         labelled.name = labels.dataset
+        for video in (video for video in labelled.videos if video.path in labels.tracks):
+            labelled.tracks[video.name] = own = labels.tracks[video.path]
+            for name in own[INSTRUMENTS].labels if INSTRUMENTS in own else ():
+                labelled.instruments(name)
         refuse_shared(((video.operation, video.split) for video in labelled.videos), survey.same)
     if instruments:
         instrument_rows = read_instruments(instruments, footage, labelled.labels)
@@ -125,13 +132,24 @@ def _plan(
 
 def _plan_operations(labelled: LabelledSet, settings: ClipSettings, share: float | None) -> _Plan:
     names = labelled.instruments.names
-    without = dict.fromkeys(v.operation for v in labelled.videos if v.name not in labelled.in_view)
+    tracks, corrected = (
+        labelled.track_names,
+        [k for k, x in labelled.tracks.items() if INSTRUMENTS in x],
+    )
+    known = {*labelled.in_view, *corrected}
+    without = dict.fromkeys(v.operation for v in labelled.videos if v.name not in known)
+    labelled.notes += [
+        f"The track {name} has {counted(len(its.labels), 'label')} "
+        f"{'that follow each other' if its.exclusive else 'that may overlap'}, in "
+        f"{counted(sum(name in own for own in labelled.tracks.values()), 'video')}."
+        for name, its in tracks.items()
+    ]
     if names and without:
         labelled.notes.append(f"{some_of(without)}: no instrument labels, so phases only.")
     return {
-        "fields": FIELDS_WITH_INSTRUMENTS if names else FIELDS,
+        "fields": FIELDS_WITH_INSTRUMENTS if names or tracks else FIELDS,
         "settings": dataclasses.asdict(settings),
-        "jobs": plan_labelled(labelled),
+        "jobs": plan_labelled(labelled, settings.fps),
         "produce": functools.partial(store_labelled, settings),
         "job_size": lambda video: video.frame_count,
         "videos_of": videos_of,
@@ -144,6 +162,7 @@ def _plan_operations(labelled: LabelledSet, settings: ClipSettings, share: float
         "labels": list(labelled.labels),
         "notes": labelled.notes,
         "instruments": names,
+        **({"tracks": tracks_as_json(tracks)} if tracks else {}),
         "splits_given": labelled.splits_given,
         "validation_share": share or 0,
     }

@@ -17,7 +17,7 @@ from surgical_jax.timeline.track import NO_SIGNAL, OUTSIDE, REASONS, UNFAMILIAR,
 # Okabe and Ito's colours, which stay distinct to the colour-blind.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
 _TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 36000, 360000)
-_MOST_SHADED = 40
+_MOST_SHADED, _LETTERS_ACROSS = 40, 140
 
 
 def label_colours(labels: Sequence[str]) -> dict[str, Any]:
@@ -33,16 +33,35 @@ def _time_axis(axes: Any, end: float) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda time, _: clock_time(max(1000 * time, 0))))
 
 
-def _draw_overlapping(axes: Any, rows: Sequence[tuple[str, Track]], truth: Track | None) -> None:
+_Shaded = tuple[str, Track, Track | None]  # A label, its track, and that track's truth.
+
+
+def _shaded(tracks: Sequence[Track], truths: Sequence[Track]) -> list[_Shaded]:
+    """Of too many labels, those that hold for longest."""
+    pairs = itertools.zip_longest(tracks, truths)
+    rows = [(label, track, truth) for track, truth in pairs for label in track.labels]
+    sums = [np.nansum((truth or track).columns()[label]) for label, track, truth in rows]
+    return [rows[index] for index in sorted(np.argsort(np.negative(sums))[:_MOST_SHADED])]
+
+
+def _draw_named(axes: Any, row: int, segments: Sequence[Segment], end: float) -> None:
+    """Steps are too many for colours to tell apart, so each bar has its name, as far as it fits."""
+    for each in segments:
+        if each.label and (letters := int(_LETTERS_ACROSS * (each.end - each.start) / end)) > 3:
+            name = _shortened(each.label, letters)
+            axes.text((each.start + each.end) / 2, row, name, ha="center", va="center", fontsize=7)
+
+
+def _draw_overlapping(axes: Any, rows: Sequence[_Shaded]) -> None:
     """A row for each label, darker where it is likelier, with the truth as a line beneath."""
-    for row, (label, track) in enumerate(rows):
+    for row, (label, track, truth) in enumerate(rows):
         shades, heights = track.columns()[label][None], [row - 0.4, row + 0.2]
         axes.pcolormesh(track.edges, heights, shades, cmap="Greys", vmin=-0.06, vmax=1)
         if spans := truth and truth.spans(label):
             heights = [row + 0.33] * len(spans)
             axes.hlines(heights, *np.transpose(spans), color=_COLOURS[5], linewidth=2.5)
     axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.set_yticks(range(len(rows)), [_shortened(label, 24) for label, _ in rows], fontsize=9)
+    axes.set_yticks(range(len(rows)), [_shortened(label, 36) for label, *_ in rows], fontsize=9)
     axes.spines[:].set_visible(False)
     axes.tick_params(left=False)
 
@@ -59,29 +78,33 @@ def ribbons(
     x_label: str = "",
     legend: bool = True,
     overlapping: Sequence[Track] = (),
-    truth: Track | None = None,
+    truth: Sequence[Track] = (),
     confidence: Track | None = None,
 ) -> bytes:
     """A PNG with a bar for each row. Times are seconds, unless `x_label` names another unit.
 
     Panels below show the `overlapping` tracks beside their `truth`, and the highest value of
-    `confidence`.
+    `confidence`. A row's labels that are not among `labels` are written in its bars.
     """
     colours = label_colours(labels)
+    named = {k: [x for x in its if x.label and x.label not in colours] for k, its in rows.items()}
+    others = dict.fromkeys(str(each.label) for its in named.values() for each in its)
+    colours |= zip(others, itertools.cycle(matplotlib.color_sequences["Set3"]))
     end = max(each.end for segments in rows.values() for each in segments)
     drawn = {each.note for segments in rows.values() for each in segments}
     shown = [
         *labels[:40],
         *(note for note in (*REASONS.values(), NO_SIGNAL) if note in drawn),
     ] * legend
-    shaded = [(label, track) for track in overlapping for label in track.labels][:_MOST_SHADED]
+    shaded = _shaded(overlapping, truth)
     heights = [0.32 * len(rows) + 0.1, 0.24 * len(shaded), 1.0 * bool(confidence)]
     heights = [height for height in heights if height]
     margins = 0.4 + 0.25 * (len(title.splitlines()) + bool(x_label) + -(-len(shown) // 3))
     with figure(10.5, sum(heights) + margins) as drawing:
         panels = drawing.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)
         axes, lowest = panels[0, 0], panels[-1, 0]
-        for row, segments in enumerate(rows.values()):
+        for row, (name, segments) in enumerate(rows.items()):
+            _draw_named(axes, row, named[name], end)
             bars = [(each.start, each.end - each.start) for each in segments]
             fills = [colours[each.label or each.note] for each in segments]
             axes.broken_barh(bars, (row - 0.43, 0.86), facecolors=fills, antialiased=False)
@@ -91,7 +114,7 @@ def ribbons(
         axes.spines[:].set_visible(False)
         axes.tick_params(left=False)
         if shaded:
-            _draw_overlapping(panels[1, 0], shaded, truth)
+            _draw_overlapping(panels[1, 0], shaded)
         if confidence:
             lowest.stairs(
                 confidence.values.max(axis=1), confidence.edges, color="#5a6875", baseline=None

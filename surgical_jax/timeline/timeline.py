@@ -44,7 +44,7 @@ TABLE_FILE, JSON_FILE, ARRAYS_FILE = "timeline.csv", "timeline.json", "probabili
 PICTURE_FILE = "timeline.png"
 MODEL, CORRECTED, REVIEWED = "model", "corrected", "reviewed"  # A timeline's `source`.
 # The keys of timeline.json that are not settings.
-_CONTENT = {"video", "segments", *REASONS, "parts", "gaps", "notices"}
+_CONTENT = {"video", "segments", "tracks", *REASONS, "parts", "gaps", "notices"}
 _EDITABLE = (".csv", ".vtt")
 SYNTHETIC_MODEL = "This model was trained on synthetic data and knows no real surgery."
 # Matplotlib's settings are shared by all threads.
@@ -122,6 +122,20 @@ class Timeline:
     def segments(self) -> list[Segment]:
         return self.main.segments(self.reasons)
 
+    def segments_of(self, name: str) -> list[Segment]:
+        """Those of any track. An overlapping one has a segment for each stretch of each label."""
+        if not (track := self.tracks[name]).exclusive:
+            return track.stretches()
+        reasons, phased = self.reasons, spans_where(self.main.known, self.edges)
+        return track.segments(reasons | {UNLABELLED: [*reasons.get(UNLABELLED, ()), *phased]})
+
+    def source_of(self, name: str) -> str:
+        """As `source`, for a further track."""
+        is_models = self.source in (CORRECTED, REVIEWED) and name not in self.settings.get(
+            "corrected", ()
+        )
+        return MODEL if is_models else self.source
+
     def screened(self, screening: "Timeline") -> "Timeline":
         """A copy that knows nothing of what a screening found outside the body."""
         tracks = {name: track.without(screening.outside) for name, track in self.tracks.items()}
@@ -138,6 +152,18 @@ class Timeline:
         tracks = {**self.tracks, next(iter(self.tracks)): phases}
         return dataclasses.replace(self, tracks=tracks, settings=kept | settings)
 
+    def following(self, earlier: "Timeline") -> "Timeline":
+        """A copy without the steps that lie in a phase which does not hold them in `earlier`."""
+        tracks, then, now = dict(self.tracks), earlier.edges[:-1], self.edges[:-1]
+        for name in (name for name, track in earlier.others.items() if track.exclusive):
+            held = set(
+                zip(*(x.labels_at(then) for x in (earlier.main, earlier.tracks[name])), strict=True)
+            )
+            pairs = zip(self.main.labels_at(now), tracks[name].labels_at(now), strict=True)
+            strays = np.array([pair not in held for pair in pairs])
+            tracks[name] = tracks[name].without(spans_where(strays, self.edges))
+        return dataclasses.replace(self, tracks=tracks)
+
     def renamed(self, names: Mapping[str, str]) -> "Timeline":
         """Phases that get one name add up their probabilities, and have no interval."""
         called = [names[label] for label in self.main.labels]
@@ -150,15 +176,36 @@ class Timeline:
         return self.with_phases(main, intervals=kept)
 
     def corrected(
-        self, segments: Iterable[Segment], labels: Sequence[str], source: str
+        self,
+        segments: Iterable[Segment],
+        labels: Sequence[str],
+        source: str,
+        further: Mapping[str, Track] | None = None,
     ) -> "Timeline":
-        """A copy with a person's `segments` as its phases. All else stays the model's."""
-        own = Track.of(clipped(segments, float(self.edges[-1])), labels)
-        edges = np.union1d(self.edges, own.edges[np.isfinite(own.edges)])
+        """A copy with a person's `segments` as its phases, and their `further` tracks.
+
+        All else stays the model's, also the labels of an overlapping track that they left alone.
+        """
+        end, further = float(self.edges[-1]), further or {}
+        own = Track.of(clipped(segments, end), labels)
+        edges = np.unique(np.concatenate([x.edges for x in (self.main, own, *further.values())]))
+        edges = edges[edges <= end]
         own, seen = own.with_edges(edges), self.main.with_edges(edges).known
         tracks = {k: x if k in REASONS else x.with_edges(edges) for k, x in self.tracks.items()}
         tracks[UNLABELLED] = reason_track(UNLABELLED, spans_where(seen & ~own.known, edges))
-        return dataclasses.replace(self, tracks=tracks).with_phases(own, source=source)
+        found = dataclasses.replace(self, tracks=tracks).with_phases(own, source=source)
+        tracks = dict(found.following(self).tracks)
+        for name, track in further.items():
+            columns = tracks[name].columns() if name in tracks else {}
+            if track.exclusive:
+                track = track.with_labels(list(dict.fromkeys([*columns, *track.labels])), 0)
+            columns |= track.with_edges(edges).columns()
+            values = np.column_stack(list(columns.values()))
+            if track.exclusive:
+                values[np.isnan(values).any(axis=1)] = np.nan
+            tracks[name] = Track(list(columns), edges, values, track.exclusive)
+        settings = found.settings | ({"corrected": list(further)} if further else {})
+        return dataclasses.replace(found, tracks=tracks, settings=settings)
 
     def describe(self, span: Span | Segment, *fields: str) -> dict[str, Any]:
         """As JSON, and for a case of several files with where it lies in them."""
@@ -175,11 +222,14 @@ class Timeline:
 
     def to_dict(self) -> dict[str, Any]:
         reasons = self.reasons
-        segments = [
-            self.describe(each, "label", "confidence", *["note"] * (each.note in reasons))
-            for each in self.segments
-        ]
-        found: dict[str, Any] = {"segments": segments}
+
+        def described(segments: Iterable[Segment]) -> list[dict[str, Any]]:
+            fields = "label", "confidence"
+            return [self.describe(x, *fields, *["note"] * (x.note in reasons)) for x in segments]
+
+        found: dict[str, Any] = {"segments": described(self.segments)}
+        if others := {name: described(self.segments_of(name)) for name in self.others}:
+            found["tracks"] = {next(iter(self.tracks)): found["segments"], **others}
         found |= {
             k: list(map(Span._asdict, reasons[x])) for k, x in REASONS.items() if x in reasons
         }
@@ -247,11 +297,10 @@ def webvtt_chapters(segments: Iterable[Segment], notices: Iterable[str] = ()) ->
 
 
 def _picture(timeline: Timeline) -> bytes:
-    exclusive = {k: x for k, x in timeline.tracks.items() if x.exclusive}
     with _drawing:
         return ribbons(
-            {name: track.segments(timeline.reasons) for name, track in exclusive.items()},
-            [label for track in exclusive.values() for label in track.labels],
+            {k: timeline.segments_of(k) for k, x in timeline.tracks.items() if x.exclusive},
+            timeline.main.labels if timeline.main.exclusive else [],
             title="\n".join(
                 [timeline.case.path.name, *(textwrap.fill(x, 120) for x in timeline.notices)]
             ),
@@ -260,8 +309,13 @@ def _picture(timeline: Timeline) -> bytes:
         )
 
 
-def _labels_array(track_name: str) -> str:
-    return f"{track_name.removesuffix('s')}_names"
+def _array_names(track: str) -> tuple[str, str]:
+    """Of its values and its labels. A user's name for a track must not be that of another array."""
+    return (
+        (track, "instrument_names")
+        if track == INSTRUMENTS
+        else (f"track_{track}", f"names_{track}")
+    )
 
 
 def _arrays(timeline: Timeline) -> bytes:
@@ -270,7 +324,7 @@ def _arrays(timeline: Timeline) -> bytes:
     # The format has the instruments' arrays even where a model knows none.
     others = {INSTRUMENTS: Track([], main.edges, main.values[:, :0])} | timeline.others
     for name, track in others.items():
-        arrays |= {name: track.values, _labels_array(name): np.array(track.labels, str)}
+        arrays |= zip(_array_names(name), (track.values, np.array(track.labels, str)), strict=True)
     arrays |= {"tracks": list(others), "exclusive": [x.exclusive for x in others.values()]}
     np.savez(file, format_version=FORMAT_VERSION, probabilities=main.values, **arrays)
     return file.getvalue()
@@ -309,8 +363,9 @@ def read_timeline(folder: PathLike) -> Timeline:
         version, edges = int(arrays["format_version"]), arrays["edges"]
         tracks = {PHASES: Track(arrays["labels"].tolist(), edges, arrays["probabilities"], True)}
         for name, exclusive in zip(map(str, arrays["tracks"]), arrays["exclusive"], strict=True):
-            if labels := arrays[_labels_array(name)].tolist():
-                tracks[name] = Track(labels, edges, arrays[name], bool(exclusive))
+            values, labels = (arrays[key] for key in _array_names(name))
+            if labels.size:
+                tracks[name] = Track(labels.tolist(), edges, values, bool(exclusive))
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise _damaged(path) from error
     check_format_version({"format_version": version}, FORMAT_VERSION, path)

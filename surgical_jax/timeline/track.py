@@ -3,16 +3,24 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from surgical_jax.media.spans import Segment, Span, spans_where, within
+from surgical_jax.tables.labels import find_label
 
 PHASES, INSTRUMENTS, SCREENED = "phase", "instruments", "outside"  # Names of tracks.
+STEPS, TRIPLETS = "step", "triplets"
 NO_SIGNAL, OUTSIDE, UNFAMILIAR = "no signal", "outside the body", "unfamiliar"
 UNLABELLED = "unlabelled"  # By the person who corrected the rest.
 # Tracks that say why there is no phase, with their one label. The first that holds is the reason.
 REASONS = {SCREENED: OUTSIDE, UNFAMILIAR: UNFAMILIAR, UNLABELLED: UNLABELLED}
+
+
+class TrackNames(NamedTuple):
+    labels: list[str]
+    exclusive: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,6 +58,10 @@ class Track:
         return cls(labels, edges, values, exclusive)
 
     @property
+    def names(self) -> TrackNames:
+        return TrackNames(list(self.labels), self.exclusive)
+
+    @property
     def known(self) -> np.ndarray:
         """A flag for each row."""
         return ~np.isnan(self.values[:, :1]).all(axis=1)
@@ -71,6 +83,15 @@ class Track:
         """Where a label is at least as likely as not."""
         return spans_where(self.columns()[label] >= 0.5, self.edges)
 
+    def stretches(self) -> list[Segment]:
+        """Every label's `spans`, in the order of their starts, each with its mean value."""
+        found = []
+        for label, values in self.columns().items():
+            for span in spans_where(values >= 0.5, self.edges):
+                mean = values[slice(*np.searchsorted(self.edges, span))].mean()
+                found.append(Segment(*span, label, round(float(mean), 4)))
+        return sorted(found)
+
     def segments(self, reasons: Mapping[str, Sequence[Span]] | None = None) -> list[Segment]:
         """The runs of the likeliest label, and between them those of nothing known.
 
@@ -89,6 +110,22 @@ class Track:
             else:
                 found.append(Segment(start, end, None, note=notes[first]))
         return found
+
+    def with_labels(self, labels: Sequence[str], missing: float) -> "Track":
+        """A copy with these columns, however it spells them. One that it lacks is all `missing`."""
+        columns, filler = self.columns(), np.full(len(self.values), missing)
+        values = [columns.get(find_label(label, columns) or "", filler) for label in labels]
+        shaped = np.reshape(values, (len(labels), len(filler))).T
+        return dataclasses.replace(self, labels=labels, values=shaped)
+
+    def sampled(self, seconds: np.ndarray, step: float) -> np.ndarray:
+        """As `at`, for frames that are `step` apart. An event between two goes to the nearer."""
+        values = self.at(seconds)
+        for start, end, label, *_ in () if self.exclusive else self.stretches():
+            distances = np.abs(seconds - (start + end) / 2)
+            if end - start < step and distances.min() <= step:
+                values[distances.argmin(), list(self.labels).index(str(label))] = 1
+        return values
 
     def with_edges(self, edges: np.ndarray) -> "Track":
         """A copy in other rows, each with the values at its start."""

@@ -30,7 +30,7 @@ export function makeActions(workspace) {
   function step(direction) {
     const { current } = workspace;
     if (current?.guide) return current.guide.step(direction);
-    const done = current?.corrections?.step(direction, current.predicted) ?? true;
+    const done = current?.corrections?.step(direction, current.predictedPhases) ?? true;
     workspace.say(done ? "" : "That stretch has since been changed elsewhere, so it stays.");
   }
 

@@ -17,3 +17,6 @@ export const percent = (share) => `${Math.round(100 * share)}%`;
 /** @param {number} count @param {string} noun */
 export const counted = (count, noun) =>
   `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** The label of a stretch that was checked, and is empty. */
+export const NONE = "none";

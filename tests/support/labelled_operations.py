@@ -70,3 +70,22 @@ def write_labelled_operations(folder, operations, splits=None):
 
 def in_order(*seconds):
     return list(zip(COLOURS, seconds, strict=False))
+
+
+def write_simulated_tracks(folder, seeds, names="abc", world=0):
+    """labels.csv and features/opN.npy. Each phase has two steps, and `smoke` comes and goes."""
+    rows = []
+    (folder / "features").mkdir(parents=True)
+    for seed in seeds:
+        lengths = np.random.default_rng(seed).integers(15, 40, 6)
+        steps, ends = np.repeat(np.arange(6), lengths), lengths.cumsum()
+        looks = np.random.default_rng([1, world]).normal(0, 1, (6, 64))
+        features = looks[steps] + np.random.default_rng(seed).normal(size=(len(steps), 64))
+        for step, end in enumerate(ends):
+            phase, start = names[step // 2], end - lengths[step]
+            smoke = (step + seed) % 3 == 0
+            features[start:end, :16] += 4 * smoke
+            rows.append([f"op{seed}.mp4", start, end, phase, f"s{step}", "smoke" * smoke])
+        np.save(folder / "features" / f"op{seed}.npy", features)
+    write_csv(folder / "labels.csv", ["video", "start", "end", "phase", "step", "event"], rows)
+    return [f"--data={folder / 'labels.csv'}", f"--features={folder / 'features'}"]

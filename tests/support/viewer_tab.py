@@ -61,13 +61,13 @@ class Tab:
         )
 
     @contextlib.contextmanager
-    def asked(self, words, agree=True):
+    def asked(self, words, agree=True, text=None):
         """The block must lead to a question with these words."""
         questions = []
 
         def answer(dialog):
             questions.append(dialog.message)
-            (dialog.accept if agree else dialog.dismiss)()
+            dialog.accept(text) if agree else dialog.dismiss()
 
         self.page.once("dialog", answer)
         yield

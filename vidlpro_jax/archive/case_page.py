@@ -17,9 +17,11 @@ from surgical_jax.timeline.timeline import (
     REVIEWED,
     Timeline,
 )
+from surgical_jax.timeline.track import INSTRUMENTS
 from vidlpro_jax.archive.checks import whole_seconds
 from vidlpro_jax.archive.ledger import Receipt
 from vidlpro_jax.archive.summaries import Summary
+from vidlpro_jax.phases.arrays import is_array_file
 
 _SOURCES = {
     MODEL: "The phases are the model's, and have not been checked.",
@@ -68,7 +70,11 @@ def _page(summary: Summary, timeline: Timeline) -> Page:
             [name, *time_and_share(summary.instrument_seconds(name)), f"{len(stretches):,}"]
             for name, stretches in summary.instruments.items()
         )
-        page.table(["Instrument, by the model", "In view", "Share", "Stretches"], rows)
+        by = ", by the model" * (timeline.source_of(INSTRUMENTS) == MODEL)
+        page.table([f"Instrument{by}", "In view", "Share", "Stretches"], rows)
+    for track, (source, times) in summary.tracks.items():
+        rows = ([label, *time_and_share(time)] for label, time in times.items() if time)
+        page.table([track + ", by the model" * (source == MODEL), "Time", "Share"], rows)
     return page
 
 
@@ -79,13 +85,17 @@ def write_case_page(
 
     A stored timeline comes with its `receipt`, since other footage may now lie in its place.
     """
-    mark = Markup("<!-- {} -->").format(digest(timeline.segments, summary.source, summary.phases))
+    further = map(timeline.segments_of, timeline.settings.get("corrected", ()))
+    shown = digest(timeline.segments, summary.source, summary.phases, *further)
+    mark = Markup("<!-- {} -->").format(shown)
     if path.is_file() and mark.encode() in path.read_bytes():
         return
     page = _page(summary, timeline)
     try:
         if receipt and not receipt.shows(timeline.case):
             raise UserError("The video has been moved or changed.")
+        if is_array_file(timeline.case.path):
+            raise UserError("The timeline was made from features.")
         page.gallery(_pictures(timeline))
         page.markup(mark)
     except UserError as error:

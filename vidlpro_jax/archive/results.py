@@ -76,7 +76,8 @@ class Archive:
         names = {label: find_label(label, found.main.labels) or label for label in used}
         own = corrections[name].renamed(names)
         labels = list(dict.fromkeys([*found.main.labels, *names.values()]))
-        return found.corrected(own.stretches or (), labels, REVIEWED if own.reviewed else CORRECTED)
+        source = REVIEWED if own.reviewed else CORRECTED
+        return found.corrected(own.stretches or (), labels, source, own.tracks())
 
     def open_labels(self) -> LabelFolder:
         """Only its own folder may be missing. Another's corrections must not go unnoticed."""

@@ -31,6 +31,7 @@ class Summary:
         notices, source: The timeline's.
         intervals: The timeline's. They hold the time in `phases` even where screening cut a step.
         instruments: The start and end of each one's stretches of use, [stretches, 2].
+        tracks: For each further track, its source and the time of each of its labels.
         ribbon: For equal stretches, the position in `phases` and then `unphased` of their label.
     """
 
@@ -47,6 +48,7 @@ class Summary:
     source: str
     intervals: dict[str, tuple[float, float]]
     instruments: dict[str, np.ndarray]
+    tracks: dict[str, tuple[str, dict[str, float]]] = dataclasses.field(default_factory=dict)
 
     def instrument_seconds(self, name: str) -> float:
         return round(float(np.diff(self.instruments[name]).sum()), 3)
@@ -65,6 +67,14 @@ def _without_flickers(segments: Sequence[Segment], seconds: float) -> list[Segme
 def phases_of(summaries: Sequence[Summary]) -> list[str]:
     """A corrected case may have phases that the model does not know."""
     return list(dict.fromkeys(label for each in summaries for label in each.phases))
+
+
+def _durations(timeline: Timeline, track: str) -> dict[str, float]:
+    found = dict.fromkeys(timeline.tracks[track].labels, 0.0)
+    for start, end, label, *_ in timeline.segments_of(track):
+        if label:
+            found[label] = round(found[label] + end - start, 3)
+    return found
 
 
 def summarise(name: str, timeline: Timeline) -> Summary:
@@ -99,5 +109,10 @@ def summarise(name: str, timeline: Timeline) -> Summary:
         instruments={
             label: np.reshape(timeline.tracks[INSTRUMENTS].spans(label), (-1, 2))
             for label in timeline.instruments
+        },
+        tracks={
+            track: (timeline.source_of(track), _durations(timeline, track))
+            for track in timeline.others
+            if track != INSTRUMENTS
         },
     )

@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ import vidlpro_jax
 from surgical_jax.encoders.predictor import Screen
 from surgical_jax.errors import UserError
 from surgical_jax.jobs.progress import Progress
-from surgical_jax.media.cases import Case
+from surgical_jax.media.cases import Case, as_case
 from surgical_jax.reports.page import without_folders
 from surgical_jax.storage.cache import CacheChoice
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.reader import write_csv
 from surgical_jax.timeline.timeline import MODEL, PICTURE_FILE
+from surgical_jax.timeline.track import PHASES
 from vidlpro_jax.archive.batch import (
     Batch,
     Fill,
@@ -32,6 +34,8 @@ from vidlpro_jax.archive.models import SharedModel, is_first_device, share_model
 from vidlpro_jax.archive.report import archive_page
 from vidlpro_jax.archive.results import LABELS, Archive, read_archive
 from vidlpro_jax.archive.summaries import Summary, summarise
+from vidlpro_jax.phases.arrays import array_files
+from vidlpro_jax.phases.bundle import takes_arrays
 from vidlpro_jax.prompts import PromptSource, load_prompts
 
 
@@ -50,14 +54,19 @@ def _start(
 
 
 def _write_durations(path: Path, summaries: Sequence[Summary]) -> None:
-    rows = (
-        [x.name, label, seconds, x.source, *x.intervals.get(label, ("", "")), " ".join(x.notices)]
-        for x in summaries
-        for label, seconds in (x.phases | x.unphased).items()
-    )
+    def rows(summary: Summary) -> Iterator[dict[str, object]]:
+        tracks = {PHASES: (summary.source, summary.phases | summary.unphased)} | summary.tracks
+        for track, (source, times) in tracks.items():
+            own = {"operation": summary.name, "track": track, "source": source}
+            own["notices"] = " ".join(summary.notices)
+            for label, seconds in times.items():
+                low, high = summary.intervals.get(label * (track == PHASES), ("", ""))
+                yield {"label": label, "seconds": seconds, "low": low, "high": high, **own}
+
     columns = ["operation", "label", "seconds", "source", "low", "high"]
+    columns += ["track"] * any(x.tracks for x in summaries)
     columns += ["notices"] * any(x.notices for x in summaries)
-    write_csv(path, columns, (row[: len(columns)] for row in rows))
+    write_csv(path, columns, (row for each in summaries for row in rows(each)))
 
 
 def _write_instruments(folder: Path, summaries: Sequence[Summary]) -> None:
@@ -150,6 +159,8 @@ def archive_phases(
         dtype: For a model that is named. One that is loaded keeps its own.
         screen: A `Screener`. What it finds outside the body gets no phase.
     """
+    if isinstance(model, str | os.PathLike) and isinstance(videos, str | os.PathLike):
+        videos = list(map(as_case, array_files(videos))) if takes_arrays(model) else videos
     found, skipped = cases_of(videos, cases)
     check_output(out, overwrite)
     folder = Path(out).resolve()

@@ -191,3 +191,19 @@ def add_spreading(parser: argparse.ArgumentParser) -> None:
         metavar="ADDRESS",
         help="work on the Dask cluster at this address, whose workers see the same files",
     )
+
+
+def add_features(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--features",
+        type=Path,
+        metavar="DIR",
+        help="your own NAME.npy or NAME.npz of [frames, features] for each video; "
+        "--data may then be any labels, without their videos",
+    )
+    parser.add_argument(
+        "--features_fps",
+        type=float,
+        metavar="N",
+        help="rows a second, in files that have no times (default: 1)",
+    )

@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dtype_flag(parser)
     parser.add_argument("--data", required=True, metavar="DIR", help="from `vidlpro prepare`")
     _flags.add_output(parser)
+    _flags.add_features(parser)
     parser.add_argument(
         "--frames",
         type=_frame_counts,
@@ -199,9 +200,8 @@ def _score_phase_model(args: argparse.Namespace, name: str) -> Outcome:
     given |= {"protocol": args.protocol not in (None, "frames"), "stride": args.stride != 1}
     _flags.refuse_for_phase_model(name, given)
     with _one_runs_results(args) as folder:
-        results = evaluate(
-            name, args.data, folder, args.split, args.causal, args.relaxed, args.dtype
-        )
+        options = args.split, args.causal, args.relaxed, args.dtype
+        results = evaluate(name, args.data, folder, *options, args.features, args.features_fps)
     return Outcome(results, f"{summary(results)}\nReport: {args.out / 'report.html'}")
 
 
@@ -214,6 +214,8 @@ def run(args: argparse.Namespace) -> Outcome:
     refuse_existing(args.out, args.overwrite)
     if fitted := [name for name in args.model if is_phase_model(name)]:
         return _score_phase_model(args, fitted[0])
+    if args.features or args.features_fps:
+        raise UserError("--features is for a model from `vidlpro fit --features`. Leave it out.")
     by_frame = args.causal or args.smooth or args.relaxed
     args.protocol = args.protocol or ("frames" if by_frame else "clips")
     benchmark, names = _open_benchmark(args, _PAPER_SECONDS), list(dict.fromkeys(args.model))

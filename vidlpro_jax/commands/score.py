@@ -108,4 +108,6 @@ def run(args: argparse.Namespace) -> Outcome:
     ]
     if "instruments" in scores:
         lines += ["", as_text(tables.instrument_table(scores["instruments"]))]
+    for name, its in scores.get("tracks", {}).items():
+        lines += ["", as_text(tables.track_table(name, {"Predictions": its}))]
     return Outcome(scores, "\n".join(lines + _agreement_lines(scores)))

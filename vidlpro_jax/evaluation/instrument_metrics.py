@@ -18,12 +18,12 @@ def average_precision(present: np.ndarray, scores: np.ndarray) -> float | None:
     return float(np.diff(hits, prepend=0) @ (hits / (thresholds + 1)) / hits[-1])
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
+def mean_of_known(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return float(np.mean(known)) if known else None
 
 
-def _by_instrument(truth: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
+def by_instrument(truth: np.ndarray, scores: np.ndarray) -> list[dict[str, Any]]:
     rows = []
     for column, its_scores in zip(truth.T, scores.T, strict=True):
         present = column[column >= 0] == 1
@@ -51,25 +51,25 @@ def instrument_scores(
 
     def means(rows: Sequence[dict[str, Any]]) -> dict[str, float | None]:
         return {
-            "map": _mean([row["average_precision"] for row in rows]),
-            "chance": _mean([row["chance"] for row in rows]),
+            "map": mean_of_known([row["average_precision"] for row in rows]),
+            "chance": mean_of_known([row["chance"] for row in rows]),
         }
 
-    pooled = _by_instrument(truth, scores)
+    pooled = by_instrument(truth, scores)
     by_video = {
-        str(name): means(_by_instrument(truth[videos == name], scores[videos == name]))
+        str(name): means(by_instrument(truth[videos == name], scores[videos == name]))
         for name in np.unique(videos)
     }
     video_maps = [row["map"] for row in by_video.values() if row["map"] is not None]
     return {
         "count": int((truth >= 0).any(axis=1).sum()),
         "map": means(pooled)["map"],
-        "video_map": _mean(video_maps),
+        "video_map": mean_of_known(video_maps),
         "deviations": {"video_map": deviation(video_maps)},
         "baselines": {
             "chance": {
                 "map": means(pooled)["chance"],
-                "video_map": _mean([row["chance"] for row in by_video.values()]),
+                "video_map": mean_of_known([row["chance"] for row in by_video.values()]),
             }
         },
         "by_instrument": dict(zip(names, pooled, strict=True)),

@@ -52,18 +52,22 @@ def _recognise(files: Iterable[Path]) -> PhaseDataset | None:
     return None
 
 
-def benchmark_labels(truth: Path, name: str | None = None) -> _Labels:
-    """Each video's phases by millisecond, if `truth` is a benchmark's label files. Else nothing."""
+def benchmark_labels(
+    truth: Path, name: str | None = None
+) -> tuple[PhaseDataset, dict[str, tuple[Path, Mapping[int, str]]]] | None:
+    """If `truth` is a benchmark's label files, each video's file and phases by millisecond."""
     paths = [truth] if not truth.is_dir() else [p for p in truth.iterdir() if p.suffix in _SUFFIXES]
     dataset = phase_dataset(name) if name else _recognise(paths)
     if not (dataset and paths):
-        return {}
+        return None
     try:
-        return {_video_name(path): dataset.read_labels(path) for path in _files(truth).values()}
+        return dataset, {
+            _video_name(x): (x, dataset.read_labels(x)) for x in _files(truth).values()
+        }
     except UserError:
         if name:
             raise
-        return {}  # One's own tables may be named as a benchmark's are.
+        return None  # One's own tables may be named as a benchmark's are.
 
 
 def _read_sides(

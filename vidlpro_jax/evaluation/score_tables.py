@@ -96,14 +96,28 @@ def class_table(scores: Mapping[str, Any], prefix: str = "") -> Table:
     ]
 
 
-def instrument_table(scores: Scores) -> Table:
+def track_table(name: str, rows: Mapping[str, Scores]) -> Table:
+    """A row for each named result of one further track, and then a constant's."""
+    first = next(iter(rows.values()))
+    if "by_instrument" not in first:
+        (_, *headings), *body = timeline_table(rows)
+        return [[f"{name}, by video, in %", *headings], *body]
+    parts = list(first.get("components", ()))
+    table = [[f"{name}, in %", "Pooled mAP", *(f"AP {part}" for part in parts)]]
+    for title, scores in rows.items():
+        components = (scores["components"][part]["video_map"] for part in parts)
+        table.append([title, *map(score_cell, [scores["map"], *components])])
+    return [*table, ["Chance", score_cell(first["baselines"]["chance"]["map"]), *[""] * len(parts)]]
+
+
+def instrument_table(scores: Scores, heading: str = "Instrument") -> Table:
     """For a result of `instrument_scores`. Chance is the share of frames with the instrument."""
     rows = [
         [name, f"{row['count']:,}", score_cell(row["average_precision"]), score_cell(row["chance"])]
         for name, row in scores["by_instrument"].items()
     ]
     mean = score_cell(scores["map"]), score_cell(scores["baselines"]["chance"]["map"])
-    return [["Instrument", "Frames", "Average precision, %", "Chance"], *rows, ["Mean", "", *mean]]
+    return [[heading, "Frames", "Average precision, %", "Chance"], *rows, ["Mean", "", *mean]]
 
 
 def interval_note(scores: Mapping[str, Any]) -> str:

@@ -11,9 +11,10 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.spans import Segment
 from surgical_jax.tables.labels import FirstSpelling, find_label
 from surgical_jax.tables.quantities import counted
-from surgical_jax.timeline.track import INSTRUMENTS, PHASES, Track
+from surgical_jax.timeline.track import INSTRUMENTS, PHASES, TRIPLETS, Track
 from vidlpro_jax.evaluation.instrument_metrics import instrument_scores
 from vidlpro_jax.evaluation.sequence_metrics import sequence_scores
+from vidlpro_jax.evaluation.triplet_metrics import are_triplets, triplet_scores
 from vidlpro_jax.prompts import MAX_CLASSES
 
 NO_PHASE = "(no phase)"
@@ -85,13 +86,49 @@ def phase_track(segments: Iterable[Segment]) -> Track:
     return Track.of(segments)
 
 
+def _overlapping_scores(videos: Mapping[str, Compared], name: str) -> dict[str, Any] | None:
+    """A true label that is never predicted scores 0. None unless some true label holds."""
+    both = {k: x for k, x in videos.items() if name in x.truth.keys() & x.predicted.keys()}
+    labels: list[str] = []
+    # A triplet that is never true still speaks for its instrument, verb and target.
+    sides = [x.truth for x in both.values()] + [
+        x.predicted for x in both.values() if name == TRIPLETS
+    ]
+    for own in dict.fromkeys(tuple(side[name].labels) for side in sides):
+        labels += [label for label in own if not find_label(label, labels)]
+    present = [x.truth[name].with_labels(labels, np.nan).at(x.seconds) for x in both.values()]
+    if not any((rows == 1).any() for rows in present):
+        return None
+    chances = [x.predicted[name].with_labels(labels, 0).at(x.seconds) for x in both.values()]
+    numbers = np.repeat(np.arange(len(both)), [len(rows) for rows in present])
+    arrays = np.nan_to_num(np.vstack(present), nan=-1), np.nan_to_num(np.vstack(chances)), numbers
+    scores, names = instrument_scores(*arrays, labels), list(both)
+    scores["by_video"] = {names[int(number)]: row for number, row in scores["by_video"].items()}
+    if name == TRIPLETS and are_triplets(labels):
+        scores["components"] = triplet_scores(*arrays, labels)
+    return scores
+
+
+def _track_scores(videos: Mapping[str, Compared], name: str) -> dict[str, Any] | None:
+    """An exclusive track is scored as phases are, where the truth has it."""
+    if not all(x.truth[name].exclusive for x in videos.values() if name in x.truth):
+        return _overlapping_scores(videos, name)
+    own = {
+        video: Compared(known, {PHASES: truth[name]}, {PHASES: predicted[name]})
+        for video, (seconds, truth, predicted) in videos.items()
+        if name in truth.keys() & predicted.keys()
+        and len(known := seconds[truth[name].labels_at(seconds) != ""])
+    }
+    return score_tracks(own) if own else None
+
+
 def score_tracks(
     videos: Mapping[str, Compared],
     labels: Sequence[str] = (),
     relaxed_seconds: float = 0,
     calibrated: bool = False,
 ) -> dict[str, Any]:
-    """`sequence_scores`, with `instruments` for the videos that have that track on both sides.
+    """`sequence_scores`, with `instruments` and further `tracks` where both sides have them.
 
     Args:
         labels: The phases. Without them the two sides may spell them differently, and the result
@@ -117,15 +154,8 @@ def score_tracks(
     if calibrated:
         confidence = np.concatenate([v.predicted[PHASES].at(v.seconds).max(axis=1) for v in each])
         scores["calibration"] = calibration(confidence, np.array(truth, object) == guesses)
-    both = {n: v for n, v in enumerate(each) if INSTRUMENTS in v.truth.keys() & v.predicted.keys()}
-    present = [video.truth[INSTRUMENTS].at(video.seconds) for video in both.values()]
-    if any((rows == 1).any() for rows in present):
-        chances = [video.predicted[INSTRUMENTS].at(video.seconds) for video in both.values()]
-        found = instrument_scores(
-            np.nan_to_num(np.vstack(present), nan=-1),
-            np.nan_to_num(np.vstack(chances)),
-            numbers[np.isin(numbers, list(both))],
-            each[min(both)].truth[INSTRUMENTS].labels,
-        )
-        scores["instruments"] = named(found)
-    return scores
+    if found := _overlapping_scores(videos, INSTRUMENTS):
+        scores["instruments"] = found
+    further = dict.fromkeys(name for video in each for name in video.truth)
+    tracks = {x: _track_scores(videos, x) for x in further if x not in (PHASES, INSTRUMENTS)}
+    return scores | ({"tracks": found} if (found := {k: x for k, x in tracks.items() if x}) else {})

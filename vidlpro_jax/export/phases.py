@@ -59,6 +59,13 @@ _INSTRUMENTS = """| `instruments` | float32 [batch, {count}] | The probability t
 def write_onnx(folder: Path, source: PathLike, step: float | None = None) -> None:
     """Call `require_onnx` first."""
     config = read_bundle_config(source, PHASES, newest=FORMAT_VERSION)
+    if "features_fps" in config.get("backbone", {}):
+        raise UserError(f"{source} was fitted with --features. An export needs a tower for frames.")
+    if tracks := [each["name"] for each in config.get("tracks", ())]:
+        raise UserError(
+            f"An export gives phases and instruments only, and {source} also has the track "
+            f"{' and '.join(tracks)}. Use its `stream` in Python, or fit a model without it."
+        )
     if "tower" not in config.get("backbone", {"tower": None}):
         raise UserError(
             f"{source} gets its features from {config['backbone']['name']}, another lab's model, "

@@ -1,5 +1,6 @@
-"""One case's corrected phases, and the checks on those that the page sends."""
+"""One case's corrected phases and further tracks, and the checks on those that the page sends."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -8,30 +9,44 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from input_pipeline.annotations.further_tracks import (
+    NONE,
+    OVERLAPPING,
+    lane_name,
+    overlapping_track,
+    split_lane,
+)
+from input_pipeline.phases.instruments import means_none
 from surgical_jax.errors import UserError
 from surgical_jax.media.spans import Segment, clipped, joined
 from surgical_jax.tables.quantities import clock_time
+from surgical_jax.timeline.track import INSTRUMENTS, PHASES, Track
 
 MAX_SEGMENTS = 20_000
 MAX_LABEL_CHARACTERS = 200
 # The browser's idea of a video's length can differ a little from ours.
 _END_TOLERANCE_SECONDS = 1.0
+Lanes = tuple[tuple[str, tuple[Segment, ...]], ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class Corrections:
     """`stretches` is None where the user has made none, and leaves unlabelled time out.
 
-    The last one's end is infinite if it comes from a table's row that gives none.
+    The last one's end is infinite if it comes from a table's row that gives none. `lanes` are
+    the further tracks that the user has edited, in the order of their names: an exclusive track
+    whole, and an overlapping one a label at a time, such as "instruments: hook".
     """
 
     stretches: tuple[Segment, ...] | None = None
     reviewed: bool = False
+    lanes: Lanes = ()
 
     @functools.cached_property
     def revision(self) -> str:
         """A hash and not a counter, so that it also changes when a spreadsheet saves the table."""
-        return hashlib.sha256(repr((self.stretches, self.reviewed)).encode()).hexdigest()[:16]
+        content = self.stretches, self.reviewed, *self.lanes
+        return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
     @functools.cached_property
     def labels(self) -> frozenset[str]:
@@ -42,7 +57,18 @@ class Corrections:
         if all(names.get(label, label) == label for label in self.labels):
             return self
         found = (x._replace(label=names.get(str(x.label), x.label)) for x in self.stretches or ())
-        return Corrections(tuple(joined(found)), self.reviewed)
+        return dataclasses.replace(self, stretches=tuple(joined(found)))
+
+    def tracks(self) -> dict[str, Track]:
+        """Those of `lanes`. An overlapping one has only the labels that were edited."""
+        lanes = collections.defaultdict[str, dict[str, tuple[Segment, ...]]](dict)
+        for name, segments in self.lanes:
+            track, label = split_lane(name)
+            lanes[track][label] = segments
+        return {
+            track: Track.of(its[""]) if "" in its else overlapping_track(its, list(its))
+            for track, its in lanes.items()
+        }
 
     def within(self, seconds: float | None) -> list[Segment]:
         """What falls inside a case of this length, if that is known."""
@@ -86,11 +112,37 @@ def _stretches(segments: Iterable[Any], seconds: float) -> Iterable[Segment]:
             yield Segment(start, end, clean_label(segment["label"]))
 
 
-def checked_corrections(segments: Any, reviewed: bool, seconds: float) -> Corrections:
-    """From a list of `start`, `end` and `label`, or None, for a case that lasts `seconds`."""
-    if segments is not None and not (isinstance(segments, list) and len(segments) <= MAX_SEGMENTS):
+def _checked_stretches(segments: Any, seconds: float) -> tuple[Segment, ...]:
+    if not (isinstance(segments, list) and len(segments) <= MAX_SEGMENTS):
         raise UserError(f"A case takes a list of up to {MAX_SEGMENTS:,} segments.")
-    stretches = None if segments is None else tuple(_stretches(segments, seconds))
+    return tuple(_stretches(segments, seconds))
+
+
+def checked_lane(name: Any) -> str:
+    """As it will come back from the table."""
+    track, label = split_lane(clean_label(name))
+    if track == PHASES or means_none(label or track):
+        raise UserError(f"“{name}” cannot be a further track. Give it another name.")
+    if not label and track in (INSTRUMENTS, *OVERLAPPING):
+        raise UserError(f"{track.capitalize()} may overlap. Name one, as in “{track}: bleeding”.")
+    return lane_name(track, label)
+
+
+def checked_lanes(lanes: Mapping[Any, Any], seconds: float) -> Lanes:
+    """From the segments of each. One without any label is the model's again."""
+    found = {checked_lane(name): _checked_stretches(x, seconds) for name, x in lanes.items()}
+    for name, segments in found.items():
+        track, label = split_lane(name)
+        if label and (track in found or {each.label for each in segments} - {label, NONE}):
+            raise UserError(f"“{name}” takes only “{label}” and “{NONE}”, and no track {track}.")
+    return tuple(sorted((name, segments) for name, segments in found.items() if segments))
+
+
+def checked_corrections(
+    segments: Any, reviewed: bool, seconds: float, lanes: Lanes = ()
+) -> Corrections:
+    """From a list of `start`, `end` and `label`, or None, for a case that lasts `seconds`."""
+    stretches = None if segments is None else _checked_stretches(segments, seconds)
     if reviewed and not stretches:
         raise UserError("Label some of the case before you mark it as reviewed.")
-    return Corrections(stretches, reviewed)
+    return Corrections(stretches, reviewed, () if segments is None else lanes)

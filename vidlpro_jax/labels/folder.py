@@ -163,7 +163,7 @@ class LabelFolder:
         # A spreadsheet that was left open saves the rows as they were when it opened them.
         for key, row in self._reviewed.items() if is_new_table and keeping else ():
             draft = self._drafts.cases.get(key, row)
-            if draft.corrections.stretches != row.corrections.stretches:
+            if dataclasses.replace(draft.corrections, reviewed=True) != row.corrections:
                 self._keep(draft, f"{TABLE} has changed the corrections of {Path(key).name}")
 
     def _keep(self, case: LabelledCase, why: str) -> None:

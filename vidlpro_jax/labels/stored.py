@@ -9,6 +9,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from input_pipeline.annotations.further_tracks import (
+    OVERLAPPING,
+    as_tracks,
+    lane_name,
+    lanes_of,
+    settled,
+    split_lane,
+)
+from input_pipeline.annotations.tables import further_spans
 from input_pipeline.phases.labelled_videos import in_time_order
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases.case import safe_name
@@ -18,7 +27,8 @@ from surgical_jax.tables.columns import plain_name
 from surgical_jax.tables.labels import operation_key
 from surgical_jax.tables.reader import csv_lines, read_table
 from surgical_jax.tables.rows import Row
-from vidlpro_jax.labels.corrections import Corrections
+from surgical_jax.timeline.track import INSTRUMENTS, PHASES
+from vidlpro_jax.labels.corrections import Corrections, Lanes
 
 _COLUMNS = ("video", "start", "end", "label")
 CASE_COLUMNS = ("operation", "split")
@@ -63,8 +73,24 @@ def _added_cells(path: Path) -> dict[int, Cells]:
         return plain_name(name) if plain_name(name) in CASE_COLUMNS else name
 
     # The reader gives a row's other cells only if it is not asked for both times.
-    rows = read_table(path, ("video", "label"), timed=True)
+    rows = read_table(path, ("video", "label"), ["track"], timed=True)
     return {row.line: {spelling(k): str(x or "") for k, x in row.others.items()} for row in rows}
+
+
+def _in_order(lanes: Mapping[str, Iterable[Segment]]) -> Lanes:
+    return tuple(sorted((name, tuple(segments)) for name, segments in lanes.items() if segments))
+
+
+def _lanes(name: str, rows: list[Row]) -> dict[str, list[Segment]]:
+    """Rows that the viewer has not written may overlap, or mark moments. They become lanes."""
+    if name not in (INSTRUMENTS, *OVERLAPPING):
+        with contextlib.suppress(UserError):
+            if all(row.has("end") for row in rows[:-1]):
+                spans = ((start, end or math.inf, row) for start, end, row in in_time_order(rows))
+                return {name: [Segment(a / 1000, b / 1000, x.text("label")) for a, b, x in spans]}
+    spans_given, exclusive = settled(further_spans([], rows), [])
+    found = as_tracks((span.as_row() for span in spans_given), exclusive).values()
+    return {k: x for tracks in found for its in tracks.items() for k, x in lanes_of(*its).items()}
 
 
 def _labelled_case(rows: list[Row], added: Mapping[int, Cells]) -> LabelledCase:
@@ -73,25 +99,40 @@ def _labelled_case(rows: list[Row], added: Mapping[int, Cells]) -> LabelledCase:
         values = {added[row.line].get(name, "") for row in rows}
         cells[name] = values.pop() if len(values) == 1 else ""
     cells |= {name: row.text(name) for row in rows for name in CASE_COLUMNS if row.has(name)}
-    for start, end, row in in_time_order(rows):
+
+    def note(stretch: Segment, row: Row) -> None:
+        if own := {name: x for name, x in added[row.line].items() if x and not cells.get(name)}:
+            notes.append((stretch, own))
+
+    by_lane, lanes = collections.defaultdict(list), dict[str, list[Segment]]()
+    for row in rows:
+        by_lane[lane_name(*split_lane(row.text("track")))].append(row)
+    for name, its in by_lane.items():
+        lanes |= _lanes(name, [row for row in its if row.has("label")]) if name != PHASES else {}
+    for start, end, row in in_time_order(by_lane.pop(PHASES, [])):
         label = row.text("label", allow_empty=True)
         stretch = Segment(start / 1000, math.inf if end is None else end / 1000, label)
         stretches += [stretch] * bool(label)
-        if own := {name: x for name, x in added[row.line].items() if x and not cells.get(name)}:
-            notes.append((stretch, own))
-    corrections = Corrections(tuple(stretches), True)
+        note(stretch, row)
+    for row in (row for its in by_lane.values() for row in its):  # Its note moves to the phase.
+        start = row.milliseconds("start") if row.has("start") else 0
+        note(Segment(start / 1000, start / 1000 + 1, None), row)
+    corrections = Corrections(tuple(stretches), True, _in_order(lanes))
     return LabelledCase(rows[0].text("video"), corrections, "", cells, notes)
 
 
 def read_cases(path: Path) -> dict[str, LabelledCase]:
     """By each video's real path. The videos are not opened, and need not exist."""
     rows, real_paths = collections.defaultdict(list), dict[str, str]()
-    for row in read_table(path, _COLUMNS, CASE_COLUMNS, timed=True):
+    for row in read_table(path, _COLUMNS, (*CASE_COLUMNS, "track"), timed=True):
         if (cell := row.text("video")) not in real_paths:
             real_paths[cell] = os.path.realpath(row.path("video"))
         rows[real_paths[cell]].append(row)
     added = _added_cells(path)
     cases = {key: _labelled_case(its_rows, added) for key, its_rows in rows.items()}
+    for case in cases.values():
+        if case.corrections.lanes and not case.corrections.stretches:  # A save would drop them.
+            raise UserError(f"{path} has no phases of {case.video}. Add them, or remove its rows.")
     return {key: case for key, case in cases.items() if case.corrections.stretches}
 
 
@@ -135,6 +176,9 @@ def _rows(case: LabelledCase) -> Iterator[dict[str, object]]:
         own = case.video, _seconds(each.start), _seconds(each.end), each.label
         noted = {name: "; ".join(dict.fromkeys(texts)) for name, texts in notes[each].items()}
         yield {**dict(zip(_COLUMNS, own, strict=True)), **case.cells, **noted}
+    for track, each in ((name, x) for name, its in case.corrections.lanes for x in its):
+        own = case.video, _seconds(each.start), _seconds(each.end), each.label
+        yield {**dict(zip(_COLUMNS, own, strict=True)), **case.cells, "track": track}
 
 
 def table_text(cases: Iterable[LabelledCase]) -> str:
@@ -143,7 +187,8 @@ def table_text(cases: Iterable[LabelledCase]) -> str:
     return "".join(csv_lines(list(columns), rows))
 
 
-# Version 2 added the renames to viewer.json, the user's own columns to the drafts, and the answers.
+# Version 2 added the renames to viewer.json, the answers, and to the drafts the user's own columns
+# and the further tracks.
 FORMAT_VERSION = 2
 
 
@@ -159,9 +204,13 @@ def _read_draft(path: Path) -> LabelledCase:
     stored = read_json(path)
     check_format_version(stored, FORMAT_VERSION, path)
     try:
+        segments = tuple(_from_json(*each) for each in stored["segments"])
+        lanes = {
+            k: [_from_json(*x) for x in its] for k, its in dict(stored.get("tracks", ())).items()
+        }
         return LabelledCase(
             str(stored["video"]),
-            Corrections(tuple(_from_json(*each) for each in stored["segments"])),
+            Corrections(segments, False, _in_order(lanes)),
             str(stored["content"]),
             dict(stored.get("cells", ())),
             [(_from_json(*each), dict(cells)) for *each, cells in stored.get("notes", ())],
@@ -211,6 +260,7 @@ class Drafts:
                 "video": case.video,
                 "content": case.content,
                 "segments": list(map(_as_json, case.corrections.stretches or ())),
+                "tracks": {k: list(map(_as_json, its)) for k, its in case.corrections.lanes},
                 "cells": case.cells,
                 "notes": [[*_as_json(each), cells] for each, cells in case.notes],
             }

@@ -65,6 +65,8 @@ def read_features(path: Path, fps: float) -> FeatureFile:
     note_source(path)
     try:
         vectors, times = _load(path)
+    except UserError:
+        raise
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(
             f"{path} cannot be read as an array of numbers. Save it with numpy.save or "

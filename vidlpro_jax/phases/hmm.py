@@ -81,6 +81,21 @@ def visits_of(phases: np.ndarray, step_seconds: float) -> Visits:
     return Visits(phases[starts], np.diff(starts, append=ticks[-1] + 1) * step_seconds)
 
 
+def joined_visits(phases: np.ndarray, seconds: np.ndarray) -> Visits:
+    """Neighbours of one phase become one visit."""
+    starts = np.flatnonzero(np.diff(phases, prepend=-1))
+    return Visits(phases[starts], np.add.reduceat(seconds, starts))
+
+
+def sample_visits(hmm: PhaseHmm, rng: np.random.Generator) -> Visits:
+    """One whole operation, as the model imagines them."""
+    states, speeds, chances = list[int](), -np.diag(hmm.rates), np.append(hmm.first, 0)
+    while (state := rng.choice(len(chances), p=chances / chances.sum())) < len(speeds):
+        states.append(state)
+        chances = np.append(hmm.rates[state], -hmm.rates[state].sum()).clip(min=0)
+    return joined_visits(np.array(states) // STATES_PER_PHASE, rng.exponential(1 / speeds[states]))
+
+
 def _successors(operations: Sequence[Visits], count: int) -> np.ndarray:
     """The chance of each next phase. The extra row is the start, and the extra column the end."""
     counts, position = np.zeros((count + 1, count + 1)), np.zeros((2, count))

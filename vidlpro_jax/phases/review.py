@@ -198,7 +198,7 @@ class Review:
         start, rows = self._start, np.searchsorted(self._times, self._start.edges[:-1], "right") - 1
         values = np.where(start.main.known[:, None], self._guide.found[0][rows], np.nan)
         main = dataclasses.replace(start.main, labels=self.labels, values=values)
-        return start.with_phases(main, answers=len(self._guide.answers))
+        return start.with_phases(main, answers=len(self._guide.answers)).following(start)
 
 
 def review_by_order(

@@ -4,7 +4,7 @@ Each has a recogniser of its own, on the same features. An exclusive track's lab
 recogniser's phases, and an overlapping track's are its instruments.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,18 +68,22 @@ def _reconciled(
     return _likeliest_among(joint_phases, allowed), joint_steps
 
 
+def apart(
+    main: Probabilities, further: Mapping[str, Probabilities], models: TrackModels
+) -> dict[str, np.ndarray]:
+    """Every track's values as its own recogniser found them, at one tick or at many."""
+    own = {k: x.phases if models[k].exclusive else x.instruments for k, x in further.items()}
+    return {PHASES: main.phases, INSTRUMENTS: main.instruments} | own
+
+
 def together(
     main: Probabilities, further: Mapping[str, Probabilities], models: TrackModels
 ) -> dict[str, np.ndarray]:
-    """Every track's values, from what each recogniser found at one tick or at many.
-
-    The likeliest step is one that the likeliest phase holds. If that holds none, the steps are NaN.
-    """
-    values = {PHASES: main.phases, INSTRUMENTS: main.instruments}
-    values |= {name: found.instruments for name, found in further.items()}
+    """As `apart`, but the likeliest step is one that the likeliest phase holds, or else NaN."""
+    values = apart(main, further, models)
     nested = {name: model.nesting for name, model in models.items() if model.nesting}
     for name, nesting in nested.items():
-        values[PHASES], values[name] = _reconciled(values[PHASES], further[name].phases, nesting)
+        values[PHASES], values[name] = _reconciled(values[PHASES], values[name], nesting)
     for name, nesting in nested.items():
         values[name] = _likeliest_among(values[name], nesting.holds[values[PHASES].argmax(-1)] > 0)
     return values
@@ -87,8 +91,8 @@ def together(
 
 def as_tracks(
     values: Mapping[str, np.ndarray],
-    labels: list[str],
-    instruments: list[str],
+    labels: Sequence[str],
+    instruments: Sequence[str],
     models: TrackModels,
     edges: np.ndarray,
 ) -> dict[str, Track]:

@@ -18,12 +18,18 @@ from surgical_jax.timeline.track import INSTRUMENTS, PHASES
 from vidlpro_jax.study.reading import read_timelines
 
 
+def _kinds(timeline: Timeline) -> dict[str, str]:
+    """Its tracks, by what the tools' files call them."""
+    return {PHASE: PHASES} | {INSTRUMENT if x == INSTRUMENTS else x: x for x in timeline.others}
+
+
 def _in_files(timeline: Timeline, spelling: FirstSpelling) -> Iterator[LabelledFile]:
     """A tool plays one file at a time."""
-    parts, tools = Recording(timeline.case).spans, timeline.tracks.get(INSTRUMENTS)
+    parts, kinds = Recording(timeline.case).spans, _kinds(timeline)
     if any(part.path.is_dir() or is_picture(part.path) for part in parts):
         raise UserError(f"{timeline.case} is no video file, and only those can be handed over.")
-    instruments = [Segment(*s, x) for x in tools.labels for s in tools.spans(x)] if tools else []
+    whole = {kind: timeline.segments_of(name) for kind, name in kinds.items()}
+    overlapping = {INSTRUMENT, *(k for k, x in timeline.others.items() if not x.exclusive)}
     for part in parts:
         first, stop = part.start_ms / 1000, part.end_ms / 1000
         tracks = {
@@ -32,9 +38,9 @@ def _in_files(timeline: Timeline, spelling: FirstSpelling) -> Iterator[LabelledF
                 for x in segments
                 if x.label and x.start < stop and x.end > first
             ]
-            for kind, segments in ((PHASE, timeline.segments), (INSTRUMENT, instruments))
+            for kind, segments in whole.items()
         }
-        yield LabelledFile("", part.path.absolute(), tracks, list(timeline.notices))
+        yield LabelledFile("", part.path.absolute(), tracks, list(timeline.notices), overlapping)
 
 
 def hand_over(
@@ -54,7 +60,7 @@ def hand_over(
     names = distinct_names([file.video for file in files])
     files = [file._replace(name=name) for file, name in zip(files, names, strict=True)]
     choices = {}
-    for kind, name in ((PHASE, PHASES), (INSTRUMENT, INSTRUMENTS)):
+    for kind, name in dict(x for each in timelines for x in _kinds(each).items()).items():
         tracks = [each.tracks[name] for each in timelines if name in each.tracks]
         if labels := [label for track in tracks for label in track.labels]:
             choices[kind] = list(dict.fromkeys(map(spelling, labels)))

@@ -7,6 +7,7 @@ import collections
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from input_pipeline.clips.manifest import read_span
 from input_pipeline.datasets.table_datasets import TABLE_DATASETS
 from input_pipeline.phases.instruments import Change, InstrumentNames, InView, presence_changes
 from input_pipeline.phases.labelled_videos import distinct_names, in_time_order, stretches_of
+from input_pipeline.records.splits import read_split
 from input_pipeline.records.writer import Skipped
 from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case, as_case
@@ -78,14 +80,18 @@ def instrument_tracks(
 
 
 def _labelled(
-    video: Path, segments: Iterable[Segment], footage: Footage, tools: Track | None, **settings: str
+    video: Path,
+    segments: Iterable[Segment],
+    footage: Footage,
+    others: Mapping[str, Track | None],
+    **settings: str,
 ) -> Timeline:
     """A last label with no end lasts as long as its video, if that is at hand."""
     *earlier, last = segments
     seconds = info.duration_ms / 1000 if (info := footage.info(video)) else 0
     if math.isinf(last.end) and seconds:
         last = last._replace(end=max(seconds, last.start))
-    tracks = {PHASES: phase_track([*earlier, last])} | ({INSTRUMENTS: tools} if tools else {})
+    tracks = {PHASES: phase_track([*earlier, last])} | {k: x for k, x in others.items() if x}
     own = {"source": LABELS, "video_seconds": seconds, **settings}
     return Timeline(as_case(footage.source(video)), tracks, own)
 
@@ -102,10 +108,12 @@ def _from_rows(source: Path, footage: Footage, dataset: str | None = None) -> li
             Segment(start / 1000, (end or math.inf) / 1000, row.text("label"))
             for start, end, row in in_time_order(rows)
         ]
-        own = {"operation": rows[0].text("operation")}
+        own = {"operation": rows[0].text("operation"), "dataset": labels.dataset}
+        own["split"] = max(map(read_split, rows))
         own["source"] = REVIEWED if is_viewers(rows[0].source.parent) else LABELS
         if any(each.label for each in segments):
-            found.append(_labelled(video, segments, footage, tools.get(video), **own))
+            others = {INSTRUMENTS: tools.get(video), **labels.tracks.get(video, {})}
+            found.append(_labelled(video, segments, footage, others, **own))
         else:
             footage.skipped.append(Skipped(str(video), f"No row of {video.name} has a label."))
     return found
@@ -113,19 +121,26 @@ def _from_rows(source: Path, footage: Footage, dataset: str | None = None) -> li
 
 def _from_labels(source: Path, footage: Footage, dataset: str | None) -> Iterator[Timeline]:
     is_tables = plain_name(dataset or "") in TABLE_DATASETS
-    if by_name := {} if is_tables else benchmark_labels(source, dataset):
-        for name, labels in by_name.items():
+    if found := None if is_tables else benchmark_labels(source, dataset):
+        known, by_name = found
+        for name, (path, labels) in by_name.items():
             seconds = {time // 1000: label for time, label in labels.items() if time % 1000 == 0}
             video = footage.find([f"{name}.mp4"], source)
             if segments := [Segment(*each) for each in stretches_of(seconds)]:
-                yield _labelled(video, segments, footage, None)
+                split = (
+                    known.split_of(int(number[0])) if (number := re.search(r"\d+", name)) else ""
+                )
+                tracks = known.read_tracks(path)
+                yield _labelled(video, segments, footage, tracks, dataset=known.name, split=split)
     elif benchmark := read_benchmark(source, dataset):
         footage.skipped += benchmark.skipped
         spans = {x.path: its for x in benchmark.videos if (its := benchmark.in_view.get(x.name))}
         tools = _presence_tracks(spans, benchmark.instruments.names)
         for each in benchmark.videos:
             segments = [Segment(*stretch) for stretch in each.stretches]
-            yield _labelled(each.path, segments, footage, tools.get(each.path))
+            others = {INSTRUMENTS: tools.get(each.path), **benchmark.tracks.get(each.name, {})}
+            about = {"dataset": benchmark.name, "split": each.split}
+            yield _labelled(each.path, segments, footage, others, **about)
     else:
         yield from _from_rows(source, footage, dataset)
 

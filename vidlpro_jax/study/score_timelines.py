@@ -11,10 +11,10 @@ from input_pipeline.annotations.footage import Footage
 from input_pipeline.annotations.sources import read_instruments
 from input_pipeline.records.splits import some_of
 from surgical_jax.errors import UserError
-from surgical_jax.tables.labels import find_label, operation_key
+from surgical_jax.tables.labels import operation_key
 from surgical_jax.tables.quantities import clock_time
 from surgical_jax.timeline.timeline import CORRECTED, MODEL, REVIEWED, Timeline
-from surgical_jax.timeline.track import INSTRUMENTS, PHASES, Track
+from surgical_jax.timeline.track import INSTRUMENTS, PHASES
 from vidlpro_jax.evaluation.scoring import Compared, score_tracks
 from vidlpro_jax.study.agreement import differences
 from vidlpro_jax.study.reading import instrument_tracks, read_timelines
@@ -51,13 +51,6 @@ def _seconds(truth: Timeline, predicted: Timeline, partial: bool) -> np.ndarray:
     return times[((times >= first) & (times < stop)) | (missed & (not partial))]
 
 
-def _in_order_of(names: Sequence[str], track: Track) -> Track:
-    """An instrument that `track` does not score gets 0."""
-    columns, zeros = track.columns(), np.zeros(len(track.values))
-    values = [columns.get(find_label(name, columns) or "", zeros) for name in names]
-    return Track(names, track.edges, np.column_stack(values))
-
-
 def score_timelines(
     truth: Path,
     timelines: Sequence[Timeline],
@@ -68,7 +61,7 @@ def score_timelines(
     partial: bool = False,
     relaxed_seconds: float = 0,
 ) -> dict[str, Any]:
-    """`sequence_scores` and `differences`, with `notes`, and `instruments` that both sides have."""
+    """`sequence_scores` and `differences`, with `notes`, and the tracks that both sides have."""
     footage = footage or Footage()
     actual = {each.case.path: each for each in read_timelines(truth, footage, dataset)}
     guessed = {each.case.path: each for each in timelines}
@@ -90,10 +83,14 @@ def score_timelines(
         notices.append(f"Corrected by a person: {corrected} of {len(pairs)} predicted timelines.")
     for path, labelled in pairs.items():
         one, other = actual[labelled], guessed[path]
-        true, predicted = {PHASES: one.main}, {PHASES: other.main}
-        if (tools := other.tracks.get(INSTRUMENTS)) and (its := _partner(labelled, in_view)):
+        true, predicted = {PHASES: one.main, **one.others}, {PHASES: other.main, **other.others}
+        true.pop(INSTRUMENTS, None)
+        if its := _partner(labelled, in_view):
             true[INSTRUMENTS] = in_view[its]
-            predicted[INSTRUMENTS] = _in_order_of(in_view[its].labels, tools)
+        notices += [
+            f"Not scored, as only the truth has it: the track {x}."
+            for x in true.keys() - predicted.keys() - {INSTRUMENTS}
+        ]
         if len(seconds := _seconds(one, other, partial)):
             videos[one.case.name] = Compared(seconds, true, predicted)
         else:

@@ -30,6 +30,10 @@ export function covering(spans, seconds) {
   return segments;
 }
 
+/** @param {Record<string, Segment[]>} lanes @param {number} seconds */
+export const coveringEach = (lanes, seconds) =>
+  Object.fromEntries(Object.entries(lanes).map(([name, spans]) => [name, covering(spans, seconds)]));
+
 /**
  * Which segment holds at a time. The last one also holds at the very end.
  * @param {Segment[]} segments

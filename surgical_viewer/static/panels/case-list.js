@@ -148,7 +148,7 @@ export class CaseList {
 
   /** An item stays while its case is in view, so that a click survives a redraw. @param {boolean} predicts */
   #drawItems(predicts) {
-    const { archive, current, labels } = this.workspace;
+    const { archive, current, phases: labels } = this.workspace;
     const first = Math.floor(this.#list.scrollTop / ROW_PIXELS);
     const rows = this.#rows.slice(
       first,

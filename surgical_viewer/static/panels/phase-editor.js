@@ -87,7 +87,11 @@ export function phaseEditor(workspace) {
     event.preventDefault();
     const name = byId("new-phase").value.trim();
     byId("new-phase").value = "";
-    if (name) arrange((phases) => [...phases, name]);
+    const lane = workspace.current?.lane;
+    if (name && lane) {
+      workspace.added.set(lane, [...workspace.labels, name]);
+      workspace.changed();
+    } else if (name) arrange((phases) => [...phases, name]);
   };
   byId("undo-merge").onclick = () => change(() => request("DELETE", "/api/phases/merge"));
   toggle.onclick = () => {
@@ -106,12 +110,16 @@ export function phaseEditor(workspace) {
   });
 
   return () => {
-    const { labels } = workspace;
+    const { phases: labels } = workspace;
+    const lane = workspace.current?.lane ?? "";
+    if (lane) list.hidden = true;
+    byId("add-phase").hidden = lane.includes(": ");
+    byId("new-phase").placeholder = byId("new-phase").ariaLabel = `A new ${lane || "phase"}`;
     const [old, fresh] = archive.session.last_merge ?? [];
     drawItems(labels);
     byId("legend").hidden = !list.hidden;
     byId("editing-help").hidden = list.hidden;
-    toggle.hidden = list.hidden && !labels.length;
+    toggle.hidden = Boolean(lane) || (list.hidden && !labels.length);
     setText(toggle, list.hidden ? "Rename, merge or reorder" : "Done");
     byId("undo-merge").hidden = !old;
     setText(byId("undo-merge"), `Undo the merge of “${old}” into “${fresh}”`);

@@ -56,7 +56,6 @@ export function phasesPanel(workspace, actions) {
 
   const drawItems = whenChanged((/** @type {string[]} */ labels) => {
     byId("legend").replaceChildren(...labels.map(newItem));
-    byId("no-phases").hidden = labels.length > 0;
   });
 
   /** @type {(labels: string[], segments: Segment[] | undefined) => void} */
@@ -87,6 +86,8 @@ export function phasesPanel(workspace, actions) {
     const { current, labels, time } = workspace;
     byId("phases-panel").classList.toggle("guided", Boolean(current?.guide));
     drawItems(labels);
+    byId("no-phases").hidden = labels.length > 0 || Boolean(current?.lane);
+    byId("tracks-link").hidden = !workspace.lanes.length;
     drawTotals(labels, current?.segments);
     drawCurrent(labels, current?.segments[indexAt(current.segments, time)]?.label);
     drawFilling(current?.segments, current?.predicted);

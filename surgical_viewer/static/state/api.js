@@ -24,13 +24,16 @@
  * @property {number[]} edges
  * @property {(number | null)[]} confidence From each edge to the next.
  * @property {Record<string, (number | null)[]>} instruments
+ * @property {Record<string, Segment[]>} tracks The further tracks, by lane.
+ * @property {Record<string, string[]>} track_labels Of the exclusive ones.
+ * @property {Record<string, (number | null)[]>} chances Of the other lanes, but for instruments.
  * @property {boolean} calibrated
  * @property {number} look_ahead
  * @property {string[]} notices
  * @property {boolean} partial
  * @property {boolean} stale
  *
- * @typedef {{revision: unknown, reviewed: boolean, segments: Segment[] | null, guided: number | null}} Stored
+ * @typedef {{revision: unknown, reviewed: boolean, segments: Segment[] | null, tracks: Record<string, Segment[]>, guided: number | null}} Stored
  * @typedef {{start: number, end: number}} Stretch
  * @typedef {Row & {prediction: Prediction | null, outside: Stretch[] | null, corrections: Stored, answered: number}} Detail
  *
@@ -58,6 +61,7 @@
  * @property {string[]} labels_notices
  * @property {string} labels_problem
  * @property {string[]} phases
+ * @property {Record<string, string[]>} tracks The labels in use in each corrected lane.
  * @property {string[]} own_phases
  * @property {[string, string][]} renames Each old name with its new one. The list only grows.
  * @property {[string, string] | null} last_merge While it can be undone.

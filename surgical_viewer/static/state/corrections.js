@@ -7,26 +7,37 @@
  *
  * @typedef {object} Labels
  * @property {Segment[] | null} segments Null if none were made.
+ * @property {Record<string, Segment[]>} tracks The further tracks that were edited, by lane.
  * @property {boolean} reviewed
  * @property {number | null} guided How many answers a guided review made them from, if one did.
  * @property {boolean} [replaces] They are no edit of the earlier ones, which the server is to keep.
  */
 
 import { History } from "../editing/history.js";
-import { covering, renamed, replay, sameSegments } from "../editing/segments.js";
+import { covering, coveringEach, renamed, replay, sameSegments } from "../editing/segments.js";
 import { caseAddress, explain, Refusal, request } from "./api.js";
 import { keptOverReload } from "./kept.js";
 
 const STALE_WRITE = 409;
 const STEPS_KEPT_OVER_RELOAD = 50;
 
+/** The server keeps only what has a label. @param {Segment[]} a @param {Segment[]} b */
+function sameStretches(a = [], b = []) {
+  const [x, y] = [a, b].map((all) => all.filter((each) => each.label !== null));
+  return sameSegments(x, y);
+}
+
+/** @param {Labels} a @param {Labels} b */
+const differingLanes = (a, b) =>
+  Object.keys({ ...a.tracks, ...b.tracks }).filter(
+    (lane) => !sameStretches(a.tracks[lane], b.tracks[lane]),
+  );
+
 /** @param {Labels} a @param {Labels} b */
 function sameLabels(a, b) {
   if (a.reviewed !== b.reviewed || a.guided !== b.guided) return false;
   if (!a.segments || !b.segments) return a.segments === b.segments;
-  // The server keeps only what has a label.
-  const [x, y] = [a.segments, b.segments].map((all) => all.filter((each) => each.label !== null));
-  return sameSegments(x, y);
+  return sameStretches(a.segments, b.segments) && !differingLanes(a, b).length;
 }
 
 /** @param {Labels} labels @returns {Labels} */
@@ -75,9 +86,9 @@ export class Corrections {
     return this.present === this.#saved || sameLabels(this.present, this.#saved);
   }
 
-  /** @param {Labels} labels */
+  /** Further tracks stay, unless they are given. @param {Omit<Labels, "tracks"> | Labels} labels */
   set(labels) {
-    this.#record(withoutEmptyReview(labels));
+    this.#record(withoutEmptyReview({ tracks: this.present.tracks, ...labels }));
     this.#edited();
   }
 
@@ -92,16 +103,26 @@ export class Corrections {
     if (!edit) return true;
     const renames = this.archive.session.renames.slice(edit.renames);
     const [from, to] = (direction < 0 ? [edit.to, edit.from] : [edit.from, edit.to]).map(
-      ({ segments, ...rest }) => ({ segments: segments && renamed(segments, renames), ...rest }),
+      ({ segments, ...rest }) => ({
+        segments: segments && renamed(segments, renames),
+        tracks: {},
+        ...rest,
+      }),
     );
     if (sameLabels(from, this.present)) this.present = to;
     else {
       const [now, old, wanted] = [this.present, from, to].map((each) => each.segments ?? predicted);
       const segments = replay(now, old, wanted);
       if (!segments) return false;
+      const tracks = { ...this.present.tracks };
+      for (const lane of differingLanes(from, to)) {
+        if (!sameStretches(tracks[lane], from.tracks[lane])) return false;
+        if (to.tracks[lane]) tracks[lane] = to.tracks[lane];
+        else delete tracks[lane];
+      }
       const { reviewed } = from.reviewed === to.reviewed ? this.present : to;
       const { guided } = from.guided === to.guided ? this.present : to;
-      this.present = withoutEmptyReview({ segments, reviewed, guided });
+      this.present = withoutEmptyReview({ segments, tracks, reviewed, guided });
     }
     this.#edited();
     return true;
@@ -171,7 +192,8 @@ export class Corrections {
   }
 
   /** @param {Stored} stored @returns {Labels} */
-  #labelsOf({ segments, reviewed, guided }) {
-    return { segments: segments && covering(segments, this.seconds), reviewed, guided };
+  #labelsOf({ segments, tracks, reviewed, guided }) {
+    const whole = segments && covering(segments, this.seconds);
+    return { segments: whole, tracks: coveringEach(tracks, this.seconds), reviewed, guided };
   }
 }

@@ -6,7 +6,7 @@
  */
 
 import { findDoubts } from "../editing/doubts.js";
-import { covering, fillGaps, unlabelledSeconds } from "../editing/segments.js";
+import { covering, coveringEach, fillGaps, unlabelledSeconds } from "../editing/segments.js";
 import { caseAddress, explain, request } from "./api.js";
 import { keepIfEqual } from "./archive.js";
 import { Corrections } from "./corrections.js";
@@ -17,7 +17,9 @@ export class OpenCase {
   /** @type {import("./api.js").Prediction | null} */
   prediction = null;
   /** @type {Segment[]} The model's timeline, with no label where it has said nothing. */
-  predicted = [];
+  predictedPhases = [];
+  /** The further track that is being edited, or "" for the phases. */
+  chosenLane = "";
   /** @type {import("../editing/doubts.js").Doubt[]} */
   doubts = [];
   /** @type {import("./api.js").Stretch[] | null} */
@@ -33,6 +35,10 @@ export class OpenCase {
   /** @type {unknown} */
   #version;
   #loading = false;
+  /** @type {Record<string, Segment[]>} */
+  #predictedLanes = {};
+  /** @type {Segment[]} */
+  #blank = [];
 
   /**
    * @param {string} id
@@ -48,8 +54,30 @@ export class OpenCase {
   }
 
   /** A guided review's timeline, or else the user's, or else the model's. */
+  get phases() {
+    const { guide, corrections, predictedPhases } = this;
+    return guide?.outcome?.segments ?? corrections?.present.segments ?? predictedPhases;
+  }
+
+  /** A guided review is of the phases. */
+  get lane() {
+    return this.guide ? "" : this.chosenLane;
+  }
+
+  /** @param {string} lane */
+  segmentsOf(lane) {
+    if (!lane) return this.phases;
+    return this.corrections?.present.tracks[lane] ?? this.#predictedLanes[lane] ?? this.#blank;
+  }
+
+  /** What is being edited. */
   get segments() {
-    return this.guide?.outcome?.segments ?? this.corrections?.present.segments ?? this.predicted;
+    return this.segmentsOf(this.lane);
+  }
+
+  /** What the model says of that. */
+  get predicted() {
+    return this.lane ? (this.#predictedLanes[this.lane] ?? this.#blank) : this.predictedPhases;
   }
 
   get corrected() {
@@ -61,12 +89,12 @@ export class OpenCase {
   }
 
   get labelled() {
-    return this.segments.some((segment) => segment.label !== null);
+    return this.phases.some((segment) => segment.label !== null);
   }
 
   /** The share that has no label, apart from where a model that has finished gives none either. */
   get missingShare() {
-    const { segments, prediction, predicted, seconds } = this;
+    const { phases: segments, prediction, predictedPhases: predicted, seconds } = this;
     const finished = prediction && !prediction.partial;
     const excused = finished ? unlabelledSeconds(fillGaps(segments, predicted)) : 0;
     return (unlabelledSeconds(segments) - excused) / seconds;
@@ -80,17 +108,20 @@ export class OpenCase {
   correct(segments) {
     if (segments === this.segments) return true;
     if (this.guide) return this.guide.edit(segments);
-    this.corrections?.set({ segments, reviewed: this.reviewed, guided: this.guided });
+    const { corrections, lane, phases, reviewed, guided } = this;
+    const tracks = { ...corrections?.present.tracks, [lane]: segments };
+    corrections?.set({ ...(lane ? { segments: phases, tracks } : { segments }), reviewed, guided });
     return true;
   }
 
   /** Marking it accepts the timeline as it stands. @param {boolean} reviewed */
   review(reviewed) {
-    if (this.labelled) this.corrections?.set({ segments: this.segments, reviewed, guided: this.guided });
+    if (this.labelled) this.corrections?.set({ segments: this.phases, reviewed, guided: this.guided });
   }
 
   dropCorrections() {
-    if (this.corrected) this.corrections?.set({ segments: null, reviewed: false, guided: null });
+    if (!this.corrected) return;
+    this.corrections?.set({ segments: null, tracks: {}, reviewed: false, guided: null });
   }
 
   /** A new server counts its versions from the start, so an equal one proves nothing. */
@@ -126,7 +157,9 @@ export class OpenCase {
     if (!seconds) return;
     const prediction = keepIfEqual(this.prediction, detail.prediction);
     if (prediction !== this.prediction || seconds !== this.seconds) {
-      this.predicted = covering(prediction?.segments ?? [], seconds);
+      this.predictedPhases = covering(prediction?.segments ?? [], seconds);
+      this.#predictedLanes = coveringEach(prediction?.tracks ?? {}, seconds);
+      this.#blank = covering([], seconds);
       this.doubts = prediction ? findDoubts(prediction.edges, prediction.confidence) : [];
     }
     this.seconds = seconds;

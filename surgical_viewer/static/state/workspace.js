@@ -1,6 +1,7 @@
 /** What this tab is looking at: the archive, one open case, and the player. */
 
 import { Loop } from "../player/loop.js";
+import { NONE } from "../wording.js";
 import { caseAddress } from "./api.js";
 import { keepIfEqual } from "./archive.js";
 import { OpenCase } from "./open-case.js";
@@ -14,7 +15,11 @@ export class Workspace extends EventTarget {
   /** @type {Map<string, import("./guide.js").Guide>} Likewise. */
   guides = new Map();
   /** @type {string[]} The phases on offer. A phase's place here gives its number and its look. */
+  phases = [];
+  /** @type {string[]} The same, or those of the further track that is being edited. */
   labels = [];
+  /** @type {Map<string, string[]>} Tracks and labels that were named here, and may be unused. */
+  added = new Map();
   /** A remark on what the user has just tried. It goes at the next move or edit. */
   remark = "";
 
@@ -58,7 +63,9 @@ export class Workspace extends EventTarget {
       return;
     }
     if (this.current?.corrections) this.current.corrections.overtaken = false; // It has been seen.
+    const chosenLane = this.current?.chosenLane ?? "";
     this.current = new OpenCase(id, this.archive, this.edits, () => this.changed());
+    this.current.chosenLane = chosenLane;
     this.remark = "";
     this.#footage = row.footage;
     this.loop.stop();
@@ -107,11 +114,29 @@ export class Workspace extends EventTarget {
     }
   }
 
+  /** The further tracks. One whose labels overlap has a lane for each, such as "events: smoke". */
+  get lanes() {
+    const { current, archive, added } = this;
+    const known = [current?.prediction, archive.session, current?.corrections?.present];
+    const names = known.flatMap((each) => Object.keys(each?.tracks ?? {}));
+    const all = [...new Set([...names, ...added.keys(), current?.chosenLane ?? ""])].filter(Boolean);
+    return all.toSorted((a, b) => Number(a.includes(": ")) - Number(b.includes(": ")));
+  }
+
+  /** @param {string} lane "" for the phases. @returns {string[]} */
+  labelsOf(lane) {
+    const { current, archive, added } = this;
+    if (lane.includes(": ")) return [lane.slice(lane.indexOf(": ") + 2), NONE];
+    const named = lane
+      ? [current?.prediction?.track_labels[lane], archive.session.tracks[lane], added.get(lane)]
+      : [archive.session.phases];
+    const inUse = (current?.segmentsOf(lane) ?? []).map(({ label }) => label);
+    return [...new Set([...named.flat(), ...inUse])].filter(Boolean);
+  }
+
   changed() {
-    const inUse = (this.current?.segments ?? []).flatMap(({ label }) => label ?? []);
-    this.labels = keepIfEqual(this.labels, [
-      ...new Set([...this.archive.session.phases, ...inUse]),
-    ]);
+    this.phases = keepIfEqual(this.phases, this.labelsOf(""));
+    this.labels = keepIfEqual(this.labels, this.labelsOf(this.current?.lane ?? ""));
     this.dispatchEvent(new Event("change"));
   }
 

@@ -8,6 +8,7 @@ import { drawCurve } from "./curves.js";
 import { drawRibbon } from "./ribbon.js";
 import { drawRuler } from "./ruler.js";
 import { Thumbnails } from "./thumbnails.js";
+import { tracksDrawer } from "./tracks.js";
 import { Viewport } from "./viewport.js";
 
 /** @typedef {import("../editing/segments.js").Segment} Segment */
@@ -77,6 +78,7 @@ export class Timeline {
     this.#drawThumbnails(this.workspace.player.duration ? shown?.id : undefined, scale);
     this.#drawRibbon(this.preview ?? shown?.segments, labels, scale);
     this.#drawPredicted(prediction && shown?.predicted, labels, scale);
+    this.#drawTracks(shown, scale);
     const folded = byId("instruments").hidden;
     this.#drawCurves(prediction, `${scale},${folded}`);
     setText(byId("fold"), folded ? "Instruments" : "Hide instruments");
@@ -128,6 +130,7 @@ export class Timeline {
 
   #drawRibbon = this.#ribbonDrawer("ribbon", true);
   #drawPredicted = this.#ribbonDrawer("predicted", false);
+  #drawTracks = tracksDrawer(this, () => this.#pixels);
   #drawDoubts = this.#stretchDrawer("doubts", "Doubtful");
   #drawOutside = this.#stretchDrawer("outside", "Outside the body");
 
@@ -149,7 +152,8 @@ export class Timeline {
       /** @type {import("../state/api.js").Prediction | null} */ prediction,
       /** @type {string} */ _,
     ) => {
-      const { edges = [], confidence = [], instruments = {} } = prediction ?? {};
+      const { edges = [], confidence = [] } = prediction ?? {};
+      const instruments = { ...prediction?.instruments, ...prediction?.chances };
       byId("predictions").hidden &&= !prediction; // A hidden canvas has no size to draw to.
       byId("confidence-name").textContent =
         prediction?.calibrated === false ? "Score" : "Confidence";

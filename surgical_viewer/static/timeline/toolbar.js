@@ -83,7 +83,9 @@ export function toolbar(workspace, actions, timeline) {
     if (phase.value !== (label ?? "")) phase.value = label ?? "";
 
     const note = byId("phase-note");
-    setText(note, remark || (current ? modelNote(current, time, label, labels) : ""));
+    const isPhases = current && !current.lane;
+    setText(byId("phase-name"), current?.lane ? "Label" : "Phase");
+    setText(note, remark || (isPhases ? modelNote(current, time, label, labels) : ""));
     note.title = note.textContent;
     note.classList.toggle("warning", Boolean(remark));
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from input_pipeline.datasets import cholec80
-from input_pipeline.phases.instruments import InView, presence_at, presence_changes
-from input_pipeline.phases.sequences import UNKNOWN, read_labelled_records
+from input_pipeline.phases.instruments import UNKNOWN, InView, presence_at, presence_changes
+from input_pipeline.phases.sequences import read_labelled_records
 from input_pipeline.prepare.clips import prepare_clips
 from surgical_jax.errors import UserError
 from tests.support import annotation_exports as exports

@@ -11,11 +11,18 @@ from surgical_jax.nn.prediction import unusual_dtype
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.labels import find_label
 from surgical_jax.tables.quantities import counted
-from surgical_jax.timeline.track import PHASES
+from surgical_jax.timeline.track import PHASES, TrackNames
 from surgical_jax.weights.provenance import find_leaks
 from vidlpro_jax.evaluation.benchmark import PhaseRows, choose_splits, write_phase_files
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
-from vidlpro_jax.phases.fitting.records import Chosen, footage_of, joined_names, labelled_features
+from vidlpro_jax.phases.fitting.given import check_backbone, feature_folder
+from vidlpro_jax.phases.fitting.records import (
+    Chosen,
+    footage_of,
+    joined_names,
+    labelled_features,
+    with_sparse_benchmark,
+)
 from vidlpro_jax.phases.fitting.report import write_report
 from vidlpro_jax.phases.fitting.scores import Prediction, predict, score_predictions
 
@@ -30,14 +37,15 @@ def _whole_videos(
             f"{data} has no {absent[0]} split. It has: {', '.join(records.info.counts)}."
         )
     sequences = [each for each in records.sequences if each.split in splits]
-    chosen = [Chosen(records, each, each.operation) for each in sequences if each.continuous]
-    if not chosen:
+    chosen, warnings = with_sparse_benchmark([Chosen(records, x, x.operation) for x in sequences])
+    others = [each.sequence.name for each in chosen if not each.sequence.continuous]
+    if not (chosen := [each for each in chosen if each.sequence.continuous]):
         raise UserError(
             f"A phase model is scored on whole operations, and {data} has only clips or scattered "
             "frames. Prepare a table of video, start, end and label that covers most of each video."
         )
-    others = [each.name for each in sequences if not each.continuous]
-    return chosen, [f"Left out, as clips or scattered frames: {some_of(others)}."] * bool(others)
+    warnings += [f"Left out, as clips or scattered frames: {some_of(others)}."] * bool(others)
+    return chosen, warnings
 
 
 def _labels(bundle: PhaseBundle, chosen: list[Chosen]) -> tuple[list[str], list[str]]:
@@ -73,13 +81,26 @@ def evaluate(
     causal: bool = False,
     relaxed_seconds: float = 0,
     dtype: str = "auto",
+    features: PathLike | None = None,
+    features_fps: float | None = None,
 ) -> dict[str, Any]:
     """Writes the report, truth/ and predictions/ into `folder`, and returns the scores."""
-    records = read_labelled_records(data)
+    given = feature_folder(features, features_fps)
+    records = given.read(data) if given else read_labelled_records(data)
     splits = choose_splits(records.info, split)
     chosen, warnings = _whole_videos(records, data, splits)
     bundle, dataset = read_phase_bundle(model, dtype), records.info.extra.get("dataset") or ""
+    check_backbone(bundle.backbone, given)
+    if given:
+        chosen = given.attach(chosen)
+        warnings += given.notes
     labels, unknown = _labels(bundle, chosen)
+    tracks = {
+        name: TrackNames(
+            joined_names([own.labels, *(x.shown(name) for x in chosen)]), own.exclusive
+        )
+        for name, own in bundle.tracks.items()
+    }
     leaks = find_leaks(
         bundle.provenance, footage_of((records, c.sequence) for c in chosen), dataset
     )
@@ -91,9 +112,10 @@ def evaluate(
         )
     for warning in warnings:
         logger.warning(warning)
-    videos = labelled_features(chosen, labels, bundle.instruments, bundle.backbone, cache=True)
+    names = labels, bundle.instruments
+    videos = labelled_features(chosen, *names, bundle.backbone, cache=True, tracks=tracks)
     fitted = bundle.recogniser, bundle.baseline
-    predictions = [predict(*fitted, video, labels, bundle.instruments) for video in videos]
+    predictions = [predict(*fitted, video, *names, bundle.tracks, tracks) for video in videos]
     results = score_predictions(predictions, causal, relaxed_seconds)
     results |= leaks.results() | {
         "tested": counted(len(videos), "video")

@@ -78,7 +78,8 @@ def sample_of(
         features, weight = video.features(), _video_weight(video)
         seen = np.flatnonzero(~np.isnan(features[:, 0]))
         count = math.ceil(min(frames * weight / total, _VIDEO_FRAMES))
-        chosen, weights = sample_frames(video.phases[seen], count)
+        strata = np.where(video.rare, video.phases.max() + 1, video.phases)
+        chosen, weights = sample_frames(strata[seen], count)
         rows = seen[chosen]
         targets = video.targets(phase_count)[rows]
         parts.append((take(video, features, rows), targets, weight * weights, 0 * rows + index))

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from tqdm import tqdm
@@ -21,17 +21,22 @@ from surgical_jax.media.images import decode_jpeg
 from surgical_jax.operations import Footage
 from surgical_jax.storage.cache import Cache, CacheChoice, open_cache
 from surgical_jax.tables.labels import find_label, operation_key
+from surgical_jax.timeline.track import INSTRUMENTS, PHASES, TrackNames
 from vidlpro_jax.phases.backbone import Backbone
 from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
 
 
 @dataclasses.dataclass(frozen=True)
 class Chosen:
-    """A sequence, with the records whose labels it uses. `operation` may join several names."""
+    """A sequence, with the records whose labels it uses. `operation` may join several names.
+
+    `features` reads the user's own, if there are any.
+    """
 
     records: LabelledRecords
     sequence: LabelledSequence
     operation: str
+    features: Callable[[], np.ndarray] | None = None
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -43,11 +48,45 @@ class Chosen:
     def phases(self) -> list[str]:
         return [self.records.labels[index] for index in np.unique(self.sequence.phases)]
 
-    @property
-    def instruments(self) -> list[str]:
-        """Those that are in view at some time."""
-        seen = (self.sequence.instruments == 1).any(axis=0)
-        return [self.records.instruments[index] for index in np.flatnonzero(seen)]
+    def flags(self, track: str, labels: Sequence[str]) -> np.ndarray:
+        """[frames, labels] of the instruments or a further track: 1, 0 or UNKNOWN."""
+        found = np.full((len(self.sequence), len(labels)), UNKNOWN, np.int8)
+        if names := track_names(self.records).get(track):
+            own = self.sequence.tracks.get(track, self.sequence.instruments)
+            columns = _positions(names.labels, labels)
+            found[:, columns[columns >= 0]] = own[:, columns >= 0]
+        return found
+
+    def shown(self, track: str) -> list[str]:
+        """The labels of any track that hold at some time."""
+        if track == PHASES:
+            return self.phases
+        labels, _ = track_names(self.records).get(track, ([], False))
+        return list(itertools.compress(labels, (self.flags(track, labels) == 1).any(axis=0)))
+
+
+def track_names(records: LabelledRecords) -> dict[str, TrackNames]:
+    """Of all tracks, the phases and the instruments first."""
+    main = {PHASES: TrackNames(records.labels, True)}
+    return main | {INSTRUMENTS: TrackNames(records.instruments, False)} | records.tracks
+
+
+def further(tracks: Mapping[str, TrackNames]) -> dict[str, TrackNames]:
+    return {name: its for name, its in tracks.items() if name not in (PHASES, INSTRUMENTS)}
+
+
+def with_sparse_benchmark(chosen: Sequence[Chosen]) -> tuple[list[Chosen], list[str]]:
+    """A sample of a benchmark's frames still has their times. It serves if nothing is whole."""
+    if any(x.sequence.continuous or not x.records.info.extra.get("dataset") for x in chosen):
+        return list(chosen), []
+    warning = (
+        "Under half of each operation's frames are here. They are taken for whole operations, and "
+        "the scores are not comparable with those on all frames."
+    )
+    whole = (dataclasses.replace(x.sequence, continuous=len(x.sequence) > 1) for x in chosen)
+    return [dataclasses.replace(x, sequence=y) for x, y in zip(chosen, whole, strict=True)], [
+        warning
+    ]
 
 
 def footage_of(sequences: Iterable[tuple[LabelledRecords, LabelledSequence]]) -> Footage:
@@ -130,6 +169,7 @@ def labelled_features(
     backbone: Backbone,
     cache: CacheChoice,
     progress: Progress | None = None,
+    tracks: Mapping[str, TrackNames] | None = None,
 ) -> list[LabelledFeatures]:
     """It computes the features now. Each result reads its own from the cache when asked."""
     videos: dict[str, LabelledFeatures] = {}
@@ -137,24 +177,22 @@ def labelled_features(
     shares = itertools.pairwise(counts / counts[-1])
     for each in tqdm(chosen, "Features", leave=False, unit="video", disable=None):
         sequence, name = each.sequence, each.sequence.name
-        features = functools.partial(
-            _features, backbone.reading(each.preprocessing), StoredFrames(each), kept
-        )
-        features(part_of(progress, *next(shares)))
+        if not (features := each.features):
+            network, frames = backbone.reading(each.preprocessing), StoredFrames(each)
+            _features(network, frames, kept, part_of(progress, *next(shares)))
+            features = functools.partial(_features, network, frames, kept)
         while name in videos:  # Two records folders may each have a video01.
             name += "+"
-        presence = np.full((len(sequence), len(instruments)), UNKNOWN, np.int8)
-        columns = _positions(each.records.instruments, instruments)
-        presence[:, columns[columns >= 0]] = sequence.instruments[:, columns >= 0]
         ticks = np.rint(sequence.times_ms / sequence.step_ms).astype(int)
         videos[name] = LabelledFeatures(
             name=name,
             operation=operation_key(each.operation),
             features=features,
             phases=_positions(each.records.labels, labels)[sequence.phases],
-            instruments=presence,
+            instruments=each.flags(INSTRUMENTS, instruments),
             ticks=ticks if sequence.continuous else None,
             step_seconds=sequence.step_ms / 1000,
+            tracks={k: each.flags(k, x.labels) for k, x in (tracks or {}).items()},
         )
     if progress:
         progress(1.0)

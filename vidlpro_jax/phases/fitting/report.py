@@ -14,7 +14,7 @@ from surgical_jax.reports.training import SYNTHETIC
 from surgical_jax.storage.files import write_json, write_text
 from surgical_jax.tables.formatting import Table, as_latex, as_markdown, as_text, score_cell
 from surgical_jax.timeline.ribbons import ribbons
-from surgical_jax.timeline.track import INSTRUMENTS, PHASES
+from surgical_jax.timeline.track import PHASES
 from surgical_jax.weights.provenance import leak_mark, without_names
 from vidlpro_jax.evaluation import score_tables
 from vidlpro_jax.phases.fitting.durations import bland_altman, duration_table
@@ -62,6 +62,15 @@ def headline_table(results: Results) -> Table:
     return table
 
 
+def track_tables(results: Results) -> list[Table]:
+    """One for each further track."""
+    methods = _methods(results).items()
+    return [
+        score_tables.track_table(name, {title: x["tracks"][name] for title, x in methods})
+        for name in results.get("tracks", ())
+    ]
+
+
 def _review_table(results: Results) -> Table:
     rows = {
         "accuracy": "Right" + leak_mark(results),
@@ -95,6 +104,7 @@ def summary(results: Results) -> str:
     lines.append(
         f"A phase's duration is off by {results['duration_error_seconds']:,.1f} s on average."
     )
+    lines += map(as_text, track_tables(results))
     lines += [as_text(_review_table(results))] if "review" in results else []
     if "relaxed" in results:
         table = score_tables.timeline_table(_methods(results))
@@ -118,6 +128,11 @@ def _add_ribbons(page: Page, results: Results, predictions: Sequence[Prediction]
     for video, truth, methods, *_ in predictions:
         rows = {"truth": truth} | {title: methods[name] for name, title in _RIBBONS.items()}
         bars = {name: [x for x in its[PHASES].segments() if x.label] for name, its in rows.items()}
+        own = {k: x for k, x in methods[mode].items() if k != PHASES and x.labels}
+        for name in (name for name, track in own.items() if track.exclusive):
+            for title, side in (("truth", truth), (mode, methods[mode])):
+                bars[f"{name}: {title}"] = [x for x in side[name].segments() if x.label]
+        overlapping = [name for name, track in own.items() if not track.exclusive]
         accuracies = (
             f"{title.lower()} {percent(scores['by_video'][video.name]['accuracy'])}"
             for title, scores in zip(
@@ -130,8 +145,8 @@ def _add_ribbons(page: Page, results: Results, predictions: Sequence[Prediction]
                 labels,
                 title=f"{video.name}: {', '.join(accuracies)}",
                 confidence=methods[mode][PHASES],
-                overlapping=[methods[mode][INSTRUMENTS]] * ("instruments" in results),
-                truth=truth[INSTRUMENTS],
+                overlapping=[own[name] for name in overlapping],
+                truth=[truth[name] for name in overlapping],
             )
         )
 
@@ -191,8 +206,8 @@ def write_report(folder: Path, results: Results, predictions: Sequence[Predictio
     """Writes results.json, report.html, table.md and table.tex."""
     write_json(folder / "results.json", results)
     papers = score_tables.timeline_table(_methods(results))
-    write_text(folder / "table.md", as_markdown(papers))
-    write_text(folder / "table.tex", as_latex(papers))
+    for name, form in (("table.md", as_markdown), ("table.tex", as_latex)):
+        write_text(folder / name, "\n".join(map(form, [papers, *track_tables(results)])))
     page = Page("Phases over whole operations", results["tested"])
 
     def add(table: Table) -> None:
@@ -217,6 +232,15 @@ def write_report(folder: Path, results: Results, predictions: Sequence[Predictio
     if "instruments" in results:
         page.heading("Instruments, pooled over all videos")
         add(_instrument_table(results))
+    for (name, scores), table in zip(
+        results.get("tracks", {}).items(), track_tables(results), strict=True
+    ):
+        page.heading(f"The track {name}")
+        add(table)
+        if "by_instrument" in scores:
+            add(score_tables.instrument_table(scores, "Label"))
+        else:
+            add(score_tables.class_table(scores))
     if "review" in results:
         page.heading("How many answers does a guided review need?")
         add(_review_table(results))

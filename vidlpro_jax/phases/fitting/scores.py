@@ -8,15 +8,15 @@ import numpy as np
 from tqdm import tqdm
 
 from surgical_jax.errors import UserError
-from surgical_jax.timeline.track import PHASES, Track
+from surgical_jax.timeline.track import INSTRUMENTS, PHASES, Track, TrackNames
 from vidlpro_jax.evaluation.scoring import Compared, score_tracks
 from vidlpro_jax.phases.elapsed_time import (
     ElapsedTimeBaseline,
     elapsed_time_shares,
-    fit_elapsed_time,
 )
 from vidlpro_jax.phases.fitting.durations import duration_scores
-from vidlpro_jax.phases.fitting.training import fit_recogniser
+from vidlpro_jax.phases.fitting.start import Start
+from vidlpro_jax.phases.fitting.tracks import fit_tracks
 from vidlpro_jax.phases.frame_scores import Layout, Readout, are_unfamiliar
 from vidlpro_jax.phases.hmm import pool_ticks
 from vidlpro_jax.phases.intervals import duration_intervals
@@ -31,6 +31,7 @@ from vidlpro_jax.phases.recogniser import (
     usable_scores,
 )
 from vidlpro_jax.phases.review import Guide, simulated_review
+from vidlpro_jax.phases.tracks import TrackModels, apart, as_tracks, together
 
 MODES = ("offline", "causal")
 CONTROLS = ("each_frame", "order_only", "elapsed_share", "elapsed_time")
@@ -64,40 +65,67 @@ class Prediction(NamedTuple):
         return np.column_stack([*seconds, ends if mode == "offline" else np.nan * ends])
 
 
+def _by_method(
+    recogniser: Recogniser,
+    baseline: ElapsedTimeBaseline,
+    video: LabelledFeatures,
+    features: np.ndarray,
+) -> tuple[dict[str, Probabilities], np.ndarray]:
+    """What each of `MODES` and `CONTROLS` finds at every tick, and the offline evidence."""
+    step = video.step_seconds
+
+    def scores(readout: Readout) -> np.ndarray:
+        found = usable_scores(recogniser, readout, features, step, video.ticks)
+        return video.on_every_tick(found, np.nan)
+
+    offline, evidence = decode(recogniser, scores(recogniser.offline.readout), step, causal=False)
+    found = {
+        "offline": offline,
+        "causal": decode(recogniser, scores(recogniser.causal.readout), step, causal=True)[0],
+        "each_frame": each_frame(recogniser, scores(recogniser.readout)),
+        "order_only": order_only(recogniser, len(evidence), step),
+    }
+    for name, causal in (("elapsed_share", False), ("elapsed_time", True)):
+        shares = video.on_every_tick(elapsed_time_shares(baseline, video, causal), np.nan)
+        found[name] = Probabilities(*np.hsplit(shares, [evidence.shape[1]]))
+    return found, evidence
+
+
 def predict(
     recogniser: Recogniser,
     baseline: ElapsedTimeBaseline,
     video: LabelledFeatures,
     labels: Sequence[str],
     instruments: Sequence[str],
+    models: TrackModels | None = None,
+    tracks: Mapping[str, TrackNames] | None = None,
 ) -> Prediction:
-    """`labels` may go on past those that the model knows."""
+    """`labels`, and those of the video's further `tracks`, may go on past those of the model."""
     features, step, count = video.features(), video.step_seconds, len(recogniser.alone.bias)
-    edges = np.arange(np.asarray(video.ticks)[-1] + 2) * step
-
-    def scores(readout: Readout) -> np.ndarray:
-        found = usable_scores(recogniser, readout, features, step, video.ticks)
-        return video.on_every_tick(found, np.nan)
-
-    def tracks(values: np.ndarray, phases: int) -> Mapping[str, Track]:
-        """From a row for each labelled frame, with that many phases and then the instruments."""
-        rows = video.on_every_tick(values.astype(np.float32), np.nan)
-        return Probabilities(*np.hsplit(rows, [phases])).tracks(labels[:phases], instruments, edges)
-
-    offline, evidence = decode(recogniser, scores(recogniser.offline.readout), step, causal=False)
-    decoded = {
-        "offline": offline,
-        "causal": decode(recogniser, scores(recogniser.causal.readout), step, causal=True)[0],
-        "each_frame": each_frame(recogniser, scores(recogniser.readout)),
-        "order_only": order_only(recogniser, len(edges) - 1, step),
+    edges, models = np.arange(np.asarray(video.ticks)[-1] + 2) * step, models or {}
+    main, evidence = _by_method(recogniser, baseline, video, features)
+    further = {
+        k: _by_method(x.recogniser, x.baseline, video, features)[0] for k, x in models.items()
     }
-    methods = {
-        name: tracks(np.hstack(found)[video.ticks], count) for name, found in decoded.items()
+    methods: dict[str, Mapping[str, Track]] = {}
+    for method, found in main.items():
+        own = {name: its[method] for name, its in further.items()}
+        # A control's steps stay its own, whatever phase it names.
+        values = (together if method in MODES else apart)(found, own, models)
+        for name, rows in values.items():
+            values[name] = video.on_every_tick(rows[video.ticks].astype(np.float32), np.nan)
+        methods[method] = as_tracks(values, labels[:count], instruments, models, edges)
+
+    def true_track(flags: np.ndarray, names: Sequence[str], exclusive: bool) -> Track:
+        is_known = (flags == 1).any(axis=1, keepdims=True) if exclusive else flags != UNKNOWN
+        rows = np.where(is_known, flags == 1, np.nan).astype(np.float32)
+        return Track(names, edges, video.on_every_tick(rows, np.nan), exclusive)
+
+    truth = {
+        PHASES: true_track(np.eye(len(labels))[video.phases], labels, True),
+        INSTRUMENTS: true_track(video.instruments, instruments, False),
+        **{name: true_track(video.tracks[name], *its) for name, its in (tracks or {}).items()},
     }
-    for name, causal in (("elapsed_share", False), ("elapsed_time", True)):
-        methods[name] = tracks(elapsed_time_shares(baseline, video, causal), count)
-    targets = video.targets(len(labels))
-    truth = tracks(np.where(targets == UNKNOWN, np.nan, targets), len(labels))
     strange = video.on_every_tick(
         are_unfamiliar(recogniser.familiar, recogniser.layout, features), 0
     )
@@ -110,7 +138,8 @@ def predict(
         return Guide(workflow, stride * step, with_pictures * pooled, askable), phases
 
     seconds = step * (video.on_every_tick(video.phases, UNKNOWN) != UNKNOWN)
-    intervals = duration_intervals(workflow, step, evidence, seconds, offline.phases.argmax(axis=1))
+    best = methods["offline"][PHASES].values.argmax(axis=1)
+    intervals = duration_intervals(workflow, step, evidence, seconds, best)
     return Prediction(video, truth, methods, int(lost.sum()), guide, intervals)
 
 
@@ -174,6 +203,8 @@ def cross_validate(
     instruments: Sequence[str],
     layout: Layout,
     folds: int,
+    tracks: Mapping[str, TrackNames] | None = None,
+    starts: Mapping[str, Start] | None = None,
 ) -> list[Prediction]:
     """For every whole video. Scattered frames are not tested, but leave with their operation."""
     operations = sorted({video.operation for video in videos if not video.scattered})
@@ -181,9 +212,12 @@ def cross_validate(
     for fold in tqdm(range(folds), "Cross-validation", unit="fold", leave=False, disable=None):
         held_out = set(operations[fold::folds])
         training = [video for video in videos if video.operation not in held_out]
-        count = len(labels)
-        fitted = fit_recogniser(training, count, layout), fit_elapsed_time(training, count)
+        recogniser, baseline, models = fit_tracks(
+            training, len(labels), layout, tracks or {}, starts or {}
+        )
         for video in videos:
             if video.operation in held_out and not video.scattered:
-                found[video] = predict(*fitted, video, labels, instruments)
+                found[video] = predict(
+                    recogniser, baseline, video, labels, instruments, models, tracks
+                )
     return [found[video] for video in videos if video in found]

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surgical_jax.encoders.familiarity import fit_familiar
+from surgical_jax.encoders.familiarity import fence, fit_familiar
 from vidlpro_jax.phases import hmm
 from vidlpro_jax.phases.fitting import calibration
 from vidlpro_jax.phases.fitting.attention import fit_attention
 from vidlpro_jax.phases.fitting.readout import fit_readout, sample_frames, sample_of, shards_of
+from vidlpro_jax.phases.fitting.start import Start
 from vidlpro_jax.phases.frame_scores import Familiar, Layout, Readout, all_familiar, frame_scores
 from vidlpro_jax.phases.labelled_features import UNKNOWN, LabelledFeatures
 from vidlpro_jax.phases.recogniser import (
@@ -27,7 +28,7 @@ from vidlpro_jax.phases.recogniser import (
 )
 
 _TUNING_FRAMES, _FAMILIAR_FRAMES = 10_000, 2000  # In all.
-_PRIOR_FRAMES = 10
+_PRIOR_FRAMES, _ENOUGH_TO_TUNE = 10, 4
 # Confidence is fitted on each operation whole and cut into so many pieces, with these weights.
 _PIECES = {1: 0.5, 6: 0.25, 30: 0.25}
 _MOTION_SECONDS = 1.0
@@ -106,8 +107,16 @@ def _beliefs(
 class _Fitting:
     """What the readouts and the modes of one recogniser share."""
 
-    def __init__(self, videos: Sequence[LabelledFeatures], count: int, layout: Layout) -> None:
+    def __init__(
+        self,
+        videos: Sequence[LabelledFeatures],
+        count: int,
+        layout: Layout,
+        start: Start | None,
+        tuned_on: int | None,
+    ) -> None:
         self.videos, self.count, self.layout = videos, count, layout
+        self.start, self.tuned_on = start, tuned_on
         self.whole = [video for video in videos if not video.scattered]
         self.visits = [
             hmm.visits_of(v.on_every_tick(v.phases, UNKNOWN), v.step_seconds) for v in self.whole
@@ -116,6 +125,11 @@ class _Fitting:
         self.frequencies = self.shown[:, :count].mean(axis=0)
         self.shares = _instrument_shares(np.sum([_counts(v, count) for v in videos], axis=0))
         self.attention, self.attention_without = fit_attention(videos, layout)
+        self.inherited, self.known_before = list[hmm.Visits](), np.zeros(self.shown.shape[1], bool)
+        if start:
+            self.inherited, self.known_before = start.visits(), start.columns.any(axis=0)
+            seconds = hmm.by_phase(hmm.time_in_states(start.recogniser.workflow))
+            self.frequencies = (self.frequencies + seconds @ start.phases / seconds.sum()) / 2
 
     def _as_new(self, video: LabelledFeatures, scores: np.ndarray, frames: int) -> OutOfFoldScores:
         pairs = zip(self.visits, self.whole, strict=True)
@@ -123,13 +137,14 @@ class _Fitting:
         # What no other operation shows could not be learnt, and says nothing of how well it is.
         elsewhere = self.shown[[other.operation != video.operation for other in self.videos]]
         taught = (elsewhere if len(elsewhere) else self.shown).max(axis=0) > 0
+        taught |= self.known_before
         usable = np.flatnonzero(taught[video.phases] & ~np.isnan(scores[:, 0]))
         chosen, weights = sample_frames(video.phases[usable], frames)
         rows = usable[chosen]
         return OutOfFoldScores(
             operation=video.operation,
             step_seconds=video.step_seconds,
-            workflow=hmm.fit_hmm(others or self.visits, self.count),
+            workflow=hmm.fit_hmm(others + self.inherited or self.visits, self.count),
             scores=video.on_every_tick(scores, np.nan),
             ticks=np.asarray(video.ticks)[rows],
             phases=video.phases[rows],
@@ -137,16 +152,26 @@ class _Fitting:
             weights=weights,
         )
 
-    def readout(self, *lags: float) -> tuple[Readout, list[OutOfFoldScores]]:
-        """An average operation's mean scores are 0 in both."""
+    def readout(
+        self, *lags: float, theirs: Readout | None = None
+    ) -> tuple[Readout, list[OutOfFoldScores]]:
+        """An average operation's mean scores are 0 in both. `theirs` is the start's readout."""
         readout, without = fit_readout(self.videos, self.count, self.layout, np.array(lags))
-        tested, scores = [video for video in self.whole if video.operation in without], []
-        for each in tested:
-            own = without[each.operation]._replace(attention=self.attention_without[each.operation])
-            features = each.features()
-            scores.append(frame_scores(own, self.layout, features, each.step_seconds, each.ticks))
+        readout = readout._replace(attention=self.attention)
+        without = {k: x._replace(attention=self.attention_without[k]) for k, x in without.items()}
+        if self.start and theirs:
+            readout = self.start.blended(theirs, readout, (self.shown > 0).sum(axis=0))
+            for name, own in without.items():
+                others = self.shown[[video.operation != name for video in self.videos]]
+                without[name] = self.start.blended(theirs, own, (others > 0).sum(axis=0))
+        names = list(without)[: self.tuned_on]
+        tested = [video for video in self.whole if video.operation in names]
+        scores = [
+            frame_scores(without[x.operation], self.layout, x.features(), x.step_seconds, x.ticks)
+            for x in tested
+        ]
         usual = np.mean([np.nanmean(each, axis=0) for each in scores], axis=0)
-        return readout._replace(bias=readout.bias - usual, attention=self.attention), [
+        return readout._replace(bias=readout.bias - usual), [
             self._as_new(video, own - usual, _TUNING_FRAMES // len(tested))
             for video, own in zip(tested, scores, strict=True)
         ]
@@ -219,11 +244,57 @@ def _familiar(videos: Sequence[LabelledFeatures], count: int, layout: Layout) ->
     return Familiar(fitted[0], np.array(max(_LIMIT_MARGIN * fitted[1], _LEAST_LIMIT)))
 
 
+def _widened(familiar: Familiar, videos: Sequence[LabelledFeatures], layout: Layout) -> Familiar:
+    """So that this site's camera is familiar too."""
+    sample = sample_of(videos, 0, _FAMILIAR_FRAMES, lambda _, x, rows: x[rows, layout.pooled])
+    limit = _LIMIT_MARGIN * fence(familiar.gaussian.distances(sample.features.astype(float)))
+    return familiar._replace(limit=np.maximum(familiar.limit, limit))
+
+
+def _adapted(fitting: _Fitting, start: Start) -> Recogniser:
+    """It reads motion if the start does. A few operations cannot tell how far to trust a readout.
+
+    So until there are more, the stages after the readout stay the start's, if its labels do.
+    """
+    old, found = start.recogniser, {}
+    for theirs in (old.readout, old.offline.readout, old.causal.readout):
+        if (lags := tuple(theirs.lags)) not in found:
+            found[lags] = fitting.readout(*lags, theirs=theirs)
+    still, offline, causal = (
+        found[tuple(x.lags)] for x in (old.readout, old.offline.readout, old.causal.readout)
+    )
+    new = old._replace(
+        familiar=_widened(old.familiar, fitting.videos, old.layout),
+        workflow=hmm.fit_hmm(fitting.visits + fitting.inherited, fitting.count),
+        readout=still[0],
+    )
+    if start.is_unchanged and len({x.operation for x in fitting.whole}) < _ENOUGH_TO_TUNE:
+        return new._replace(
+            offline=old.offline._replace(readout=offline[0]),
+            causal=old.causal._replace(readout=causal[0]),
+        )
+    return new._replace(
+        instrument_shares=fitting.shares,
+        offline=fitting.mode(*offline, causal=False)[1],
+        causal=fitting.mode(*causal, causal=True)[1],
+        alone=fitting.alone(still[1]),
+    )
+
+
 def fit_recogniser(
-    videos: Sequence[LabelledFeatures], phase_count: int, layout: Layout
+    videos: Sequence[LabelledFeatures],
+    phase_count: int,
+    layout: Layout,
+    start: Start | None = None,
+    tuned_on: int | None = None,
 ) -> Recogniser:
-    """At least one of `videos` must be a whole operation."""
-    fitting = _Fitting(videos, phase_count, layout)
+    """At least one of `videos` must be a whole operation.
+
+    The stages after the readout are `tuned_on` so many operations, or else on up to 50.
+    """
+    fitting = _Fitting(videos, phase_count, layout, start, tuned_on)
+    if start:
+        return _adapted(fitting, start)
     lag = max(_MOTION_SECONDS, fitting.whole[0].step_seconds)
     still = fitting.readout()
     loss, offline = fitting.mode(*still, causal=False)
