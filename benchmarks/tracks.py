@@ -72,7 +72,7 @@ def steps(labels: Path) -> None:
             chosen, records.labels, [], given.backbone, False, tracks=records.tracks
         )
         count, rows = len(records.labels), collections.defaultdict(list)
-        holds = sum(np.eye(count)[x.phases].T @ (x.tracks[STEPS] == 1) for x in videos) > 0
+        holds = np.sum([np.eye(count)[x.phases].T @ (x.tracks[STEPS] == 1) for x in videos], 0) > 0
         for fold in (0, 1):
             main, _, models = fit_tracks(videos[1 - fold :: 2], count, LAYOUT, records.tracks, {})
             for video in videos[fold::2]:

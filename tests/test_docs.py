@@ -20,6 +20,7 @@ from tests.support import other_models, runs, towers
 from tests.support.annotation_exports import eaf
 from tests.support.chat_server import chat_server
 from tests.support.doc_promises import broken_promises
+from tests.support.labelled_operations import write_simulated_tracks
 from tests.support.narrated_videos import write_lectures
 from tests.support.numbered_videos import write_video
 from tests.support.question_samples import picture, text_file
@@ -80,9 +81,23 @@ def users_folder(tiny_run, tmp_path_factory):
 
 def write_benchmarks(folder):
     labels = "".join(f"{frame}\tPreparation\n" for frame in range(25 * 46))
-    for place in ("downloads/cholec80/labels", "cholec80/phase_annotations", "their-predictions"):
+    for place in (
+        "downloads/cholec80/phase_annotations",
+        "cholec80/phase_annotations",
+        "their-predictions",
+    ):
         text_file(folder / place / "video49-phase.txt", f"Frame\tPhase\n{labels}")
     write_video(folder / "downloads/cholec80/videos/video49.mp4", 46, fps=1)
+    (folder / "cholec80-features").mkdir()
+    for number, seconds in ((1, 12), (2, 13), (41, 14), (49, 46)):
+        features = np.random.default_rng(number).normal(size=(seconds, 8))
+        np.save(folder / f"cholec80-features/video{number:02}.npy", features)
+        if number != 49:
+            rows = "".join(f"{frame}\t{int(frame > 150)}\n" for frame in range(25 * seconds))
+            text_file(
+                folder / f"downloads/cholec80/phase_annotations/video{number:02}-phase.txt", rows
+            )
+            write_video(folder / f"downloads/cholec80/videos/video{number:02}.mp4", seconds, fps=1)
     for number in (1, 2):
         picture(folder / f"PitVQA/images/video_0{number}/00001.png")
         text_file(folder / f"PitVQA/QA/video_0{number}/00001.txt", "Which step?|It is closure.")
@@ -103,6 +118,8 @@ def write_labels(folder):
     for seconds, name in enumerate(("case_1", "case_2"), 20):
         write_video(folder / f"operations/{name}.mp4", seconds, fps=1)
         text_file(folder / f"annotations/{name}.eaf", eaf({"Phases": phases}, f"{name}.mp4"))
+    text_file(folder / "names.csv", "from,to\npreparation,Preparation\n")
+    write_simulated_tracks(folder / "my-site", (1, 2))
     text_file(folder / "labels.csv", "video,start,label\ncase_12.mp4,0,Preparation\n")
 
 

@@ -6,6 +6,7 @@ The name "events: bleeding" is a lane. It labels that one event, and says nothin
 import collections
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -48,6 +49,7 @@ def usual_track(name: str) -> str:
 def split_lane(name: str) -> tuple[str, str]:
     """The track, by a name that can also be a file's, and the label if this is a lane."""
     track, _, label = name.partition(": ")
+    track = unicodedata.normalize("NFKC", track)
     plain = re.sub(r"\W+", "_", track.removesuffix(".name").casefold())[:_LONGEST_NAME].strip("_")
     plain += "_track" * (plain in ("timeline", *REASONS))
     return usual_track(track) or plain or PHASES, label.strip()

@@ -19,6 +19,10 @@ PHASE_NAMES = (r"phase|fase", r"step|stage|workflow", r"^tags$")
 NAMES_PHASES = re.compile("|".join(PHASE_NAMES[:2]), re.IGNORECASE)
 # Such a label says nothing by itself: an attribute or a modifier names the phase or the instrument.
 GENERIC_LABEL = re.compile(r"(surgical.?)?(phase|step|stage|instrument|tool)s?", re.IGNORECASE)
+# Other raters' tracks, free text, and CVAT's shapes with their attributes.
+_NO_FURTHER_TRACK = re.compile(
+    r"phase|fase|note|comment|remark|transcri|speech|^shapes$|\.(?!name$)", re.IGNORECASE
+)
 # Spans that are drawn with a mouse, or ended by a key, miss each other by this much.
 LONGEST_OVERLAP_MS, _LONGEST_GAP_MS = 2000, 100
 
@@ -211,14 +215,13 @@ class Tracks:
         return self.spans[found[0]]
 
     def further(self, taken: Collection[Annotation]) -> list[Annotation]:
-        """What is left, but for other raters' phases, and CVAT's shapes and their attributes."""
+        """The spans of the tracks that are left, if those can be learnt."""
         used = {span.track for span in taken}
         return [
             span
             for track, spans in self.spans.items()
-            if not (track in used or track == "shapes" or INSTRUMENT_NAME.search(track))
-            and not re.search(PHASE_NAMES[0], track, re.IGNORECASE)
-            and "." not in track.partition(": ")[0].removesuffix(".name")
+            if not (track in used or INSTRUMENT_NAME.search(track))
+            and not _NO_FURTHER_TRACK.search(track.partition(": ")[0])
             for span in spans
         ]
 

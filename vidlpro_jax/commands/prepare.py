@@ -2,7 +2,7 @@
 
 SOURCE is one of:
   a manifest with the columns video and caption (and start, end, label, operation, split)
-  a table or workbook with the columns video, start, end and label
+  a table or workbook with the columns video, start, end and label (and step, or track)
   an export of CVAT, Label Studio, ELAN or BORIS, or a folder of them; SOURCE#NAME picks a track
   the folder of Cholec80, AutoLaparo, CholecT50, MultiBypass140, JIGSAWS, Cataract-101,
   Cataract-1K, HeiChole or PitVis, as downloaded

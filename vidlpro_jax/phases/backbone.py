@@ -102,7 +102,7 @@ class TowerSummary(nn.Module):
 class Backbone(Encoder):
     """It sees one frame at a time. `description` and `params` are what a bundle keeps of it."""
 
-    vector_type = np.float16
+    vector_type: type = np.float16
     # As `vidlpro prepare` stores frames by default, so that `embed` gives the features of `fit`.
     preprocessing = Preprocessing(short_side=256, folder_fps=1.0)
 

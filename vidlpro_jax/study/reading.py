@@ -34,6 +34,7 @@ from surgical_jax.media.cases import Case, as_case
 from surgical_jax.media.spans import Segment
 from surgical_jax.storage.permissions import note_source
 from surgical_jax.tables.columns import Columns, plain_name
+from surgical_jax.tables.labels import FirstSpelling
 from surgical_jax.tables.reader import find_header, possible_names, read_table
 from surgical_jax.tables.rows import Row
 from surgical_jax.tables.workbooks import first_lines, split_sheet
@@ -103,9 +104,10 @@ def _from_rows(source: Path, footage: Footage, dataset: str | None = None) -> li
     for row in labels.rows:
         by_video[row.path("video")].append(row)
     tools, found = instrument_tracks(labels.instruments, by_video.values()), []
+    spelling = FirstSpelling()
     for video, rows in by_video.items():
         segments = [
-            Segment(start / 1000, (end or math.inf) / 1000, row.text("label"))
+            Segment(start / 1000, (end or math.inf) / 1000, spelling(row.text("label")))
             for start, end, row in in_time_order(rows)
         ]
         own = {"operation": rows[0].text("operation"), "dataset": labels.dataset}

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -271,3 +272,16 @@ def test_a_review_and_its_report(folder):
     scores = read_json(folder / "model" / "results.json")["review"]
     assert list(scores) == ["0", "3", "5", "10", "20"] and scores["10"]["worst_accuracy"] == 1
     assert scores["0"]["order_only"] < scores["10"]["order_only"] <= scores["20"]["order_only"]
+
+
+def test_a_model_of_version_1_is_a_start(run, tmp_path):
+    old = Path(__file__).parents[2] / "fixtures/749170f/phase-model"
+    labels = vidlpro_jax.load(old).labels
+    write_csv(
+        tmp_path / "names.csv", ["from", "to"], zip(labels, ("red", "green", "blue"), strict=True)
+    )
+    words = "--data=new/records", f"--init_from={old}", f"--rename={tmp_path}/names.csv"
+    assert "decide the backbone" in run("fit", *words, fails=True)
+    assert main(["fit", *words, f"--out={tmp_path}/adapted"]) == 0
+    found = vidlpro_jax.load(tmp_path / "adapted").phases("new/new.mp4")
+    assert [each.label for each in found.segments] == ["red", "green", "blue"]

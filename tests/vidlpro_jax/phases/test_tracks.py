@@ -184,6 +184,13 @@ def test_one_operation_adapts_a_model_whose_labels_are_renamed(site, run, tmp_pa
 def test_phases_can_be_merged_and_added_while_adapting(site, run, tmp_path):
     flags = [*write_simulated_tracks(tmp_path, (20, 21), "xxz"), f"--init_from={site / 'model'}"]
     (tmp_path / "names.csv").write_text("from,to\na,x\nb,x\nc,")
+    (table := tmp_path / "labels.csv").write_bytes(table.read_bytes().replace(b"smoke", b""))
     found = run("fit", *flags, f"--rename={tmp_path}/names.csv", f"--out={tmp_path}/adapted")
     assert found["labels"] == ["x", "z"] and found["accuracy"] > 0.85
     assert found["tracks"]["step"]["accuracy"] > 0.6
+    kept = vidlpro_jax.load(tmp_path / "adapted").phases(site / "new/features/op8.npy")
+    theirs = vidlpro_jax.load(site / "model").phases(site / "new/features/op8.npy")
+    assert (
+        np.mean((kept.tracks["events"].values > 0.5) == (theirs.tracks["events"].values > 0.5))
+        > 0.9
+    )

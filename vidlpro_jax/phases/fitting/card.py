@@ -30,7 +30,7 @@ def _counts(bundle: PhaseBundle, videos: Sequence[LabelledFeatures]) -> Iterator
         )
         frames = np.array([(each == 1).sum(axis=0) for each in flags])
         for name, its in zip(names, frames.T, strict=False):
-            operations = {videos[index].operation for index in np.flatnonzero(its)}
+            operations = {videos[index].operation for index in np.flatnonzero(its).tolist()}
             yield [track, name, f"{len(operations):,}", f"{its.sum():,}"]
 
 

@@ -237,11 +237,11 @@ def _predictions(
     assert source
     if not all(start.is_unchanged for start in starts.values()):
         raise UserError(
-            "One operation adapts a model only if their labels match one for one. Match them with "
-            "--rename, or label a second operation."
+            "One operation adapts a model only if their labels match one for one, instruments "
+            "included. Match them with --rename, or label a second operation."
         )
     old = source.bundle
-    models = {k: x._replace(labels=tracks[k].labels) for k, x in old.tracks.items()}
+    models = {k: x._replace(labels=tracks[k].labels) for k, x in old.tracks.items() if k in tracks}
     whole = (video for video in videos if not video.scattered)
     return [
         predict(old.recogniser, old.baseline, x, *names, models, further(tracks)) for x in whole
@@ -305,6 +305,8 @@ def fit(
     predictions = _predictions(videos, tracks, network.layout, folds, source)
     starts = source.starts(tracks) if source else {}
     fitted = fit_tracks(videos, len(labels), network.layout, further(tracks), starts)
+    if lost := [name for name in further(tracks) if name not in fitted.tracks]:
+        warnings.append(f"The track {some_of(lost)} is left out: no whole operation has it.")
     network = network.reading(chosen[0].preprocessing)
     bundle = PhaseBundle(labels, instruments, provenance, network, *fitted)
     scattered = sum(len(video.phases) for video in videos if video.scattered)

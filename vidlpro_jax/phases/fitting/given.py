@@ -6,6 +6,7 @@ import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -65,10 +66,9 @@ class FeatureFolder:
         self.notes: list[str] = []
 
     def _find(self, name: str) -> Path | None:
-        first, *others = self._paths.get(operation_key(name)) or [None]
-        if others:
-            raise UserError(f"{first} and {others[0]} both hold features of {name}. Remove one.")
-        return first
+        if len(paths := self._paths.get(operation_key(name), [])) > 1:
+            raise UserError(f"{paths[0]} and {paths[1]} both hold features of {name}. Remove one.")
+        return min(paths, default=None)
 
     def _sequence(
         self, timeline: Timeline, step: float, names: dict[str, TrackNames]
@@ -122,7 +122,7 @@ class FeatureFolder:
         for each in sequences:
             operations[each.split].append(each.operation)
         labels, instruments = names.pop(PHASES).labels, names.pop(INSTRUMENTS).labels
-        extra = {"footage": {}, "dataset": timelines[0].settings.get("dataset")}
+        extra: dict[str, Any] = {"footage": {}, "dataset": timelines[0].settings.get("dataset")}
         extra["tracks"] = tracks_as_json(names)
         extra["splits_given"] = any(each.settings.get("split") for each in timelines)
         content = [(x.case.name, [its.segments() for its in x.tracks.values()]) for x in timelines]
@@ -135,17 +135,16 @@ class FeatureFolder:
 
     def attach(self, chosen: Sequence[Chosen]) -> list[Chosen]:
         """Those that have features. A wrong rate would pair every label with another moment."""
-        found, lacking, ratios = [], [], {}
-        for path in filter(None, (self._find(each.sequence.name) for each in chosen)):
+        paths = [(each, self._find(each.sequence.name)) for each in chosen]
+        lacking = [each.sequence.name for each, path in paths if not path]
+        present, found, ratios = [(each, path) for each, path in paths if path], [], {}
+        for _, path in present:
             if (width := read_features(path, self._fps).vectors.shape[1]) != self.backbone.width:
                 raise UserError(
                     f"{path} has {width} columns, and {self._first.name} {self.backbone.width}. "
                     "Each file must have a row for each frame, and the same features as columns."
                 )
-        for each in chosen:
-            if not (path := self._find(each.sequence.name)):
-                lacking.append(each.sequence.name)
-                continue
+        for each, path in present:
             file, times_ms = read_features(path, self._fps), each.sequence.times_ms
             if times_ms[-1] / 1000 > 1.01 * file.seconds + _SLACK_SECONDS + file.step:
                 raise UserError(

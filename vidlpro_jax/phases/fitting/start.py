@@ -49,7 +49,7 @@ class Start(NamedTuple):
         rng, found = np.random.default_rng(0), []
         for _ in range(_HMM_VIDEOS):
             phases, seconds = hmm.sample_visits(self.recogniser.workflow, rng)
-            if (kept := self.phases.any(axis=1)[phases]).any():
+            if (kept := self.phases[phases].sum(axis=1) > 0).any():
                 found.append(
                     hmm.joined_visits(self.phases.argmax(axis=1)[phases[kept]], seconds[kept])
                 )

@@ -54,12 +54,13 @@ def fit_tracks(
     for name, (labels, exclusive) in tracks.items():
         start, own_count = starts.get(name), len(labels) if exclusive else count
         shown = [video for video in videos if (video.tracks[name] == 1).any()]
-        if not all(video.scattered for video in shown):
+        is_shown = not all(video.scattered for video in shown)
+        if start and start.is_unchanged and not is_shown:
+            recogniser, baseline = start.recogniser, start.baseline
+        elif is_shown or (start and not exclusive):
             own = [video.of_track(name, exclusive) for video in (shown if exclusive else videos)]
             recogniser = fit_recogniser(own, own_count, layout, start, _TUNING_OPERATIONS)
             baseline = fit_elapsed_time(own, own_count)
-        elif start and start.is_unchanged:
-            recogniser, baseline = start.recogniser, start.baseline
         else:
             continue
         nesting = _nesting(videos, name, count, start) if exclusive else None

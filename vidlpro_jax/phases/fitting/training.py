@@ -127,7 +127,7 @@ class _Fitting:
         self.attention, self.attention_without = fit_attention(videos, layout)
         self.inherited, self.known_before = list[hmm.Visits](), np.zeros(self.shown.shape[1], bool)
         if start:
-            self.inherited, self.known_before = start.visits(), start.columns.any(axis=0)
+            self.inherited, self.known_before = start.visits(), start.columns.sum(axis=0) > 0
             seconds = hmm.by_phase(hmm.time_in_states(start.recogniser.workflow))
             self.frequencies = (self.frequencies + seconds @ start.phases / seconds.sum()) / 2
 
