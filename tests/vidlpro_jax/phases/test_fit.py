@@ -276,11 +276,7 @@ def test_a_review_and_its_report(folder):
 
 def test_a_model_of_version_1_is_a_start(run, tmp_path):
     old = Path(__file__).parents[2] / "fixtures/749170f/phase-model"
-    labels = vidlpro_jax.load(old).labels
-    write_csv(
-        tmp_path / "names.csv", ["from", "to"], zip(labels, ("red", "green", "blue"), strict=True)
-    )
-    words = "--data=new/records", f"--init_from={old}", f"--rename={tmp_path}/names.csv"
+    words = "--data=new/records", f"--init_from={old}"
     assert "decide the backbone" in run("fit", *words, fails=True)
     assert main(["fit", *words, f"--out={tmp_path}/adapted"]) == 0
     found = vidlpro_jax.load(tmp_path / "adapted").phases("new/new.mp4")
