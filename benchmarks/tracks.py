@@ -65,7 +65,7 @@ def steps(labels: Path) -> None:
     """In two folds. A stray step lies in a phase that never holds it in any operation's labels."""
     with tempfile.TemporaryDirectory() as folder:
         _write_simulated(labels, Path(folder))
-        given = FeatureFolder(folder, 1 / _BYPASS_STEP_SECONDS)
+        given = FeatureFolder(folder, 1 / _BYPASS_STEP_SECONDS, read_timelines)
         records = given.read(labels)
         chosen = given.attach([Chosen(records, x, x.operation) for x in records.sequences])
         videos = labelled_features(

@@ -7,15 +7,13 @@ import collections
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from input_pipeline.annotations.spans import Annotation
 from input_pipeline.annotations.tracks import fault_as_phases, one_at_a_time
 from input_pipeline.clips.manifest import read_span
-from input_pipeline.phases.instruments import NOT_LABELLED, means_none
+from input_pipeline.phases.instruments import NONE, NOT_LABELLED, means_none, overlapping_track
 from surgical_jax.errors import UserError
 from surgical_jax.media.spans import Segment, spans_where
 from surgical_jax.tables.labels import FirstSpelling
@@ -35,7 +33,6 @@ _WORDS = {
 EXCLUSIVE, OVERLAPPING = (STEPS, "stage"), (TRIPLETS, "actions", "events")
 MOMENT_MS = 1000  # How long a single moment is taken to last.
 MOST_LABELS, _LONGEST_NAME = 200, 40
-NONE = "none"
 
 TracksByVideo = dict[Path, dict[str, Track]]
 
@@ -93,31 +90,6 @@ def settled(spans: Iterable[Annotation], notes: list[str]) -> tuple[list[Annotat
         else:
             found += [x._replace(track=lane_name(track, split_lane(x.track)[1])) for x in its]
     return found, exclusive
-
-
-def overlapping_track(lanes: Mapping[str, Sequence[Segment]], labels: Sequence[str]) -> Track:
-    """From one video's segments by lane, where the lane "" speaks of every label.
-
-    Time that no segment covers is empty, unless some stretch is marked as checked and empty. Then
-    only what is marked is known.
-    """
-    times = (time for segments in lanes.values() for each in segments for time in each[:2])
-    edges, columns = np.unique([0, math.inf, *times]), {x: n for n, x in enumerate(labels)}
-    values = np.full((len(edges) - 1, len(labels)), np.nan, np.float32)
-    for lane, segments in sorted(lanes.items()):
-        scope = columns[lane] if lane else slice(None)
-        pieces = [(slice(*np.searchsorted(edges, x[:2])), str(x.label)) for x in segments]
-        empty = [rows for rows, label in pieces if means_none(label)]
-        values[:, scope] = np.nan if empty else 0
-        for rows in empty:
-            values[rows, scope] = 0
-        for rows, label in pieces:
-            if label in columns:
-                values[rows, scope] = np.nan_to_num(values[rows, scope])
-                values[rows, columns[label]] = 1
-        for rows in (rows for rows, label in pieces if label == NOT_LABELLED):
-            values[rows, scope] = np.nan
-    return Track(labels, edges, values)
 
 
 def as_tracks(rows: Iterable[Row], exclusive: set[str]) -> TracksByVideo:

@@ -4,9 +4,9 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from input_pipeline.annotations.further_tracks import NONE, overlapping_track
 from input_pipeline.datasets import cholec80
 from input_pipeline.datasets.phase_benchmarks import PhaseDataset, name_phases
+from input_pipeline.phases.instruments import NONE, overlapping_track
 from input_pipeline.phases.label_files import read_phase_file
 from surgical_jax.errors import UserError
 from surgical_jax.media.spans import Segment

@@ -1,4 +1,4 @@
-"""Which instruments are in view at each moment, and how records store that.
+"""Which instruments, or other labels that overlap, hold at each moment, and how records store that.
 
 A frame's presence is a string with a digit for each of the records' instruments, in their order:
 "0100" is the second one alone, and "0000" none. It is "" where nobody labelled instruments. The
@@ -16,12 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from surgical_jax.errors import UserError
+from surgical_jax.media.spans import Segment
 from surgical_jax.tables.labels import label_key
 from surgical_jax.tables.rows import Row
+from surgical_jax.timeline.track import Track
 
-NOT_LABELLED, UNKNOWN = "?", -1
+NOT_LABELLED, NONE, UNKNOWN = "?", "none", -1
 MOST_INSTRUMENTS = 1000
-_NONE = ("none", "noinstrument", "noinstruments", "notool", "notools", "-")
+_NONE = (NONE, "noinstrument", "noinstruments", "notool", "notools", "-")
 
 
 def means_none(name: str) -> bool:
@@ -120,3 +122,28 @@ def spans_of_seconds(seen: Mapping[int, Iterable[str]], spelling: InstrumentName
             end = None if after == math.inf else int(after) * 1000
             spans.append(InView(int(before + 1) * 1000, end, NOT_LABELLED))
     return spans
+
+
+def overlapping_track(lanes: Mapping[str, Sequence[Segment]], labels: Sequence[str]) -> Track:
+    """From one video's segments by lane, where the lane "" speaks of every label.
+
+    Time that no segment covers is empty, unless some stretch is marked as checked and empty. Then
+    only what is marked is known.
+    """
+    times = (time for segments in lanes.values() for each in segments for time in each[:2])
+    edges, columns = np.unique([0, math.inf, *times]), {x: n for n, x in enumerate(labels)}
+    values = np.full((len(edges) - 1, len(labels)), np.nan, np.float32)
+    for lane, segments in sorted(lanes.items()):
+        scope = columns[lane] if lane else slice(None)
+        pieces = [(slice(*np.searchsorted(edges, x[:2])), str(x.label)) for x in segments]
+        empty = [rows for rows, label in pieces if means_none(label)]
+        values[:, scope] = np.nan if empty else 0
+        for rows in empty:
+            values[rows, scope] = 0
+        for rows, label in pieces:
+            if label in columns:
+                values[rows, scope] = np.nan_to_num(values[rows, scope])
+                values[rows, columns[label]] = 1
+        for rows in (rows for rows, label in pieces if label == NOT_LABELLED):
+            values[rows, scope] = np.nan
+    return Track(labels, edges, values)

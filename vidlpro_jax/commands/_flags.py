@@ -13,6 +13,7 @@ from surgical_jax.training import command
 if TYPE_CHECKING:
     from input_pipeline.annotations.footage import Footage
     from surgical_jax.encoders.encoder import Encoder
+    from vidlpro_jax.phases.fitting.given import FeatureFolder
     from vidlpro_jax.screening.finding import Screener
 
 PROMPTS_HELP = "cholec80, autolaparo, or a table with the columns label and prompt"
@@ -207,3 +208,12 @@ def add_features(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="rows a second, in files that have no times (default: 1)",
     )
+
+
+def features(args: argparse.Namespace) -> "FeatureFolder | None":
+    from vidlpro_jax.phases.fitting.given import FeatureFolder
+    from vidlpro_jax.study.reading import read_timelines
+
+    if args.features_fps is not None and not args.features:
+        raise UserError("--features_fps goes with --features.")
+    return args.features and FeatureFolder(args.features, args.features_fps, read_timelines)

@@ -201,7 +201,7 @@ def _score_phase_model(args: argparse.Namespace, name: str) -> Outcome:
     _flags.refuse_for_phase_model(name, given)
     with _one_runs_results(args) as folder:
         options = args.split, args.causal, args.relaxed, args.dtype
-        results = evaluate(name, args.data, folder, *options, args.features, args.features_fps)
+        results = evaluate(name, args.data, folder, *options, _flags.features(args))
     return Outcome(results, f"{summary(results)}\nReport: {args.out / 'report.html'}")
 
 

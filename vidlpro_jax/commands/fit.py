@@ -57,12 +57,13 @@ def run(args: argparse.Namespace) -> Outcome:
     from vidlpro_jax.phases.fitting.fit import fit
     from vidlpro_jax.phases.fitting.report import summary, video_numbers
 
-    names = ("features", "features_fps", "init_from", "rename", "procedure", "cameras")
+    names = ("init_from", "rename", "procedure", "cameras")
     results = fit(
         args.data,
         args.out,
         args.backbone,
         args.folds,
+        features=_flags.features(args),
         relaxed_seconds=args.relaxed,
         cache=args.cache,
         overwrite=args.overwrite,

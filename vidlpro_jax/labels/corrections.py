@@ -10,13 +10,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from input_pipeline.annotations.further_tracks import (
-    NONE,
     OVERLAPPING,
     lane_name,
-    overlapping_track,
     split_lane,
 )
-from input_pipeline.phases.instruments import means_none
+from input_pipeline.phases.instruments import NONE, means_none, overlapping_track
 from surgical_jax.errors import UserError
 from surgical_jax.media.spans import Segment, clipped, joined
 from surgical_jax.tables.quantities import clock_time

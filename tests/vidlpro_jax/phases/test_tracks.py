@@ -19,6 +19,7 @@ from vidlpro_jax.phases.arrays import read_features
 from vidlpro_jax.phases.fitting.given import FeatureFolder
 from vidlpro_jax.phases.recogniser import Probabilities
 from vidlpro_jax.phases.tracks import Nesting, TrackModel, together
+from vidlpro_jax.study.reading import read_timelines
 
 
 def joined(phases, steps, holds):
@@ -74,7 +75,7 @@ def test_cholec80s_label_files_bring_their_split(tmp_path):
         rows = (f"{n}\t{'Preparation' if n < 250 else 'ClippingCutting'}\n" for n in range(501))
         (tmp_path / f"labels/video{number}-phase.txt").write_text("Frame\tPhase\n" + "".join(rows))
         np.save(tmp_path / f"features/video{number}.npy", np.ones((20, 4)))
-    records = FeatureFolder(tmp_path / "features", None).read(tmp_path / "labels")
+    records = FeatureFolder(tmp_path / "features", None, read_timelines).read(tmp_path / "labels")
     assert [each.split for each in records.sequences] == ["train", "validation", "test"]
     assert records.splits_given and records.sequences[0].phases.tolist() == [0] * 10 + [1] * 11
 

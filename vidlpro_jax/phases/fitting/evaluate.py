@@ -15,7 +15,7 @@ from surgical_jax.timeline.track import PHASES, TrackNames
 from surgical_jax.weights.provenance import find_leaks
 from vidlpro_jax.evaluation.benchmark import PhaseRows, choose_splits, write_phase_files
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
-from vidlpro_jax.phases.fitting.given import check_backbone, feature_folder
+from vidlpro_jax.phases.fitting.given import FeatureFolder, check_backbone
 from vidlpro_jax.phases.fitting.records import (
     Chosen,
     footage_of,
@@ -81,11 +81,9 @@ def evaluate(
     causal: bool = False,
     relaxed_seconds: float = 0,
     dtype: str = "auto",
-    features: PathLike | None = None,
-    features_fps: float | None = None,
+    given: FeatureFolder | None = None,
 ) -> dict[str, Any]:
     """Writes the report, truth/ and predictions/ into `folder`, and returns the scores."""
-    given = feature_folder(features, features_fps)
     records = given.read(data) if given else read_labelled_records(data)
     splits = choose_splits(records.info, split)
     chosen, warnings = _whole_videos(records, data, splits)

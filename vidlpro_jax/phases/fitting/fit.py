@@ -24,7 +24,7 @@ from surgical_jax.weights.provenance import Leaks, Provenance, find_leaks
 from vidlpro_jax.phases.backbone import Backbone, load_backbone
 from vidlpro_jax.phases.bundle import PhaseBundle, write_phase_bundle
 from vidlpro_jax.phases.fitting.card import phase_card
-from vidlpro_jax.phases.fitting.given import FeatureFolder, check_backbone, feature_folder
+from vidlpro_jax.phases.fitting.given import FeatureFolder, check_backbone
 from vidlpro_jax.phases.fitting.records import (
     Chosen,
     footage_of,
@@ -254,8 +254,7 @@ def fit(
     backbone: PathLike | None = None,
     folds: int | None = None,
     *,
-    features: PathLike | None = None,
-    features_fps: float | None = None,
+    features: FeatureFolder | None = None,
     init_from: PathLike | None = None,
     rename: PathLike | None = None,
     procedure: str = "",
@@ -274,8 +273,7 @@ def fit(
         out: The folder for the model. `overwrite` replaces one that is there.
         backbone: An image tower, a VidLPRO model, or another model that embeds clips.
         folds: By default each operation is left out in turn, or a fifth of them if there are many.
-        features: A folder with a .npy or .npz file for each video, in place of a backbone. `data`
-            may then be any labels. Files without times have `features_fps` rows a second, or 1.
+        features: The user's own, in place of a backbone. `data` may then be any labels.
         init_from: A phase model to start from. `rename` is a table of its labels' new names.
         procedure, cameras: What the model card says of them.
         relaxed_seconds: Also gives scores that accept a change of phase this early or late.
@@ -283,7 +281,7 @@ def fit(
         progress: Called with the share of the features that has been computed, from 0 to 1.
     """
     refuse_existing(out, overwrite)
-    source, given = read_source(init_from, rename), feature_folder(features, features_fps)
+    source, given = read_source(init_from, rename), features
     paths = [data] if isinstance(data, str | os.PathLike) else data
     chosen, aside, joined = _choose(map(given.read if given else read_labelled_records, paths))
     chosen, warnings = with_sparse_benchmark(given.attach(chosen) if given else chosen)

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,6 @@ from vidlpro_jax.phases.arrays import array_files, read_features
 from vidlpro_jax.phases.backbone import Backbone, GivenFeatures
 from vidlpro_jax.phases.fitting.records import Chosen, joined_names
 from vidlpro_jax.phases.labelled_features import UNKNOWN
-from vidlpro_jax.study.reading import read_timelines
 
 logger = logging.getLogger(__name__)
 
@@ -46,9 +45,17 @@ def _rows_at(path: Path, fps: float, times_ms: np.ndarray) -> np.ndarray:
 
 
 class FeatureFolder:
-    """`fps` is the rate of files that have no times. If the user has not stated it, it is 1."""
+    """`fps` is the rate of files that have no times. If the user has not stated it, it is 1.
 
-    def __init__(self, folder: PathLike, fps: float | None) -> None:
+    `read_timelines` reads labels that are not records, as that of `vidlpro_jax.study.reading` does.
+    """
+
+    def __init__(
+        self,
+        folder: PathLike,
+        fps: float | None,
+        read_timelines: Callable[[Path, Footage], list[Timeline]],
+    ) -> None:
         if fps is not None and not 0.001 <= fps <= 1000:
             raise UserError(f"--features_fps is {fps}. It must be 0.001 to 1000.")
         self._folder, self._fps, self._is_stated = folder, fps or 1.0, bool(fps)
@@ -63,7 +70,7 @@ class FeatureFolder:
         first = read_features(paths[0], self._fps)
         self._first, self._step = paths[0], first.step
         self.backbone = GivenFeatures.of(first.vectors.shape[1], self._fps)
-        self.notes: list[str] = []
+        self.notes, self._read_timelines = list[str](), read_timelines
 
     def _find(self, name: str) -> Path | None:
         if len(paths := self._paths.get(operation_key(name), [])) > 1:
@@ -104,7 +111,7 @@ class FeatureFolder:
         """Records, or any labels as if `prepare` had made records of them."""
         if is_bucket(data) or Path(data, INFO_FILE).exists():
             return read_labelled_records(data)
-        timelines = read_timelines(Path(data), footage := Footage())
+        timelines = self._read_timelines(Path(data), footage := Footage())
         for note in footage.notes:
             logger.info("%s", note)
         for skipped in footage.skipped:
@@ -169,12 +176,6 @@ class FeatureFolder:
             logger.warning("%s has no features of %s.", self._folder, some_of(lacking))
             self.notes.append(f"Left out, for lack of features: {counted(len(lacking), 'video')}.")
         return found
-
-
-def feature_folder(folder: PathLike | None, fps: float | None) -> FeatureFolder | None:
-    if fps is not None and folder is None:
-        raise UserError("--features_fps goes with --features.")
-    return None if folder is None else FeatureFolder(folder, fps)
 
 
 def check_backbone(backbone: Backbone, given: FeatureFolder | None) -> None:
