@@ -108,6 +108,7 @@ def execute(run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespa
     log_to_stderr()
     warn_of_mixed_cuda()
     forget_sources()
+    args.stdout = sys.stdout  # For a command that prints as it goes.
     try:
         # Whatever a library prints must not end up in the JSON.
         with contextlib.redirect_stdout(sys.stderr), use_encoding(getattr(args, "encoding", None)):
@@ -124,7 +125,8 @@ def execute(run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespa
     if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may lack a label's letters.
         sys.stdout.reconfigure(encoding="utf-8" if args.json else None, errors="backslashreplace")
     try:
-        print(to_json(outcome.data) if args.json else outcome.text, flush=True)
+        if args.json or outcome.text:
+            print(to_json(outcome.data) if args.json else outcome.text, flush=True)
     except BrokenPipeError:  # As with `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

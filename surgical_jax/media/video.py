@@ -17,7 +17,7 @@ import numpy as np
 from surgical_jax.errors import UserError
 from surgical_jax.media.decoding.decoder import ROUNDING_MS
 from surgical_jax.media.decoding.layout import END_TOLERANCE_MS, layout_of
-from surgical_jax.media.decoding.packets import PacketReader
+from surgical_jax.media.decoding.packets import PacketReader, keyframe_times
 from surgical_jax.media.decoding.pixels import Converter
 from surgical_jax.media.decoding.playback import Playback
 from surgical_jax.media.frame_folders import timed_frames
@@ -157,6 +157,15 @@ class Recording:
             is_last = part is self._parts[-1]
             found += [gap if is_last else gap._replace(label=DAMAGED) for gap in its_gaps]
         return merged_gaps(found)
+
+    @functools.cached_property
+    def keyframes_ms(self) -> np.ndarray:
+        """Where a frame needs no other to be decoded, as far as is known. None in a folder."""
+        if self._parts:
+            placed = zip(self._parts, self.spans, strict=True)
+            return np.concatenate([part.keyframes_ms + span.start_ms for part, span in placed])
+        is_video = self._path.is_file() and not is_picture(self._path)
+        return np.array(keyframe_times(self._path) if is_video else [], float)
 
     def describe_gaps(self) -> str:
         """A sentence for the user, and one for each damaged part, or "" if there are no gaps."""

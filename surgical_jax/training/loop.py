@@ -1,10 +1,7 @@
 """The training loop. The host runs one step ahead of the devices and never waits for more."""
 
-import contextlib
 import dataclasses
 import math
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +10,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from surgical_jax.jobs.stopping import StopRequest
 from surgical_jax.training import distributed
 from surgical_jax.training.objective import Batch
 from surgical_jax.training.run_config import RunConfig
@@ -20,31 +18,6 @@ from surgical_jax.training.sharding import Placement
 from surgical_jax.training.step import TrainState
 from surgical_jax.training.storage.checkpoints import NotFiniteError
 from surgical_jax.training.storage.history import Line
-
-
-@dataclasses.dataclass
-class StopRequest:
-    signal_number: int = 0
-
-
-@contextlib.contextmanager
-def stop_requests() -> Iterator[StopRequest]:
-    """Turns SIGTERM and Ctrl-C into a request to save and stop. A second Ctrl-C stops at once."""
-    request = StopRequest()
-
-    def handle(number: int, _: object) -> None:
-        if number == request.signal_number == signal.SIGINT:
-            raise KeyboardInterrupt
-        request.signal_number = number
-
-    allowed = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if allowed else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield request
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 class _Meter:

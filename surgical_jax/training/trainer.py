@@ -12,11 +12,12 @@ from typing import Any
 import jax
 
 from surgical_jax.errors import StoppedError, UserError
+from surgical_jax.jobs.stopping import stop_requests
 from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.storage import files
 from surgical_jax.storage.permissions import protect
 from surgical_jax.training import distributed, recipe
-from surgical_jax.training.loop import Loop, stop_requests
+from surgical_jax.training.loop import Loop
 from surgical_jax.training.optimizer import make_optimizer, make_schedule, plateau_factor
 from surgical_jax.training.run_config import RunConfig
 from surgical_jax.training.sharding import Placement, make_mesh

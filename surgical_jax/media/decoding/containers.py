@@ -63,6 +63,17 @@ def _merit(stream: Any) -> tuple[bool, bool, int]:
     return not _is_still(stream), pixels > 0, pixels + bonus
 
 
+def picture_stream(container: Any, name: PathLike) -> Any:
+    streams = video_streams(container)
+    if not streams or container.format.name == "tty":
+        raise UserError(f"{name} has no video stream. Export or download it again.")
+    stream = max(streams, key=_merit) if streams[1:] else streams[0]
+    if stream.codec_context is None:
+        raise UserError(f"{name} has an unknown codec. Convert it to H.264.")
+    check_pixels(stream.codec_context.width, stream.codec_context.height, name)
+    return stream
+
+
 def _check_is_readable(path: Path) -> None:
     if not path.is_file():
         raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
@@ -101,14 +112,7 @@ def open_video(path: PathLike, by_index: bool = False) -> Iterator[tuple[Any, An
         with av.open(
             f"file:{Path(path).absolute()}", container_options=options, **_LENIENT_METADATA
         ) as container:
-            streams = video_streams(container)
-            if not streams or container.format.name == "tty":
-                raise UserError(f"{path} has no video stream. Export or download it again.")
-            stream = max(streams, key=_merit) if streams[1:] else streams[0]
-            if stream.codec_context is None:
-                raise UserError(f"{path} has an unknown codec. Convert it to H.264.")
-            check_pixels(stream.codec_context.width, stream.codec_context.height, path)
-            yield container, stream
+            yield container, picture_stream(container, path)
     except av.FFmpegError as error:
         problem = f"{path} is damaged or not a video ({error.strerror})."
         if _lacks_mp4_index(Path(path)):

@@ -184,3 +184,14 @@ def frame_start_times(path: Path) -> np.ndarray:
         return np.empty(0)
     ordered = np.sort(np.array(times, float))
     return ordered - ordered[0]
+
+
+def keyframe_times(path: Path) -> list[float]:
+    """Milliseconds, from the index or the survey. They may be a few frames out, or incomplete."""
+    with PacketReader(path) as reader:
+        if reader.layout.survey:
+            return [entry.time_ms for entry in reader.layout.survey.entries]
+        reader.packets_from(1)  # Matroska's index is read at the first seek.
+        entries, tick = reader.stream.index_entries, tick_ms(reader.stream)
+        origin = next((each.timestamp for each in entries if not each.is_discard), 0)
+        return [(each.timestamp - origin) * tick for each in entries if each.is_keyframe]
