@@ -122,11 +122,13 @@ def execute(run: Callable[[argparse.Namespace], Outcome], args: argparse.Namespa
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
-    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal may lack a label's letters.
-        sys.stdout.reconfigure(encoding="utf-8" if args.json else None, errors="backslashreplace")
     try:
-        if args.json or outcome.text:
-            print(to_json(outcome.data) if args.json else outcome.text, flush=True)
+        if isinstance(
+            out := sys.stdout, io.TextIOWrapper
+        ):  # A terminal may lack a label's letters.
+            out.reconfigure(encoding="utf-8" if args.json else None, errors="backslashreplace")
+        text = to_json(outcome.data) if args.json else outcome.text
+        print(text, end="\n" * bool(text), flush=True)
     except BrokenPipeError:  # As with `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

@@ -17,7 +17,14 @@ from surgical_jax.media.identity import VideoId
 from surgical_jax.media.images import Box
 from surgical_jax.media.reader_version import READER_VERSION
 from surgical_jax.media.spans import Segment
-from surgical_jax.storage.cache import CacheChoice, digest, open_cache, read_rows, write_rows
+from surgical_jax.storage.cache import (
+    CacheChoice,
+    digest,
+    open_cache,
+    read_rows,
+    release_pages,
+    write_rows,
+)
 from surgical_jax.timeline.track import Track
 
 # Part of every key in the cache. It rises when frames are prepared or summarised in another way.
@@ -64,13 +71,16 @@ def _kept(path: Path, source: FrameSource) -> tuple[np.ndarray, dict[str, Any]] 
     return found if found and source.shows(VideoId(**found[1]["video"])) else None
 
 
-def _known_rows(folder: Path, source: FrameSource) -> tuple[dict[int, np.ndarray], list[Segment]]:
-    """The vectors of single frames that other calls have kept, by time, and the gaps they met."""
-    known, gaps = dict[int, np.ndarray](), list[Segment]()
+def _known_rows(
+    folder: Path, source: FrameSource
+) -> tuple[dict[int, np.ndarray], list[int], list[Segment]]:
+    """The vectors of single frames that other calls have kept, by time; blank times; and gaps."""
+    known, blank, gaps = dict[int, np.ndarray](), list[int](), list[Segment]()
     for rows, facts in filter(None, (_kept(path, source) for path in folder.glob("[!.]*.npy"))):
         known.update(zip(facts["times"], rows, strict=True))
+        blank += itertools.compress(facts["times"], facts["blank"])
         gaps += gaps_from_json(facts["gaps"])
-    return known, gaps
+    return known, blank, gaps
 
 
 def _batch(
@@ -87,6 +97,7 @@ def _batch(
         for place, time in enumerate(times):
             if time in known:
                 rows[place] = known[time]
+                release_pages(known[time])
             elif (clip := next(steps)) is not None:
                 places.append(place)
                 yield clip
@@ -105,12 +116,13 @@ def _compute(
     progress: Progress | None,
     so_far: Callable[[Encoded], object] | None,
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    known, gaps = ({}, []) if isinstance(at, Windows) else _known_rows(path.parent, source)
+    is_windows = isinstance(at, Windows)
+    known, known_blank, gaps = ({}, [], []) if is_windows else _known_rows(path.parent, source)
     if progress and (isinstance(at, Windows) or not known.keys() >= set(at.tolist())):
         progress(0.0)  # Finding a length and a crop can take a while too.
     windows, times = _plan(at, source.duration_ms)
     starts, is_new = times[:: windows.step].tolist(), ~np.isin(times, list(known))
-    blank = np.array([time in known and np.isnan(known[time][0]) for time in times.tolist()])
+    blank = np.isin(times, known_blank)
     newly_blank = blank[is_new]
     frames, crop = source.read(encoder, times[is_new])
 

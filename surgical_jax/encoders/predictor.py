@@ -13,6 +13,8 @@ from surgical_jax.encoders.encoding import Encoded, encode
 from surgical_jax.encoders.frames import VideoFrames, Windows
 from surgical_jax.errors import UserError
 from surgical_jax.jobs.progress import Progress, part_of
+from surgical_jax.media.cases import Case
+from surgical_jax.media.parts import PlacedFile
 from surgical_jax.media.sources import VideoSource
 from surgical_jax.media.spans import Span
 from surgical_jax.storage.cache import CacheChoice
@@ -50,7 +52,7 @@ class Predictor(abc.ABC):
 
     @abc.abstractmethod
     def moments(self, source: VideoFrames) -> Windows | np.ndarray:
-        """Where to look: the `at` of `encode`."""
+        """Where to look first: the `at` of `encode`."""
 
     @abc.abstractmethod
     def tracks(
@@ -68,6 +70,32 @@ class Predictor(abc.ABC):
     def stream(self) -> Any:
         """Starts a live operation, whose `push` takes a frame at a time."""
         raise UserError("Only a phase model reads live frames. Make one with `vidlpro fit`.")
+
+    def read(
+        self,
+        source: VideoFrames,
+        cache: CacheChoice,
+        progress: Progress | None = None,
+        so_far: Callable[[Encoded], object] | None = None,
+    ) -> Encoded:
+        """The vectors of its `moments`, and of any more that those call for."""
+        return encode(self.encoder, source, self.moments(source), cache, progress, so_far)
+
+    def timeline(
+        self,
+        case: Case,
+        encoded: Encoded,
+        duration: float,
+        parts: Sequence[PlacedFile] = (),
+        screening: Timeline | None = None,
+    ) -> Timeline:
+        """Its `tracks`, with their settings and notices."""
+        tracks, own = self.tracks(encoded, duration, screening.outside if screening else ())
+        timeline = Timeline(case, tracks, self.settings | own, encoded.gaps, parts)
+        timeline = timeline.screened(screening) if screening else timeline
+        notices = source_notices(case, encoded.gaps, parts) + self.notices(timeline, duration)
+        synthetic = [SYNTHETIC_MODEL] * self.encoder.synthetic
+        return dataclasses.replace(timeline, notices=notices + synthetic)
 
     def predict(
         self,
@@ -89,7 +117,6 @@ class Predictor(abc.ABC):
         """
         source, screening = VideoFrames(video, self.encoder.preprocessing.folder_fps), None
         duration = source.duration_ms / 1000
-        synthetic = [SYNTHETIC_MODEL] * self.encoder.synthetic
         if screen:
             if not hasattr(screen, "screen"):
                 raise UserError(f"screen is {screen!r}. Pass a Screener.")
@@ -97,17 +124,10 @@ class Predictor(abc.ABC):
             progress = part_of(progress, 0.5, 1)
 
         def timeline_of(encoded: Encoded) -> Timeline:
-            tracks, own = self.tracks(encoded, duration, screening.outside if screening else ())
-            origin = source.case, encoded.gaps, source.parts
-            settings, notices = self.settings | own, source_notices(*origin)
-            timeline = Timeline(source.case, tracks, settings, encoded.gaps, source.parts)
-            timeline = timeline.screened(screening) if screening else timeline
-            notices += [*self.notices(timeline, duration), *synthetic]
-            return dataclasses.replace(timeline, notices=notices)
+            return self.timeline(source.case, encoded, duration, source.parts, screening)
 
         report = (lambda beginning: so_far(timeline_of(beginning))) if so_far else None
-        encoded = encode(self.encoder, source, self.moments(source), cache, progress, report)
-        timeline = timeline_of(encoded)
+        timeline = timeline_of(self.read(source, cache, progress, report))
         for doubt in self.notices(timeline, duration):
             logger.warning("%s", doubt)
         return timeline

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+import mmap
 import os
 import shutil
 import tempfile
@@ -102,6 +103,14 @@ def read_rows(path: Path) -> tuple[np.ndarray, Any] | None:
             return np.asarray(rows), json.load(file)
     except (OSError, ValueError, EOFError):
         return None
+
+
+def release_pages(rows: Any) -> None:
+    """What has been read of a mapped file stays in this process's memory until it is released."""
+    while isinstance(rows, np.ndarray):
+        rows = rows.base
+    if isinstance(rows, mmap.mmap) and memoryview(rows).readonly:
+        rows.madvise(mmap.MADV_DONTNEED)
 
 
 def write_rows(

@@ -18,8 +18,8 @@ from surgical_jax.timeline.timeline import (
     Timeline,
 )
 from vidlpro_jax.archive.checks import whole_seconds
-from vidlpro_jax.archive.ledger import Receipt
-from vidlpro_jax.archive.summaries import Summary
+from vidlpro_jax.archive.ledger import CASE_PAGE, Receipt
+from vidlpro_jax.archive.summaries import Summary, summarise
 
 _SOURCES = {
     MODEL: "The phases are the model's, and have not been checked.",
@@ -91,3 +91,10 @@ def write_case_page(
     except UserError as error:
         page.paragraph(f"There are no pictures. {error}")
     page.write(path)
+
+
+def write_with_page(timeline: Timeline, folder: Path, overwrite: bool) -> None:
+    """All the files of a recording that is in no archive."""
+    timeline.write(folder, overwrite)
+    (page := folder / CASE_PAGE).unlink(missing_ok=True)  # It may be of another video.
+    write_case_page(page, summarise(timeline.case.name, timeline), timeline)

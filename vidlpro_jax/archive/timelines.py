@@ -1,5 +1,6 @@
 """The timeline of every operation in a folder, with their durations and a page about them."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -165,6 +166,13 @@ def archive_phases(
     }
     options |= {"prompts": None if prompts is None else load_prompts(prompts)}
     settings = shared.settings() | shared.loaded.predictor(**options).settings
+    with contextlib.suppress(UserError):  # An archive of every step goes on with every step.
+        earlier = read_archive(folder).settings
+        if "coarse_step" in settings.keys() - earlier.keys() and all(
+            earlier.get(key) == settings[key] for key in ("weights", "step", "causal")
+        ):
+            options["step"] = settings["step"]
+            del settings["coarse_step"]
     if screen:
         screen.load()  # A wrong name must fail before --overwrite has removed anything.
         settings["screen"] = screen.settings

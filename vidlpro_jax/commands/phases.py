@@ -98,6 +98,8 @@ def _method(settings: dict[str, Any]) -> str:
     look_ahead, smooth = settings["look_ahead"], settings.get("smooth")
     if settings["calibrated"]:
         ahead = "uses the whole video" if look_ahead else "does not look ahead"
+        if coarse := settings.get("coarse_step"):
+            ahead += f", at a frame every {coarse:g} s and more where needed (--step reads all)"
         return f"The timeline {ahead}. Confidence is calibrated for videos like those fitted."
     smoothing = f"Smoothed over {smooth:g} s" if smooth else "Not smoothed"
     ahead = f"looks {look_ahead:g} s ahead" if look_ahead else "does not look ahead"
@@ -122,9 +124,7 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
     from surgical_jax.storage.files import refuse_existing
     from surgical_jax.tables.formatting import as_text
     from surgical_jax.tables.quantities import clock_time
-    from vidlpro_jax.archive.case_page import write_case_page
-    from vidlpro_jax.archive.ledger import CASE_PAGE
-    from vidlpro_jax.archive.summaries import summarise
+    from vidlpro_jax.archive.case_page import write_with_page
     from vidlpro_jax.phases.arrays import is_array_file
 
     # Mistakes should not wait for the model to load.
@@ -139,9 +139,7 @@ def _one_recording(args: argparse.Namespace) -> Outcome:
     options, screen = _options(args), _flags.optional_screener(args)
     predictor = vidlpro_jax.load(args.model, dtype=args.dtype).predictor(**options)
     timeline = predictor.predict(args.video, cache=args.cache, screen=screen)
-    timeline.write(args.out, args.overwrite)
-    (page := args.out / CASE_PAGE).unlink(missing_ok=True)  # It may be of another video.
-    write_case_page(page, summarise(timeline.case.name, timeline), timeline)
+    write_with_page(timeline, args.out, args.overwrite)
 
     segments = timeline.segments
     rows = [

@@ -1,11 +1,13 @@
 """From a frame's features to a score for each phase and instrument, and to its familiarity."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
 from surgical_jax.encoders.familiarity import Gaussian
+from surgical_jax.storage.cache import release_pages
 
 # Attention gives logits, which are about this many times the size of the ridge regression's scores.
 ATTENTION_SCALE = 8
@@ -81,9 +83,11 @@ def readout_inputs(
     return np.hstack(parts)
 
 
-def _batches(count: int) -> list[np.ndarray]:
+def _batches(features: np.ndarray) -> Iterator[np.ndarray]:
     """Features are mapped from a file, and need never be in memory all at once."""
-    return np.array_split(np.arange(count), count // _FRAMES_AT_ONCE + 1)
+    for rows in np.array_split(np.arange(len(features)), len(features) // _FRAMES_AT_ONCE + 1):
+        yield rows
+        release_pages(features)
 
 
 def frame_scores(
@@ -96,7 +100,7 @@ def frame_scores(
     """For a frame at each of `ticks`, or of every step. A blank frame's row is NaN in both."""
     ticks = np.arange(len(features)) if ticks is None else ticks
     lags, weights, found = lag_ticks(readout.lags, step_seconds), readout.weights.astype(float), []
-    for rows in _batches(len(features)):
+    for rows in _batches(features):
         scores = readout_inputs(layout, features, ticks, rows, lags) @ weights + readout.bias
         if count := readout.attention.shape[1]:
             logits = layout.regions(features[rows]).astype(float) @ readout.attention
@@ -107,7 +111,7 @@ def frame_scores(
 
 def are_unfamiliar(familiar: Familiar, layout: Layout, features: np.ndarray) -> np.ndarray:
     """A flag for each frame. A blank one is not."""
-    tokens = (features[rows, layout.pooled] for rows in _batches(len(features)))
+    tokens = (features[rows, layout.pooled] for rows in _batches(features))
     return (
         np.concatenate([familiar.gaussian.distances(x.astype(float)) for x in tokens])
         > familiar.limit

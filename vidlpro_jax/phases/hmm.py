@@ -144,6 +144,11 @@ def time_in_states(hmm: PhaseHmm) -> np.ndarray:
     return np.linalg.solve(-hmm.rates.T, hmm.first)
 
 
+def usual_durations(hmm: PhaseHmm) -> np.ndarray:
+    """The seconds that a visit to each phase lasts, at its usual pace."""
+    return -STAGES / np.diag(hmm.rates)[STAGES::STATES_PER_PHASE]
+
+
 def from_anywhere(hmm: PhaseHmm, share: np.ndarray | float) -> PhaseHmm:
     """For recordings of which this `share` start, and this share stop, in the middle."""
     seconds = time_in_states(hmm)

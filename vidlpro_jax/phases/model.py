@@ -1,7 +1,7 @@
 """A fitted phase model, ready to use on a recording or on live frames."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from surgical_jax.encoders.encoding import Encoded, encode
 from surgical_jax.encoders.frames import VideoFrames, step_times_ms
 from surgical_jax.encoders.predictor import Predictor
 from surgical_jax.errors import UserError
+from surgical_jax.jobs.progress import Progress, part_of
 from surgical_jax.media.cases import as_case
 from surgical_jax.media.images import ImageLike
 from surgical_jax.media.sources import VideoSource
@@ -17,12 +18,19 @@ from surgical_jax.media.spans import Span, spans_where, total_seconds, within
 from surgical_jax.storage.cache import CacheChoice, open_cache
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.quantities import clock_time
-from surgical_jax.timeline.timeline import SYNTHETIC_MODEL, Timeline
+from surgical_jax.timeline.timeline import Timeline
 from surgical_jax.timeline.track import INSTRUMENTS, PHASES, UNFAMILIAR, Track, reason_track
 from vidlpro_jax.evaluation.sequence_metrics import segments_of
 from vidlpro_jax.phases.arrays import is_array_file, read_features
-from vidlpro_jax.phases.backbone import GivenFeatures
+from vidlpro_jax.phases.backbone import Backbone, GivenFeatures
 from vidlpro_jax.phases.bundle import PhaseBundle, read_phase_bundle
+from vidlpro_jax.phases.coarse_to_fine import (
+    bisected,
+    coarse_stride,
+    first_ticks,
+    nearest,
+    open_gaps,
+)
 from vidlpro_jax.phases.intervals import duration_intervals
 from vidlpro_jax.phases.recogniser import (
     Probabilities,
@@ -33,6 +41,7 @@ from vidlpro_jax.phases.recogniser import (
     first_state,
     usable_scores,
 )
+from vidlpro_jax.phases.remaining import Survival
 from vidlpro_jax.phases.review import Review
 from vidlpro_jax.phases.tracks import as_tracks, together
 
@@ -48,6 +57,8 @@ class Estimate:
 
     Without a signal, or in unfamiliar footage, `label` and `confidence` are None and the
     dictionaries are empty. `tracks` has the probabilities of each further track, such as the steps.
+    The operation is as likely as not to end within `remaining_seconds`, and `remaining_low` and
+    `remaining_high` are a 90% interval of that time.
     """
 
     time: float
@@ -56,6 +67,9 @@ class Estimate:
     probabilities: dict[str, float]
     instruments: dict[str, float]
     tracks: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+    remaining_seconds: float | None = None
+    remaining_low: float | None = None
+    remaining_high: float | None = None
 
 
 class Stream:
@@ -67,6 +81,7 @@ class Stream:
         self._state = first_state(bundle.recogniser)
         self._further = {k: at_step(x.recogniser, step_seconds) for k, x in bundle.tracks.items()}
         self._states = {k: first_state(x.recogniser) for k, x in bundle.tracks.items()}
+        self._survival = Survival.of(bundle.recogniser.workflow)
         self._frames = self._unusable_frames = 0
 
     def push(self, frame: ImageLike | None) -> Estimate:
@@ -74,8 +89,10 @@ class Stream:
 
         A model that was fitted with `--features` takes the frame's features instead.
         """
-        bundle, further = self._bundle, {}
-        vector, before = bundle.backbone.live(frame), self._state.total[-1]
+        return self.push_features(self._bundle.backbone.live(frame))
+
+    def push_features(self, vector: np.ndarray) -> Estimate:
+        bundle, further, before = self._bundle, {}, self._state.total[-1]
         self._state, main = causal_step(self._model, self._state, vector)
         for name, model in self._further.items():
             self._states[name], further[name] = causal_step(model, self._states[name], vector)
@@ -99,6 +116,7 @@ class Stream:
                 for name, model in bundle.tracks.items()
                 if not np.isnan(values[name][0])
             },
+            *self._survival.remaining(self._state.expected.states, phases),
         )
 
 
@@ -112,8 +130,14 @@ def withheld(blank: np.ndarray, unfamiliar: np.ndarray, step: float, causal: boo
     return unusable & (lasted * step > LONGEST_BLANK_SECONDS) | unfamiliar & nothing_yet
 
 
+def _keyframe_ticks(source: VideoFrames, times_ms: np.ndarray) -> np.ndarray:
+    return np.unique(np.searchsorted(times_ms, source.recording.keyframes_ms.round()))
+
+
 class FittedPredictor(Predictor):
-    """A phase model at one `step`, in seconds."""
+    """A phase model at one `step`, in seconds. Unless that is given, not every step is read."""
+
+    encoder: Backbone
 
     def __init__(self, bundle: PhaseBundle, step: float | None, causal: bool) -> None:
         low, high = _STEP_SECONDS
@@ -123,12 +147,49 @@ class FittedPredictor(Predictor):
         self._step, self._causal = float(step or 1 / self.encoder.preprocessing.fps), causal
         self.settings = {"step": self._step, "causal": causal, "calibrated": True}
         self.settings |= self.encoder.settings() | {"weights": bundle.fingerprint}
+        self._recognisers = [bundle.recogniser, *(x.recogniser for x in bundle.tracks.values())]
+        # Instruments and events come and go in seconds, and motion is read from nearby frames.
+        is_quick = bundle.instruments or not all(x.exclusive for x in bundle.tracks.values())
+        has_motion = any(len(x.offline.readout.lags) for x in self._recognisers)
+        self._stride = 1
+        if not (step or causal or is_quick or has_motion):
+            self._stride = coarse_stride((x.workflow for x in self._recognisers), self._step)
+        self.settings |= {"coarse_step": self._stride * self._step} if self._stride > 1 else {}
 
     def stream(self) -> Stream:
         return Stream(self._bundle, self._step)
 
     def moments(self, source: VideoFrames) -> np.ndarray:
-        return step_times_ms(source.duration_ms, self._step)
+        times = step_times_ms(source.duration_ms, self._step)
+        if self._stride == 1:
+            return times
+        return times[first_ticks(len(times), self._stride, _keyframe_ticks(source, times))]
+
+    def read(
+        self,
+        source: VideoFrames,
+        cache: CacheChoice,
+        progress: Progress | None = None,
+        so_far: Callable[[Encoded], object] | None = None,
+    ) -> Encoded:
+        if self._stride == 1:
+            return super().read(source, cache, progress, so_far)
+        kept, times = open_cache(cache), step_times_ms(source.duration_ms, self._step)
+        encoded = super().read(source, kept, part_of(progress, 0, 0.5), so_far)
+        # There are passes to spare, since what is read may move a boundary into another gap.
+        for number in range(1, self._stride.bit_length() + 3):
+            read = np.searchsorted(times / 1000, encoded.vectors.edges[:-1])
+            is_open = np.zeros(len(read) - 1, bool)
+            for recogniser in self._recognisers:
+                found, evidence, blank, unfamiliar = self._decode(recogniser, encoded, ())
+                model = self._stride, recogniser.workflow, self._step
+                is_open |= open_gaps(read, *model, found.phases, evidence)
+                is_open |= np.diff(blank[read]) | np.diff(unfamiliar[read])
+            if len(more := bisected(read, is_open, _keyframe_ticks(source, times))) == len(read):
+                break
+            part = part_of(progress, 1 - 0.5**number, 1 - 0.5 ** (number + 1))
+            encoded = encode(self.encoder, source, times[more], kept, part)
+        return encoded
 
     def notices(self, timeline: Timeline, duration: float) -> list[str]:
         name, longest = timeline.case.path.name, float(self._bundle.baseline.seconds)
@@ -146,39 +207,46 @@ class FittedPredictor(Predictor):
             )
         return found
 
+    def _edges(self, encoded: Encoded) -> np.ndarray:
+        """Of every step, whether or not its frame was read."""
+        if self._stride == 1:
+            return encoded.vectors.edges
+        end = encoded.vectors.edges[-1]
+        return np.append(step_times_ms(round(1000 * end), self._step) / 1000, end)
+
     def _decode(
         self, recogniser: Recogniser, encoded: Encoded, outside: Sequence[Span]
-    ) -> tuple[Probabilities, np.ndarray, np.ndarray]:
-        """As `decode`, and which frames are unfamiliar."""
-        causal = self._causal
+    ) -> tuple[Probabilities, np.ndarray, np.ndarray, np.ndarray]:
+        """As `decode`, and which ticks are blank, and which unfamiliar."""
+        causal, starts = self._causal, self._edges(encoded)[:-1]
+        rows = nearest(encoded.vectors.edges[:-1], starts)
         mode = recogniser.causal if causal else recogniser.offline
-        scores = usable_scores(recogniser, mode.readout, encoded.vectors.values, self._step)
-        unfamiliar = np.isnan(scores[:, 0]) & ~encoded.blank
+        scores = usable_scores(recogniser, mode.readout, encoded.vectors.values, self._step)[rows]
+        unfamiliar = np.isnan(scores[:, 0]) & ~(blank := encoded.blank[rows])
         # A view of the room is no evidence of a phase. But screening looks ahead to find it.
-        scores[within(encoded.vectors.edges[:-1], () if causal else outside)] = np.nan
-        return *decode(recogniser, scores, self._step, causal), unfamiliar
+        scores[within(starts, () if causal else outside)] = np.nan
+        return *decode(recogniser, scores, self._step, causal), blank, unfamiliar
 
     def _encoded(self, video: VideoSource, cache: CacheChoice) -> Encoded:
-        source = VideoFrames(video, self.encoder.preprocessing.folder_fps)
-        return encode(self.encoder, source, self.moments(source), cache)
+        return self.read(VideoFrames(video, self.encoder.preprocessing.folder_fps), cache)
 
     def review(self, video: VideoSource, cache: CacheChoice = True, **options: Any) -> Review:
         kept, recogniser = open_cache(cache), self._bundle.recogniser
         timeline = self.predict(video, cache=kept, **options)
-        _, evidence, _ = self._decode(recogniser, self._encoded(video, kept), timeline.outside)
+        _, evidence, *_ = self._decode(recogniser, self._encoded(video, kept), timeline.outside)
         return Review(timeline, recogniser.workflow, self._step, evidence)
 
     def tracks(
         self, encoded: Encoded, duration: float, outside: Sequence[Span]
     ) -> tuple[dict[str, Track], dict[str, Any]]:
-        bundle, causal, edges = self._bundle, self._causal, encoded.vectors.edges
-        main, evidence, unfamiliar = self._decode(bundle.recogniser, encoded, outside)
+        bundle, causal, edges = self._bundle, self._causal, self._edges(encoded)
+        main, evidence, blank, unfamiliar = self._decode(bundle.recogniser, encoded, outside)
         further = {
             name: self._decode(model.recogniser, encoded, outside)[0]
             for name, model in bundle.tracks.items()
         }
         values = together(main, further, bundle.tracks)
-        lost = withheld(encoded.blank, unfamiliar, self._step, causal)
+        lost = withheld(blank, unfamiliar, self._step, causal)
         intervals = {}
         if not causal:  # They are drawn with the whole recording in view.
             seconds = np.diff(edges) * ~(lost | within(edges[:-1], outside))
@@ -221,10 +289,7 @@ class ArrayPredictor(FittedPredictor):
         if options.get("screen"):
             raise UserError("Screening needs pictures, and this model has none. Leave it out.")
         encoded = self._encoded(video, cache=False)
-        tracks, own = self.tracks(encoded, duration := float(encoded.vectors.edges[-1]), ())
-        timeline = Timeline(as_case(video), tracks, self.settings | own)
-        notices = self.notices(timeline, duration) + [SYNTHETIC_MODEL] * self.encoder.synthetic
-        return dataclasses.replace(timeline, notices=notices)
+        return self.timeline(as_case(video), encoded, float(encoded.vectors.edges[-1]))
 
 
 class PhaseModel:
@@ -253,10 +318,10 @@ class PhaseModel:
         """The options of a model that needs prompts may be given, if they are empty."""
         if given := [name for name, value in zero_shot.items() if value]:
             raise UserError(f"A phase model knows its phases. Leave out {' and '.join(given)}.")
-        kind = (
-            ArrayPredictor if isinstance(self.bundle.backbone, GivenFeatures) else FittedPredictor
-        )
-        return kind(self.bundle, step, causal)
+        if isinstance(self.bundle.backbone, GivenFeatures):  # Every row is there already.
+            every_step = 1 / self.preprocessing.fps if step is None else step
+            return ArrayPredictor(self.bundle, every_step, causal)
+        return FittedPredictor(self.bundle, step, causal)
 
     def stream(self, step: float | None = None) -> Stream:
         """Starts a live operation, with a frame every `step` seconds: by default as in training."""
@@ -271,7 +336,8 @@ class PhaseModel:
             video: A video, a folder of frames, a `Case`, or a list of consecutive files. For a
                 model that was fitted with `--features`, a .npy or .npz file of those.
             causal: Each moment is judged from the video up to then, exactly as a `stream` would.
-            step: Seconds from one frame to the next. By default, as in training.
+            step: Seconds from one frame to the next. By default it is as in training, and frames
+                are passed over where the phase is clear.
             options: `cache`, `progress`, `so_far` and `screen`, as for `Predictor.predict`.
         """
         return self.predictor(step, causal).predict(video, **options)
