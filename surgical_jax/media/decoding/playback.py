@@ -44,15 +44,19 @@ def _is_idr(packet: Packet, syntax: _Syntax, length_size: int) -> bool:
     return False
 
 
-def _used(held: list[Packet], key: Packet, wanted: list[float]) -> list[Packet]:
+def _used(held: list[Packet], key: Packet, wanted: list[float], is_first: bool) -> list[Packet]:
     starts = [packet.start_ms for packet in held if packet.start_ms is not None]
     if key.start_ms is None or len(starts) < len(held) or any(p.damaged for p in (*held, key)):
         return held
     earlier = bisect.bisect_left(wanted, key.start_ms - ROUNDING_MS)
     until = wanted[earlier - 1] + ROUNDING_MS if earlier else -math.inf
-    last = max((index for index, start in enumerate(starts) if start <= until), default=0)
+    shown = [index for index, start in enumerate(starts) if start <= until]
+    # The decoder reads a few packets ahead. Before a seek, those should be near at hand.
+    is_on_the_way = earlier < len(wanted) and wanted[earlier] - until < _SEEK_OVER_MS
+    if is_on_the_way and not (shown or is_first) and held[0].data.is_keyframe:
+        return []
     # One more is decoded, since damage to a packet's end may show only in the next one's start.
-    return held[: last + 2]
+    return held[: max(shown, default=0) + 2]
 
 
 def without_unused(packets: Iterator[Packet], codec: Any, wanted: list[float]) -> Iterator[Packet]:
@@ -67,12 +71,12 @@ def without_unused(packets: Iterator[Packet], codec: Any, wanted: list[float]) -
         yield from packets
         return
     length_size = (settings[syntax.length_size_at] & 3) + 1
-    held, held_bytes = list[Packet](), 0
+    held, held_bytes, is_first = list[Packet](), 0, True
     for packet in packets:
         if packet.data.is_keyframe or held_bytes > _MOST_HELD_BYTES:
             forgets = packet.data.is_keyframe and _is_idr(packet, syntax, length_size)
-            yield from _used(held, packet, wanted) if forgets else held
-            held, held_bytes = [], 0
+            yield from _used(held, packet, wanted, is_first) if forgets else held
+            held, held_bytes, is_first = [], 0, is_first and not held
         held.append(packet)
         held_bytes += packet.data.size
     yield from held

@@ -51,6 +51,12 @@ def test_frames_equal_those_of_decoding_everything(tmp_path, name, decoded):
     assert len(decoded) < FRAMES / 2 if has_idr else len(decoded) == FRAMES
 
 
+def test_no_keyframe_is_decoded_between_two_wanted_frames(tmp_path, decoded):
+    video = write_video(tmp_path / "a.mp4", FRAMES, 25, options={"x264-params": X264})
+    assert list(map(number_of, Recording(video).frames([0, 90 * STEP_MS]))) == [0, 90]
+    assert [p.start_ms / STEP_MS for p in decoded if p.data.is_keyframe] == [0, 90]
+
+
 def test_a_long_way_to_the_next_keyframe_is_not_held_in_memory(tmp_path, monkeypatch, decoded):
     monkeypatch.setattr(playback, "_MOST_HELD_BYTES", 200)
     video = write_video(tmp_path / "a.mp4", FRAMES, 25, options={"x264-params": X264})
