@@ -9,12 +9,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from vidlpro_jax.phases import hmm
-from vidlpro_jax.phases.recogniser import PARTIAL_SHARE
+from vidlpro_jax.phases.recogniser import PARTIAL_SHARE, Recogniser, decode
 
 _LOOKS_AT_SHORTEST_LABEL, _COARSEST_SECONDS = 4, 16
 # A label is in doubt if it falls below this probability once the pictures are trusted less.
 _SURE, _LESS_TRUST = 0.8, 0.3
-_FINER_IN_DOUBT = 4
+_MOST_BY_OFFSET = 1 / 3
+_FINER = 4  # Doubt brings frames up to this many times closer, and a change to every tick.
 
 
 def coarse_stride(workflows: Iterable[hmm.PhaseHmm], step: float) -> int:
@@ -40,19 +41,32 @@ def first_ticks(count: int, stride: int, keyframes: np.ndarray) -> np.ndarray:
     return np.union1d([0, count - 1], coarse[coarse < count])
 
 
+def _without_offset(recogniser: Recogniser) -> Recogniser:
+    mode, zero = recogniser.offline, np.zeros(())
+    appearance = mode.appearance._replace(offset_variance=zero)
+    projection = mode.projection._replace(offset_share=zero)
+    return recogniser._replace(offline=mode._replace(appearance=appearance, projection=projection))
+
+
 def open_gaps(
-    read: np.ndarray,
-    stride: int,
-    workflow: hmm.PhaseHmm,
-    step: float,
-    probabilities: np.ndarray,
-    evidence: np.ndarray,
+    recogniser: Recogniser, scores: np.ndarray, step: float, read: np.ndarray, stride: int
 ) -> np.ndarray:
-    """Whether to look between each two ticks that were `read`. The arrays have every tick."""
-    model, best = hmm.from_anywhere(workflow, PARTIAL_SHARE), probabilities[read].argmax(axis=1)
-    doubt = hmm.forward_backward(model, step, _LESS_TRUST * evidence)[0][read, best] < _SURE
-    is_wide = np.diff(read) >= 2 * stride / _FINER_IN_DOUBT
-    return (np.diff(best) != 0) | (doubt[1:] | doubt[:-1]) & is_wide
+    """Whether to look between each two ticks that were `read`. `scores` has a row for every tick.
+
+    A label that holds only thanks to the patient's offset is in doubt too, because a few more
+    frames can change that offset. Where many labels do so, the whole recording is in doubt.
+    """
+    (found, evidence), finer = decode(recogniser, scores, step, False), max(stride // _FINER, 1)
+    best = found.phases[read].argmax(axis=1)
+    model = hmm.from_anywhere(recogniser.workflow, PARTIAL_SHARE)
+    pooled = np.add.reduceat(evidence, np.arange(0, len(evidence), finer))
+    wary, _ = hmm.forward_backward(model, finer * step, _LESS_TRUST * pooled)
+    plain, _ = decode(_without_offset(recogniser), scores[::finer], finer * step, False)
+    by_offset = plain.phases.argmax(axis=1) != found.phases[::finer].argmax(axis=1)
+    doubt = (wary[read // finer, best] < _SURE) | by_offset[read // finer]
+    doubt |= by_offset.mean() > _MOST_BY_OFFSET
+    changes = (np.diff(best) != 0) | np.diff(np.isnan(scores[read, 0]))
+    return changes | (doubt[1:] | doubt[:-1]) & (np.diff(read) >= 2 * finer)
 
 
 def bisected(read: np.ndarray, is_open: np.ndarray, keyframes: np.ndarray) -> np.ndarray:

@@ -179,12 +179,10 @@ class FittedPredictor(Predictor):
         # There are passes to spare, since what is read may move a boundary into another gap.
         for number in range(1, self._stride.bit_length() + 3):
             read = np.searchsorted(times / 1000, encoded.vectors.edges[:-1])
-            is_open = np.zeros(len(read) - 1, bool)
+            is_open = np.diff(encoded.blank)
             for recogniser in self._recognisers:
-                found, evidence, blank, unfamiliar = self._decode(recogniser, encoded, ())
-                model = self._stride, recogniser.workflow, self._step
-                is_open |= open_gaps(read, *model, found.phases, evidence)
-                is_open |= np.diff(blank[read]) | np.diff(unfamiliar[read])
+                scores, _ = self._scores(recogniser, encoded)
+                is_open |= open_gaps(recogniser, scores, self._step, read, self._stride)
             if len(more := bisected(read, is_open, _keyframe_ticks(source, times))) == len(read):
                 break
             part = part_of(progress, 1 - 0.5**number, 1 - 0.5 ** (number + 1))
@@ -214,17 +212,21 @@ class FittedPredictor(Predictor):
         end = encoded.vectors.edges[-1]
         return np.append(step_times_ms(round(1000 * end), self._step) / 1000, end)
 
+    def _scores(self, recogniser: Recogniser, encoded: Encoded) -> tuple[np.ndarray, np.ndarray]:
+        """For every step, with whether it is blank. They are those of the nearest frame read."""
+        rows = nearest(encoded.vectors.edges[:-1], self._edges(encoded)[:-1])
+        mode = recogniser.causal if self._causal else recogniser.offline
+        scores = usable_scores(recogniser, mode.readout, encoded.vectors.values, self._step)
+        return scores[rows], encoded.blank[rows]
+
     def _decode(
         self, recogniser: Recogniser, encoded: Encoded, outside: Sequence[Span]
     ) -> tuple[Probabilities, np.ndarray, np.ndarray, np.ndarray]:
-        """As `decode`, and which ticks are blank, and which unfamiliar."""
-        causal, starts = self._causal, self._edges(encoded)[:-1]
-        rows = nearest(encoded.vectors.edges[:-1], starts)
-        mode = recogniser.causal if causal else recogniser.offline
-        scores = usable_scores(recogniser, mode.readout, encoded.vectors.values, self._step)[rows]
-        unfamiliar = np.isnan(scores[:, 0]) & ~(blank := encoded.blank[rows])
+        """As `decode`, and which steps are blank, and which unfamiliar."""
+        (scores, blank), causal = self._scores(recogniser, encoded), self._causal
+        unfamiliar = np.isnan(scores[:, 0]) & ~blank
         # A view of the room is no evidence of a phase. But screening looks ahead to find it.
-        scores[within(starts, () if causal else outside)] = np.nan
+        scores[within(self._edges(encoded)[:-1], () if causal else outside)] = np.nan
         return *decode(recogniser, scores, self._step, causal), blank, unfamiliar
 
     def _encoded(self, video: VideoSource, cache: CacheChoice) -> Encoded:
