@@ -108,15 +108,18 @@ class Recording:
     """A video file, a folder of numbered frames or one picture, and the gaps found in it.
 
     Given a `Case` or a list of paths, it reads them one after the other on one time line. They
-    may differ in size, codec and rate, and each frame comes at its own part's size.
+    may differ in size, codec and rate, and each frame comes at its own part's size. With
+    `squashed_to`, a video's frames come as squares of that side, which is far quicker.
     """
 
-    def __init__(self, source: VideoSource, folder_fps: float = 1.0) -> None:
-        self.paths, self.folder_fps = parts_of(source), folder_fps
+    def __init__(
+        self, source: VideoSource, folder_fps: float = 1.0, squashed_to: int | None = None
+    ) -> None:
+        self.paths, self.folder_fps, self._side = parts_of(source), folder_fps, squashed_to
         self._path, self._gaps = self.paths[0], set[Segment]()
         note_source(self._path)
         several = self.paths if len(self.paths) > 1 else ()
-        self._parts = [Recording(path, folder_fps) for path in several]
+        self._parts = [Recording(path, folder_fps, squashed_to) for path in several]
         self.source = source if several or isinstance(source, str) else self._path
 
     def _part_info(self, index: int) -> VideoInfo:
@@ -193,7 +196,7 @@ class Recording:
         with PacketReader(self._path) as reader:
             if lost_end := reader.layout.lost_end:
                 self._gaps.add(lost_end)
-            playback, converter = Playback(reader, times, self._note_gap), Converter()
+            playback, converter = Playback(reader, times, self._note_gap), Converter(self._side)
             previous, load = None, None
             for time in times:
                 frame = playback.frame_at(time)

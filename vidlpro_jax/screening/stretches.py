@@ -19,12 +19,12 @@ FORMAT_VERSION = 1
 MARGIN_SECONDS = 1.0
 # A blurred view of the room often scores low, so a stretch goes on while its frames keep this share
 # of the threshold.
-_CONTINUING_SHARE = 0.25
+CONTINUING_SHARE = 0.25
 
 
 def outside_frames(scores: np.ndarray, threshold: float) -> np.ndarray:
     """Which of consecutive frames reach the threshold, or are doubtful and adjoin those that do."""
-    doubtful = scores >= _CONTINUING_SHARE * threshold
+    doubtful = scores >= CONTINUING_SHARE * threshold
     runs = np.cumsum(~doubtful)
     return doubtful & np.isin(runs, runs[scores >= threshold])
 

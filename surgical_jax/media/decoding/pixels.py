@@ -48,14 +48,16 @@ def _orient(image: np.ndarray, matrix: Matrix) -> np.ndarray:
 class Converter:
     """Converts the frames of one stream. Setting up FFmpeg's scaler costs more than using it."""
 
-    def __init__(self) -> None:
+    def __init__(self, side: int | None = None) -> None:
+        self._shape: Any = {"width": side, "height": side, "interpolation": "AREA"} if side else {}
         self._scaler = av.video.reformatter.VideoReformatter()
         self._matrices: dict[int, Matrix | None] = {}
 
     def picture(self, frame: Any, pixel_aspect: float) -> np.ndarray:
         colours = av.video.reformatter.Colorspace.ITU709 if is_untagged_hd(frame) else None
-        image = self._scaler.reformat(frame, format="rgb24", src_colorspace=colours).to_ndarray()
-        if 0.2 < pixel_aspect < 5:
+        rgb = self._scaler.reformat(frame, format="rgb24", src_colorspace=colours, **self._shape)
+        image = rgb.to_ndarray()
+        if 0.2 < pixel_aspect < 5 and not self._shape:
             image = resize(image, round(frame.width * pixel_aspect), frame.height)
         # Reading side data keeps a frame in memory until the garbage collector comes by.
         if frame.rotation not in self._matrices:

@@ -153,7 +153,7 @@ def test_curate_drops_a_clip_with_a_slide(run, loads, tmp_path):
     assert spans(table("out/manifest.csv")) == [(0, 45), (90, 135)]
     [row] = [row for row in table("out/rejected.csv") if row["stage"] == "screen"]
     assert (row["reason"], row["detail"]) == ("outside the body", "from 01:28 to 01:30")
-    assert len(list(Path("out/cache/screening").iterdir())) == 1  # None for the video with no clip.
+    assert len(list(Path("out/cache/screening/views").iterdir())) == 1  # One video has no clip.
     curation._screeners.clear()
     assert run(line) == result and len(loads) == 1
 

@@ -44,7 +44,7 @@ def test_a_view_of_any_length_is_black_and_a_still_scene_costs_nothing(tmp_path,
     noise = np.random.default_rng(0).integers(0, 9, (90, 64, 96, 1), np.uint8)
     frames = [(outside_frame if n in shown else numbered_frame)(5) + noise[n] for n in range(90)]
     video, model = write_video(tmp_path / "a.mp4", frames, fps, options=FAST), ColourModel()
-    screening = colour_screener(model).screen(video)
+    screening = colour_screener(model).screen(video, every_frame=True)
     write_blanked(video, screening.to_blank(0), tmp_path / "copy.mp4")
     copied = list(read_frames(tmp_path / "copy.mp4", (np.arange(90) + 0.5) * 1000 / fps))
     assert not any(map(is_blue, copied)) and copied[-1].max() > 100

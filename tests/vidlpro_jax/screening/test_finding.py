@@ -10,8 +10,8 @@ from surgical_jax.errors import UserError
 from surgical_jax.media.cases import Case
 from surgical_jax.timeline.track import Track
 from tests.support.colour_model import ColourModel
-from tests.support.numbered_videos import numbered_frame, write_truncated_video
-from tests.support.screening import PROMPTS, colour_screener, write_spliced
+from tests.support.numbered_videos import numbered_frame, write_truncated_video, write_video
+from tests.support.screening import PROMPTS, colour_screener, outside_frame, write_spliced
 from vidlpro_jax.screening import scoring
 from vidlpro_jax.screening.finding import Screener
 from vidlpro_jax.screening.scoring import as_judged, shows_nothing
@@ -25,6 +25,29 @@ def test_any_two_seconds_are_found_with_their_edges(tmp_path, first, step):
     [(start, end)] = colour_screener(step=step).outside(video, cache=False)
     assert 0 <= start - first / 25 <= step / 4
     assert 0 <= end - (first + 50) / 25 <= step / 4
+
+
+def test_a_moving_view_is_judged_every_five_steps_and_a_flash_at_once(tmp_path):
+    frames = [np.roll(numbered_frame(5), n // 4, axis=1) for n in range(500)]
+    model, video = ColourModel(), write_video(tmp_path / "a.mp4", frames, 25)
+    assert colour_screener(model).screen(video, cache=False).times.tolist() == [
+        0,
+        5,
+        10,
+        15,
+        19.999,
+    ]
+    assert len(model.shapes_seen) == 5
+    frames[312] = outside_frame(5)
+    flash = write_video(tmp_path / "b.mp4", frames, 25)
+    assert colour_screener().outside(flash, cache=False) == [(12.48, 12.52)]
+
+
+def test_a_view_that_fades_in_and_out_between_two_looks_is_found(tmp_path):
+    shares = np.interp(np.arange(125) / 25, [1, 2, 2.5, 3.5], [0, 1, 1, 0])
+    frames = [(x * outside_frame(5) + (1 - x) * numbered_frame(5)).astype(np.uint8) for x in shares]
+    [(start, end)] = colour_screener().outside(write_video(tmp_path / "a.mp4", frames, 25), False)
+    assert 1 < start < 1.8 and 2.9 < end < 3.5
 
 
 def test_the_last_frame_is_judged(tmp_path):
