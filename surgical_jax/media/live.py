@@ -148,9 +148,9 @@ class LiveVideo:
                         length = float((frame.duration or 0) * (frame.time_base or 0))
                         length = length or 1 / float(stream.guessed_rate or 25)
                         stamp = self.seconds + (origin or 0) if frame.time is None else frame.time
-                        jump = math.inf if origin is None else stamp - origin - self.seconds
+                        jump = stamp - (origin or 0) - self.seconds
                         # After a new connection, or a reset of the camera's clock, ours decides.
-                        if not -length - 1 < jump < max(self._wait, WAIT_SECONDS):
+                        if origin is None or not -length - 1 < jump < WAIT_SECONDS:
                             lost = time.monotonic() - arrived if arrived else 0
                             origin = stamp - self.seconds - lost * (not self.is_file)
                         start = stamp - origin

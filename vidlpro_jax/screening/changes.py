@@ -54,8 +54,10 @@ def _grids(
     small = Recording(source.case, source.recording.folder_fps, squashed_to=4 * _GRID)
     frames = counted_frames(small.frames(times), "Comparing frames", len(times), progress)
     for time, frame in zip(times.tolist(), frames, strict=True):
-        image = None if frame is None else Image.fromarray(frame)
-        yield time, image and np.asarray(image.resize((_GRID, _GRID), Image.Resampling.BOX), float)
+        if frame is not None:
+            image = Image.fromarray(frame).resize((_GRID, _GRID), Image.Resampling.BOX)
+            frame = np.asarray(image, float)
+        yield time, frame
 
 
 def new_views(
