@@ -12,10 +12,10 @@ from jaxtyping import Array, Float, Int
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.nn.bert import BertConfig, Hidden
 from surgical_jax.nn.layers import Compute, DropoutSeeds, Linear
+from surgical_jax.nn.video_encoder import Clips, VideoEncoder
 from surgical_jax.nn.vit import BEIT_BASE, Kept, VitConfig
 from surgical_jax.weights import trees
 from vidlpro_jax.modeling.text_encoder import Lengths, TextEncoder
-from vidlpro_jax.modeling.video_encoder import Clips, VideoEncoder
 
 KIND = "vidlpro"
 POOLINGS = ("cls", "mean")

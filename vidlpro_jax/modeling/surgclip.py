@@ -17,10 +17,10 @@ from surgical_jax.nn.attention import Attention
 from surgical_jax.nn.bert import BertConfig, BertEmbeddings, BertLayer
 from surgical_jax.nn.layers import Compute, Linear, layer_norm, table_init
 from surgical_jax.nn.mlp import Mlp
+from surgical_jax.nn.video_encoder import Clips, ClipTokens
 from surgical_jax.nn.vit import VitConfig
 from vidlpro_jax.modeling.model import Embeddings, unit_length
 from vidlpro_jax.modeling.text_encoder import Lengths
-from vidlpro_jax.modeling.video_encoder import Clips, ClipTokens
 
 
 @dataclasses.dataclass(frozen=True)

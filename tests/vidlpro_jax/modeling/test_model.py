@@ -9,6 +9,7 @@ import torch
 
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.layers import Compute
+from surgical_jax.nn.video_encoder import TimeAttention
 from surgical_jax.nn.vit import BEIT_BASE, PositionBias, Vit
 from surgical_jax.training.optimizer import OptimizerConfig, make_optimizer
 from surgical_jax.training.sharding import Placement, make_mesh
@@ -18,7 +19,6 @@ from tests.support.checkpoints import relative_error
 from vidlpro_jax.modeling.masking import MaskingConfig, keep_patches
 from vidlpro_jax.modeling.model import ModelConfig, VidLPRO, init_params, param_shapes
 from vidlpro_jax.modeling.objective import Pretraining, forward, make_objective
-from vidlpro_jax.modeling.video_encoder import TimeAttention
 
 CONFIG = ModelConfig(
     dataclasses.replace(
