@@ -13,18 +13,20 @@ def paper() -> ConfigDict:
     config = ConfigDict()
     config.name = "pitvqa"
     config.preset = "paper"
-    config.recipe_version = 2  # Rises when a preset changes. Earlier runs keep their own settings.
+    config.recipe_version = 3  # Rises when a preset changes. Earlier runs keep their own settings.
     config.seed = 0
 
     config.data = data = ConfigDict()
     data.path = ""  # From `pitvqa prepare`.
     data.workers = placeholder(int)  # Loader processes on each host. Unset: by the cores there.
     data.image_size = 224
+    data.clip_frames = 4  # Seen of each clip, if the records hold clips. 1 takes the middle frame.
+    data.clip_image_size = placeholder(int)  # Then in place of image_size, if it is set.
     data.row_tokens = 320  # A frame's pairs share a row of this many tokens, or else take several.
     data.keep_features = True  # Whether a frozen image encoder's output is kept on disk.
 
     config.model = model = ConfigDict()
-    # A name from `vidlpro models`, a hub name, a folder or a file. "" is random.
+    # A name from `vidlpro models`, a hub name, a folder, a file or a VidLPRO run. "" is random.
     model.vision_init = "google/vit-base-patch16-224-in21k"
     model.grounded_init = "Salesforce/blip-vqa-base"
     model.decoder_init = "openai-community/gpt2"
@@ -91,8 +93,9 @@ def paper() -> ConfigDict:
     evaluation.final_frames = 0
 
     config.referral = referral = ConfigDict()
-    referral.uncertainty = "entropy"  # The mean over an answer's tokens, or "max_entropy".
-    referral.coverage = 0.8  # The share of questions to answer. 0 fits no threshold.
+    referral.uncertainty = "confidence"  # Or the paper's mean "entropy", or "max_entropy".
+    # With neither of these, at most 10% of the answers that are not referred may be wrong.
+    referral.coverage = placeholder(float)  # The share of questions to answer. 0 fits no threshold.
     referral.error_rate = placeholder(float)  # Overrides the coverage.
 
     config.mesh = ConfigDict({"data": -1, "fsdp": 1, "model": 1})
@@ -114,7 +117,7 @@ def laptop() -> ConfigDict:
     """For a few thousand pairs on a CPU. A probe learns to look, and GPT-2 to say what it saw."""
     config = paper()
     config.preset = "laptop"
-    config.data.row_tokens = 48
+    config.data.update(row_tokens=48, clip_frames=8, clip_image_size=112)
     config.probe.steps = 450
     config.model.update(vision_init="facebook/dinov2-small", grounded_layers=2)
     config.model.update(imagenet_pixels=False, decoder_input="residual", decoder_dropout=0.0)
@@ -127,7 +130,7 @@ def laptop() -> ConfigDict:
         beta2=0.95,
         clip_norm=1.0,
     )
-    config.train.update(steps=300, batch_size=6, log_every=10, eval_every=0, checkpoint_every=100)
+    config.train.update(steps=340, batch_size=6, log_every=10, eval_every=0, checkpoint_every=100)
     config.evaluation.update(best_by="exact_match", interim_frames=60, final_frames=250)
     return config
 

@@ -14,11 +14,11 @@ import numpy as np
 from tqdm import tqdm
 
 from input_pipeline.loader import stack
-from input_pipeline.questions.records import QuestionRecords
-from pitvqa_jax.modeling.model import PitVqa
+from input_pipeline.questions.records import Frame, QuestionRecords
+from pitvqa_jax.modeling.model import PitVqa, PitVqaConfig
 from surgical_jax.errors import UserError
 from surgical_jax.media.images import decode_jpeg, resize_square
-from surgical_jax.nn.vit import VitConfig
+from surgical_jax.media.sampling import sample_frames
 from surgical_jax.storage.files import whole_file
 from surgical_jax.training import distributed
 from surgical_jax.training.objective import Batch
@@ -35,18 +35,26 @@ class Frames:
     """The frames of a split that are in use, as the model's input.
 
     `chosen` lists their record numbers in order. If the image encoder is frozen, the file
-    `features` holds its output for each of them, which is read in place of the pixels.
+    `features` holds its output for each of them, which is read in place of the pixels. With
+    `one_frame`, every clip stands still at its middle frame.
     """
 
     records: QuestionRecords
     chosen: np.ndarray
-    vision: VitConfig
+    model: PitVqaConfig
     features: Path | None = None
+    one_frame: bool = False
+
+    def pixels(self, frame: Frame) -> np.ndarray:
+        count, size = self.model.video.frames, self.model.vision.image_size
+        stored = frame.clip if frame.clip and count > 1 and not self.one_frame else [frame.image]
+        chosen = [stored[index] for index in sample_frames(len(stored), count)]
+        decoded = {jpeg: resize_square(decode_jpeg(jpeg), size) for jpeg in set(chosen)}
+        return np.reshape([decoded[jpeg] for jpeg in chosen], self.model.picture_shape)
 
     def picture(self, record: int) -> Batch:
         if self.features is None:
-            image = decode_jpeg(self.records[record].image)
-            return {"image": resize_square(image, self.vision.image_size)}
+            return {"image": self.pixels(self.records[record])}
         size = math.prod(self.feature_shape)
         offset = int(np.searchsorted(self.chosen, record)) * size * _STORED.itemsize
         block = np.fromfile(self.features, _STORED, size, offset=offset)
@@ -58,7 +66,7 @@ class Frames:
 
     @property
     def feature_shape(self) -> tuple[int, int]:
-        return self.vision.tokens, self.vision.width
+        return self.model.feature_shape
 
     @contextlib.contextmanager
     def naming(self, record: int) -> Iterator[None]:
@@ -118,11 +126,13 @@ def standardising_norm(
     """
     some = frames.sample(_SURVEYED_FRAMES)
     features = features_in_memory(frames, some, model, vision, placement).astype(np.float64)
+    features = features[..., : model.config.vision.width]  # Of a clip, each token's mean.
     mean, deviation = features.mean((0, 1)), np.maximum(features.std((0, 1)), 1e-3)
-    norm = placement.to_host(vision["norm"])
+    tower = "vision/image" if "image" in vision else "vision"
+    norm = placement.to_host(vision.get("image", vision)["norm"])
     return {
-        "vision/norm/scale": norm["scale"] / deviation,
-        "vision/norm/bias": (norm["bias"] - mean) / deviation,
+        f"{tower}/norm/scale": norm["scale"] / deviation,
+        f"{tower}/norm/bias": (norm["bias"] - mean) / deviation,
     }
 
 

@@ -17,7 +17,8 @@ from input_pipeline.datasets.endovis18 import read_endovis18
 from input_pipeline.datasets.pitvqa import read_pitvqa
 from input_pipeline.questions.manifest import read_manifest, use_of
 from input_pipeline.questions.pairs import AskedFrame, QuestionSource, vary_wordings
-from input_pipeline.questions.records import FIELDS, KIND, PAIR_FIELDS
+from input_pipeline.questions.premises import with_absent_things
+from input_pipeline.questions.records import CLIP_FIELDS, FIELDS, KIND, PAIR_FIELDS
 from input_pipeline.questions.summary import count_pairs, write_contact_sheet
 from input_pipeline.records.footage import FootageSurvey, Relate, by_names
 from input_pipeline.records.splits import VALIDATION_SHARE, earlier_splits, refuse_shared, some_of
@@ -26,6 +27,7 @@ from input_pipeline.records.writer import Skipped, write_records
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.media.identity import file_stamp
 from surgical_jax.media.images import encode_jpeg, read_image, resize_short_side
+from surgical_jax.media.question_clips import Clip, read_clip
 from surgical_jax.media.video import Recording
 from surgical_jax.storage.files import PathLike
 
@@ -40,7 +42,7 @@ _MOST_PICTURE_JOBS = 96
 
 @dataclasses.dataclass(frozen=True)
 class _Job:
-    """Some pictures, or all the moments of one video in the order of time."""
+    """Some pictures, or all the moments or all the clips of one video in the order of time."""
 
     frames: Sequence[AskedFrame]
     stamps: Sequence[tuple[int, int]]
@@ -83,13 +85,15 @@ def prepare_questions(
     frames = _hold_out(found.frames, validation, survey.same) if validation else found.frames
     if found.dataset == "manifest":  # A benchmark's splits are as published.
         refuse_shared(((frame.operation, frame.split) for frame in frames), survey.same)
+    if found.dataset in ("manifest", "CholecT50"):  # Others' questions are as published, too.
+        frames = with_absent_things(frames)
     settings: dict[str, Any] = {"short_side": short_side, "jpeg_quality": _JPEG_QUALITY}
     if held_out := {key: list(w.held_out) for key, w in found.wordings.items() if w.held_out}:
         settings["held_out_wordings"] = held_out
     info = write_records(
         out,
         kind=KIND,
-        fields=FIELDS,
+        fields=CLIP_FIELDS if any(frame.end_ms for frame in frames) else FIELDS,
         jobs=_jobs(vary_wordings(frames, found.wordings) if found.wordings else frames),
         produce=functools.partial(_produce, short_side),
         settings=settings,
@@ -170,14 +174,16 @@ def _hold_out(
 
 def _jobs(frames: Sequence[AskedFrame]) -> list[_Job]:
     pictures: list[AskedFrame] = []
-    videos: dict[str, list[AskedFrame]] = collections.defaultdict(list)
+    videos: dict[tuple[str, bool], list[AskedFrame]] = collections.defaultdict(list)
     for frame in frames:
-        (pictures if frame.time_ms is None else videos[frame.path]).append(frame)
+        (pictures if frame.time_ms is None else videos[frame.path, bool(frame.end_ms)]).append(
+            frame
+        )
     size = max(_LEAST_PICTURES_A_JOB, math.ceil(len(pictures) / _MOST_PICTURE_JOBS))
     batches = [pictures[start : start + size] for start in range(0, len(pictures), size)]
     return [_Job(batch, [file_stamp(frame.path) for frame in batch]) for batch in batches] + [
         _Job(sorted(moments, key=lambda frame: frame.time_ms or 0), [file_stamp(path)])
-        for path, moments in videos.items()
+        for (path, _), moments in videos.items()
     ]
 
 
@@ -191,6 +197,14 @@ def _produce(short_side: int, job: _Job) -> Iterator[tuple[str, Record] | Skippe
         return
     path, done = job.frames[0].path, 0
     recording, problem = Recording(path), ""
+    if job.frames[0].end_ms:
+        for frame in job.frames:
+            try:
+                clip = read_clip(recording, frame.time_ms or 0, frame.end_ms or 0, short_side)
+                yield _clip_record(frame, clip)
+            except UserError as error:
+                yield Skipped(path, f"{frame.name}: {error}")
+        return
     pictures = recording.frames([frame.time_ms or 0 for frame in job.frames], short_side)
     try:
         for frame, picture in zip(job.frames, pictures, strict=True):
@@ -211,3 +225,9 @@ def _record(frame: AskedFrame, picture: np.ndarray) -> tuple[str, Record]:
         "name": frame.name,
         **dict(zip(PAIR_FIELDS, zip(*frame.pairs, strict=True), strict=True)),
     }
+
+
+def _clip_record(frame: AskedFrame, clip: Clip) -> tuple[str, Record]:
+    split, record = _record(frame, clip.frames[len(clip.frames) // 2])
+    pictures = [encode_jpeg(picture, _JPEG_QUALITY) for picture in clip.frames]
+    return split, record | {"clip": pictures, "milliseconds": round(1000 * clip.seconds)}

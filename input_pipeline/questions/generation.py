@@ -24,8 +24,10 @@ from input_pipeline.questions.pairs import (
     Wordings,
     group_references,
 )
+from input_pipeline.questions.premises import draw_for
 from input_pipeline.questions.procedure import (
     Procedure,
+    absent_pairs,
     frame_pairs,
     frame_wordings,
     load_procedure,
@@ -91,11 +93,14 @@ def generate_questions(
     totals: dict[str, Any] = {"types": collections.Counter(), "several_answers": 0}
 
     crop = {"cropped_to": " ".join(map(str, rules.crop))} if rules.crop else {}
+    possible = sorted(
+        {x for seconds in operations.values() for s in seconds for x in s.instruments}
+    )
 
     def rows() -> Iterator[dict[str, Any]]:
         for operation in tqdm(operations, desc="Writing", unit="operation", disable=None):
             about = {"operation": operation, "split": splits[operation], **crop}
-            for second, pairs, several, others in _asked(operations[operation], rules):
+            for second, pairs, several, others in _asked(operations[operation], rules, possible):
                 totals["types"].update(pair.type for pair in pairs)
                 totals["several_answers"] += several
                 image = f"{prefix}/{operation}/{frame_name(second, suffix)}"
@@ -212,19 +217,23 @@ def _splits(
 
 
 def _asked(
-    seconds: Iterable[Second], procedure: Procedure
+    seconds: Iterable[Second], procedure: Procedure, possible: Sequence[tuple[str, str]]
 ) -> Iterator[tuple[Second, list[Pair], bool, dict[str, Wordings]]]:
     """Each second, its pairs, whether a question has several right answers, and other wordings.
 
-    Those hold for the whole manifest, so they come only with the first second of each scene.
+    Those hold for the whole manifest, so they come only with the first second of each scene. A
+    second is also asked about one of the `possible` instruments or positions that it lacks.
     """
-    known: dict[object, tuple[list[Pair], bool]] = {}
+    known: dict[object, tuple[list[Pair], bool, list[Pair]]] = {}
     for second in seconds:
         scene, others = (second.step, second.instruments), {}
         if scene not in known:
             pairs, others = frame_pairs(procedure, *scene), frame_wordings(procedure, *scene)
-            known[scene] = pairs, len(group_references(pairs)) < len(pairs)
-        yield second, *known[scene], others
+            several = len(group_references(pairs)) < len(pairs)
+            known[scene] = pairs, several, absent_pairs(procedure, *scene, possible)
+        pairs, several, absent = known[scene]
+        drawn = [] if second.unplaced or second.occluded else draw_for(str(second.time), absent)
+        yield second, [*pairs, *drawn], several, others
 
 
 def _write_manifest(out: Path, columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> None:

@@ -38,6 +38,8 @@ _OPTIONAL = (
     "image",
     "video",
     "time",
+    "start",
+    "end",
     "type",
     "key",
     "operation",
@@ -45,6 +47,7 @@ _OPTIONAL = (
     "cropped_to",
     *WORDING_COLUMNS,
 )
+_Place = tuple[str, int | None, int | None]  # A file, and the times from `locate_frame`.
 
 
 @dataclasses.dataclass(slots=True)
@@ -77,33 +80,31 @@ def read_manifest(
         same=relate(use_of(rows.operation, *frame) for frame, rows in found.items()),
     )
     folder = os.path.normpath(Path(path).absolute().parent)
-    for (file, time_ms), rows in found.items():
-        name = file.removeprefix(folder + os.sep)
-        if time_ms is not None:
-            name += f" at {clock_time(time_ms)}"
+    for (file, time_ms, end_ms), rows in found.items():
+        name = file.removeprefix(folder + os.sep) + moment_name(time_ms, end_ms)
         by_split: dict[str, list[Pair]] = collections.defaultdict(list)
         for split, pairs in rows.pairs.items():
             by_split[split or drawn[rows.operation]] += pairs
         source.frames += [
-            AskedFrame(file, time_ms, name, rows.operation, split, tuple(pairs))
+            AskedFrame(file, time_ms, name, rows.operation, split, tuple(pairs), end_ms)
             for split, pairs in by_split.items()
         ]
     return source
 
 
-def _gather(path: PathLike, source: QuestionSource) -> dict[tuple[str, int | None], _Rows]:
+def _gather(path: PathLike, source: QuestionSource) -> dict[_Place, _Rows]:
     """Each frame's rows. What holds for all frames, the crop and the wordings, goes to `source`."""
     crops: set[Box] = set()
-    frames: dict[tuple[str, int | None], _Rows] = collections.defaultdict(_Rows)
+    frames: dict[_Place, _Rows] = collections.defaultdict(_Rows)
     files: dict[str, str] = {}
     # Templated pairs recur thousands of times, and are held once.
     distinct: dict[Pair, Pair] = {}
     count, spelling = 0, FirstSpelling()
     for row in read_table(path, ("question", "answer"), _OPTIONAL):
-        column, time_ms = locate_frame(row)
+        column, time_ms, end_ms = locate_frame(row)
         if (cell := row.text(column)) not in files:
             files[cell] = _tidy(row.path(column))
-        rows, operation = frames[files[cell], time_ms], spelling(row.text("operation"))
+        rows, operation = frames[files[cell], time_ms, end_ms], spelling(row.text("operation"))
         if operation and rows.operation not in ("", operation):
             raise UserError(
                 f"{row.where} puts {cell} in the operation {operation!r}, and an earlier line in "
@@ -172,17 +173,33 @@ def _tidy(path: Path) -> str:
     return str(path.parent.resolve() / path.name if ".." in path.parts else path)
 
 
-def locate_frame(row: Row) -> tuple[str, int | None]:
-    """The column that names the row's file, and the time in that file if it is a video."""
+def locate_frame(row: Row) -> tuple[str, int | None, int | None]:
+    """The column that names the row's file, its time if that is a video, and a clip's end."""
     if row.has("image"):
-        return "image", None
+        return "image", None, None
     if not row.has("video"):
         raise UserError(f"{row.where} names no frame. Give an image, or a video with a time.")
     if is_picture(row.text("video")):
-        return "video", None
-    if not row.has("time"):
-        raise UserError(f"{row.where} names a video but no time. Give it in seconds or as mm:ss.")
-    return "video", row.milliseconds("time")
+        return "video", None, None
+    if row.has("time"):  # A start and an end beside it may be the frame's phase, or its clip.
+        return "video", row.milliseconds("time"), None
+    if not (row.has("start") and row.has("end")):
+        raise UserError(
+            f"{row.where} names a video but no time. Give a time, or a clip's start and end, in "
+            "seconds or as mm:ss."
+        )
+    start, end = row.milliseconds("start"), row.milliseconds("end")
+    if end <= start:
+        raise UserError(f"{row.where}: the clip must end after it starts. Check start and end.")
+    return "video", start, end
+
+
+def moment_name(time_ms: int | None, end_ms: int | None) -> str:
+    """What follows a file's name, to say which part of it is meant."""
+    if time_ms is None:
+        return ""
+    start = clock_time(time_ms)
+    return f" at {start}" if end_ms is None else f" from {start} to {clock_time(end_ms)}"
 
 
 def _pairs(row: Row, question: str) -> list[Pair]:
@@ -200,7 +217,7 @@ def _pairs(row: Row, question: str) -> list[Pair]:
     ]
 
 
-def _origin(file: str, time_ms: int | None) -> str:
+def _origin(file: str, time_ms: int | None, end_ms: int | None) -> str:
     return file if time_ms is not None else file.rpartition(os.sep)[0]
 
 
@@ -210,5 +227,5 @@ def _default_operation(file: Path, time_ms: int | None) -> str:
     return file.name if file.is_dir() else file.stem
 
 
-def use_of(operation: str, file: str, time_ms: int | None) -> Use:
-    return Use(operation, Path(file), time_ms or 0, (time_ms or 0) + 1)
+def use_of(operation: str, file: str, time_ms: int | None, end_ms: int | None = None) -> Use:
+    return Use(operation, Path(file), time_ms or 0, end_ms or (time_ms or 0) + 1)

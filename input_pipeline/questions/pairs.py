@@ -71,7 +71,10 @@ def check_length(texts: Iterable[str], where: str) -> None:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class AskedFrame:
-    """A picture, or with `time_ms` a moment of a video. `path` is absolute and `name` is not."""
+    """A picture, with `time_ms` a moment of a video, or with `end_ms` too a clip from there.
+
+    `path` is absolute and `name` is not.
+    """
 
     path: str
     time_ms: int | None
@@ -79,6 +82,8 @@ class AskedFrame:
     operation: str
     split: str
     pairs: tuple[Pair, ...]
+    # A job is known by its repr, which stays as it was for a frame. A clip's name has its end.
+    end_ms: int | None = dataclasses.field(default=None, repr=False)
 
 
 @dataclasses.dataclass

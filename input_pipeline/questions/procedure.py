@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from input_pipeline.questions.pairs import WORDING_COLUMNS, WORDING_SEPARATOR, Pair, Wordings
+from input_pipeline.questions.premises import absent_pair
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.storage.files import PathLike, check_format_version
 from surgical_jax.tables.text_files import read_lines
@@ -20,6 +21,7 @@ BUILT_IN = Path(__file__).with_name("procedures")
 FRAME_FACTS = ("phase", "next_phase", "step", "next_step", "activity", "count")
 INSTRUMENT_FACTS = ("instrument", "position")
 _NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_NOTHING_THERE = "No instrument is there."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +66,26 @@ def frame_pairs(
     """Every pair for a frame in `step` that shows these (instrument, position) entries."""
     filled = _templates_with_facts(procedure, step, instruments)
     pairs = (Pair(*(text.format_map(facts) for text in template)) for template, facts in filled)
+    return list(dict.fromkeys(pairs))
+
+
+def absent_pairs(
+    procedure: Procedure,
+    step: Step,
+    instruments: Sequence[tuple[str, str]],
+    possible: Iterable[tuple[str, str]],
+) -> list[Pair]:
+    """The questions about those `possible` instruments and positions that this frame lacks."""
+    pairs = []
+    for template, facts in _templates_with_facts(procedure, step, list(possible)):
+        asked = set(_facts_in([template.question]))
+        if "count" in asked:  # It was filled in for another frame.
+            continue
+        question = template.question.format_map(facts)
+        if "instrument" in asked and all(facts["instrument"] != name for name, _ in instruments):
+            pairs.append(absent_pair(question))
+        elif "position" in asked and all(facts["position"] != where for _, where in instruments):
+            pairs.append(absent_pair(question, _NOTHING_THERE))
     return list(dict.fromkeys(pairs))
 
 

@@ -1,7 +1,7 @@
 """Question records: each frame stored once, with all of its questions."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from input_pipeline.questions.pairs import Pair
 from input_pipeline.records.store import Record, Records
@@ -15,16 +15,23 @@ FIELDS = {
     "name": "text",
     **dict.fromkeys(PAIR_FIELDS, "text[]"),
 }
+# Those of records that hold clips. For a single frame among them, these two are empty and 0.
+CLIP_FIELDS = FIELDS | {"clip": "bytes[]", "milliseconds": "int"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Frame:
-    """`image` is a JPEG file's bytes. A question with two right answers is two pairs."""
+    """`image` is a JPEG file's bytes. A question with two right answers is two pairs.
+
+    Of a clip, `image` is the middle one of the JPEGs in `clip`.
+    """
 
     image: bytes
     operation: str
     name: str
     pairs: list[Pair]
+    clip: Sequence[bytes] = ()
+    milliseconds: int = 0
 
 
 def pairs_of(record: Record) -> list[Pair]:
@@ -44,7 +51,16 @@ class QuestionRecords:
 
     def __getitem__(self, index: int) -> Frame:
         record = self._records[index]
-        return Frame(record["image"], record["operation"], record["name"], pairs_of(record))
+        clip = record.get("clip", ()), record.get("milliseconds", 0)
+        return Frame(record["image"], record["operation"], record["name"], pairs_of(record), *clip)
+
+    @property
+    def has_clips(self) -> bool:
+        return "clip" in self.info.fields
+
+    def lengths(self) -> Iterator[int]:
+        """Each clip's milliseconds in order, and 0 for a single frame."""
+        return (record.get("milliseconds", 0) for record in self._records.scan())
 
     def pairs(self, index: int) -> list[Pair]:
         """One frame's pairs, without reading its picture."""

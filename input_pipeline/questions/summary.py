@@ -77,4 +77,4 @@ def _card(frame: Frame) -> Card:
         f"Q{number}": f"{question.question} → {' / '.join(question.references)}"
         for number, question in enumerate(asked, 1)
     }
-    return Card([frame.image], {"Frame": frame.name, **fields})
+    return Card(list(frame.clip[::2]) or [frame.image], {"Frame": frame.name, **fields})

@@ -22,12 +22,16 @@ _SLOTS = [(f"str_instrument{n}", f"pos_instrument{n}") for n in range(1, MOST_IN
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Second:
-    """`instruments` holds (name, position). `occluded` is what the table says of the view."""
+    """`instruments` holds (name, position). `occluded` is what the table says of the view.
+
+    `unplaced` is whether it also names an instrument that has no position.
+    """
 
     time: int
     step: Step
     instruments: tuple[tuple[str, str], ...]
     occluded: bool
+    unplaced: bool = False
 
 
 def operation_name(label: str) -> str:
@@ -109,12 +113,12 @@ def _second(row: Row, time: int, step: Step | None, procedure: Procedure) -> Sec
     names = {name for name, _ in entries}
     if step is None or names & procedure.outside:
         return None
+    real = names - {""} - procedure.no_instrument - procedure.occluded
     instruments = tuple(
-        (name, _position(row, code, procedure))
-        for name, code in entries
-        if code and name not in procedure.no_instrument and name not in procedure.occluded
+        (name, _position(row, code, procedure)) for name, code in entries if code and name in real
     )
-    return Second(time, step, instruments, bool(names & procedure.occluded))
+    unplaced = any(name in real and not code for name, code in entries)
+    return Second(time, step, instruments, bool(names & procedure.occluded), unplaced)
 
 
 def _position(row: Row, code: str, procedure: Procedure) -> str:

@@ -1,6 +1,7 @@
 """Synthetic operations as H.264 videos with captions and phases, or as frames with questions."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from input_pipeline.questions.pairs import Pair
-from input_pipeline.questions.procedure import Step, frame_pairs
+from input_pipeline.questions.premises import draw_for
+from input_pipeline.questions.procedure import Step, absent_pairs, frame_pairs
 from input_pipeline.synthetic import render
 from input_pipeline.synthetic.render import Domain, load_domain
 from surgical_jax.errors import UserError
@@ -224,7 +226,9 @@ def write_questions(
             image = f"images/{name}/{number:05d}.jpg"
             frame.save(folder / image, quality=88)
             shown = [(instrument.name, instrument.position) for instrument in instruments]
-            for pair in _thin(frame_pairs(world.procedure, steps[index], shown), rng):
+            scene = world.procedure, steps[index], shown
+            absent = absent_pairs(*scene, itertools.product(world.instruments, render.CORNERS))
+            for pair in _thin(frame_pairs(*scene), rng) + draw_for(image, absent):
                 row = {"image": image, **pair._asdict(), "operation": name, "split": split}
                 rows.append(row)
     write_json_lines(folder / "questions.jsonl", rows)

@@ -1,14 +1,15 @@
-"""Ask about a picture, a folder of pictures, moments of a video, or the rows of a table.
+"""Ask about a picture, a folder of pictures, moments or a clip of a video, or the rows of a table.
 
 Examples:
   pitvqa ask frame.png "Which phase is this?" "Where is the grasper?" --model runs/pitvqa-demo
   pitvqa ask operation.mp4 "Which phase is this?" --time 12:30 --model runs/pitvqa-demo
+  pitvqa ask operation.mp4 "What is the surgeon doing?" --start 12:30 --end 12:35 --model MODEL
   pitvqa ask operation.mp4 "Which phase is this?" --every 10 --model MODEL --out phases.csv
   pitvqa ask frames/ "Which phase is this?" --model MODEL --out phases.csv
   pitvqa ask --table questions.csv --model MODEL --out answers.jsonl
 
-A table has the columns image (or video and time) and question. If a job with --out is stopped,
-running it again resumes.
+A table has the columns image (or video with time, or with start and end) and question. If a job
+with --out is stopped, running it again resumes.
 """
 
 import argparse
@@ -26,6 +27,8 @@ from surgical_jax.errors import UserError
 from surgical_jax.storage.files import refuse_existing, to_json
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from pitvqa_jax.inference.bulk import FrameQuestions, Tally
     from pitvqa_jax.inference.model import Model
     from surgical_jax.media.images import Box
@@ -44,6 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     frames = parser.add_mutually_exclusive_group()
     frames.add_argument("--time", help="the moment in a video: seconds or [h:]mm:ss[.f]")
     frames.add_argument("--every", metavar="SECONDS", help="ask about a video at this interval")
+    frames.add_argument("--start", help="with --end: the clip of a video, in the same form")
+    parser.add_argument("--end", help="where that clip ends")
     frames.add_argument("--table", metavar="FILE", help="in place of IMAGE and QUESTION")
     parser.add_argument("--out", metavar="FILE", help="a .jsonl or .csv file (default: print)")
     parser.add_argument("--overwrite", action="store_true", help="replace that file")
@@ -66,6 +71,10 @@ def _milliseconds(flag: str, text: str) -> int:
         raise UserError(f"{flag}: {error}.") from error
 
 
+def _clip_ms(args: argparse.Namespace) -> tuple[int, int]:
+    return _milliseconds("--start", args.start), _milliseconds("--end", args.end)
+
+
 def _check_arguments(args: argparse.Namespace) -> None:
     from surgical_jax.media.sources import VIDEO_SUFFIXES
 
@@ -75,10 +84,15 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise UserError(
             'Give a picture and a question, as in frame.png "Which phase is this?", or a --table.'
         )
-    timed = args.time is not None or args.every is not None
+    if (args.start is None) != (args.end is None):
+        raise UserError("A clip needs both --start and --end.")
+    if args.end is not None and _clip_ms(args)[1] <= _clip_ms(args)[0]:
+        raise UserError(f"--end is {args.end}, which is not after --start {args.start}.")
+    timed = any(flag is not None for flag in (args.time, args.every, args.start))
     if args.image and not timed and Path(args.image).suffix.lower() in VIDEO_SUFFIXES:
         raise UserError(
-            f"{args.image} is a video. Say which moments, as in --time 12:30 or --every 10."
+            f"{args.image} is a video. Say which moments, as in --time 12:30 or --every 10, or "
+            "which clip, with --start and --end."
         )
     if args.out:
         out = Path(args.out)
@@ -95,6 +109,9 @@ def _frames(args: argparse.Namespace) -> Callable[[], Iterable["FrameQuestions"]
 
     if args.table:
         return functools.partial(bulk.table_frames, args.table)
+    if args.start is not None:
+        start, end = _clip_ms(args)
+        return functools.partial(bulk.video_frames, args.image, [start], args.questions, end)
     if args.time is not None:
         times: Iterable[int] = [_milliseconds("--time", args.time)]
     elif args.every is not None:
@@ -127,31 +144,36 @@ def _load(args: argparse.Namespace) -> "Model":
 
 
 def _describe(row: dict[str, Any]) -> str:
-    from pitvqa_jax.referral.familiar import EXPLANATIONS
+    from pitvqa_jax.referral.familiar import EXPLANATIONS, question_key
 
     reason = row["reason"]
     verdict = f"REFERRED to a clinician. {EXPLANATIONS[reason]} Its guess: " if reason else ""
     cut = "" if row["complete"] else " [cut off]"
-    uncertainty = f"entropy {row['entropy']:.3f}, largest {row['max_entropy']:.3f}"
+    uncertainty = f"confidence {row['confidence']:.0%}, entropy {row['entropy']:.3f}"
     frame = row.get("image") or row.get("video")
     moment = f" at {row['time']:g} s" if "time" in row else ""
+    moment += f" from {row['start']:g} s to {row['end']:g} s" if "end" in row else ""
     heading = f"{frame}{moment}: " if frame else ""
-    return f"{heading}{row['question']}\n  {verdict}{row['answer']}{cut}  ({uncertainty})"
+    reworded = row["read_as"] and question_key(row["read_as"]) != question_key(row["question"])
+    question = row["question"] + (f"  (read as: {row['read_as']})" if reworded else "")
+    return f"{heading}{question}\n  {verdict}{row['answer']}{cut}  ({uncertainty})"
 
 
 def _ask_once(args: argparse.Namespace) -> Outcome:
-    from pitvqa_jax.inference.bulk import notice_cell
-    from surgical_jax.media.images import cut_out, read_image
+    from pitvqa_jax.inference.bulk import cut_to, notice_cell
+    from surgical_jax.media.images import read_image
+    from surgical_jax.media.question_clips import Clip, read_clip
+    from surgical_jax.media.video import Recording
 
-    if args.time is None:
-        frame = read_image(args.image)
+    if args.start is not None:
+        seen: np.ndarray | Clip = read_clip(Recording(args.image), *_clip_ms(args))
+    elif args.time is not None:
+        seen = Recording(args.image).frame_at(_milliseconds("--time", args.time))
     else:
-        from surgical_jax.media.video import Recording
-
-        frame = Recording(args.image).frame_at(_milliseconds("--time", args.time))
+        seen = read_image(args.image)
     crop, box = _cropping(args)
     model = _load(args)
-    answers = model.ask(cut_out(frame, box), args.questions, crop=crop)
+    answers = model.ask(cut_to(seen, box), args.questions, crop=crop)
     rows = [dataclasses.asdict(answer) | notice_cell(model) for answer in answers]
     return Outcome(rows, "\n".join(map(_describe, rows)))
 
@@ -163,9 +185,8 @@ def _summary(tally: "Tally", out: str) -> str:
 
 def run(args: argparse.Namespace) -> Outcome:
     _check_arguments(args)
-    several = (
-        args.table or args.every is not None or (args.time is None and Path(args.image).is_dir())
-    )
+    timed = args.time is not None or args.start is not None
+    several = args.table or args.every is not None or (not timed and Path(args.image).is_dir())
     if not (several or args.out):
         return _ask_once(args)
     frames, cropping = _frames(args), _cropping(args)

@@ -3,9 +3,10 @@
     pitvqa prepare questions.csv --out records/mine
     pitvqa prepare ~/datasets/PitVQA --out records/pitvqa
 
-A manifest has the columns image (or video and time), question and answer, and optionally type, key,
-operation, split, wordings, held_out_wordings and cropped_to. PitVQA, EndoVis18-VQA and CholecT50
-are recognised as downloaded. If the command is stopped, running it again resumes.
+A manifest has the columns image (or video with time, or with start and end), question and answer,
+and optionally type, key, operation, split, wordings, held_out_wordings and cropped_to. Questions
+about absent things are added to it. PitVQA, EndoVis18-VQA and CholecT50 are recognised as
+downloaded. If the command is stopped, running it again resumes.
 """
 
 import argparse

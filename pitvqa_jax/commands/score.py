@@ -4,7 +4,8 @@
     pitvqa score their-answers.csv --train records/pitvqa
 
 FILE needs the columns answer and prediction. With type the scores are also given by question type,
-with key for key facts, with operation as intervals, and with entropy or max_entropy for referral.
+with key for key facts, with operation as intervals, and with confidence, entropy or max_entropy for
+referral.
 """
 
 import argparse

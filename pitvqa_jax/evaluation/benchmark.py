@@ -1,9 +1,10 @@
-"""Scores generated answers beside two controls: the blind lookup, and the wrong images."""
+"""Scores generated answers beside controls: the blind lookup, wrong images, a clip's one frame."""
 
 import array
 import collections
 import dataclasses
 import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,15 +25,15 @@ from pitvqa_jax.evaluation.text_metrics import (
 )
 from pitvqa_jax.frames import Frames, spread
 from pitvqa_jax.inference.fixed_shapes import ready_to_answer
-from pitvqa_jax.modeling.model import PitVqa
-from pitvqa_jax.referral.calibration import UNCERTAINTIES, Calibration, Outcomes, referral_results
+from pitvqa_jax.modeling.model import PitVqa, PitVqaConfig
+from pitvqa_jax.referral.calibration import ENTROPIES, Calibration, Outcomes, referral_results
 from pitvqa_jax.referral.familiar import EXPLANATIONS
 from pitvqa_jax.weights.bundle import Description, Trained
 from surgical_jax.errors import UserError
+from surgical_jax.meanings import ABSENT
 from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.prediction import compute_for, resolve_dtype
-from surgical_jax.nn.vit import VitConfig
 from surgical_jax.operations import hashed_names
 from surgical_jax.storage.files import PathLike
 from surgical_jax.training.sharding import Placement, make_mesh
@@ -79,12 +80,10 @@ def leaks_into(description: Description, info: RecordsInfo, operations: Iterable
 
 
 def open_evaluation_set(
-    records: QuestionRecords, vision: VitConfig, tokenizer: Tokenizer, most_frames: int
+    records: QuestionRecords, model: PitVqaConfig, tokenizer: Tokenizer, most_frames: int
 ) -> EvaluationSet:
     """`most_frames` are taken at even spaces; 0 takes them all."""
-    return plan_evaluation_set(
-        Frames(records, spread(len(records), most_frames), vision), tokenizer
-    )
+    return plan_evaluation_set(Frames(records, spread(len(records), most_frames), model), tokenizer)
 
 
 def on_all_devices(trained: Trained, dtype: str = "auto") -> tuple[Trained, Placement]:
@@ -109,8 +108,8 @@ def score_records(
     """`score` for a saved model, on all of this machine's devices."""
     if most_frames < 0:
         raise UserError(f"--max_frames is {most_frames}. Give a number of frames, or 0 for all.")
-    vision = trained.description.model.vision
-    exam = open_evaluation_set(QuestionRecords(data, split), vision, trained.tokenizer, most_frames)
+    model = trained.description.model
+    exam = open_evaluation_set(QuestionRecords(data, split), model, trained.tokenizer, most_frames)
     placed, placement = on_all_devices(trained, dtype)
     scored = score(placed, exam, split, placement, compute_for(dtype), **options)
     if (used := resolve_dtype(dtype)) == "float32":
@@ -131,6 +130,8 @@ def prediction_row(prediction: Prediction, calibration: Calibration) -> dict[str
         "prediction": prediction.text,
         "type": asked.type,
         "keys": asked.keys,
+        "read_as": prediction.read_as,
+        "confidence": prediction.confidence,
         "entropy": prediction.entropy,
         "max_entropy": prediction.max_entropy,
         "referred": referred,
@@ -192,26 +193,29 @@ def score(
     controls: bool = True,
     observe: Callable[[Prediction], object] = lambda prediction: None,
 ) -> Scored:
-    """Generates and scores in one pass. It keeps eight numbers an answer, and no text."""
+    """Generates and scores in one pass. It keeps a dozen numbers an answer, and no text."""
     merged, records, total = trained.merged(), exam.frames.records, exam.counts.sum()
     drawn = set(np.random.default_rng(0).choice(total, min(_SAMPLES, total), replace=False))
     outcomes: dict[str, array.array] = collections.defaultdict(lambda: array.array("d"))
     operations: dict[str, array.array] = collections.defaultdict(lambda: array.array("q"))
-    samples, table = [], trained.description.blind
+    samples, kinds, table = [], [], trained.description.blind
     wordings = _unlearnt_wordings(trained.description, records.info) if controls else {}
     as_written: collections.Counter[str] = collections.Counter()
 
     def answers() -> Iterator[Answered]:
         for index, prediction in enumerate(predict(merged, exam, placement, compute)):
             observe(prediction)
-            for name in UNCERTAINTIES:
+            kinds.append(sys.intern(prediction.kind))
+            outcomes[ABSENT].append(prediction.asked.type == ABSENT)
+            for name in (*ENTROPIES, "probability"):
                 outcomes[name].append(getattr(prediction, name))
             for reason in EXPLANATIONS:
                 outcomes[reason].append(prediction.objection == reason)
             outcomes["exact_match"].append(prediction.exact)
             outcomes["rouge_l"].append(rouge_l(prediction.asked.references, prediction.text))
             operations[prediction.operation].append(index)
-            if same_question(question := prediction.asked.question) in wordings:
+            question = prediction.asked.question
+            if same_question(question) in wordings and prediction.asked.type != ABSENT:
                 as_written["as_written"] += prediction.exact
                 guess = blind_answer(table, question)
                 as_written["blind"] += is_exact(prediction.asked.references, guess)
@@ -225,6 +229,9 @@ def score(
     if controls and len(exam.records) > 1:
         misled = predict(merged, exam, placement, compute, wrong_images=True)
         baselines["wrong_images"] = answer_scores(prediction.answered for prediction in misled)
+    if controls and records.has_clips and trained.description.model.video.frames > 1:
+        stilled = predict(merged, exam.standing_still(), placement, compute)
+        baselines["one_frame"] = answer_scores(prediction.answered for prediction in stilled)
     if as_written:
         reworded = predict(merged, exam.reworded(wordings), placement, compute)
         scores["held_out_wordings"] = _wording_results(merged, reworded, as_written)
@@ -242,4 +249,4 @@ def score(
         **leaks.results(),
     }
     results = about | scores | {"baselines": baselines, "notes": notes + scores["notes"]}
-    return Scored(results, outcomes, samples, dict(operations))
+    return Scored(results, {**outcomes, "kind": kinds}, samples, dict(operations))

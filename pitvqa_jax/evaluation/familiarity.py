@@ -4,11 +4,11 @@ import collections
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from input_pipeline.questions.premises import unchecked_questions
 from input_pipeline.questions.records import QuestionRecords
 from input_pipeline.records.store import read_info
 from pitvqa_jax.evaluation.benchmark import leaks_into, on_all_devices
@@ -18,10 +18,12 @@ from pitvqa_jax.frames import Frames, map_frames
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.referral.familiar import (
     Familiar,
+    QuestionCheck,
     Summaries,
     fit_picture_check,
     fit_question_check,
     learnt_spellings,
+    question_key,
     summarise,
 )
 from pitvqa_jax.weights.bundle import Description, Trained
@@ -48,8 +50,7 @@ def _summariser(model: PitVqa, placement: Placement) -> Any:
 
 def fit_familiar(
     trained: Trained,
-    learnt: Iterable[str],
-    guessed: Iterable[str],
+    questions: QuestionCheck,
     training: Frames | None,
     validation: Frames | None,
     placement: Placement,
@@ -72,7 +73,28 @@ def fit_familiar(
     elif validation:
         pictures = pictures.admitting(survey(validation, _VALIDATION_FRAMES)[0])
     asked = (pair.question for pair in validation.records.all_pairs()) if validation else ()
-    return Familiar(pictures, fit_question_check(learnt, asked, guessed))
+    return Familiar(pictures, fit_question_check(questions, asked))
+
+
+def question_check(
+    training: QuestionRecords, learnt: tuple[str, ...], guessed: tuple[str, ...], takes_clips: bool
+) -> QuestionCheck:
+    """What a model has been asked, and of what, once it has trained on these records."""
+    asked: dict[bool, set[str]] = {True: set(), False: set()}
+    if takes_clips:
+        for length, pairs in zip(training.lengths(), training.pairs_by_frame(), strict=True):
+            asked[length > 0].update(question_key(pair.question) for pair in pairs)
+
+    def among(keys: set[str]) -> tuple[str, ...]:
+        return tuple(question for question in learnt if question_key(question) in keys)
+
+    return QuestionCheck(
+        learnt,
+        guessed=guessed,
+        unchecked=among(set(map(question_key, unchecked_questions(training.pairs_by_frame())))),
+        of_clips=among(asked[True] - asked[False]),
+        of_frames=among(asked[False] - asked[True]),
+    )
 
 
 def refit_familiar(trained: Trained, data: PathLike, dtype: str = "auto") -> Familiar:
@@ -81,7 +103,7 @@ def refit_familiar(trained: Trained, data: PathLike, dtype: str = "auto") -> Fam
 
     def frames(split: str) -> Frames:
         records = QuestionRecords(data, split)
-        return Frames(records, np.arange(len(records)), description.model.vision)
+        return Frames(records, np.arange(len(records)), description.model)
 
     validation = frames("validation")
     training = frames("train") if "train" in info.counts else None
@@ -91,8 +113,8 @@ def refit_familiar(trained: Trained, data: PathLike, dtype: str = "auto") -> Fam
     elif not leaks_into(description, info, info.operations.get("train", ())).operations:
         training = None
     placed, placement = on_all_devices(trained, dtype)
-    guessed, compute = description.familiar.questions.guessed, compute_for(dtype)
-    return fit_familiar(placed, learnt, guessed, training, validation, placement, compute)
+    questions = dataclasses.replace(description.familiar.questions, learnt=learnt)
+    return fit_familiar(placed, questions, training, validation, placement, compute_for(dtype))
 
 
 def _learnt_questions(

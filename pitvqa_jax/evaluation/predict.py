@@ -19,12 +19,14 @@ from input_pipeline.questions.pairs import (
 )
 from pitvqa_jax.evaluation.text_metrics import Answered, is_exact
 from pitvqa_jax.frames import Frames
+from pitvqa_jax.inference.processing import processor_of
 from pitvqa_jax.modeling.generate import Generated, generate
 from pitvqa_jax.modeling.model import PitVqa
-from pitvqa_jax.modeling.text import decode_answer, encode_prompt, pad_prompts
+from pitvqa_jax.modeling.text import encode_prompt, pad_prompts
+from pitvqa_jax.referral.confidence import kind_of
 from pitvqa_jax.referral.familiar import Reason, summarise
 from pitvqa_jax.weights.bundle import Trained
-from surgical_jax.media.images import decode_jpeg, resize_square
+from surgical_jax.meanings import ABSENT
 from surgical_jax.nn.layers import Compute
 from surgical_jax.training.objective import Batch
 from surgical_jax.training.sharding import Placement
@@ -38,7 +40,7 @@ _FEATURES_COST, _PIXELS_COST = 0.5, 3.5
 
 
 class Prediction(NamedTuple):
-    """`objection` says whether the model finds the picture or the question unfamiliar."""
+    """`objection` is why it is referred, if it is whatever its confidence."""
 
     record: int
     image: str
@@ -48,6 +50,13 @@ class Prediction(NamedTuple):
     entropy: float
     max_entropy: float
     objection: Reason | None = None
+    probability: float = 1.0
+    confidence: float = 1.0
+    read_as: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.read_as or self.asked.question, self.text)
 
     @property
     def exact(self) -> bool:
@@ -80,7 +89,7 @@ class EvaluationSet:
         return [
             asked._replace(question=others[draw % len(others)])
             for asked in questions
-            if (others := self.wordings.get(same_question(asked.question)))
+            if (others := self.wordings.get(same_question(asked.question))) and asked.type != ABSENT
         ]
 
     def reworded(self, wordings: Mapping[str, Sequence[str]]) -> "EvaluationSet":
@@ -90,6 +99,11 @@ class EvaluationSet:
 
     def part(self, indices: np.ndarray) -> "EvaluationSet":
         return dataclasses.replace(self, records=self.records[indices], counts=self.counts[indices])
+
+    def standing_still(self) -> "EvaluationSet":
+        """With each clip's middle frame in place of all its frames, for the control."""
+        frames = dataclasses.replace(self.frames, features=None, one_frame=True)
+        return dataclasses.replace(self, frames=frames)
 
     def other_records(self) -> np.ndarray:
         """A wrong picture for each frame, for the control. Each picture is still shown once."""
@@ -154,7 +168,7 @@ def predict(
     slots, shown = _slots_a_row(exam), exam.other_records() if wrong_images else exam.records
     rows_a_frame = -(-exam.counts // slots)
     first_rows = rows_a_frame.cumsum() - rows_a_frame
-    familiar = merged.description.familiar
+    familiar, processor = merged.description.familiar, processor_of(merged)
 
     def prompts_about(record: int) -> list[tuple[int, ...]]:
         spellings = (familiar.questions.as_learnt(q.question) for q in exam.questions(record))
@@ -177,11 +191,9 @@ def predict(
         _QUESTIONS_A_DEVICE // slots * placement.batch_shards,
     )
     generated = (
-        (*slot, unfamiliar)
+        (slot, summary)
         for batch, summaries in batches
-        for *row, unfamiliar in zip(
-            *batch, familiar.pictures.are_unfamiliar(summaries), strict=True
-        )
+        for *row, summary in zip(*batch, summaries, strict=True)
         for slot in zip(*row, strict=True)
     )
     title = "Answering, wrong images" if wrong_images else "Answering"
@@ -189,11 +201,10 @@ def predict(
         for record, rows in zip(exam.records.tolist(), rows_a_frame, strict=True):
             frame, filled = frames.records[record], list(itertools.islice(generated, rows * slots))
             questions = exam.questions(record)
-            pixels = resize_square(decode_jpeg(frame.image), frames.vision.image_size)
-            blank = not wrong_images and familiar.pictures.refuses_as_blank(pixels)
-            for asked, (tokens, mean, largest, unfamiliar) in zip(questions, filled, strict=False):
-                text, _ = decode_answer(tokenizer, tokens)
-                objection = familiar.objection(blank or unfamiliar, asked.question)
-                doubts = float(mean), float(largest), objection
-                yield Prediction(record, frame.name, frame.operation, asked, text, *doubts)
+            sight = processor.sight(frames.pixels(frame), filled[0][1], frame.milliseconds / 1000)
+            for asked, (slot, _) in zip(questions, filled, strict=False):
+                reply, objection = processor.judge(asked.question, slot, sight)
+                about = record, frame.name, frame.operation, asked, reply.answer
+                doubts = reply.entropy, reply.max_entropy, objection, float(slot[-1])
+                yield Prediction(*about, *doubts, reply.confidence, reply.read_as)
             bar.update(len(questions))

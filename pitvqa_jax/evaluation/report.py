@@ -7,7 +7,7 @@ import numpy as np
 from input_pipeline.records.splits import some_of
 from pitvqa_jax.evaluation.benchmark import Scored
 from pitvqa_jax.referral.calibration import Calibration
-from pitvqa_jax.referral.familiar import EXPLANATIONS
+from surgical_jax.meanings import ABSENT
 from surgical_jax.media.images import decode_jpeg, encode_jpeg, resize_short_side
 from surgical_jax.operations import hashed_names
 from surgical_jax.reports import plots
@@ -25,8 +25,12 @@ METRIC_NAMES = {
     "rouge_l": "ROUGE-L",
     "meteor": "METEOR",
 }
-_CONTROLS = {"blind": "Blind lookup", "wrong_images": "Wrong images"}
-_UNCERTAINTIES = {"entropy": "Mean entropy", "max_entropy": "Largest entropy"}
+_CONTROLS = {"blind": "Blind lookup", "wrong_images": "Wrong images", "one_frame": "One frame"}
+_UNCERTAINTIES = {
+    "confidence": "Confidence",
+    "entropy": "Mean entropy",
+    "max_entropy": "Largest entropy",
+}
 
 Results = dict[str, Any]
 
@@ -47,7 +51,7 @@ def _columns(results: Results) -> dict[str, Results]:
 def _by_type(results: Results) -> list[list[str]]:
     """Exact match, overall and for each type, with a column for the model and each control."""
     columns = _columns(results).values()
-    groups = [("all", list(columns))]
+    groups = [("all but absent" if ABSENT in results["by_type"] else "all", list(columns))]
     groups += [(name, [c["by_type"][name] for c in columns]) for name in results["by_type"]]
     return [
         [name, f"{scores[0]['count']:,}", *(percent(each["exact_match"]) for each in scores)]
@@ -62,10 +66,16 @@ def threshold_lines(results: Results, calibration: Calibration) -> list[str]:
             f"On the {results['split']} operations it leaves {percent(applied['coverage'])} of "
             f"questions answered, with {percent(applied['error_rate'])} of those wrong."
         )
+    if absent := results["referral"].get(ABSENT):
+        lines.append(
+            f"Of {absent['count']:,} questions about absent things, {percent(absent['invented'])} "
+            f"get an invented answer that is not referred, and {percent(1 - absent['coverage'])} "
+            "are referred."
+        )
     reasons = results["referral"].get("reasons", {})
     if any(share for reason, share in reasons.items() if reason != "uncertain"):
         shares = (
-            f"{reason.replace('_', ' ')} {percent(reasons[reason])}" for reason in EXPLANATIONS
+            f"{name.replace('_', ' ')} {percent(share)}" for name, share in reasons.items() if share
         )
         lines.append(f"Referred on the {results['split']} operations: {', '.join(shares)}.")
     return lines
@@ -113,6 +123,8 @@ def _add_scores(page: Page, results: Results) -> None:
     page.paragraph(
         "The blind lookup gives each question its commonest training answer. Under wrong images "
         "the same model sees another frame. A model that looks at the picture beats both. "
+        + "Under one frame it sees only each clip's middle. "
+        * ("one_frame" in results["baselines"])
         + (
             "Brackets hold 95% intervals over operations."
             if results["intervals"]
@@ -175,18 +187,20 @@ def thumbnail(jpeg: bytes) -> bytes:
 def _add_gallery(page: Page, scored: Scored, calibration: Calibration) -> None:
     cards = []
     for prediction, picture in scored.samples:
-        referred, reason = calibration.verdict(prediction, prediction.objection)
+        (confidence,) = calibration.scale.confidences([prediction.probability], [prediction.kind])
+        referred, reason = calibration.verdict(
+            prediction._replace(confidence=confidence), prediction.objection
+        )
         verdict = {
             True: f"referred: {reason}".replace("_", " "),
             False: "answered",
             None: "uncalibrated",
         }
-        uncertainty = getattr(prediction, calibration.target.uncertainty)
         fields = {
             "Question": prediction.asked.question,
             "Answer": " / ".join(prediction.asked.references),
             "Prediction": f"{prediction.text} ({'right' if prediction.exact else 'wrong'})",
-            "Referral": f"{verdict[referred]}, at {uncertainty:.3f} nats",
+            "Referral": f"{verdict[referred]}, at a confidence of {confidence:.0%}",
         }
         cards.append(Card([thumbnail(picture)], fields, "good" if prediction.exact else "bad"))
     page.heading("Sample answers, drawn at random")

@@ -16,8 +16,9 @@ from pitvqa_jax.evaluation.text_metrics import (
     blind_table,
     is_exact,
 )
-from pitvqa_jax.referral.calibration import UNCERTAINTIES, risk_coverage
+from pitvqa_jax.referral.calibration import UNCERTAINTIES, as_uncertainty, risk_coverage
 from surgical_jax.errors import UserError
+from surgical_jax.meanings import ABSENT
 from surgical_jax.storage.files import PathLike
 from surgical_jax.tables.reader import read_table
 from surgical_jax.tables.rows import Row
@@ -43,9 +44,9 @@ def score_file(path: PathLike, train: PathLike | None = None) -> dict[str, Any]:
                 columns = [column for column in UNCERTAINTIES if row.has(column)]
             if train and not row.has("question"):
                 raise UserError(f"{row.where} has no question, which the blind lookup needs.")
-            for column in columns:
-                uncertainties[column].append(row.number(column))
-            if columns:
+            if columns and answered.type != ABSENT:
+                for column in columns:
+                    uncertainties[column].append(row.number(column))
                 right.append(is_exact(answered.references, answered.prediction))
             yield answered
         if columns is None:
@@ -54,7 +55,8 @@ def score_file(path: PathLike, train: PathLike | None = None) -> dict[str, Any]:
     scores = answer_scores(rows())
     if uncertainties:
         scores["referral"] = {
-            column: risk_coverage(values, right) for column, values in uncertainties.items()
+            column: risk_coverage(as_uncertainty(column, values), right)
+            for column, values in uncertainties.items()
         }
     if train:
         guesses = (

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surgical_jax.errors import UserError
+from surgical_jax.meanings import ABSENT
 from surgical_jax.reports.confidence_intervals import score_intervals
 
 logger = logging.getLogger(__name__)
@@ -127,7 +128,7 @@ def answer_scores(rows: Iterable[Sequence[Any]], *, meteor: bool = True) -> dict
     Returns:
         METRICS and `count`, and the same under `by_type`. `intervals` holds 95% intervals over
         operations, where there are at least five. A metric that cannot be given is None, and
-        `notes` then says why.
+        `notes` then says why. The type "absent" counts only under `by_type`, unless it is alone.
     """
     meteor_of, notes = _meteor_scorer() if meteor else (None, [])
     measure = functools.lru_cache(_REMEMBERED)(functools.partial(_measure, meteor_of))
@@ -149,8 +150,8 @@ def answer_scores(rows: Iterable[Sequence[Any]], *, meteor: bool = True) -> dict
     for category, operation, count in rivals.hedged():
         sums[category][operation][_KEY_ALONE] -= count
     overall = _sums_by_operation()
-    for by_operation in sums.values():
-        for operation, total in by_operation.items():
+    for category in [category for category in sums if category != ABSENT] or [ABSENT]:
+        for operation, total in sums[category].items():
             overall[operation] += total
     return {
         **_report(overall),
@@ -162,11 +163,12 @@ def answer_scores(rows: Iterable[Sequence[Any]], *, meteor: bool = True) -> dict
 def blind_table(pairs: Iterable[Sequence[str]]) -> dict[str, str]:
     """Each question's commonest answer, from (question, answer, ...) training pairs.
 
-    The entry "" is the commonest answer of all, for questions never seen in training.
+    The entry "" is the commonest answer of all, for questions never seen in training. Pairs
+    about absent things are left out: how many there are is a choice, which must not weaken this.
     """
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     spellings: dict[str, str] = {}
-    seen = collections.Counter((pair[0], pair[1]) for pair in pairs)
+    seen = collections.Counter((pair[0], pair[1]) for pair in pairs if ABSENT not in pair[2:3])
     for (question, answer), count in sorted(seen.items(), key=lambda item: (-item[1], item[0])):
         spelling = spellings.setdefault(normalise(answer), answer)
         for entry in {normalise(question), ""}:

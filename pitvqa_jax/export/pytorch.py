@@ -20,9 +20,10 @@ MODULES = ASKING | {
 }
 REPLIES = """    python example.py frame.png "Which phase is this?"
 
-A reply has the `answer`, the mean and the largest entropy of its tokens, whether it is `complete`,
-whether it is `referred` to a clinician, and the `reason`: `unfamiliar_picture`,
-`unfamiliar_question` or `uncertain`. `model.referral` says which checks this model has."""
+A reply has the `answer`, its `confidence`, the mean and the largest entropy of its tokens, whether
+it is `complete`, the learnt question that it was `read_as`, whether it is `referred` to a
+clinician, and the `reason`: `unfamiliar_picture`, `unfamiliar_question`, `unchecked_premise` or
+`uncertain`. `model.referral` says which checks this model has."""
 _USAGE = f"""## In PyTorch
 
 pitvqa.py is the model. Its layers are in pitvqa_network.py, and cropping, prompts, generation and
@@ -65,7 +66,7 @@ unfamiliar pictures, if the image encoder changes. `PitVQA.load` and `pitvqa_jax
 saved folder. These make it a bundle, and fit both again:
 
     pitvqa export --model tuned --out bundle
-    pitvqa calibrate --model bundle --data RECORDS --coverage 0.8
+    pitvqa calibrate --model bundle --data RECORDS
 """
 
 

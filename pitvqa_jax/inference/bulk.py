@@ -18,18 +18,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from input_pipeline.questions.manifest import locate_frame
+from input_pipeline.questions.manifest import locate_frame, moment_name
 from pitvqa_jax.inference.model import Model
 from pitvqa_jax.inference.processing import Answer
 from surgical_jax.errors import UserError
 from surgical_jax.media.frame_folders import frame_number
 from surgical_jax.media.identity import file_stamp
 from surgical_jax.media.images import IMAGE_SUFFIXES, Box, cut_out, read_image
+from surgical_jax.media.question_clips import Clip, read_clip
 from surgical_jax.media.sources import readable, walk
 from surgical_jax.media.video import Recording
 from surgical_jax.storage.files import PathLike, exclusive, to_json, write_json_lines, writing_to
 from surgical_jax.storage.permissions import protect
-from surgical_jax.tables.quantities import clock_time
 from surgical_jax.tables.reader import read_table, write_csv
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ _QUESTIONS_A_FRAME, _MOMENTS_A_PASS = 64, 1024
 
 
 class FrameQuestions(NamedTuple):
-    """A picture, or with `time_ms` a moment of a video.
+    """A picture, with `time_ms` a moment of a video, or with `end_ms` too a clip from there.
 
     Each of the `rows` has a question, and the columns that name the frame in the output. `places`
     say where a table has them.
@@ -50,31 +50,38 @@ class FrameQuestions(NamedTuple):
     time_ms: int | None
     rows: Sequence[dict[str, Any]]
     places: Sequence[str] = ()
+    end_ms: int | None = None
 
     @property
     def name(self) -> str:
-        moment = "" if self.time_ms is None else f" at {clock_time(self.time_ms)}"
-        return readable(f"{self.path}{moment}")
+        return readable(f"{self.path}{moment_name(self.time_ms, self.end_ms)}")
+
+
+def _time_cells(time_ms: int | None, end_ms: int | None) -> dict[str, float]:
+    if time_ms is None:
+        return {}
+    return {"start": time_ms / 1000, "end": end_ms / 1000} if end_ms else {"time": time_ms / 1000}
 
 
 def table_frames(table: PathLike) -> Iterator[FrameQuestions]:
     """In the table's order. Adjacent rows about one frame share its encoding."""
 
-    def questions() -> Iterator[tuple[tuple[Path, int | None], dict[str, Any], str]]:
-        for row in read_table(table, ("question",), ("image", "video", "time", *_COPIED_COLUMNS)):
-            column, time_ms = locate_frame(row)
+    def questions() -> Iterator[tuple[tuple[Path, int | None, int | None], dict[str, Any], str]]:
+        optional = "image", "video", "time", "start", "end", *_COPIED_COLUMNS
+        for row in read_table(table, ("question",), optional):
+            column, time_ms, end_ms = locate_frame(row)
             about: dict[str, Any] = {
                 c: row.text(c) for c in (*_COPIED_COLUMNS, column) if row.has(c)
             }
-            about |= {} if time_ms is None else {"time": time_ms / 1000}
+            about |= _time_cells(time_ms, end_ms)
             for question in row.texts("question"):
-                yield (row.path(column), time_ms), about | {"question": question}, row.where
+                yield (row.path(column), time_ms, end_ms), about | {"question": question}, row.where
 
     empty = True
-    for (path, time_ms), adjacent in itertools.groupby(questions(), lambda entry: entry[0]):
+    for (path, time_ms, end_ms), adjacent in itertools.groupby(questions(), lambda entry: entry[0]):
         while group := list(itertools.islice(adjacent, _QUESTIONS_A_FRAME)):
             _, rows, places = zip(*group, strict=True)
-            yield FrameQuestions(path, time_ms, rows, places)
+            yield FrameQuestions(path, time_ms, rows, places, end_ms)
             empty = False
     if empty:
         raise UserError(f"{table} has no rows. Add one for each question.")
@@ -101,18 +108,17 @@ def picture_frame(path: PathLike, questions: Sequence[str], name: str = "") -> F
 
 
 def video_frames(
-    video: PathLike, times_ms: Iterable[int], questions: Sequence[str]
+    video: PathLike, times_ms: Iterable[int], questions: Sequence[str], end_ms: int | None = None
 ) -> Iterator[FrameQuestions]:
     for time_ms in times_ms:
-        about = {"video": readable(video), "time": time_ms / 1000}
-        yield FrameQuestions(
-            Path(video), time_ms, [about | {"question": text} for text in questions]
-        )
+        about = {"video": readable(video), **_time_cells(time_ms, end_ms)}
+        rows = [about | {"question": text} for text in questions]
+        yield FrameQuestions(Path(video), time_ms, rows, end_ms=end_ms)
 
 
 def with_pictures(
     frames: Iterable[FrameQuestions],
-) -> Iterator[tuple[FrameQuestions, np.ndarray | str]]:
+) -> Iterator[tuple[FrameQuestions, np.ndarray | Clip | str]]:
     """Each with its picture, or with the reason why it has none."""
     run: list[
         FrameQuestions
@@ -121,11 +127,14 @@ def with_pictures(
         if run and (len(run) == _MOMENTS_A_PASS or not _follows(frame, run[-1])):
             yield from _read_moments(run)
             run = []
-        if frame.time_ms is not None:
+        if frame.time_ms is not None and frame.end_ms is None:
             run.append(frame)
             continue
         try:
-            yield frame, read_image(frame.path)
+            if frame.end_ms is None:
+                yield frame, read_image(frame.path)
+            else:
+                yield frame, read_clip(Recording(frame.path), frame.time_ms or 0, frame.end_ms)
         except UserError as error:
             yield frame, str(error)
     if run:
@@ -135,6 +144,7 @@ def with_pictures(
 def _follows(frame: FrameQuestions, last: FrameQuestions) -> bool:
     return (
         frame.path == last.path
+        and frame.end_ms is None
         and frame.time_ms is not None
         and frame.time_ms >= (last.time_ms or 0)
     )
@@ -150,6 +160,12 @@ def _read_moments(
             done += 1
     except UserError as error:
         yield from zip(run[done:], itertools.repeat(str(error)))
+
+
+def cut_to(picture: np.ndarray | Clip, box: Box | None) -> np.ndarray | Clip:
+    if isinstance(picture, Clip):
+        return Clip([cut_out(frame, box) for frame in picture.frames], picture.seconds)
+    return cut_out(picture, box)
 
 
 FORMAT_VERSION = 1
@@ -180,7 +196,7 @@ class Job:
         for frame in self.frames():
             for row, place in itertools.zip_longest(frame.rows, frame.places):
                 try:
-                    self.model.check_question(row["question"])
+                    self.model.check_question(row["question"], frame.end_ms is not None)
                 except UserError as error:
                     raise UserError(f"{place}: {error}" if place else str(error)) from error
                 columns |= dict.fromkeys(row)
@@ -195,11 +211,11 @@ class Job:
         # The model reads a batch ahead of its answers. These are the frames in between.
         waiting: collections.deque[tuple[FrameQuestions, str]] = collections.deque()
 
-        def pictures() -> Iterator[tuple[np.ndarray, list[str]]]:
+        def pictures() -> Iterator[tuple[np.ndarray | Clip, list[str]]]:
             for frame, picture in with_pictures(frames):
                 waiting.append((frame, picture if isinstance(picture, str) else ""))
                 if not isinstance(picture, str):
-                    yield cut_out(picture, self.box), [row["question"] for row in frame.rows]
+                    yield cut_to(picture, self.box), [row["question"] for row in frame.rows]
 
         for answers in itertools.chain(self.model.ask_each(pictures(), crop=self.crop), [[]]):
             while waiting and waiting[0][1]:

@@ -20,7 +20,7 @@ _SLOTS = 8
 _PROMPT_LENGTHS = (16, 24, MAX_PROMPT_TOKENS)
 Prompt = Sequence[int]
 Guess = Callable[[Sequence[int]], Sequence[int]]  # From an answer so far to what may follow.
-Slot = tuple[np.ndarray, float, float]
+Slot = tuple[np.ndarray, float, float, float]  # The fields of `Generated`, for one answer.
 
 
 def programs() -> tuple[Any, Any]:
@@ -80,7 +80,7 @@ def answer_frames(
     steps: int,
     end_token: int,
 ) -> Iterator[Slot]:
-    """For each prompt of each frame in turn: its tokens, and their mean and largest entropy."""
+    """For each prompt of each frame in turn: its tokens, their entropies and their probability."""
     size, slots = _batch_shape([len(asked) for asked in prompts])
     _, generate_answers = programs()
     rows = [
@@ -114,19 +114,20 @@ def answer_by_drafts(
     for prompt, guess in asked:
         room = _padded_length(len(prompt))
         caches, start, unread = empty_caches(model, room + steps + CHOICES), 0, list(prompt)
-        said, entropies = list[int](), list[float]()
+        said, entropies, probability = list[int](), list[float](), 1.0
         while len(said) < steps and end_token not in said:
             draft = list(guess(said)[: CHOICES - 1])
             tokens = np.zeros(CHOICES if start else room + CHOICES, np.int32)
             tokens[: len(unread) + len(draft)] = unread + draft
             choices, caches = check(model, params, pictures, caches, tokens, start, len(prompt))
-            for token, entropy, guessed in zip(
+            for token, entropy, chance, guessed in zip(
                 *jax.device_get(choices), [*draft, None], strict=False
             ):
                 said.append(int(token))
                 entropies.append(entropy)
+                probability *= float(chance)
                 if token != guessed or token == end_token or len(said) == steps:
                     break
             start, unread = len(prompt) + len(said) - 1, said[-1:]
         padded = np.pad(said, (0, steps - len(said)), constant_values=NO_TOKEN)
-        yield padded, float(np.mean(entropies)), max(entropies)
+        yield padded, float(np.mean(entropies)), max(entropies), probability

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, overload
 
@@ -18,11 +19,13 @@ from pitvqa_jax.inference.fixed_shapes import (
     encode,
     ready_to_answer,
 )
-from pitvqa_jax.inference.processing import Answer, Processor, Questions, is_several, listed
+from pitvqa_jax.inference.processing import Answer, Questions, is_several, listed, processor_of
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.weights.bundle import Trained, from_bundle
 from pitvqa_jax.weights.fine_tuned import read_bundle_or_torch
+from surgical_jax.errors import UserError
 from surgical_jax.media.images import ImageLike
+from surgical_jax.media.question_clips import Clip, read_clip
 from surgical_jax.nn.compilation import use_compilation_cache
 from surgical_jax.nn.prediction import compute_for, resolve_dtype
 from surgical_jax.storage.files import PathLike
@@ -38,8 +41,10 @@ class Model:
         calibrated: Whether it has a referral threshold.
         referral: What it refers, and what the threshold was fitted on, as sentences.
         synthetic: Whether it learnt from rendered operations, and so knows nothing of real ones.
-        notices: Either doubt, as a sentence that should go wherever its answers go.
+        notices: Either doubt, or that it refers everything, as a sentence
+            that should go wherever its answers go.
         known_questions: The commonest training questions. Others may be referred.
+        takes_clips: Whether it learnt from clips, and so can be asked about one.
         dtype: The precision that it answers in.
     """
 
@@ -50,21 +55,27 @@ class Model:
         self._network = PitVqa(stored.model, compute_for(dtype))
         self._params = ready_to_answer(self._network, merged.params, self.dtype)
         self._drafts = Drafts(merged.tokenizer, stored.blind if drafts else {}, stored.answers)
-        patches = stored.model.vision.grid**2
-        self._processor = Processor(
-            stored.preprocessing, stored.referral, stored.familiar, merged.tokenizer, patches
-        )
+        self._processor = processor_of(merged)
+        self.takes_clips: bool = stored.model.video.frames > 1
         self.calibrated: bool = stored.referral.threshold is not None
         self.referral: str = self._processor.describe()
         self.synthetic: bool = stored.training.synthetic
-        self.notices: list[str] = [self.referral] * (not self.calibrated)
+        self.notices: list[str] = [self.referral] * (
+            not self.calibrated or stored.referral.refers_all
+        )
         if self.synthetic:
             self.notices += ["This model learnt from synthetic frames, and knows no real ones."]
         self.known_questions: list[str] = list(stored.questions)
 
     @overload
     def ask(  # type: ignore[overload-overlap]
-        self, image: ImageLike, questions: Questions, *, crop: bool | None = None
+        self,
+        image: ImageLike | Clip,
+        questions: Questions,
+        *,
+        crop: bool | None = None,
+        start: float | None = None,
+        end: float | None = None,
     ) -> list[Answer]: ...
 
     @overload
@@ -72,27 +83,47 @@ class Model:
         self, image: Sequence[ImageLike], questions: Questions, *, crop: bool | None = None
     ) -> list[list[Answer]]: ...
 
-    def ask(self, image: Any, questions: Questions, *, crop: bool | None = None) -> list[Any]:
-        """Answers each question about one frame, which is encoded once.
+    def ask(
+        self,
+        image: Any,
+        questions: Questions,
+        *,
+        crop: bool | None = None,
+        start: float | None = None,
+        end: float | None = None,
+    ) -> list[Any]:
+        """Answers each question about one frame or clip, which is encoded once.
 
         Args:
             image: A path, a Pillow image, a file's bytes, or an array [height, width, 3]. A list
-                of them gives a list of answers for each.
+                of them gives a list of answers for each. With `start` and `end`, a video's path.
             questions: One question or several. Each may have about 120 tokens.
             crop: Whether to crop as the training frames were, if they were. By default, a whole
                 video frame is cropped and a picture with the training frames' shape is not.
+            start: Where the clip begins, in seconds.
+            end: Where it ends.
 
         Raises:
             UserError: If the image cannot be read, or a question is empty or too long.
         """
         questions = listed(questions)
+        if start is not None or end is not None:
+            image = self._clip(image, start, end)
         if not is_several(image):
             return next(self.ask_each([(image, questions)], crop=crop))
         answers = self.ask_each(((each, questions) for each in image), crop=crop)
         return list(tqdm(answers, total=len(image), unit="frame", delay=5, disable=None))
 
+    def _clip(self, video: PathLike, start: float | None, end: float | None) -> Clip:
+        from surgical_jax.media.video import Recording
+
+        self._processor.check_takes_clips()
+        if start is None or end is None or not math.isfinite(end - start):
+            raise UserError("A clip needs both its start and its end, in seconds.")
+        return read_clip(Recording(video), round(1000 * start), round(1000 * end))
+
     def ask_each(
-        self, frames: Iterable[tuple[ImageLike, Questions]], *, crop: bool | None = None
+        self, frames: Iterable[tuple[ImageLike | Clip, Questions]], *, crop: bool | None = None
     ) -> Iterator[list[Answer]]:
         """`ask` for each (image, questions) in turn, in batches. Memory does not grow with them.
 
@@ -101,12 +132,17 @@ class Model:
             crop: As for `ask`.
         """
         pixels = self._processor.pixels
-        prepared = ((pixels(image, crop), listed(questions)) for image, questions in frames)
+        prepared = (
+            (pixels(image, crop), image.seconds if isinstance(image, Clip) else 0, listed(asked))
+            for image, asked in frames
+        )
         while batch := list(itertools.islice(prepared, FRAMES_A_BATCH)):
             yield from self._answer_batch(*zip(*batch, strict=True))
 
-    def check_question(self, question: str) -> None:
+    def check_question(self, question: str, about_clip: bool = False) -> None:
         """Raises the UserError that asking it would, without running the model."""
+        if about_clip:
+            self._processor.check_takes_clips()
         self._processor.prompt(question)
 
     def _generate(
@@ -116,6 +152,7 @@ class Model:
         prompts: Sequence[Sequence[Prompt]],
     ) -> Iterator[Slot]:
         reader, first = (self._network, self._params, features), questions[0]
+        first = list(map(self._processor.familiar.questions.as_learnt, first))
         end_token = self._processor.tokenizer.token_id(END_OF_TEXT)
         limits = self._processor.preprocessing.answer_tokens, end_token
         are_few = len(questions) == 1 and len(first) <= _DRAFTED_QUESTIONS
@@ -125,14 +162,14 @@ class Model:
         return answer_by_drafts(*reader, zip(prompts[0], guesses, strict=True), *limits)
 
     def _answer_batch(
-        self, pixels: Sequence[np.ndarray], questions: Sequence[list[str]]
+        self, pixels: Sequence[np.ndarray], seconds: Sequence[float], questions: Sequence[list[str]]
     ) -> Iterator[list[Answer]]:
         prompts = [list(map(self._processor.prompt, asked)) for asked in questions]
         features = encode(self._network, self._params, pixels)
-        unfamiliar = self._processor.are_unfamiliar(pixels, features)
+        sights = map(self._processor.sight, pixels, self._processor.summaries(features), seconds)
         slots = self._generate(features, questions, prompts)
-        for asked, unfamiliar_picture in zip(questions, unfamiliar, strict=True):
-            yield [self._processor.answer(text, next(slots), unfamiliar_picture) for text in asked]
+        for asked, sight in zip(questions, sights, strict=True):
+            yield [self._processor.answer(text, next(slots), sight) for text in asked]
 
 
 def load(

@@ -6,15 +6,16 @@ The `torch` and `onnx` exports ship this very code, so nothing that it uses may 
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pitvqa_jax.inference.fixed_shapes import Slot
 from pitvqa_jax.modeling.text import decode_answer, encode_prompt
 from pitvqa_jax.referral.calibration import Calibration
-from pitvqa_jax.referral.familiar import EXPLANATIONS, Familiar, Reason, summarise
-from pitvqa_jax.weights.bundle import Preprocessing
+from pitvqa_jax.referral.familiar import EXPLANATIONS, Familiar, Reason, moves, summarise
+from pitvqa_jax.weights.bundle import Preprocessing, Trained
+from surgical_jax.errors import UserError
 from surgical_jax.media.images import (
     ImageLike,
     cut_out,
@@ -22,6 +23,8 @@ from surgical_jax.media.images import (
     resize_short_side,
     resize_square,
 )
+from surgical_jax.media.question_clips import Clip
+from surgical_jax.media.sampling import sample_frames
 from surgical_jax.weights.tokenizer import Tokenizer
 
 # Proportions that differ by less than this share are the same.
@@ -60,7 +63,10 @@ class Answer:
         referred: Whether a clinician should answer instead. None if nothing is unfamiliar and
             the model has no threshold.
         complete: False if the answer was cut off at the model's length limit.
-        reason: Why it is referred: "unfamiliar_picture", "unfamiliar_question" or "uncertain".
+        reason: Why it is referred: "unfamiliar_picture", "uncertain" or another `Reason`.
+        confidence: The chance that the answer is right, as fitted on validation. It holds only for
+            a familiar picture and question. Until it is fitted, the answer's own probability.
+        read_as: The learnt question that was answered, or None if it was taken for none.
     """
 
     question: str
@@ -70,6 +76,8 @@ class Answer:
     referred: bool | None
     complete: bool
     reason: Reason | None = None
+    confidence: float = 0.0
+    read_as: str | None = None
 
     @property
     def explanation(self) -> str:
@@ -77,15 +85,23 @@ class Answer:
         return EXPLANATIONS[self.reason] if self.reason else ""
 
 
+class Sight(NamedTuple):
+    """What referral needs to know of a frame or a clip."""
+
+    unfamiliar: bool
+    is_clip: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class Processor:
-    """`patches` is how many of the image encoder's tokens are patches."""
+    """`patches` is how many of the image encoder's tokens are patches. It sees `frames` at once."""
 
     preprocessing: Preprocessing
     referral: Calibration
     familiar: Familiar
     tokenizer: Tokenizer
     patches: int
+    frames: int = 1
 
     def describe(self) -> str:
         """What is referred, as sentences."""
@@ -95,8 +111,26 @@ class Processor:
         encode_prompt(self.tokenizer, question)  # Limits hold for it as it was typed too.
         return encode_prompt(self.tokenizer, self.familiar.questions.as_learnt(question))
 
-    def pixels(self, image: ImageLike, crop: bool | None = None) -> np.ndarray:
-        """uint8 [size, size, 3]. By default, only a whole video frame is cropped."""
+    def pixels(self, image: ImageLike | Clip, crop: bool | None = None) -> np.ndarray:
+        """uint8 [size, size, 3], or [frames, size, size, 3] for a model of clips.
+
+        By default, only a whole video frame is cropped.
+        """
+        if not isinstance(image, Clip):
+            frame = self._frame(image, crop)
+            return frame if self.frames == 1 else np.stack([frame] * self.frames)
+        self.check_takes_clips()
+        chosen = sample_frames(len(image.frames), self.frames)
+        return np.stack([self._frame(image.frames[index], crop) for index in chosen])
+
+    def check_takes_clips(self) -> None:
+        if self.frames == 1:
+            raise UserError(
+                "This model learnt from single frames, so it cannot answer about a clip. Give a "
+                "time in place of the start and end, or train on questions about clips."
+            )
+
+    def _frame(self, image: ImageLike, crop: bool | None) -> np.ndarray:
         settings, pixels = self.preprocessing, read_image(image)
         if settings.crop and crop is None:
             crop = is_whole(pixels.shape[1::-1], settings.crop, settings.cropped_sizes)
@@ -106,16 +140,28 @@ class Processor:
         # A copy, since the caller may read its next frame into the same array.
         return resize_square(pixels, settings.image_size).copy()
 
-    def are_unfamiliar(self, pixels: Sequence[np.ndarray], features: np.ndarray) -> np.ndarray:
+    def sight(self, pixels: np.ndarray, summary: np.ndarray, seconds: float = 0) -> Sight:
+        """`summary` is from `summarise`, and `seconds` a clip's length."""
         check = self.familiar.pictures
-        blank = np.array([check.refuses_as_blank(each) for each in pixels])
-        return check.are_unfamiliar(summarise(features, self.patches)) | blank
+        odd = check.refuses_as_blank(pixels) or self.preprocessing.is_odd_length(seconds)
+        return Sight(odd or bool(check.are_unfamiliar(summary[None])[0]), moves(pixels))
 
-    def answer(self, question: str, slot: Slot, unfamiliar_picture: bool) -> Answer:
-        tokens, mean, largest = slot
+    def summaries(self, features: np.ndarray) -> np.ndarray:
+        return summarise(features, self.patches)
+
+    def judge(self, question: str, slot: Slot, sight: Sight) -> tuple[Answer, Reason | None]:
+        """The answer before any threshold, and what `Familiar` objects to."""
+        tokens, mean, largest, probability = slot
         text, complete = decode_answer(self.tokenizer, tokens)
-        reply = Answer(question, text, float(mean), float(largest), None, complete)
-        objection = self.familiar.objection(unfamiliar_picture, question)
+        read_as = self.familiar.questions.read_as(question)
+        confidence = self.referral.scale.confidence(probability, read_as or question, text)
+        reply = Answer(
+            question, text, float(mean), float(largest), None, complete, None, confidence, read_as
+        )
+        return reply, self.familiar.objection(question, text, *sight)
+
+    def answer(self, question: str, slot: Slot, sight: Sight) -> Answer:
+        reply, objection = self.judge(question, slot, sight)
         referred, reason = self.referral.verdict(reply, objection)
         return dataclasses.replace(reply, referred=referred, reason=reason)
 
@@ -132,3 +178,11 @@ def is_several(image: Any) -> bool:
         shape = np.shape(image[0])
         return len(shape) == 3 or (len(shape) == 2 and shape[1] > 4)
     return True
+
+
+def processor_of(trained: Trained) -> Processor:
+    stored = trained.description
+    sizes = stored.model.vision.grid**2, stored.model.video.frames
+    return Processor(
+        stored.preprocessing, stored.referral, stored.familiar, trained.tokenizer, *sizes
+    )

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from pitvqa_jax.modeling.generate import entropy_of
+from pitvqa_jax.modeling.generate import entropy_of, top_probability
 from pitvqa_jax.modeling.model import Caches, PitVqa
 from surgical_jax.nn.attention import KeysValues, empty_cache
 from surgical_jax.weights.trees import Params
@@ -22,6 +22,7 @@ CHOICES = 16  # In each pass: after the last certain token, and after each of 15
 class Choices(NamedTuple):
     tokens: Int[Array, " choices"]
     entropies: Float[Array, " choices"]
+    probabilities: Float[Array, " choices"]
 
 
 def empty_caches(model: PitVqa, slots: int) -> Caches:
@@ -52,4 +53,4 @@ def check_draft(
     )
     first = jnp.maximum(prompt_length - 1 - start, 0)
     logits = model.run("logits", params, jax.lax.dynamic_slice_in_dim(hidden[0], first, CHOICES))
-    return Choices(logits.argmax(-1), entropy_of(logits)), caches
+    return Choices(logits.argmax(-1), entropy_of(logits), top_probability(logits)), caches

@@ -27,16 +27,24 @@ class DecodeState(NamedTuple):
 
 
 class Generated(NamedTuple):
-    """Tokens are NO_TOKEN after the end token. Entropies are in nats and include the end token."""
+    """Tokens are NO_TOKEN after the end token. Entropies are in nats and include the end token.
+
+    `probability` is the whole answer's. Template words are near certain, so it is the key fact's.
+    """
 
     tokens: Int[Array, "frames questions steps"]
     mean_entropy: Float[Array, "frames questions"]
     max_entropy: Float[Array, "frames questions"]
+    probability: Float[Array, "frames questions"]
 
 
 def entropy_of(logits: Logits) -> Float[Array, " texts"]:
     log_odds = jax.nn.log_softmax(logits)
     return -jnp.sum(jnp.exp(log_odds) * log_odds, -1)
+
+
+def top_probability(logits: Logits) -> Float[Array, " texts"]:
+    return jnp.exp(jax.nn.log_softmax(logits).max(-1))
 
 
 def prefill(
@@ -89,7 +97,8 @@ def generate(
     def choose(logits: Logits, step: Array | int, running: Array, chosen: tuple) -> tuple:
         token = jnp.where(running, logits.argmax(-1), NO_TOKEN)
         entropy = jnp.where(running, entropy_of(logits), 0)
-        chosen = chosen[0].at[:, step].set(token), chosen[1].at[:, step].set(entropy)
+        probability = chosen[2] * jnp.where(running, top_probability(logits), 1)
+        chosen = chosen[0].at[:, step].set(token), chosen[1].at[:, step].set(entropy), probability
         return step + 1, running & (token != end_token), chosen
 
     def advance(carry: tuple) -> tuple:
@@ -99,9 +108,10 @@ def generate(
         return state, *choose(logits, step, running, chosen)
 
     logits, pictures, state = prefill(model, params, features, prompts, steps - 1 or 1)
-    blank = jnp.full((len(logits), steps), NO_TOKEN), jnp.zeros((len(logits), steps))
+    texts = len(logits)
+    blank = jnp.full((texts, steps), NO_TOKEN), jnp.zeros((texts, steps)), jnp.ones(texts)
     start: tuple = state, *choose(logits, 0, prompts[..., -1].ravel() != NO_TOKEN, blank)
     *_, chosen = jax.lax.while_loop(lambda c: (c[1] < steps) & c[2].any(), advance, start)
-    tokens, entropies = (x.reshape(*prompts.shape[:2], steps) for x in chosen)
+    tokens, entropies, probability = (x.reshape(*prompts.shape[:2], -1) for x in chosen)
     lengths = jnp.maximum((tokens != NO_TOKEN).sum(-1), 1)
-    return Generated(tokens, entropies.sum(-1) / lengths, entropies.max(-1))
+    return Generated(tokens, entropies.sum(-1) / lengths, entropies.max(-1), probability[..., 0])

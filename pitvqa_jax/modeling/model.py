@@ -14,13 +14,39 @@ from pitvqa_jax.modeling.adapters import AdapterConfig, merged_kernel
 from pitvqa_jax.modeling.gpt2 import Gpt2, Gpt2Config
 from pitvqa_jax.modeling.grounded_encoder import GroundedEncoder
 from surgical_jax.errors import UserError, unknown
+from surgical_jax.nn import precision
 from surgical_jax.nn.attention import KeysValues, Mask
 from surgical_jax.nn.bert import BertConfig, Hidden
 from surgical_jax.nn.layers import Compute, DropoutSeeds, Linear
+from surgical_jax.nn.video_encoder import ClipTokens, VideoEncoder
 from surgical_jax.nn.vit import Tokens, Vit, VitConfig
 from surgical_jax.weights import trees
 
 DECODER_INPUTS = ("grounded", "residual")
+COURSE_TERMS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class VideoConfig:
+    """The arguments of VidLPRO's `VideoEncoder`. With one frame the eye is the paper's ViT."""
+
+    frames: int = 1
+    first_time_layer: int = 0
+    frame_embedding_layer: int | None = None
+    time_focus: float = 0.0
+
+
+def course_of(tokens: ClipTokens) -> Tokens:
+    """Each token's mean over a clip, its trend and its bend, side by side.
+
+    These are the first terms of its cosine transform. A clip then has as many tokens as a frame,
+    and the direction of a movement is plain even where the encoder has never seen one.
+    """
+    frames = tokens.shape[1]
+    waves = np.cos(np.pi * np.arange(COURSE_TERMS)[:, None] * (np.arange(frames) + 0.5) / frames)
+    waves[1:] *= 2
+    terms = precision.einsum("kf,bftd->btkd", jnp.asarray(waves / frames, tokens.dtype), tokens)
+    return terms.reshape(*terms.shape[:2], -1).astype(tokens.dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +61,7 @@ class PitVqaConfig:
         decoder_input: GPT-2's input embeddings. "grounded" is the grounded encoder's output, as in
             the paper. "residual" is GPT-2's own embedding plus a projection of that output, which
             starts at zero.
+        video: With several frames, the model looks at clips through VidLPRO's video encoder.
     """
 
     vision: VitConfig
@@ -42,6 +69,7 @@ class PitVqaConfig:
     decoder: Gpt2Config
     adapters: AdapterConfig = dataclasses.field(default_factory=AdapterConfig)
     decoder_input: str = "grounded"
+    video: VideoConfig = VideoConfig()
 
     def __post_init__(self) -> None:
         if self.decoder_input not in DECODER_INPUTS:
@@ -51,6 +79,17 @@ class PitVqaConfig:
                 f"The grounded encoder's width is {self.grounded.width} and the decoder's "
                 f"{self.decoder.width}. Make them equal, or set model.decoder_input=residual."
             )
+
+    @property
+    def picture_shape(self) -> tuple[int, ...]:
+        """Of one frame, or of one clip."""
+        frames, size = self.video.frames, self.vision.image_size
+        return (size, size, 3) if frames == 1 else (frames, size, size, 3)
+
+    @property
+    def feature_shape(self) -> tuple[int, int]:
+        terms = 1 if self.video.frames == 1 else COURSE_TERMS
+        return self.vision.tokens, terms * self.vision.width
 
     @property
     def max_positions(self) -> int:
@@ -95,7 +134,11 @@ class PitVqa(nn.Module):
 
     def setup(self) -> None:
         config, compute = self.config, self.compute
-        self.vision = Vit(config.vision, compute)
+        self.vision = (
+            Vit(config.vision, compute)
+            if config.video.frames == 1
+            else VideoEncoder(config.vision, compute=compute, **vars(config.video))
+        )
         self.grounded = GroundedEncoder(config.grounded, compute)
         self.bridge = Linear(
             config.decoder.width, dtype=compute.dtype, kernel_init=nn.initializers.zeros
@@ -103,9 +146,12 @@ class PitVqa(nn.Module):
         self.decoder = Gpt2(config.decoder, config.adapters, compute)
 
     def encode_images(
-        self, images: UInt8[Array, "frames size size 3"], examples: DropoutSeeds = None
+        self, images: UInt8[Array, "batch *frames size size 3"], examples: DropoutSeeds = None
     ) -> Tokens:
-        return self.vision(images, examples)
+        """A model of clips takes [clips, frames, size, size, 3]."""
+        if isinstance(self.vision, Vit):
+            return self.vision(images, examples)
+        return course_of(self.vision(images, "mean", examples)[0])
 
     def cross_attention_kv(self, features: Tokens) -> list[KeysValues]:
         return self.grounded.cross_attention_kv(features)
@@ -169,8 +215,8 @@ def init_params(config: PitVqaConfig, key: Array) -> trees.Params:
     """
 
     def touch_everything(model: PitVqa) -> None:
-        size, ones = config.vision.image_size, jnp.ones((1, 1), jnp.int32)
-        features = model.encode_images(jnp.zeros((1, size, size, 3), jnp.uint8))
+        ones = jnp.ones((1, 1), jnp.int32)
+        features = model.encode_images(jnp.zeros((1, *config.picture_shape), jnp.uint8))
         model(features, Text(ones, ones, ones, ones > 0))
 
     return dict(PitVqa(config).init(key, method=touch_everything)["params"])

@@ -7,17 +7,21 @@ A bundle keeps the threshold as a `Calibration`.
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pitvqa_jax.referral.confidence import Scale, fit_scale
 from pitvqa_jax.referral.familiar import EXPLANATIONS, Reason
 from surgical_jax.errors import UserError, unknown
+from surgical_jax.meanings import ABSENT
 from surgical_jax.operations import hashed_names
 
-UNCERTAINTIES = ("entropy", "max_entropy")
+ENTROPIES = ("entropy", "max_entropy")
+UNCERTAINTIES = ("confidence", *ENTROPIES)
+DEFAULT_ERROR_RATE = 0.1
 
 # An error rate met on a handful of answers would be luck.
 _LEAST_COVERAGE = 0.05
@@ -89,8 +93,12 @@ def fit_threshold(
     *,
     coverage: float | None = None,
     error_rate: float | None = None,
+    allows: Callable[[np.ndarray], np.ndarray] = np.isfinite,
 ) -> Threshold:
-    """The lowest threshold that gives `coverage`, or the highest that keeps to `error_rate`."""
+    """The lowest threshold that gives `coverage`, or the highest that keeps to `error_rate`.
+
+    The latter must also be one that `allows` passes.
+    """
     check_target(coverage=coverage, error_rate=error_rate)
     levels, answered, errors = _levels(uncertainty, quality)
     total, risks = int(answered[-1]), errors / answered
@@ -109,7 +117,7 @@ def fit_threshold(
         return at(index, f"A coverage of {coverage:.1%} cannot be reached: {reason}. Nearest: ")
     least = min(total, max(_LEAST_ANSWERS, _answers_for(_LEAST_COVERAGE, total)))
     candidates = np.flatnonzero(answered >= least)
-    within = candidates[risks[candidates] - _ROUNDING <= error_rate]
+    within = candidates[(risks[candidates] - _ROUNDING <= error_rate) & allows(levels[candidates])]
     if within.size:
         return at(within[-1])
     best = candidates[risks[candidates].argmin()]
@@ -143,20 +151,26 @@ def _risks(uncertainty: ArrayLike, quality: ArrayLike) -> np.ndarray:
     return np.interp(counts, np.r_[0, answered], np.r_[0, errors]) / counts
 
 
-# Both uncertainties, "exact_match", "rouge_l" and each reason that `Familiar` objects with (as 0
-# or 1), each with a value for every answer.
-Outcomes = Mapping[str, Sequence[float]]
+# With a value for every answer: both entropies, its "probability" and "kind", "exact_match",
+# "rouge_l", and as 0 or 1, each reason that `Familiar` objects with and whether the question is
+# about an "absent" thing.
+Outcomes = Mapping[str, Sequence[Any]]
 UNCALIBRATED = (
     "This model is uncalibrated: it has no referral threshold, so it refers no answer for being "
     "uncertain. Fit one with `pitvqa calibrate`."
 )
 
 
+def as_uncertainty(measure: str, values: ArrayLike) -> np.ndarray:
+    """So that higher is always less sure."""
+    return np.asarray(values, float) * (-1 if measure == "confidence" else 1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """What to fit: a coverage or an error rate, by the mean or the largest token entropy."""
+    """What to fit: a coverage or an error rate, by confidence or by either token entropy."""
 
-    uncertainty: str = "entropy"
+    uncertainty: str = "confidence"
     coverage: float | None = None
     error_rate: float | None = None
 
@@ -168,21 +182,34 @@ class Target:
 
 @dataclasses.dataclass(frozen=True)
 class Calibration:
-    """`threshold` is None where none was fitted or the target was out of reach: see `note`."""
+    """An answer is referred if its confidence is below `threshold`, or its entropy above.
+
+    That is None where none was fitted, or a coverage was out of reach: see `note`. Where an error
+    rate was, the threshold lets no answer through.
+    """
 
     target: Target = Target(coverage=1.0)
     threshold: float | None = None
     operations: tuple[str, ...] = ()
     note: str = ""
+    scale: Scale = dataclasses.field(default_factory=Scale)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "operations", hashed_names(self.operations))  # It gets shared.
 
+    @property
+    def refers_all(self) -> bool:
+        return self.threshold == _UNREACHABLE[self.target.uncertainty]
+
+    def too_unsure(self, values: ArrayLike) -> np.ndarray:
+        measure = self.target.uncertainty
+        return as_uncertainty(measure, values) > as_uncertainty(measure, self.threshold or 0)
+
     def refers(self, answer: Any) -> bool | None:
-        """Whether an answer, which has both entropies, goes to a clinician."""
+        """Whether an answer, which has a confidence and both entropies, goes to a clinician."""
         if self.threshold is None:
             return None
-        return bool(getattr(answer, self.target.uncertainty) > self.threshold)
+        return bool(self.too_unsure(getattr(answer, self.target.uncertainty)))
 
     def verdict(self, answer: Any, objection: Reason | None) -> tuple[bool | None, Reason | None]:
         """Whether it is referred and why, given what `Familiar` objects to."""
@@ -194,37 +221,75 @@ class Calibration:
     def describe(self) -> str:
         if self.threshold is None:
             return f"{self.note} {UNCALIBRATED}".strip()
+        if self.refers_all:
+            return (
+                f"This model refers every answer. {self.note} Train it on more operations, or "
+                "accept more errors with `pitvqa calibrate`."
+            )
         name = self.target.uncertainty.replace("_", " ")
+        side = "below" if name == "confidence" else "above"
         return (
-            f"Answers whose {name} is above {self.threshold:.3g} are referred. "
+            f"Answers whose {name} is {side} {self.threshold:.3g} are referred. "
             f"On the validation operations, where that was fitted: {self.note}"
         )
 
 
+_UNREACHABLE = {"confidence": 2.0, "entropy": -1.0, "max_entropy": -1.0}
+_LEAST_CONFIDENCE = 0.5  # To keep to an error rate is no reason to give a likely error.
+
+
 def calibrate(target: Target, outcomes: Outcomes, operations: Sequence[str]) -> Calibration:
-    """Guessed questions are referred whatever their entropy, so they do not set the threshold."""
-    judged = ~_flags(outcomes, "uncertain")
-    if judged.size and not judged.any():
-        return Calibration(note="The model only guesses at the validation questions.")
+    """Answers that are referred for another reason do not set the threshold.
+
+    The target is met on the questions whose premise holds. The others are often easy, and their
+    number is our own choice. But they must keep to an error rate too.
+    """
+    judged = ~np.any([_flags(outcomes, reason) for reason in EXPLANATIONS], axis=0)
+    absent, measure = _flags(outcomes, ABSENT), target.uncertainty
+    if judged.size and not (judged & ~absent).any():
+        note = "No validation question is one that the model can vouch for."
+        threshold = None if target.error_rate is None else _UNREACHABLE[measure]
+        return Calibration(target, threshold, tuple(operations), note)
+    right = np.asarray(outcomes["exact_match"])
+    probabilities, kinds = (np.asarray(outcomes[name])[judged] for name in ("probability", "kind"))
+    scale = fit_scale(probabilities, kinds.tolist(), right[judged])
+    doubts = as_uncertainty(measure, _measures(outcomes, scale)[measure])
+
+    def allows(levels: np.ndarray) -> np.ndarray:
+        def answered(among: np.ndarray) -> np.ndarray:
+            return np.searchsorted(np.sort(doubts[judged & among]), levels, side="right")
+
+        rate = (target.error_rate or 0) + _ROUNDING
+        overall = answered(right == 0) <= rate * answered(judged)
+        invented = answered(absent & (right == 0)) <= rate * absent.sum()
+        return overall & invented & (measure != "confidence" or levels <= -_LEAST_CONFIDENCE)
+
     fitted = fit_threshold(
-        np.asarray(outcomes[target.uncertainty])[judged],
-        np.asarray(outcomes["exact_match"])[judged],
+        doubts[judged & ~absent],
+        right[judged & ~absent],
         coverage=target.coverage,
         error_rate=target.error_rate,
+        allows=allows,
     )
-    guessed = int((~judged).sum())
-    note = fitted.note + f" Another {guessed:,} are guesses, and always referred." * bool(guessed)
-    return Calibration(target, fitted.value, tuple(operations), note)
+    threshold = None if fitted.value is None else float(as_uncertainty(measure, fitted.value))
+    if threshold is None and target.error_rate is not None:
+        threshold = _UNREACHABLE[measure]
+    others = int((~judged & ~absent).sum())
+    note = fitted.note + f" Another {others:,} are referred for other reasons." * bool(others)
+    return Calibration(target, threshold, tuple(operations), note, scale)
 
 
 def referral_results(outcomes: Outcomes, calibration: Calibration) -> dict[str, Any]:
     """Each uncertainty's risk-coverage curve, and what the stored checks do to the answers.
 
     Risk is the share of wrong answers, and under `rouge_l` one less ROUGE-L, as in the paper.
+    Questions about absent things count only under `absent`, unless there are no others.
     """
+    measures, absent = _measures(outcomes, calibration.scale), _flags(outcomes, ABSENT)
+    main, right = ~absent | absent.all(), np.asarray(outcomes["exact_match"])
 
-    def curve(uncertainty: str, quality: str) -> dict[str, Any]:
-        both = outcomes[uncertainty], outcomes[quality]
+    def curve(measure: str, quality: str) -> dict[str, Any]:
+        both = as_uncertainty(measure, measures[measure])[main], np.asarray(outcomes[quality])[main]
         at_80 = quality_at_coverage(*both, 0.8)
         return risk_coverage(*both) | {f"{quality}_at_80": at_80}
 
@@ -232,27 +297,29 @@ def referral_results(outcomes: Outcomes, calibration: Calibration) -> dict[str, 
         name: curve(name, "exact_match") | {"rouge_l": curve(name, "rouge_l")}
         for name in UNCERTAINTIES
     }
-    applied, reasons = None, _reasons(outcomes, calibration)
+    reasons = {reason: _flags(outcomes, reason) for reason in EXPLANATIONS}
+    referred, applied = np.any(list(reasons.values()), axis=0), None
     if calibration.threshold is not None:
+        unsure = calibration.too_unsure(measures[calibration.target.uncertainty]) & ~referred
+        reasons["uncertain"] |= unsure
+        referred |= unsure
         # Referral for any reason, as an uncertainty of 1 against a threshold of 0.
-        referred = np.any(list(reasons.values()), axis=0)
-        applied = apply_threshold(0, referred, outcomes["exact_match"])
+        applied = apply_threshold(0, referred[main], right[main])
+    if absent.any():
+        invented = ~referred & (np.asarray(outcomes["kind"]) != ABSENT) & (right == 0)
+        results[ABSENT] = apply_threshold(0, referred[absent], right[absent])
+        results[ABSENT]["invented"] = float(invented[absent].mean())
     return results | {
         "calibration": dataclasses.asdict(calibration),
         "applied": applied,
-        "reasons": {reason: float(given.mean()) for reason, given in reasons.items()},
+        "reasons": {reason: float(given[main].mean()) for reason, given in reasons.items()},
     }
 
 
-def _flags(outcomes: Outcomes, reason: Reason) -> np.ndarray:
-    return np.array(outcomes.get(reason, np.zeros(len(outcomes["exact_match"]))), bool)
+def _flags(outcomes: Outcomes, name: str) -> np.ndarray:
+    return np.array(outcomes.get(name, np.zeros(len(outcomes["exact_match"]))), bool)
 
 
-def _reasons(outcomes: Outcomes, calibration: Calibration) -> dict[Reason, np.ndarray]:
-    """For each reason, which answers are given it."""
-    uncertainty = np.asarray(outcomes[calibration.target.uncertainty])
-    reasons = {reason: _flags(outcomes, reason) for reason in EXPLANATIONS}
-    if calibration.threshold is not None:
-        objected = np.any(list(reasons.values()), axis=0)
-        reasons["uncertain"] |= (uncertainty > calibration.threshold) & ~objected
-    return reasons
+def _measures(outcomes: Outcomes, scale: Scale) -> Outcomes:
+    confidence = scale.confidences(outcomes["probability"], outcomes["kind"]).tolist()
+    return {"confidence": confidence} | {name: outcomes[name] for name in ENTROPIES}

@@ -3,7 +3,7 @@
 A frame's patch features, from the model's own image encoder, are summarised in one vector, which
 is compared with a Gaussian of the training frames' vectors.
 
-A question is familiar if it is one that the model learnt, or near enough to one.
+A question is familiar if it is one that the model learnt, means one, or is near enough to one.
 """
 
 import base64
@@ -11,8 +11,6 @@ import collections
 import dataclasses
 import functools
 import itertools
-import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -20,6 +18,15 @@ import numpy as np
 
 from surgical_jax.encoders.familiarity import Gaussian, Summaries, fence, fit_familiar
 from surgical_jax.errors import UserError
+from surgical_jax.meanings import (
+    MAYBE_NOT_IN_VIEW,
+    Meaning,
+    asks_about_a_thing,
+    meaning_of,
+    means,
+    says_absent,
+    words_of,
+)
 from surgical_jax.media.crop import is_blank
 
 # Recordings hold some black or outside frames, which must not become familiar.
@@ -77,7 +84,8 @@ class PictureCheck:
 
     def refuses_as_blank(self, pixels: np.ndarray) -> bool:
         """A small image encoder may see nothing odd in a black frame, so it is not relied on."""
-        return self.limit is not None and is_blank(pixels)
+        frames = pixels.reshape(-1, *pixels.shape[-3:])  # Of a clip, any one.
+        return self.limit is not None and any(map(is_blank, frames))
 
     def admitting(self, validation: Summaries) -> "PictureCheck":
         """With the limit raised, if need be, so that frames like these are familiar too."""
@@ -100,14 +108,6 @@ def fit_picture_check(summaries: Summaries, operations: Sequence[str]) -> Pictur
 # The share of validation questions that the fitted similarity may leave out.
 _UNFAMILIAR_SHARE = 0.05
 _SURVEYED_QUESTIONS = 2000
-# A run of letters and digits, in which 1.5 stays whole, or else any one character.
-_PIECE = re.compile(r"(?:[^\W_]|(?<=\d)[.,:/-](?=\d))+|\S")
-
-
-def words_of(question: str) -> list[str]:
-    """In lower case, without punctuation or invisible characters. Symbols such as < are words."""
-    pieces = _PIECE.findall(unicodedata.normalize("NFKC", question).casefold())
-    return [piece for piece in pieces if unicodedata.category(piece[0])[0] not in "PC"]
 
 
 @functools.lru_cache(maxsize=50_000)
@@ -130,11 +130,19 @@ class QuestionCheck:
 
     `guessed` are learnt questions that the model was taught to answer without looking, because the
     picture did not help on held-out operations. Its low entropy on them means nothing.
+
+    `unchecked` are those about a thing, such as an instrument, that it only ever saw asked where
+    the thing was in view. None is for an older bundle, whose questions' words must tell.
+
+    `of_clips` and `of_frames` are those that a model of clips was asked only of those.
     """
 
     learnt: tuple[str, ...] = ()
     least_similarity: float = 1.0
     guessed: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] | None = None
+    of_clips: tuple[str, ...] = ()
+    of_frames: tuple[str, ...] = ()
 
     @functools.cached_property
     def _spellings(self) -> dict[str, str]:
@@ -154,12 +162,44 @@ class QuestionCheck:
     def has_learnt(self, question: str) -> bool:
         return question_key(question) in self._spellings
 
-    def is_guessed(self, question: str) -> bool:
-        return question_key(question) in map(question_key, self.guessed)
+    @functools.cached_property
+    def _by_first_name(self) -> dict[tuple[str, ...], list[tuple[Meaning, str]]]:
+        groups = collections.defaultdict(list)
+        for question in self.learnt:
+            groups[meaning_of(question).names[:1]].append((meaning_of(question), question))
+        return groups
+
+    def read_as(self, question: str) -> str | None:
+        """The learnt question that this one is or means, if there is just one."""
+        if (key := question_key(question)) in self._spellings:
+            return self._spellings[key]
+        asked = meaning_of(question)
+        found = [x for x in self._by_first_name.get(asked.names[:1], ()) if means(asked, x[0])]
+        found = [x for x in found if x[0] == asked] or found
+        if len({meaning for meaning, _ in found}) != 1:
+            return None
+        # Learnt questions that read alike are nearly always wordings of one. In case they are not,
+        # the one with most words in common is taken.
+        words = set(words_of(question))
+        return max((text for _, text in found), key=lambda x: len(words & set(words_of(x))))
 
     def as_learnt(self, question: str) -> str:
-        """The spelling that the model trained on. To its tokenizer, another is another question."""
-        return self._spellings.get(question_key(question), question)
+        """The words that the model trained on. To its tokenizer, others are another question."""
+        return self.read_as(question) or question
+
+    @functools.cached_property
+    def _marks(self) -> dict[str, set[str]]:
+        lists = "guessed", "unchecked", "of_clips", "of_frames"
+        return {name: set(map(question_key, getattr(self, name) or ())) for name in lists}
+
+    def is_among(self, name: str, question: str) -> bool:
+        """Whether it is read as one of the questions in the field `name`."""
+        return question_key(self.as_learnt(question)) in self._marks[name]
+
+    def is_unchecked(self, question: str) -> bool:
+        if self.unchecked is None or not self.read_as(question):
+            return asks_about_a_thing(question)
+        return self.is_among("unchecked", question)
 
     def similarity(self, question: str) -> float:
         """The Dice overlap of terms with the nearest learnt question.
@@ -177,7 +217,7 @@ class QuestionCheck:
         return float((2 * np.bincount(found, minlength=len(sizes)) / (sizes + len(terms))).max())
 
     def is_unfamiliar(self, question: str) -> bool:
-        if not self.learnt or self.has_learnt(question):
+        if not self.learnt or self.read_as(question):
             return False
         return self.least_similarity >= 1 or self.similarity(question) < self.least_similarity
 
@@ -190,31 +230,45 @@ def learnt_spellings(counts: Mapping[str, int]) -> tuple[str, ...]:
     return tuple(spellings.values())
 
 
-def fit_question_check(
-    learnt: Iterable[str], validation: Iterable[str], guessed: Iterable[str] = ()
-) -> QuestionCheck:
+def fit_question_check(check: QuestionCheck, validation: Iterable[str]) -> QuestionCheck:
     """Accepts questions as far from the learnt ones as those of other operations are.
 
     Questions from templates recur word for word, so only they are then familiar. Questions that
     people wrote freely do not, and lower the bar. Those with a new word do not lower it.
     """
-    check, asked = QuestionCheck(tuple(learnt), guessed=tuple(guessed)), list(validation)
+    asked = list(validation)
     if not check.learnt:
         return check
     # At random: even steps could fall on the same one of each frame's questions.
     drawn = np.random.default_rng(0).permutation(len(asked))[:_SURVEYED_QUESTIONS]
-    similarities = [found for index in drawn if (found := check.similarity(asked[index]))]
+    read = (check.as_learnt(asked[index]) for index in drawn)
+    similarities = list(filter(None, map(check.similarity, read)))
     least = np.quantile(similarities or [1.0], _UNFAMILIAR_SHARE, method="lower")
     return dataclasses.replace(check, least_similarity=float(least))
 
 
-Reason = Literal["unfamiliar_picture", "unfamiliar_question", "uncertain"]
+Reason = Literal[
+    "needs_clip",
+    "needs_frame",
+    "unfamiliar_picture",
+    "unfamiliar_question",
+    "unchecked_premise",
+    "uncertain",
+]
 # Where several apply, the first is given.
 EXPLANATIONS: dict[Reason, str] = {
+    "needs_clip": "The model learnt this question about clips, and one frame cannot show it.",
+    "needs_frame": "The model learnt this question about single frames, and not about clips.",
     "unfamiliar_picture": "The model learnt from no picture like this.",
     "unfamiliar_question": "The model has not learnt this question.",
+    "unchecked_premise": "The model cannot tell whether that is in view.",
     "uncertain": "The model is unsure.",
 }
+
+
+def moves(pixels: np.ndarray) -> bool:
+    """Whether these are a clip's frames, and not all the same."""
+    return pixels.ndim == 4 and bool((pixels != pixels[0]).any())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -224,12 +278,20 @@ class Familiar:
     pictures: PictureCheck = dataclasses.field(default_factory=PictureCheck)
     questions: QuestionCheck = dataclasses.field(default_factory=QuestionCheck)
 
-    def objection(self, unfamiliar_picture: bool, question: str) -> Reason | None:
+    def objection(
+        self, question: str, answer: str, unfamiliar_picture: bool, is_clip: bool = False
+    ) -> Reason | None:
+        questions = self.questions
+        if questions.is_among("of_frames" if is_clip else "of_clips", question):
+            return "needs_frame" if is_clip else "needs_clip"
         if unfamiliar_picture:
             return "unfamiliar_picture"
-        if self.questions.is_unfamiliar(question):
+        if questions.is_unfamiliar(question):
             return "unfamiliar_question"
-        return "uncertain" if self.questions.is_guessed(question) else None
+        if questions.is_unchecked(question) or answer == MAYBE_NOT_IN_VIEW:
+            return "unchecked_premise"
+        is_guess = questions.is_among("guessed", question) and not says_absent(answer)
+        return "uncertain" if is_guess else None
 
     def describe(self) -> str:
         fitted = {"pictures": self.pictures.limit is not None, "questions": self.questions.learnt}
@@ -242,6 +304,12 @@ class Familiar:
         if guessed := self.questions.guessed:
             sentences.append(
                 f"{len(guessed)} of its questions, such as {guessed[0]!r}, could not be learnt "
-                "from the picture and are always referred."
+                "from the picture, so its guesses at them are always referred."
+            )
+        if (blind := self.questions.unchecked) is None or blind:
+            example = f", such as {blind[0]!r}," if blind else ""
+            sentences.append(
+                f"Questions about a named thing{example} are referred, since it has not learnt to "
+                "say when that is absent. Prepare the questions again, and train on those."
             )
         return " ".join(sentences)

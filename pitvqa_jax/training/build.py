@@ -1,5 +1,6 @@
 """From a run's config to its model: the architecture, its tokenizer and its first weights."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
@@ -8,16 +9,19 @@ from typing import Any
 import jax
 import numpy as np
 
+from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax.modeling.adapters import AdapterConfig, choose_adapters, merged_kernel
 from pitvqa_jax.modeling.gpt2 import Gpt2Config
-from pitvqa_jax.modeling.model import PitVqa, PitVqaConfig, is_adapter, param_shapes
+from pitvqa_jax.modeling.model import PitVqa, PitVqaConfig, VideoConfig, is_adapter, param_shapes
 from pitvqa_jax.modeling.objective import make_objective
 from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, MAX_PROMPT_TOKENS
 from pitvqa_jax.training.packing import pack, round_up
 from pitvqa_jax.training.run_config import PitVqaRunConfig
 from pitvqa_jax.weights import convert
 from pitvqa_jax.weights.bundle import KIND, as_description
+from pitvqa_jax.weights.vidlpro_eye import find_vidlpro_eye
 from surgical_jax.errors import UserError
+from surgical_jax.media.question_clips import CLIP_FRAMES
 from surgical_jax.nn.bert import BertConfig
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.training import recipe
@@ -43,10 +47,21 @@ class Start:
     answer_tokens: int = 0  # The longest answer that the weights can already give.
 
 
-def starting_point(config: PitVqaRunConfig, texts: Iterable[str] = ()) -> Start:
+def starting_point(
+    config: PitVqaRunConfig, texts: Iterable[str] = (), clips: bool = False
+) -> Start:
     """Reads settings and the tokenizer, but no weights. `texts` are for a new tokenizer."""
     recipe.check_range(config, "model.decoder_dropout", 0, 0.9)
-    start = _from_bundle(config) if config.train.init_from else _from_backbones(config, texts)
+    recipe.check_range(config, "data.clip_frames", 1, CLIP_FRAMES)
+    clips = clips and config.data.clip_frames > 1
+    start = (
+        _from_bundle(config) if config.train.init_from else _from_backbones(config, texts, clips)
+    )
+    if clips and start.model.video.frames == 1:
+        raise UserError(
+            f"The records hold clips, and {config.train.init_from} looks at single frames. Start "
+            "from the backbones, or set data.clip_frames=1 to learn from each clip's middle frame."
+        )
     start.tokenizer.token_id(END_OF_TEXT)
     if start.model.max_positions < _POSITIONS:
         raise UserError(
@@ -62,9 +77,9 @@ def _adapted(model: PitVqaConfig, config: PitVqaRunConfig) -> PitVqaConfig:
     return dataclasses.replace(model, decoder=decoder, adapters=adapters)
 
 
-def _pretrained_tower(config: PitVqaRunConfig) -> VitConfig:
+def _pretrained_tower(config: PitVqaRunConfig, size: int) -> VitConfig:
     source = config.model.vision_init
-    tower = read_vit_config(source, config.data.image_size)
+    tower = read_vit_config(source, size)
     # Any other tower, and one that a run has trained, keeps the statistics that it has learnt with.
     plain = (tower.kind, tower.pixel_mean) == (VitConfig.kind, VitConfig.pixel_mean)
     if config.model.imagenet_pixels and plain and not backbone_provenance(source).operations:
@@ -72,7 +87,7 @@ def _pretrained_tower(config: PitVqaRunConfig) -> VitConfig:
     return tower
 
 
-def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str]) -> Start:
+def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str], clips: bool) -> Start:
     chosen, small = config.model, config.model.random
     for key in small:
         recipe.check_range(config, f"model.random.{key}", 1)
@@ -95,17 +110,27 @@ def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str]) -> Start:
         recipe.check_range(config, "model.grounded_layers", 1, grounded.layers)
     layers = chosen.grounded_layers or grounded.layers
     grounded = dataclasses.replace(grounded, vocabulary=decoder.vocabulary, layers=layers)
-    if chosen.vision_init:
-        vision = _pretrained_tower(config)
+    size = (clips and config.data.clip_image_size) or config.data.image_size
+    if eye := find_vidlpro_eye(chosen.vision_init):
+        vision = eye.vision
+    elif chosen.vision_init:
+        vision = _pretrained_tower(config, size)
     else:
-        vision = VitConfig(image_size=config.data.image_size, patch_size=small.patch_size, **sizes)
-    model = PitVqaConfig(vision, grounded, decoder, decoder_input=chosen.decoder_input)
+        vision = VitConfig(image_size=size, patch_size=small.patch_size, **sizes)
+    video = VideoConfig()
+    if clips and eye and eye.video.frames > 1:
+        video = eye.video
+    elif clips:  # New attention across frames does nothing until it trains.
+        video = VideoConfig(config.data.clip_frames, vision.layers * chosen.freeze_vision)
+    model = PitVqaConfig(vision, grounded, decoder, decoder_input=chosen.decoder_input, video=video)
     model = _adapted(model, config)
 
     def weights() -> LazyParams:
         shapes, loaded = param_shapes(model), LazyParams()
-        if chosen.vision_init:
-            loaded |= load_vit(chosen.vision_init, vision, shapes, "vision/")
+        if eye:
+            loaded |= eye.weights(video)
+        elif chosen.vision_init:
+            loaded |= load_vit(chosen.vision_init, vision, shapes, _tower(model))
         if chosen.grounded_init:
             shortened = chosen.grounded_layers is not None
             loaded |= convert.load_grounded(
@@ -115,8 +140,13 @@ def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str]) -> Start:
             loaded |= convert.load_gpt2(chosen.decoder_init, decoder, shapes)
         return loaded
 
-    sources = filter(None, (chosen.vision_init, chosen.grounded_init, chosen.decoder_init))
-    return Start(model, tokenizer, weights, combined(map(backbone_provenance, sources)))
+    sources = ("" if eye else chosen.vision_init, chosen.grounded_init, chosen.decoder_init)
+    origins = [*([eye.provenance] if eye else []), *map(backbone_provenance, filter(None, sources))]
+    return Start(model, tokenizer, weights, combined(origins))
+
+
+def _tower(model: PitVqaConfig) -> str:
+    return "vision/" if model.video.frames == 1 else "vision/image/"
 
 
 def _from_bundle(config: PitVqaRunConfig) -> Start:
@@ -165,19 +195,13 @@ def standardises(config: PitVqaRunConfig) -> bool:
     return config.model.standardise_features and not config.train.init_from
 
 
-def unchanged_parts(config: PitVqaRunConfig) -> tuple[str, ...]:
+def unchanged_parts(config: PitVqaRunConfig, model: PitVqaConfig) -> tuple[str, ...]:
     """The frozen parts, less what starts from the data."""
     narrowed: dict[str, tuple[str, ...]] = {}
     if standardises(config):
-        narrowed["vision/"] = (
-            "patches",
-            "cls",
-            "position",
-            "layer_",
-            "pool_norm",
-            "registers",
-            "pool/",
-        )
+        parts = "patches", "cls", "position", "layer_", "pool_norm", "registers", "pool/"
+        in_video = *(f"image/{part}" for part in parts), "time_", "frame_embedding"
+        narrowed["vision/"] = parts if model.video.frames == 1 else in_video
     if config.probe.steps:
         narrowed["grounded/layer_0/"] = "attention", "cross_attention_norm", "mlp"
     return tuple(part + rest for part in frozen_parts(config) for rest in narrowed.get(part, [""]))
@@ -190,18 +214,25 @@ def build_objective(config: PitVqaRunConfig, model: PitVqaConfig) -> Objective:
     return make_objective(network, frozen_parts(config), config.optimizer.adapter_rate_scale)
 
 
+def _planned_start(config: PitVqaRunConfig) -> Start:
+    clips = False
+    with contextlib.suppress(UserError):  # A plan needs no records, and reports missing ones.
+        clips = bool(config.data.path) and QuestionRecords(config.data.path, "train").has_clips
+    return starting_point(config, clips=clips)
+
+
 def open_weights(config: PitVqaRunConfig) -> LazyParams:
-    return starting_point(config).weights()
+    return _planned_start(config).weights()
 
 
 def objective_and_batch(config: PitVqaRunConfig) -> tuple[Objective, Batch]:
     """The objective and the shapes of a global batch of full rows. It needs no data."""
-    model, length = starting_point(config).model, round_up(config.data.row_tokens)
-    vision, row = model.vision, pack([], length, length // 2, 0.0)
+    model, length = _planned_start(config).model, round_up(config.data.row_tokens)
+    row = pack([], length, length // 2, 0.0)
     if config.model.freeze_vision and config.data.keep_features:
-        row["features"] = np.zeros((vision.tokens, vision.width), np.float16)
+        row["features"] = np.zeros(model.feature_shape, np.float16)
     else:
-        row["image"] = np.zeros((vision.image_size, vision.image_size, 3), np.uint8)
+        row["image"] = np.zeros(model.picture_shape, np.uint8)
     row["example"] = np.zeros((), np.int32)
     rows = config.train.batch_size
     batch = {name: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype) for name, x in row.items()}

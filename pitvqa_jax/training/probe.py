@@ -5,6 +5,8 @@ It takes the training pairs as multiple choice. An answer's score is the sum of 
   - the evidence for its words, which is linear in what each head has pooled;
   - the log of the share of the first head's attention that falls in the place that it names.
 The first head's query depends on the question's words. The other heads are the same for all.
+
+The evidence that the hook is not in view is minus that for the word "hook" in other answers.
 """
 
 import collections
@@ -21,6 +23,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from input_pipeline.questions.pairs import Pair
 from pitvqa_jax.evaluation.text_metrics import normalise
+from surgical_jax.meanings import ABSENT
 from surgical_jax.nn import precision
 from surgical_jax.nn.compilation import tuned_jit
 from surgical_jax.nn.vit import VitConfig
@@ -29,6 +32,7 @@ PLACES = ("top", "bottom", "left", "right", "centre")
 # The commonest of each are kept. The rest are left to the ordinary training.
 _MOST_QUESTIONS, _MOST_ANSWERS, _MOST_WORDS, _MOST_PAIRS_A_FRAME = 512, 32, 256, 16
 _FEWEST_PAIRS = 10
+_ABSENCE = "(absent)"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Choices:
     `answer_words` marks the words that an answer does not share with all its rivals. Those that
     name a place are in `regions` instead, which gives each answer its row of `region_tokens`.
     Frame i was `asked[i, j]` and the answer was `given[i, j]`, or -1 where there is no such pair.
+    `absent` marks the answers that say a thing is not in view, which come last.
     """
 
     questions: list[str]
@@ -48,6 +53,12 @@ class Choices:
     region_tokens: Bool[np.ndarray, "regions tokens"]
     asked: Int[np.ndarray, "frames pairs"]
     given: Int[np.ndarray, "frames pairs"]
+    absent: Bool[np.ndarray, "questions answers"]
+
+    @property
+    def present(self) -> Bool[np.ndarray, "frames pairs"]:
+        """The pairs whose premise holds."""
+        return (self.given >= 0) & ~self.absent[self.asked, self.given]
 
     def tally(
         self, counted: Bool[np.ndarray, "frames pairs"]
@@ -70,10 +81,11 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", normalise(text)))
 
 
-def _telling_words(answers: Sequence[str]) -> list[set[str]]:
-    """Each answer's words, less those that all the answers share."""
-    shared = set.intersection(*map(_words, answers))
-    return [_words(answer) - shared for answer in answers]
+def _telling_words(answers: Sequence[str], absent: set[str]) -> list[set[str]]:
+    """Each answer's words, less those that all share. One word stands for any `absent` answer."""
+    others = [_words(answer) for answer in answers if normalise(answer) not in absent]
+    shared = set.intersection(*others or [set()])
+    return [{_ABSENCE} if normalise(text) in absent else _words(text) - shared for text in answers]
 
 
 def _marks(texts: Sequence[set[str]], vocabulary: Sequence[str]) -> np.ndarray:
@@ -84,7 +96,7 @@ def _commonest(items: Iterable[str], most: int) -> list[str]:
     return [item for item, _ in collections.Counter(items).most_common(most)]
 
 
-def _rival_answers(pairs: Sequence[Pair]) -> dict[str, list[str]]:
+def _rival_answers(pairs: Sequence[Pair], absent: set[str]) -> dict[str, list[str]]:
     """Each question that is worth probing with its answers, all in their commonest spelling."""
     spellings: dict[str, str] = {}
     for text, _ in collections.Counter(text for pair in pairs for text in pair[:2]).most_common():
@@ -97,7 +109,10 @@ def _rival_answers(pairs: Sequence[Pair]) -> dict[str, list[str]]:
         q for q, found in given.items() if len(found) >= _FEWEST_PAIRS and len({*found}) > 1
     ]
     worthwhile.sort(key=lambda question: -len(given[question]))
-    return {q: _commonest(given[q], _MOST_ANSWERS) for q in worthwhile[:_MOST_QUESTIONS]}
+    return {
+        q: sorted(_commonest(given[q], _MOST_ANSWERS), key=lambda text: normalise(text) in absent)
+        for q in worthwhile[:_MOST_QUESTIONS]
+    }
 
 
 def _numbered_pairs(
@@ -121,28 +136,32 @@ def list_choices(
     pairs_by_frame: Sequence[Sequence[Pair]], place_words: Mapping[str, str], vision: VitConfig
 ) -> Choices | None:
     """None if no question recurs with different answers. `place_words` spells each of PLACES."""
-    rivals = _rival_answers([pair for pairs in pairs_by_frame for pair in pairs])
+    all_pairs = [pair for pairs in pairs_by_frame for pair in pairs]
+    absences = {normalise(pair.answer) for pair in all_pairs if pair.type == ABSENT}
+    rivals = _rival_answers(all_pairs, absences)
     if not rivals:
         return None
-    telling = list(map(_telling_words, rivals.values()))
+    telling = [_telling_words(answers, absences) for answers in rivals.values()]
     names, places = [_words(place_words[place]) for place in PLACES], place_tokens(vision)
     others = (sorted(words.difference(*names)) for answers in telling for words in answers)
     vocabulary = _commonest((word for words in others for word in words), _MOST_WORDS)
 
     shape = len(rivals), max(map(len, telling))
     answer_words = np.zeros((*shape, len(vocabulary)), np.float32)
-    inside = np.ones((*shape, vision.tokens), bool)
+    inside, absent = np.ones((*shape, vision.tokens), bool), np.zeros(shape, bool)
     for question, answers in enumerate(telling):
         answer_words[question, : len(answers)] = _marks(answers, vocabulary)
         for answer, words in enumerate(answers):
             region = places[[bool(words & name) for name in names]].all(0)
             # "Left and right" has no patches, and is treated like an answer with no place.
             inside[question, answer] = region if region.any() else True
+            absent[question, answer] = words == {_ABSENCE}
+    wordings = list(map(_words, rivals))
+    answer_words -= absent[..., None] * _marks(wordings, vocabulary)[:, None]
     region_tokens, regions = np.unique(
         inside.reshape(-1, vision.tokens), axis=0, return_inverse=True
     )
 
-    wordings = list(map(_words, rivals))
     question_words = _marks(wordings, sorted(set.union(*wordings)))
     question_words /= np.sqrt(np.maximum(question_words.sum(1, keepdims=True), 1))
     return Choices(
@@ -153,6 +172,7 @@ def list_choices(
         regions.reshape(shape),
         region_tokens,
         *_numbered_pairs(pairs_by_frame, rivals),
+        absent,
     )
 
 
@@ -264,13 +284,13 @@ class ProbeFitter:
         return jax.device_get(probe)
 
     def choose(self, probe: Probe, frames: np.ndarray) -> Int[np.ndarray, "frames pairs"]:
-        """The probe's answer to each pair of these frames."""
+        """The probe's answer to each pair of these frames, if the premise is known to hold."""
         tokens, chosen = np.arange(self.features.shape[1]), []
         for first in range(0, len(frames), _FRAMES_A_STEP):
             some = np.resize(frames[first:], _FRAMES_A_STEP)
-            chosen.append(
-                np.argmax(np.asarray(tuned_jit(_scores, ())(probe, self._batch(some, tokens))), -1)
-            )
+            scores = np.asarray(tuned_jit(_scores, ())(probe, self._batch(some, tokens)))
+            absent = self.choices.absent[self.choices.asked[some]]
+            chosen.append(np.where(absent, -np.inf, scores).argmax(-1))
         return np.concatenate(chosen)[: len(frames)]
 
     def right_when_held_out(self, operations: np.ndarray) -> PairMask:

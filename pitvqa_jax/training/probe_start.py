@@ -161,6 +161,8 @@ def cross_attention_weights(
 
 _SAMPLED_FRAMES = 128
 _LOGGED_QUESTIONS = 20
+# In doubt the model should name a place, and be referred, sooner than deny what may be there.
+_ABSENT_WEIGHT = 0.4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,8 +191,11 @@ def _half_whitening(sample: Features) -> Matrix:
 
 
 def _question_scores(choices: Choices, right: np.ndarray | None) -> list[dict[str, Any]]:
-    """`right` marks the pairs that were answered rightly when held out, if any could be."""
-    counts = choices.tally(choices.given >= 0)
+    """`right` marks the pairs that were answered rightly when held out, if any could be.
+
+    Only pairs whose premise holds count. A question with one answer to those is no guess.
+    """
+    counts = choices.tally(choices.present)
     hits = counts[:, 0] if right is None else choices.tally(right).sum(1)
     return [
         {
@@ -198,7 +203,7 @@ def _question_scores(choices: Choices, right: np.ndarray | None) -> list[dict[st
             "count": int(given.sum()),
             "commonest_answer": float(given[0] / max(given.sum(), 1)),
             "held_out": None if right is None else float(hit / max(given.sum(), 1)),
-            "used": bool(right is None or hit > given[0]),
+            "used": bool(right is None or hit > given[0] or given[0] == given.sum()),
         }
         for question, given, hit in zip(choices.questions, counts, hits, strict=True)
     ]
@@ -212,10 +217,13 @@ def _pair_weights(
     With less weight in all than other questions, the decoder would not learn that answer's words.
     """
     weights = {}
-    for row, answers in zip(scores, choices.answers, strict=True):
+    for row, answers, absent in zip(scores, choices.answers, choices.absent, strict=True):
+        factors = np.ones(len(answers))
         if not row["used"] and (share := row["commonest_answer"]):
-            factors = [rarer + (1 - rarer) / share, *[rarer] * (len(answers) - 1)]
-            for answer, factor in zip(answers, factors, strict=True):
+            factors[0], factors[1:] = rarer + (1 - rarer) / share, rarer
+        factors[absent[: len(answers)]] = _ABSENT_WEIGHT
+        for answer, factor in zip(answers, factors.tolist(), strict=True):
+            if factor != 1:
                 weights[normalise(row["question"]), normalise(answer)] = factor
     return weights
 
@@ -258,7 +266,7 @@ def probe_start(
     for frame in map(frames.records.__getitem__, records.tolist()):
         pairs.append(frame.pairs)
         operations.append(frame.operation)
-    choices = list_choices(pairs, settings.place_words.to_dict(), frames.vision)
+    choices = list_choices(pairs, settings.place_words.to_dict(), frames.model.vision)
     if choices is None:
         log.warning("No question recurs with different answers, so there is nothing to probe.")
         return ProbeStart()
@@ -288,7 +296,9 @@ def probe_start(
             "probe.rarer_answer_weight=1 with many more train.steps."
         )
         return ProbeStart({}, pair_weights, scores, guessed)
-    probe = fitter.fit(used[choices.asked])
+    # A guessed question still learns whether its thing is in view, if it is ever asked that.
+    checks = choices.absent.any(1)[choices.asked] & ((choices.given == 0) | ~choices.present)
+    probe = fitter.fit(used[choices.asked] | checks)
     grounded = placement.to_host({n: params["grounded"][n] for n in ("embeddings", "layer_0")})
     weights = cross_attention_weights(
         probe, choices, whitening, sample, model.config, grounded, tokenizer, config.seed

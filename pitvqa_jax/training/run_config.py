@@ -8,6 +8,8 @@ from surgical_jax.training import run_config as shared
 class DataSection(shared.DataSection, Protocol):
     row_tokens: int
     keep_features: bool
+    clip_frames: int
+    clip_image_size: int | None
 
 
 class RandomSection(shared.Section, Protocol):
@@ -69,7 +71,7 @@ class EvaluationSection(shared.Section, Protocol):
 
 class ReferralSection(shared.Section, Protocol):
     uncertainty: str
-    coverage: float
+    coverage: float | None
     error_rate: float | None
 
 

@@ -15,13 +15,13 @@ from input_pipeline.questions.records import QuestionRecords
 from input_pipeline.records.splits import some_of
 from input_pipeline.synthetic.demo_records import demo_questions
 from pitvqa_jax.evaluation import benchmark, report
-from pitvqa_jax.evaluation.familiarity import fit_familiar
+from pitvqa_jax.evaluation.familiarity import fit_familiar, question_check
 from pitvqa_jax.evaluation.predict import predict
 from pitvqa_jax.evaluation.text_metrics import answer_scores, blind_table
 from pitvqa_jax.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, training_texts
-from pitvqa_jax.referral.calibration import Calibration, Target, calibrate
+from pitvqa_jax.referral.calibration import DEFAULT_ERROR_RATE, Calibration, Target, calibrate
 from pitvqa_jax.referral.familiar import learnt_spellings
 from pitvqa_jax.training.batches import BatchMaker, kept_rows
 from pitvqa_jax.training.build import build_objective, standardises, starting_point, unchanged_parts
@@ -51,6 +51,8 @@ _KNOWN_QUESTIONS = 200
 def _referral_target(settings: ReferralSection) -> Target | None:
     if settings.error_rate is not None:
         return Target(settings.uncertainty, error_rate=settings.error_rate)
+    if settings.coverage is None:
+        return Target(settings.uncertainty, error_rate=DEFAULT_ERROR_RATE)
     return Target(settings.uncertainty, settings.coverage) if settings.coverage else None
 
 
@@ -82,14 +84,15 @@ class AnsweringTask:
             lambda: demo_questions(workdir / "data")
         )
         records = QuestionRecords(path, "train")
-        self._start = start = starting_point(config, training_texts(records.all_pairs()))
+        texts = training_texts(records.all_pairs())
+        self._start = start = starting_point(config, texts, records.has_clips)
         self.objective = build_objective(config, start.model)
         check_probe(config, start.model.grounded)
         # A trained bundle's decoder has learnt to read the cross-attention that it has.
         trained_before = config.train.init_from and start.provenance.data_fingerprint
         self._probes = config.probe.steps > 0 and not trained_before
         self._probe, self._prepared = ProbeStart(), False
-        self._frames = Frames(records, np.arange(len(records)), start.model.vision)
+        self._frames = Frames(records, np.arange(len(records)), start.model)
         self._rows, longest = kept_rows(self._frames, start.tokenizer, config.data.row_tokens)
         self._description = self._describe(records, longest)
 
@@ -104,7 +107,7 @@ class AnsweringTask:
         most = config.evaluation.final_frames if held_out else _UNSPLIT_FRAMES
         self._evaluation_sets = {
             split: benchmark.open_evaluation_set(
-                QuestionRecords(path, split), start.model.vision, start.tokenizer, most
+                QuestionRecords(path, split), start.model, start.tokenizer, most
             )
             for split in held_out or ["train"]
         }
@@ -123,8 +126,9 @@ class AnsweringTask:
             preset=self._config.preset,
             synthetic=info.synthetic,
             data_fingerprint=info.fingerprint,
-            frozen=unchanged_parts(self._config),
+            frozen=unchanged_parts(self._config, start.model),
         )
+        lengths = list(filter(None, records.lengths())) if start.model.video.frames > 1 else []
         return Description(
             start.model,
             Preprocessing(
@@ -133,6 +137,7 @@ class AnsweringTask:
                 max(steps, start.answer_tokens),
                 tuple(info.extra["crop"]) if "crop" in info.extra else None,
                 tuple(info.extra.get("cropped_sizes", ())),
+                (min(lengths) / 1000, max(lengths) / 1000) if lengths else (),
             ),
             provenance,
         )
@@ -193,17 +198,21 @@ class AnsweringTask:
         )
         trained = Trained(self._description, params, self._start.tokenizer)
         predictions = predict(trained, evaluation_set, placement, self._compute)
-        scores = answer_scores((each.answered for each in predictions), meteor=False)
+        # With no types, so that questions about absent things help to choose the weights too.
+        scores = answer_scores((each.answered[:2] for each in predictions), meteor=False)
         return {f"validation_{name}": scores[name] or 0.0 for name in _INTERIM_SCORES}
 
     def finish(
         self, params: Params, placement: Placement, history: list[dict[str, Any]]
     ) -> RunOutputs:
         """Fits referral, and reports on test if the records have that split."""
-        seen = collections.Counter(pair[:2] for pair in self._frames.records.all_pairs())
-        asked = collections.Counter(question for question, _ in seen.elements())
-        answered = collections.Counter(answer for _, answer in seen.elements())
+        records = self._frames.records
+        seen = collections.Counter(pair[:3] for pair in records.all_pairs())
+        asked = collections.Counter(question for question, *_ in seen.elements())
+        answered = collections.Counter(answer for _, answer, _ in seen.elements())
         learnt = learnt_spellings(asked)
+        takes_clips = self._start.model.video.frames > 1
+        questions = question_check(records, learnt, self._probe.guessed, takes_clips)
         trained = Trained(self._description, params, self._start.tokenizer)
         validation = self._evaluation_sets.get("validation")
         frames = self._frames, validation.frames if validation else None
@@ -211,9 +220,7 @@ class AnsweringTask:
             blind=blind_table(seen.elements()),
             questions=learnt[:_KNOWN_QUESTIONS],
             answers=tuple(answer for answer, _ in answered.most_common(KEPT_ANSWERS)),
-            familiar=fit_familiar(
-                trained, learnt, self._probe.guessed, *frames, placement, self._compute
-            ),
+            familiar=fit_familiar(trained, questions, *frames, placement, self._compute),
         )
         *_, reported = self._evaluation_sets
         scored = {

@@ -28,7 +28,8 @@ class Preprocessing:
     """A frame is shrunk to `short_side`, as the records were, then squashed to `image_size`.
 
     If the training pictures were cut from video frames, `crop` is the part that they show, and
-    `cropped_sizes` has their widths and heights.
+    `cropped_sizes` has their widths and heights. `clip_seconds` are the lengths of the shortest and
+    the longest training clip.
     """
 
     image_size: int
@@ -36,6 +37,12 @@ class Preprocessing:
     answer_tokens: int = 64  # Generation stops here at the latest.
     crop: Box | None = None
     cropped_sizes: tuple[Sequence[int], ...] = ()
+    clip_seconds: tuple[float, ...] = ()
+
+    def is_odd_length(self, seconds: float) -> bool:
+        """Whether a clip's frames lie much closer or further apart than in any training clip."""
+        known = self.clip_seconds
+        return bool(seconds and known) and not known[0] / 2 <= seconds <= 2 * known[-1]
 
 
 @dataclasses.dataclass(frozen=True)

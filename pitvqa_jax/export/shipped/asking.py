@@ -13,11 +13,12 @@ import numpy as np
 from pitvqa_jax.inference.fixed_shapes import Slot
 from pitvqa_jax.inference.processing import Answer, Processor, Questions, is_several, listed
 from pitvqa_jax.modeling.generate import NO_TOKEN
-from pitvqa_jax.modeling.text import encode_answer, pad_prompts
+from pitvqa_jax.modeling.text import encode_answer, encode_prompt, pad_prompts
 from pitvqa_jax.referral.calibration import Calibration
 from pitvqa_jax.referral.familiar import Familiar, learnt_spellings, question_key
 from pitvqa_jax.weights.bundle import Preprocessing
 from pitvqa_jax.weights.fine_tuned import without_stale_referral
+from surgical_jax.meanings import asks_about_a_thing
 from surgical_jax.media.images import ImageLike
 from surgical_jax.weights.bundle import restore_dataclass
 from surgical_jax.weights.tokenizer import END_OF_TEXT, Tokenizer
@@ -39,13 +40,21 @@ def read_processor(config: Mapping[str, Any], tokenizer: Tokenizer | str) -> Pro
 
 def encode_pair(processor: Processor, question: str, answer: str) -> tuple[Sequence[int], ...]:
     """The tokens of the prompt, and of the answer with its end token."""
-    return processor.prompt(question), encode_answer(processor.tokenizer, answer)
+    # A new wording is taught in its own words, as it will be asked once it is learnt.
+    is_learnt = processor.familiar.questions.has_learnt(question)
+    prompt = (
+        processor.prompt(question) if is_learnt else encode_prompt(processor.tokenizer, question)
+    )
+    return prompt, encode_answer(processor.tokenizer, answer)
 
 
 def after_fine_tuning(
-    config: Mapping[str, Any], taught: Sequence[str], vision_changed: bool
+    config: Mapping[str, Any], taught: Mapping[str, bool], vision_changed: bool
 ) -> dict[str, Any]:
-    """config.json for changed weights. The `taught` questions are learnt, and no longer guessed."""
+    """config.json for changed weights. The `taught` questions are learnt, and no longer guessed.
+
+    Each comes with whether it was ever answered with its thing's absence.
+    """
     changed, keys = without_stale_referral(config, vision_changed), set(map(question_key, taught))
     check = dict(changed["familiar"]["questions"])
 
@@ -53,6 +62,12 @@ def after_fine_tuning(
         return list(learnt_spellings(dict.fromkeys((*questions, *taught), 1)))
 
     check["guessed"] = [guess for guess in check["guessed"] if question_key(guess) not in keys]
+    if check["unchecked"] is not None:
+        known = {question_key(question) for question in check["learnt"]}
+        new = [x for x in taught if question_key(x) not in known and asks_about_a_thing(x)]
+        checked = {question_key(question) for question in taught if taught[question]}
+        unchecked = (*check["unchecked"], *new)
+        check["unchecked"] = [x for x in unchecked if question_key(x) not in checked]
     if check["learnt"]:
         check["learnt"] = with_taught(check["learnt"])
     else:  # An older model has no such check yet. `pitvqa calibrate` fits it from this list.
@@ -102,35 +117,42 @@ class Asking(abc.ABC):
     ) -> list[list[Answer]]:
         prompts = [processor.prompt(question) for question in questions]
         (features,) = self.run_step("encode_images", np.stack(pixels))
-        unfamiliar = processor.are_unfamiliar(pixels, features)
+        sights = list(map(processor.sight, pixels, processor.summaries(features)))
         answers: list[list[Answer]] = [[] for _ in pixels]
         for start in range(0, len(questions), _TEXTS_AT_ONCE):
             part = slice(start, start + _TEXTS_AT_ONCE)
             slots = self._generate(processor, features, prompts[part])
-            for replies, odd in zip(answers, unfamiliar, strict=True):
-                replies += [processor.answer(text, next(slots), odd) for text in questions[part]]
+            for replies, sight in zip(answers, sights, strict=True):
+                replies += [processor.answer(text, next(slots), sight) for text in questions[part]]
         return answers
 
     def _generate(
         self, processor: Processor, features: np.ndarray, prompts: Sequence[Sequence[int]]
     ) -> Iterator[Slot]:
-        """For each prompt of each frame in turn: its tokens, and their mean and largest entropy."""
+        """For each prompt of each frame in turn: its tokens, their entropies and probability."""
         padded = pad_prompts(prompts, len(prompts), max(map(len, prompts)))
         logits, *state = self.run_step("prefill", features, np.stack([padded] * len(features)))
         steps, grid = processor.preprocessing.answer_tokens, logits.shape[:2]
         tokens, entropies = np.full((*grid, steps), NO_TOKEN), np.zeros((*grid, steps))
         running, end = np.ones(grid, bool), processor.tokenizer.token_id(END_OF_TEXT)
+        probability = np.ones(grid)
         for step in range(steps):
             chosen = logits.argmax(-1).astype(np.int32)
             tokens[running, step] = chosen[running]
             entropies[running, step] = entropy(logits[running])
+            probability[running] *= top_probability(logits[running])
             running &= chosen != end
             if step == steps - 1 or not running.any():
                 break
             logits, *caches = self.run_step("decode", chosen, *state)
             state[: len(caches)] = caches  # The pictures' keys and values follow, and stay.
         mean = entropies.sum(-1) / (tokens != NO_TOKEN).sum(-1)
-        return zip(tokens.reshape(-1, steps), mean.flat, entropies.max(-1).flat, strict=True)
+        scores = (x.flat for x in (mean, entropies.max(-1), probability))
+        return zip(tokens.reshape(-1, steps), *scores, strict=True)
+
+
+def top_probability(logits: np.ndarray) -> np.ndarray:
+    return 1 / np.exp(logits - logits.max(-1, keepdims=True)).sum(-1)
 
 
 def entropy(logits: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ from torch.nn import functional as F
 from pitvqa_jax.export.shipped.asking import Asking, after_fine_tuning, encode_pair, read_processor
 from pitvqa_jax.export.shipped.network import Network
 from pitvqa_jax.inference.processing import Processor
+from surgical_jax.meanings import says_absent
 from surgical_jax.media.images import ImageLike
 
 _WATCHED_VALUES = 256
@@ -73,7 +74,8 @@ class PitVQA(Network, Asking):
         triples = zip(images, questions, answers, strict=True)
         pairs = [encode_pair(self._processor, question, answer) for _, question, answer in triples]
         if torch.is_grad_enabled():
-            self._taught |= dict.fromkeys(questions)
+            for question, answer in zip(questions, answers, strict=True):
+                self._taught[question] = self._taught.get(question) or says_absent(answer)
         device, texts = self.decoder.words.device, [torch.tensor([*p, *a]) for p, a in pairs]
         tokens = torch.nn.utils.rnn.pad_sequence(texts, batch_first=True).to(device)[:, None]
         lengths = torch.tensor([[len(p), len(a)] for p, a in pairs], device=device)
@@ -112,7 +114,7 @@ class PitVQA(Network, Asking):
             + ". To fit them, save it, then run `pitvqa export` and `pitvqa calibrate`.",
             stacklevel=1,
         )
-        return after_fine_tuning(self._stored, list(self._taught), vision_changed)
+        return after_fine_tuning(self._stored, self._taught, vision_changed)
 
     @property
     def processor(self) -> Processor:

@@ -1,0 +1,59 @@
+"""A VidLPRO run's video encoder, as the eye of PitVQA++."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from pitvqa_jax.modeling.model import VideoConfig
+from surgical_jax.nn.vit import VitConfig
+from surgical_jax.storage.buckets import is_bucket
+from surgical_jax.storage.files import PathLike, read_json
+from surgical_jax.weights import bundle
+from surgical_jax.weights.mapping import LazyParams
+from surgical_jax.weights.provenance import Provenance, public_name, read_provenance
+from surgical_jax.weights.sources import find_file
+from surgical_jax.weights.stored_tensors import StoredTensor
+
+_KIND = "vidlpro"
+
+
+@dataclasses.dataclass(frozen=True)
+class VidlproEye:
+    source: PathLike
+    vision: VitConfig
+    video: VideoConfig
+    provenance: Provenance
+
+    def weights(self, video: VideoConfig) -> LazyParams:
+        """For a model with this `video`. If it is not the run's own, only the image tower."""
+        theirs, ours = "video/image/", "vision/image/" if video.frames > 1 else "vision/"
+        if video == self.video and video.frames > 1:
+            theirs, ours = "video/", "vision/"
+        return {
+            ours + name.removeprefix(theirs): functools.partial(_read, tensor)
+            for name, tensor in bundle.open_bundle_tensors(self.source).items()
+            if name.startswith(theirs)
+        }
+
+
+def _read(tensor: StoredTensor) -> np.ndarray:
+    return tensor.read().astype(np.float32, copy=False)
+
+
+def find_vidlpro_eye(source: PathLike) -> VidlproEye | None:
+    """None unless `source` is the folder of a VidLPRO run or bundle."""
+    if not (source and (is_bucket(source) or Path(source).expanduser().is_dir())):
+        return None
+    path = find_file(bundle.locate_bundle(source), "config.json")
+    if not path or read_json(path).get("kind") != _KIND:
+        return None
+    stored = bundle.read_bundle_config(source, _KIND)
+    seen = read_provenance(stored["training"])
+    return VidlproEye(
+        source,
+        bundle.restore_description(VitConfig, stored["model"]["vision"], source),
+        bundle.restore_description(VideoConfig, stored["model"], source),
+        dataclasses.replace(seen, backbones=(*seen.backbones, public_name(source))),
+    )
