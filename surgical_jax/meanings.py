@@ -23,6 +23,7 @@ def words_of(question: str) -> list[str]:
 
 _PICTURE = "(video frame|field of view|image|picture|photo|photograph|frame|view|scene|screen|shot"
 _PICTURE += "|snapshot|field|display|monitor|camera view|footage)"
+_CLIP = "(video clip|clip|video(?! frame)|segment|sequence)"
 _OPERATION = "(operation|surgery|procedure|case|intervention|workflow|cholecystectomy)"
 _SEEN = "(see|seen|seeing|visible|visuali[sz]ed|shown?|shows|showing|appears?|appearing|present"
 _SEEN += "|depict(s|ed)?|display(s|ed)|pictured|captured|observed?|observable|spot(ted)?|found"
@@ -38,17 +39,17 @@ _REWRITES = (
     # Phrases whose words would mislead the later rules.
     ("^what (is|s) an?", "definition"),
     ("next to", "beside"),
+    ("clip (applier|applicator)s?", "clipper"),
     ("^(please )?state", "tell"),
     ("(in|during|for) (this|the|the current) (phase|stage|step)", "throughout phase"),
     ("(can|could|would|will) you(?! see)|(i (would|d) like|i want|i need) to (know|see)", ""),
     ("do you (know|think)|i wonder|find out|(a )?list of|the names? of|(is it )?called", ""),
     ("(right|just) (now|here)|at (the|this) (moment|point|time|instant|stage)(?! of)", ""),
     (f"at this (moment|point|time) (of|in) the {_OPERATION}|at present", ""),
-    ("(in|during|of|over) (this|the) (video clip|clip|video(?! frame)|segment|sequence)", ""),
-    ("this (video clip|clip|video)(?= show)|(the|this|current) one", ""),
+    (f"(in the|during the|(in|during|of|over) this) {_CLIP}", ""),
+    (f"this {_CLIP}(?= show)|(the|this|current) one", ""),
     ("(?<=what )(kinds?|types?|sorts?) of|(?<=which )(kinds?|types?|sorts?) of", ""),
     # Other names of instruments and of places.
-    ("clip (applier|applicator|applyer)s?", "clipper"),
     ("(electro)?cautery hook|hook (electro)?cautery|hook electrode|(l|monopolar) hook", "hook"),
     ("grasping (forceps|tool|instrument)", "grasper"),
     ("suction irrigat(or|ion)|irrigation (device|tool|instrument|probe|cannula)", "irrigator"),

@@ -199,7 +199,10 @@ class _Api:
 
     def ask(self, request: Request, body: Body) -> views.Json:
         listed = self._viewer.catalogue[body.take("case", str)]
-        return self._viewer.ask(listed, body.take("time", float), body.take("question", str))
+        asked = body.take("time", float), body.take("question", str)
+        return self._viewer.ask(
+            listed, *asked, body.take("seconds", float) if "seconds" in body else 0
+        )
 
     def fit(self, request: Request, body: Body) -> views.Json:
         if request.method == "DELETE":

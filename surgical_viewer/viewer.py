@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from surgical_jax.errors import UserError
-from surgical_jax.media.video import Recording
 from surgical_jax.weights.named_models import find_named
+from surgical_viewer.asking import what_is_seen
 from surgical_viewer.catalogue import Catalogue, ListedCase
 from surgical_viewer.fitting.job import FitJob
 from surgical_viewer.following import following
@@ -212,13 +212,13 @@ class Viewer:
             "waiting": waiting and not searched,
         }
 
-    def ask(self, listed: ListedCase, time: float, question: str) -> dict[str, Any]:
+    def ask(
+        self, listed: ListedCase, time: float, question: str, seconds: float = 0
+    ) -> dict[str, Any]:
+        """About the frame at `time`, or about a clip of `seconds` around it."""
         if not self.session.pitvqa:
             raise UserError("Questions need a PitVQA++ model, as --pitvqa.")
-        if not 0 <= time <= listed.measure():
-            raise UserError(f"{listed.name} has no frame at {time} s.")
-        frame = Recording(listed.case).frame_at(1000 * time)
+        seen, place = what_is_seen(listed, time, seconds)
         with self._asking:
-            (reply,) = self.session.pitvqa.ask(frame, question)
-        moment = {"case": listed.id, "time": time}
-        return moment | dataclasses.asdict(reply) | {"explanation": reply.explanation}
+            (reply,) = self.session.pitvqa.ask(seen, question)
+        return place | dataclasses.asdict(reply) | {"explanation": reply.explanation}

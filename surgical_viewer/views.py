@@ -143,6 +143,7 @@ def session_view(viewer: Viewer, max_upload_mb: int) -> Json:
             "questions": sorted(pitvqa.known_questions),
             "referral": pitvqa.referral,
             "calibrated": pitvqa.calibrated,
+            "clip_seconds": pitvqa.clip_seconds,
         },
     }
 

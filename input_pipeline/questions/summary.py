@@ -12,6 +12,7 @@ from input_pipeline.questions.records import KIND, Frame, QuestionRecords, pairs
 from input_pipeline.records.splits import describe_records, some_of
 from input_pipeline.records.store import Record, RecordsInfo, read_info
 from input_pipeline.records.writer import describe_skipped
+from surgical_jax.meanings import ABSENT
 from surgical_jax.reports.page import Card, Page
 from surgical_jax.storage.files import PathLike
 
@@ -37,15 +38,18 @@ def count_pairs(records: Iterator[tuple[str, Record]]) -> dict[str, Any]:
 
 def describe_counts(info: RecordsInfo) -> list[str]:
     pairs, types = info.extra["pairs"], info.extra["types"]
-    lines = [f"{sum(pairs.values()):,} pairs about {sum(info.counts.values()):,} frames"]
+    unit = "clips" if "clip" in info.fields else "frames"
+    lines = [f"{sum(pairs.values()):,} pairs about {sum(info.counts.values()):,} {unit}"]
     lines += [
-        f"  {split:<10} {pairs[split]:>9,} pairs {frames:>8,} frames   "
+        f"  {split:<10} {pairs[split]:>9,} pairs {frames:>8,} {unit}   "
         + some_of(info.operations[split])
         for split, frames in info.counts.items()
     ]
     lines += describe_records(info)
     if types:
         lines.append("Types: " + some_of((f"{name} {n:,}" for name, n in types.items()), 12))
+    if ABSENT in types:
+        lines.append("The type absent asks about things that are not in view, and is scored apart.")
     if several := info.extra["several_answers"]:
         lines.append(f"Frames where a question has several right answers, all kept: {several:,}")
     if held_out := sum(map(len, held_out_wordings(info).values())):

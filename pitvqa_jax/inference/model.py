@@ -44,7 +44,7 @@ class Model:
         notices: Either doubt, or that it refers everything, as a sentence
             that should go wherever its answers go.
         known_questions: The commonest training questions. Others may be referred.
-        takes_clips: Whether it learnt from clips, and so can be asked about one.
+        clip_seconds: The usual length of its training clips, or None if it learnt from frames.
         dtype: The precision that it answers in.
     """
 
@@ -56,7 +56,8 @@ class Model:
         self._params = ready_to_answer(self._network, merged.params, self.dtype)
         self._drafts = Drafts(merged.tokenizer, stored.blind if drafts else {}, stored.answers)
         self._processor = processor_of(merged)
-        self.takes_clips: bool = stored.model.video.frames > 1
+        lengths = stored.preprocessing.clip_seconds
+        self.clip_seconds: float | None = round(lengths[1], 1) if lengths else None
         self.calibrated: bool = stored.referral.threshold is not None
         self.referral: str = self._processor.describe()
         self.synthetic: bool = stored.training.synthetic

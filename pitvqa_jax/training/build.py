@@ -45,6 +45,7 @@ class Start:
     weights: Callable[[], LazyParams]
     provenance: Provenance
     answer_tokens: int = 0  # The longest answer that the weights can already give.
+    clip_seconds: tuple[float, ...] = ()  # As in `Preprocessing`, of the clips that they know.
 
 
 def starting_point(
@@ -171,7 +172,8 @@ def _from_bundle(config: PitVqaRunConfig) -> Start:
         return own
 
     tokenizer = load_tokenizer(bundle.locate_bundle(source))
-    return Start(model, tokenizer, weights, stored.training, stored.preprocessing.answer_tokens)
+    learnt = stored.preprocessing.answer_tokens, stored.preprocessing.clip_seconds
+    return Start(model, tokenizer, weights, stored.training, *learnt)
 
 
 def _ranks(adapters: AdapterConfig) -> tuple[tuple[int, ...], ...]:

@@ -137,7 +137,7 @@ class AnsweringTask:
                 max(steps, start.answer_tokens),
                 tuple(info.extra["crop"]) if "crop" in info.extra else None,
                 tuple(info.extra.get("cropped_sizes", ())),
-                (min(lengths) / 1000, max(lengths) / 1000) if lengths else (),
+                tuple(np.quantile(lengths, (0, 0.5, 1)) / 1000) if lengths else start.clip_seconds,
             ),
             provenance,
         )

@@ -28,8 +28,8 @@ class Preprocessing:
     """A frame is shrunk to `short_side`, as the records were, then squashed to `image_size`.
 
     If the training pictures were cut from video frames, `crop` is the part that they show, and
-    `cropped_sizes` has their widths and heights. `clip_seconds` are the lengths of the shortest and
-    the longest training clip.
+    `cropped_sizes` has their widths and heights. `clip_seconds` are the lengths of the shortest,
+    the median and the longest training clip.
     """
 
     image_size: int

@@ -37,6 +37,7 @@ def workdir(questions, tmp_path_factory):
         "adapters.lora_ranks": "4",
         "adapters.mora_ranks": "6",
         "optimizer.learning_rate": 8e-3,
+        "referral.coverage": 0.8,  # It is too weak for the default, and would refer everything.
     }
     assert main(["train", *runs.flags("pitvqa", questions, folder, **settings)]) == 0
     return folder

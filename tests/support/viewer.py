@@ -75,7 +75,7 @@ class SlowColourModel(ColourModel):
 class FakePitVqa:
     """Answers with the frame's main colour, and keeps the `frames` that it was asked about."""
 
-    synthetic, calibrated = False, True
+    synthetic, calibrated, clip_seconds = False, True, None
     referral = "It refers an answer whose entropy is over 0.5."
     known_questions = ("Which colour is this?", "Is it safe?")
 
@@ -88,10 +88,12 @@ class FakePitVqa:
         self.frames.append(frame)
         self.gate()
         reasons = {"Which colour is this?": None, "Is it safe?": "uncertain"}
-        reason = reasons.get(question, "unfamiliar_question")
+        read_as = question.replace("What", "Which")
+        reason = reasons.get(read_as, "unfamiliar_question")
         entropy = 0.9 if reason == "uncertain" else 0.1
-        colour = COLOURS[np.mean(frame, axis=(0, 1)).argmax()]
-        return [Answer(question, colour, entropy, entropy, bool(reason), True, reason)]
+        colour = COLOURS[np.reshape(getattr(frame, "frames", frame), (-1, 3)).mean(0).argmax()]
+        doubts = entropy, entropy, bool(reason), True, reason, 1 - entropy
+        return [Answer(question, colour, *doubts, read_as if read_as in reasons else None)]
 
 
 class Reply(NamedTuple):

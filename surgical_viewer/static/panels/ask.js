@@ -4,10 +4,13 @@
  * @typedef {object} Answer
  * @property {string} case
  * @property {number} time
+ * @property {number} [start] With `end`, the clip that it is about.
+ * @property {number} [end]
  * @property {string} question
+ * @property {string | null} read_as
  * @property {string} answer
- * @property {number} entropy
- * @property {number} max_entropy
+ * @property {number} confidence
+ * @property {string | null} reason
  * @property {boolean} complete
  * @property {boolean | null} referred Null from a model that is not calibrated.
  * @property {string} explanation
@@ -23,22 +26,30 @@ const MOST_KEPT = 1000;
 const SAME_FRAME_SECONDS = 0.002;
 const REFER = "Refer to a clinician";
 
+/** @param {Answer} answer */
+function heading({ time, start, end, question }) {
+  const isClip = start !== undefined && end !== undefined;
+  return `${isClip ? `From ${clock(start)} to ${clock(end)}` : `At ${clock(time)}`}: ${question}`;
+}
+
 /** @param {Answer} answer @param {string} referral */
 function fullCard(answer, referral) {
-  const { time, question, referred, entropy, max_entropy } = answer;
+  const { question, read_as, referred, confidence } = answer;
   const reply = element("span", { className: "reply" }, answer.answer);
   const reason = element("span", { className: "reason" }, answer.explanation);
-  const uncertainty =
-    `Uncertainty ${entropy.toFixed(3)} on average, and ` +
-    `${max_entropy.toFixed(3)} at the least certain word. 0 is certain.`;
+  // Any other reason for referral makes the confidence meaningless.
+  const hasConfidence = referred === false || answer.reason === "uncertain";
+  const percent = Math.min(Math.round(100 * confidence), 99);
   return element(
     "article",
     { className: referred ? "answer referred" : "answer" },
-    element("p", { className: "quiet" }, `At ${clock(time)}: ${question}`),
+    element("p", { className: "quiet" }, heading(answer)),
+    Boolean(read_as && read_as !== question) &&
+      element("p", { className: "read-as" }, `Read as: ${read_as}`),
     element("p", { className: "verdict" }, referred ? REFER : reply),
     referred && element("p", {}, reason, " Its guess: ", reply),
     !answer.complete && element("p", {}, "The answer was cut off."),
-    element("p", { className: "quiet" }, uncertainty),
+    hasConfidence && element("p", { className: "quiet" }, `Confidence ${percent}%`),
     referred === null
       ? element(
           "p",
@@ -61,7 +72,7 @@ function smallCard(answer, onclick) {
     element(
       "span",
       { className: "grow" },
-      element("span", { className: "quiet" }, `At ${clock(answer.time)}: ${answer.question}`),
+      element("span", { className: "quiet" }, heading(answer)),
       element("span", {}, answer.referred ? `${REFER}. ${answer.explanation}` : answer.answer),
     ),
   );
@@ -75,6 +86,9 @@ export function askPanel(workspace) {
   const { player, archive } = workspace;
   /** @type {(Answer & {footage?: string})[]} Every case's, newest first. */
   let answers = keptOverReload("answers", () => answers) ?? [];
+  const usualSeconds = archive.session.ask?.clip_seconds;
+  byId("ask-clip").hidden = !usualSeconds;
+  byId("clip-seconds").value = usualSeconds ?? "";
 
   /** @param {string} text @param {string} className */
   function note(text, className = "quiet") {
@@ -88,12 +102,16 @@ export function askPanel(workspace) {
     const time = current && (await player.settledFrameTime());
     if (workspace.current !== current) return;
     if (!current || time === null) return note("Open a video first.", "problem");
+    const aboutClip = Boolean(usualSeconds) && byId("about-clip").checked;
+    const seconds = aboutClip ? Number(byId("clip-seconds").value) : 0;
+    if (aboutClip && !(seconds > 0)) return note("Give the clip's length in seconds.", "problem");
     note(`Asking about ${clock(time)}…`);
     try {
+      const asked = { case: current.id, time, question, seconds };
       /** @type {Answer} */
-      const answer = await request("POST", "/api/ask", { case: current.id, time, question });
+      const answer = await request("POST", "/api/ask", asked);
       const isSame = (/** @type {Answer} */ each) =>
-        each.case === answer.case && each.time === answer.time && each.question === answer.question;
+        each.case === answer.case && each.time === answer.time && heading(each) === heading(answer);
       const others = answers.filter((each) => !isSame(each));
       answers = [{ ...answer, footage: row?.footage }, ...others].slice(0, MOST_KEPT);
       if (workspace.current === current) note("");

@@ -64,7 +64,8 @@
  * @property {string[]} sources
  * @property {Settings} settings
  * @property {boolean} search
- * @property {{questions: string[], referral: string, calibrated: boolean} | null} ask
+ * @property {{questions: string[], referral: string, calibrated: boolean,
+ *   clip_seconds: number | null} | null} ask
  *
  * @typedef {{accuracy: number, f1: number}} Scores
  * @typedef {Scores & {control: Scores & {name: string}, tested: string, warnings: string[], synthetic: boolean}} FitResult

@@ -53,6 +53,8 @@ def test_each_question_is_answered_once_as_ask_answers_it(evaluated, workdir, qu
         assert (row["image"], row["question"], row["prediction"], row["referred"]) == expected
         assert row["reason"] == answer.reason
         assert row["entropy"] == pytest.approx(answer.entropy, rel=1e-3)
+        assert row["confidence"] == pytest.approx(answer.confidence, rel=1e-3)
+    rows = [row for row in rows if row["type"] != "absent"]
     answered = [
         is_exact(row["references"], row["prediction"]) for row in rows if not row["referred"]
     ]
@@ -65,9 +67,7 @@ def test_the_control_shows_each_frames_questions_another_picture(workdir, questi
     monkeypatch.setattr(predict, "_QUESTIONS_A_DEVICE", 9)
     monkeypatch.setattr(predict, "_MOST_SLOTS", 3)
     trained, records = read_trained(workdir), QuestionRecords(questions, "test")
-    exam = benchmark.open_evaluation_set(
-        records, trained.description.model.vision, trained.tokenizer, 5
-    )
+    exam = benchmark.open_evaluation_set(records, trained.description.model, trained.tokenizer, 5)
     others = dict(zip(exam.records, exam.other_records(), strict=True))
     assert sorted(others.values()) == sorted(others) and all(a != b for a, b in others.items())
     placement = Placement(make_mesh({"data": -1, "fsdp": 1, "model": 1}))
@@ -108,6 +108,7 @@ def test_calibrate_stores_a_threshold_fitted_on_validation(workdir, questions, p
     assert fitted["test"]["count"] == read_json(workdir / "results.json")["count"]
     results, _ = pitvqa("evaluate", *where, "--split", "validation", "--out", tmp_path / "scores")
     rows = predictions(tmp_path / "scores")
+    rows = [row for row in rows if row["type"] != "absent"]
     assert np.mean([row["referred"] for row in rows]) == pytest.approx(0.5, abs=0.02)
     assert all(row["referred"] == (row["max_entropy"] > fitted["threshold"]) for row in rows)
     assert "fitted on these operations" in results["notes"][0]

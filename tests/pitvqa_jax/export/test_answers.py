@@ -20,7 +20,7 @@ from tests.support.standalone import as_script, run_alone
 
 pytestmark = pytest.mark.integration
 GUESSED = "How many instruments are there?"
-QUESTIONS = ["Which phase is this?", " which STEP is this", GUESSED, "Why <|endoftext|> é?"]
+QUESTIONS = ["Which phase is this?", "Name the current step.", GUESSED, "Why <|endoftext|> é?"]
 NOT_FOR_ONNX = ("torch", "transformers", "safetensors", "onnx")
 OLD_RUN = Path(__file__).parents[2] / "fixtures" / "v1" / "pitvqa-run"
 
@@ -60,7 +60,7 @@ def bundle(workdir, frames, tmp_path_factory):
     stored["familiar"]["questions"]["guessed"] = [GUESSED]
     write_json(folder / "config.json", stored)
     replies = [x for frame in pitvqa_jax.load(folder).ask(frames, QUESTIONS)[:4] for x in frame[:2]]
-    stored["referral"]["threshold"] = np.mean([reply.entropy for reply in replies])
+    stored["referral"]["threshold"] = np.mean([reply.confidence for reply in replies])
     write_json(folder / "config.json", stored)
     return folder
 
@@ -74,6 +74,7 @@ def expected(bundle, frames):
         "unfamiliar_picture",
     }
     assert [reply.reason for reply in replies[0][2:]] == ["uncertain", "unfamiliar_question"]
+    assert replies[0][1].read_as == "Which step is this?"
     assert {reply.complete for frame in replies for reply in frame} == {True, False}
     assert replies[4] == replies[0]  # The crop gives the first frame back.
     return replies

@@ -29,14 +29,15 @@ def case(request):
     said = {}
     for frame, prompts in enumerate(PROMPTS):
         for slot, prompt in enumerate(prompts):
-            tokens, entropies = [], []
+            tokens, entropies, chances = [], [], []
             for step in range(STEPS):
                 text = text_of([[(prompt, (*tokens, 0))]])
                 logits = forward(params, FEATURES[frame : frame + 1], text)
                 logits = np.asarray(logits)[0, len(prompt) - 1 + step]
                 tokens.append(int(logits.argmax()))
                 entropies.append(entropy(softmax(logits)))
-            said[frame, slot] = tokens, entropies
+                chances.append(softmax(logits).max())
+            said[frame, slot] = tokens, entropies, chances
     config, merged = merge_adapters(config, params)
     return PitVqa(config), merged, said
 
@@ -50,12 +51,13 @@ def test_cached_merged_generation_equals_uncached_and_rows_stop_on_their_own(cas
     lengths = set()
     for end in range(12):
         found = jax.device_get(cached(model, params, FEATURES, padded(5), STEPS, end))
-        for place, (tokens, entropies) in said.items():
+        for place, (tokens, entropies, chances) in said.items():
             length = tokens.index(end) + 1 if end in tokens else STEPS
             lengths.add(length)
             assert found.tokens[place].tolist() == tokens[:length] + [NO_TOKEN] * (STEPS - length)
             assert found.mean_entropy[place] == pytest.approx(np.mean(entropies[:length]), 1e-3)
             assert found.max_entropy[place] == pytest.approx(max(entropies[:length]), 1e-3)
+            assert found.probability[place] == pytest.approx(np.prod(chances[:length]), 1e-3)
         assert (found.tokens[1, 2] == NO_TOKEN).all()
     assert len(lengths) >= 3
 

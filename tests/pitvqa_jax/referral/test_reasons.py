@@ -32,6 +32,8 @@ def test_a_run_refers_the_unfamiliar_and_answers_any_spelling_alike(workdir, fra
     assert dataclasses.replace(typed, question=QUESTION) == learnt
     assert learnt.reason == ("uncertain" if learnt.referred else None)
     assert (other.referred, other.reason) == (True, "unfamiliar_question")
+    (reworded,) = model.ask(frame, "What stage of the operation is shown?")
+    assert (reworded.answer, reworded.read_as, other.read_as) == (learnt.answer, QUESTION, None)
     noise = np.random.default_rng(0).integers(0, 256, BLACK.shape, np.uint8)
     for replies in model.ask([BLACK, 255 - BLACK, noise], [QUESTION, UNLEARNT]):
         assert {(each.referred, each.reason) for each in replies} == {(True, "unfamiliar_picture")}
@@ -43,7 +45,7 @@ def test_an_older_bundle_behaves_as_it_did_until_it_is_calibrated(
     old = shutil.copytree(workdir / "model", tmp_path / "model")
     stored = read_json(old / "config.json")
     fitted = stored.pop("familiar")
-    stored["referral"]["threshold"], stored["questions"] = 99, stored["questions"][:2]
+    stored["referral"]["threshold"], stored["questions"] = 0, stored["questions"][:2]
     write_json(old / "config.json", stored)
     learnt, typed, other = pitvqa_jax.load(old).ask(BLACK, [QUESTION, QUESTION.lower(), UNLEARNT])
     assert (other.referred, other.reason) == (False, None) and typed.entropy != learnt.entropy
@@ -75,7 +77,7 @@ def test_other_records_teach_the_checks_nothing_and_evaluate_counts_the_reasons(
 
     results, _ = pitvqa("evaluate", *where, "--out", tmp_path / "scores")
     lines = (tmp_path / "scores" / "predictions.jsonl").read_text().splitlines()
-    reasons = [row["reason"] for row in map(json.loads, lines)]
+    reasons = [row["reason"] for row in map(json.loads, lines) if row["type"] != "absent"]
     assert reasons.count("unfamiliar_picture") == reasons.count("unfamiliar_question") == 1
     for reason, share in results["referral"]["reasons"].items():
         assert share == pytest.approx(reasons.count(reason) / len(reasons))
@@ -92,10 +94,12 @@ def test_a_guessed_question_is_always_referred_and_does_not_set_the_threshold(
     where = "--model", model, "--data", questions
     fitted, _ = pitvqa("calibrate", *where, "--coverage=1", "--overwrite")
     others = [row for row in rows_of(questions, "validation") if row["question"] != QUESTION]
+    others = [row for row in others if row["type"] != "absent"]
     assert f"100.0% of {len(others)} questions" in fitted["note"]
 
     results, _ = pitvqa("evaluate", *where, "--split=validation", "--out", tmp_path / "scores")
     rows = list(map(json.loads, (tmp_path / "scores/predictions.jsonl").read_text().splitlines()))
+    rows = [row for row in rows if row["type"] != "absent"]
     assert {(row["question"] == QUESTION, row["reason"]) for row in rows} == {
         (True, "uncertain"),
         (False, None),
@@ -107,7 +111,7 @@ def test_a_guessed_question_is_always_referred_and_does_not_set_the_threshold(
 
 
 def test_evaluate_asks_again_in_held_out_wordings(workdir, questions, pitvqa, tmp_path):
-    counting, reworded = "How many instruments are there?", "Count the instruments."
+    counting, reworded = "How many instruments are there?", "Tally the instruments."
     rows = rows_of(questions, "test")
     # The model has learnt the second from other records, so it would be no test.
     first = next(row for row in rows if row["question"] == counting)

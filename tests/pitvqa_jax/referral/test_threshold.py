@@ -103,8 +103,10 @@ def test_a_threshold_of_zero_is_a_threshold():
         "max_entropy": entropies,
         "exact_match": right,
         "rouge_l": right,
+        "probability": [0.5] * 10,
+        "kind": [""] * 10,
     }
-    calibration = calibrate(Target(coverage=0.8), outcomes, ["a"])
+    calibration = calibrate(Target("entropy", coverage=0.8), outcomes, ["a"])
     assert calibration.threshold == 0.0
     scored = Scored({"operations": ["a"], "notes": []}, outcomes, [])
     results = scored.with_referral(calibration).results

@@ -12,8 +12,8 @@ from pitvqa_jax.modeling.text import encode_answer, encode_prompt, training_text
 from pitvqa_jax.training import batches
 from pitvqa_jax.training.batches import BatchMaker, plan_rows
 from pitvqa_jax.training.packing import Rows, choose_buckets, pack, split_frame
-from surgical_jax.nn.vit import VitConfig
 from surgical_jax.weights.tokenizer import byte_tokenizer
+from tests.support.tiny_pitvqa import tiny_config
 
 tokens = st.lists(st.integers(1, 99), min_size=1, max_size=9)
 
@@ -50,7 +50,7 @@ def test_a_few_buckets_hold_every_row(lengths, batch_size):
 def planned(questions):
     records = QuestionRecords(questions, "train")
     tokenizer = byte_tokenizer(training_texts(records.all_pairs()))
-    frames = Frames(records, np.arange(len(records)), VitConfig(image_size=16))
+    frames = Frames(records, np.arange(len(records)), tiny_config())
     return frames, tokenizer, plan_rows(frames, tokenizer, 100)[0]
 
 

@@ -71,7 +71,7 @@ def probed(features, frames, path, **changes):
     config = dataclasses.replace(config, vision=dataclasses.replace(config.vision, patch_size=4))
     params = initial_params(config, jax.random.key(0))
     settings = load_config("pitvqa:laptop", changes)
-    stored = Frames(frames, np.arange(FRAMES), config.vision, path)
+    stored = Frames(frames, np.arange(FRAMES), config, path)
     placement = Placement(make_mesh(settings.mesh.to_dict()))
     start = probe_start(settings, stored, PitVqa(config), tokenizer, params, placement)
     return start, config, trees.nest(trees.flatten(params) | start.weights), tokenizer

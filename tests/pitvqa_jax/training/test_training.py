@@ -107,7 +107,7 @@ def test_standardised_features_and_the_adapters_that_carry_their_norm(questions,
     pitvqa("train", *runs.flags("pitvqa", questions, tmp_path / "run", **settings))
     trained, records = read_trained(tmp_path / "run"), QuestionRecords(questions, "train")
     config = trained.description.model
-    pictures = frames.Frames(records, np.arange(len(records)), config.vision)
+    pictures = frames.Frames(records, np.arange(len(records)), config)
     pixels = np.stack([pictures.picture(index)["image"] for index in range(len(records))])
     encode = jax.jit(PitVqa(config).run, static_argnums=0)
     features = np.asarray(encode("encode_images", trained.params, pixels))

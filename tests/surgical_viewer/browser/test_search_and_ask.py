@@ -150,3 +150,23 @@ def test_referrals_give_their_reason_and_suggestions_leave_typed_text_alone(serv
         expect(tab[".reason"].first).to_contain_text("has not learnt")
         tab.ask("")
         expect(tab["#ask-note.problem"]).to_contain_text("question")
+
+
+def test_a_model_of_clips_is_asked_about_the_seconds_around_the_frame(serve, visit):
+    model = FakePitVqa()
+    model.clip_seconds = 4.0
+    with serve(pitvqa=model) as viewer, visit(viewer) as tab:
+        tab.expect_picture()
+        tab.go_to(30)
+        tab.ask("What colour is this?")
+        expect(tab[".answer"]).to_contain_text("From 00:28 to 00:32: What colour is this?")
+        expect(tab[".answer"]).to_contain_text(f"Read as: {COLOUR}greenConfidence 90%")
+        assert model.frames[-1].seconds == 4
+
+        tab.go_to(0)
+        tab["#clip-seconds"].fill("6")
+        tab.ask(COLOUR)
+        expect(tab[".answer"]).to_contain_text(f"From 00:00 to 00:06: {COLOUR}red")
+        tab["#about-clip"].uncheck()
+        tab.ask(COLOUR)
+        expect(tab[".answer"].first).to_contain_text(f"At 00:00: {COLOUR}red")
