@@ -223,6 +223,8 @@ def _record(frame: AskedFrame, picture: np.ndarray) -> tuple[str, Record]:
         "image": encode_jpeg(picture, _JPEG_QUALITY),
         "operation": frame.operation,
         "name": frame.name,
+        "clip": [],
+        "milliseconds": 0,
         **dict(zip(PAIR_FIELDS, zip(*frame.pairs, strict=True), strict=True)),
     }
 
