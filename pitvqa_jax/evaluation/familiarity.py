@@ -108,12 +108,15 @@ def refit_familiar(trained: Trained, data: PathLike, dtype: str = "auto") -> Fam
     validation = frames("validation")
     training = frames("train") if "train" in info.counts else None
     learnt = _learnt_questions(description, training.records if training else None)
+    questions = dataclasses.replace(description.familiar.questions, learnt=learnt)
+    own_records = info.fingerprint == description.training.data_fingerprint
+    if questions.unchecked is None and training and own_records:
+        questions = question_check(training.records, learnt, questions.guessed, False)
     if description.familiar.pictures.limit is None:
         training = training or validation
     elif not leaks_into(description, info, info.operations.get("train", ())).operations:
         training = None
     placed, placement = on_all_devices(trained, dtype)
-    questions = dataclasses.replace(description.familiar.questions, learnt=learnt)
     return fit_familiar(placed, questions, training, validation, placement, compute_for(dtype))
 
 

@@ -73,6 +73,7 @@ def test_questions_cover_six_categories_and_defeat_the_blind_lookup(questions):
         "quantity",
         "position",
         "activity",
+        "absent",
     }
     assert all(row["key"] in row["answer"] for row in rows)
     splits = collections.Counter({row["operation"]: row["split"] for row in rows}.values())
@@ -96,10 +97,22 @@ def test_an_instrument_is_drawn_where_the_answer_says(questions):
         assert (distance < 0.2 * np.linalg.norm(colour)).mean() > 0.2, row
 
 
+def test_what_is_said_to_be_absent_is_not_drawn(questions):
+    _, rows = questions
+    absent = [row for row in rows if row["type"] == "absent"]
+    assert len(absent) == len({row["image"] for row in rows})
+    drawn = [row for row in rows if row["type"] == "position"]
+    for row in absent:
+        here = (each for each in drawn if each["image"] == row["image"])
+        names = [name for x in here for name in (x["key"], x["question"].split()[-1][:-1])]
+        assert not any(name in row["question"] for name in names)
+
+
 def test_the_second_domain_shares_no_sentence_or_operation_with_the_first(questions, tmp_path):
     other = rows_of(
         write_questions(tmp_path, operations=2, frames_per_operation=16, domain="robotic")
     )
+    other = [row for row in other if row["type"] != "absent"]
     for column in ("question", "answer", "operation"):
         assert not {row[column] for row in other} & {row[column] for row in questions[1]}
 
