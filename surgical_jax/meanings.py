@@ -21,18 +21,26 @@ def words_of(question: str) -> list[str]:
     return [piece for piece in pieces if unicodedata.category(piece[0])[0] not in "PC"]
 
 
-_PICTURE = "(video frame|field of view|image|picture|photo|photograph|frame|view|scene|screen|shot"
-_PICTURE += "|snapshot|field|display|monitor|camera view|footage)"
+_PICTURE = (
+    "(video frame|field of view|image|picture|photo|photograph|frame|view|scene|screen|shot"
+    "|snapshot|field|display|monitor|camera view|footage)"
+)
 _CLIP = "(video clip|clip|video(?! frame)|segment|sequence)"
 _OPERATION = "(operation|surgery|procedure|case|intervention|workflow|cholecystectomy)"
-_SEEN = "(see|seen|seeing|visible|visuali[sz]ed|shown?|shows|showing|appears?|appearing|present"
-_SEEN += "|depict(s|ed)?|display(s|ed)|pictured|captured|observed?|observable|spot(ted)?|found"
-_SEEN += "|detect(ed)?|identified|recogni[sz]ed?|make out|look(ing)? at|watching|viewing|in sight"
-_SEEN += "|contains?|illustrate[sd]?|represent(s|ed)?|corresponds? to|belongs? to|onscreen)"
-_REQUEST = "(what|whats|which|name|list|identify|describe|tell|give|say|specify|indicate|report"
-_REQUEST += "|determine|classify|enumerate|explain|provide|let me know)"
-_DONE = "(performed|carried out|done|conducted|happening|occurring|going on|taking place"
-_DONE += "|performing|carrying out|doing|working on|reached)"
+_SEEN = (
+    "(see|seen|seeing|visible|visuali[sz]ed|shown?|shows|showing|appears?|appearing|present"
+    "|depict(s|ed)?|display(s|ed)|pictured|captured|observed?|observable|spot(ted)?|found"
+    "|detect(ed)?|identified|recogni[sz]ed?|make out|look(ing)? at|watching|viewing|in sight"
+    "|contains?|illustrate[sd]?|represent(s|ed)?|corresponds? to|belongs? to|onscreen)"
+)
+_REQUEST = (
+    "(what|whats|which|name|list|identify|describe|tell|give|say|specify|indicate|report"
+    "|determine|classify|enumerate|explain|provide|let me know)"
+)
+_DONE = (
+    "(performed|carried out|done|conducted|happening|occurring|going on|taking place"
+    "|performing|carrying out|doing|working on|reached)"
+)
 
 # In order: each pattern of whole words, and what takes its place. Topics are in capitals.
 _REWRITES = (

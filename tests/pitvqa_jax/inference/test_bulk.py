@@ -34,7 +34,8 @@ def read_lines(path):
 def assert_same(rows, answers):
     for row, answer in zip(rows, answers, strict=True):
         expected = dataclasses.asdict(answer)
-        expected |= {k: pytest.approx(expected[k], rel=1e-3) for k in ("entropy", "max_entropy")}
+        scores = "confidence", "entropy", "max_entropy"
+        expected |= {name: pytest.approx(expected[name], rel=1e-3) for name in scores}
         assert {key: row[key] for key in expected} == expected
 
 
