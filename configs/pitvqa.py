@@ -146,7 +146,7 @@ def demo() -> ConfigDict:
     config.optimizer.update(
         learning_rate=2e-3, schedule="linear", warmup_epochs=0.1, beta2=0.95, clip_norm=1.0
     )
-    config.train.update(steps=1200, batch_size=12, eval_every=300, checkpoint_every=300)
+    config.train.update(steps=1800, batch_size=12, eval_every=600, checkpoint_every=600)
     config.evaluation.best_by = "exact_match"
     return config
 

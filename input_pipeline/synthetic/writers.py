@@ -228,7 +228,9 @@ def write_questions(
             shown = [(instrument.name, instrument.position) for instrument in instruments]
             scene = world.procedure, steps[index], shown
             absent = absent_pairs(*scene, itertools.product(world.instruments, render.CORNERS))
-            for pair in _thin(frame_pairs(*scene), rng) + draw_for(image, absent):
+            drawn = draw_for(image, absent)
+            drawn += draw_for(image, [pair for pair in absent if pair not in drawn])
+            for pair in _thin(frame_pairs(*scene), rng) + drawn:
                 row = {"image": image, **pair._asdict(), "operation": name, "split": split}
                 rows.append(row)
     write_json_lines(folder / "questions.jsonl", rows)

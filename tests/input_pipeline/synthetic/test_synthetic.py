@@ -100,7 +100,7 @@ def test_an_instrument_is_drawn_where_the_answer_says(questions):
 def test_what_is_said_to_be_absent_is_not_drawn(questions):
     _, rows = questions
     absent = [row for row in rows if row["type"] == "absent"]
-    assert len(absent) == len({row["image"] for row in rows})
+    assert len(absent) == 2 * len({row["image"] for row in rows})
     drawn = [row for row in rows if row["type"] == "position"]
     for row in absent:
         here = (each for each in drawn if each["image"] == row["image"])
