@@ -1,17 +1,20 @@
 """Any number of questions about any frames, through a few programs of fixed shapes."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from pitvqa_jax.modeling.drafted import CHOICES, check_draft, empty_caches
+from pitvqa_jax.modeling.drafted import CHOICES, Choices, check_draft, empty_caches
 from pitvqa_jax.modeling.generate import NO_TOKEN, generate
-from pitvqa_jax.modeling.model import PitVqa
+from pitvqa_jax.modeling.model import Caches, PitVqa
 from pitvqa_jax.modeling.text import MAX_PROMPT_TOKENS, pad_prompts
+from surgical_jax.nn.attention import KeysValues
 from surgical_jax.nn.compilation import tuned_jit
 from surgical_jax.nn.prediction import packs, ready_to_predict
+from surgical_jax.nn.tracing import run_traced_once, storable
 from surgical_jax.weights.trees import Params
 
 FRAMES_A_BATCH = 32
@@ -21,10 +24,7 @@ _PROMPT_LENGTHS = (16, 24, MAX_PROMPT_TOKENS)
 Prompt = Sequence[int]
 Guess = Callable[[Sequence[int]], Sequence[int]]  # From an answer so far to what may follow.
 Slot = tuple[np.ndarray, float, float, float]  # The fields of `Generated`, for one answer.
-
-
-def programs() -> tuple[Any, Any]:
-    return tuned_jit(PitVqa.run, (0, 1)), tuned_jit(generate, (0, 4, 5))
+storable(Choices, Caches, KeysValues)
 
 
 def ready_to_answer(model: PitVqa, params: Params, dtype: str = "float32") -> Params:
@@ -51,11 +51,10 @@ def ready_to_answer(model: PitVqa, params: Params, dtype: str = "float32") -> Pa
 
 def encode(model: PitVqa, params: Params, pixels: Sequence[np.ndarray]) -> np.ndarray:
     """The image encoder's features of each picture."""
-    run, _ = programs()
     size, parts = (_PICTURES if len(pixels) > 1 else 1), []
     for start in range(0, len(pixels), size):
         group = [pixels[min(start + row, len(pixels) - 1)] for row in range(size)]
-        parts.append(run(model, "encode_images", params, np.stack(group)))
+        parts.append(run_traced_once(PitVqa.run, (model, "encode_images"), params, np.stack(group)))
     return np.concatenate(parts)[: len(pixels)]
 
 
@@ -82,7 +81,7 @@ def answer_frames(
 ) -> Iterator[Slot]:
     """For each prompt of each frame in turn: its tokens, their entropies and their probability."""
     size, slots = _batch_shape([len(asked) for asked in prompts])
-    _, generate_answers = programs()
+    generate_answers = tuned_jit(generate, (0, 4, 5))
     rows = [
         (frame, asked[start : start + slots])
         for frame, asked in enumerate(prompts)
@@ -109,8 +108,8 @@ def answer_by_drafts(
     end_token: int,
 ) -> Iterator[Slot]:
     """What `answer_frames` gives for one frame, in fewer passes wherever a guess is right."""
-    pictures = programs()[0](model, "cross_attention_kv", params, features)
-    check = tuned_jit(check_draft, (0,))
+    pictures = run_traced_once(PitVqa.run, (model, "cross_attention_kv"), params, features)
+    check = functools.partial(run_traced_once, check_draft, (model,))
     for prompt, guess in asked:
         room = _padded_length(len(prompt))
         caches, start, unread = empty_caches(model, room + steps + CHOICES), 0, list(prompt)
@@ -119,7 +118,7 @@ def answer_by_drafts(
             draft = list(guess(said)[: CHOICES - 1])
             tokens = np.zeros(CHOICES if start else room + CHOICES, np.int32)
             tokens[: len(unread) + len(draft)] = unread + draft
-            choices, caches = check(model, params, pictures, caches, tokens, start, len(prompt))
+            choices, caches = check(params, pictures, caches, tokens, start, len(prompt))
             for token, entropy, chance, guessed in zip(
                 *jax.device_get(choices), [*draft, None], strict=False
             ):

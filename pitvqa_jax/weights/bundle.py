@@ -8,6 +8,7 @@ from pitvqa_jax.modeling.model import PitVqaConfig, merge_adapters, param_shapes
 from pitvqa_jax.referral.calibration import Calibration
 from pitvqa_jax.referral.familiar import Familiar
 from surgical_jax.media.images import Box
+from surgical_jax.nn.tracing import kept
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import bundle as bundles
 from surgical_jax.weights import trees
@@ -108,5 +109,11 @@ def read_trained(source: PathLike) -> Trained:
 
 def from_bundle(bundle: Bundle, source: PathLike) -> Trained:
     description = as_description(bundle.config, source)
-    check_shapes(trees.flatten(bundle.params), param_shapes(description.model), source)
+    config, flat = description.model, trees.flatten(bundle.params)
+
+    def check() -> bool:
+        check_shapes(flat, param_shapes(config), source)
+        return True
+
+    kept(param_shapes, (config, {name: each.shape for name, each in flat.items()}), check)
     return Trained(description, bundle.params, bundle.tokenizer)

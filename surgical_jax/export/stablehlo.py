@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 
-from surgical_jax.errors import import_extra
 from surgical_jax.weights import trees
 from surgical_jax.weights.bundle import Bundle, flat_params, save_tensors, write_description
 
@@ -38,7 +37,6 @@ def write_functions(
     folder: Path, bundle: Bundle, dtype: str, functions: Mapping[str, Function], signatures: str
 ) -> None:
     """Weights are an argument: as constants they would pass the format's limit of 2 GB."""
-    import_extra("flatbuffers", "stablehlo")
     flat = flat_params(bundle, dtype)
     weights = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in flat.items()}
     for name, (function, inputs) in functions.items():

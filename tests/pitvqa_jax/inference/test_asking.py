@@ -9,9 +9,11 @@ from PIL import Image
 import pitvqa_jax
 from input_pipeline.questions.procedure import load_procedure
 from input_pipeline.synthetic import write_operation
-from pitvqa_jax.inference import fixed_shapes
+from pitvqa_jax.modeling.generate import generate
 from surgical_jax.errors import UserError
 from surgical_jax.media.video import read_frames
+from surgical_jax.nn import tracing
+from surgical_jax.nn.compilation import tuned_jit
 from surgical_jax.storage.files import read_json, write_json
 
 QUESTIONS = ["Which phase is this?", "Where is the knife?", "How many instruments are there?"]
@@ -38,18 +40,22 @@ def test_a_path_an_image_bytes_and_an_array_give_the_same_answers(model, picture
     assert model.ask(picture, []) == []
 
 
+def programs():
+    return tracing._program.cache_info().currsize, tuned_jit(generate, (0, 4, 5))._cache_size()
+
+
 def test_other_questions_change_no_answer_and_compile_nothing_new(model, picture):
     (alone,) = model.ask(picture, QUESTIONS[0])
     for questions in ("what " * 20, QUESTIONS, *(["what " * words] * 2 for words in (1, 15, 20))):
         model.ask(picture, questions)
-    compiled = [program._cache_size() for program in fixed_shapes.programs()]
+    compiled = programs()
     for count in (1, 3, 4, 9):
         others = ["is it " * (count + index) for index in range(count)]
         among = model.ask(picture, [*others, QUESTIONS[0]])
         assert len(among) == count + 1 and among[-1].answer == alone.answer
         assert among[-1].entropy == pytest.approx(alone.entropy, rel=1e-4)
     model.ask(np.zeros((7, 90, 3), np.uint8), QUESTIONS)
-    assert compiled == [program._cache_size() for program in fixed_shapes.programs()]
+    assert compiled == programs()
 
 
 def test_grey_rgba_16_bit_and_rotated_files_read_as_their_plain_copies(model, picture, tmp_path):
