@@ -73,7 +73,9 @@ def fit_familiar(
     elif validation:
         pictures = pictures.admitting(survey(validation, _VALIDATION_FRAMES)[0])
     asked = (pair.question for pair in validation.records.all_pairs()) if validation else ()
-    return Familiar(pictures, fit_question_check(questions, asked))
+    return Familiar(
+        pictures, fit_question_check(questions, asked), trained.description.familiar.opinion
+    )
 
 
 def question_check(

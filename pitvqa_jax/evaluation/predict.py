@@ -20,11 +20,11 @@ from input_pipeline.questions.pairs import (
 from pitvqa_jax.evaluation.text_metrics import Answered, is_exact
 from pitvqa_jax.frames import Frames
 from pitvqa_jax.inference.processing import processor_of
-from pitvqa_jax.modeling.generate import Generated, generate
+from pitvqa_jax.modeling.generate import Denial, Generated, generate
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import encode_prompt, pad_prompts
 from pitvqa_jax.referral.confidence import kind_of
-from pitvqa_jax.referral.familiar import Reason, summarise
+from pitvqa_jax.referral.familiar import Reason
 from pitvqa_jax.weights.bundle import Trained
 from surgical_jax.meanings import ABSENT
 from surgical_jax.nn.layers import Compute
@@ -132,11 +132,13 @@ def features_of(model: PitVqa, params: Params, batch: Batch) -> Any:
 
 
 @functools.lru_cache(maxsize=4)  # Merged models of one size share a program, whatever the method.
-def _generator(model: PitVqa, placement: Placement, steps: int, end_token: int) -> Any:
+def _generator(
+    model: PitVqa, placement: Placement, steps: int, end_token: int, denial: Denial
+) -> Any:
     def answer(params: Params, batch: Batch) -> tuple[Generated, Any]:
         features = features_of(model, params, batch)
-        generated = generate(model, params, features, batch["prompts"], steps, end_token)
-        return generated, summarise(features, model.config.vision.grid**2)
+        generated = generate(model, params, features, batch["prompts"], steps, end_token, denial)
+        return generated, features
 
     return placement.jit(answer)
 
@@ -164,7 +166,8 @@ def predict(
     merged, frames, tokenizer = trained.merged(), exam.frames, trained.tokenizer
     model = PitVqa(merged.description.model, dataclasses.replace(compute, remat=False))
     steps, end = merged.description.preprocessing.answer_tokens, tokenizer.token_id(END_OF_TEXT)
-    answer = functools.partial(_generator(model, placement, steps, end), merged.params)
+    generator = _generator(model, placement, steps, end, merged.description.preprocessing.denial)
+    answer = functools.partial(generator, merged.params)
     slots, shown = _slots_a_row(exam), exam.other_records() if wrong_images else exam.records
     rows_a_frame = -(-exam.counts // slots)
     first_rows = rows_a_frame.cumsum() - rows_a_frame
@@ -191,9 +194,9 @@ def predict(
         _QUESTIONS_A_DEVICE // slots * placement.batch_shards,
     )
     generated = (
-        (slot, summary)
-        for batch, summaries in batches
-        for *row, summary in zip(*batch, summaries, strict=True)
+        (slot, seen)
+        for batch, features in batches
+        for *row, seen in zip(*batch, features, strict=True)
         for slot in zip(*row, strict=True)
     )
     title = "Answering, wrong images" if wrong_images else "Answering"
@@ -203,8 +206,8 @@ def predict(
             questions = exam.questions(record)
             sight = processor.sight(frames.pixels(frame), filled[0][1], frame.milliseconds / 1000)
             for asked, (slot, _) in zip(questions, filled, strict=False):
-                reply, objection = processor.judge(asked.question, slot, sight)
+                reply, objection, probability = processor.judge(asked.question, slot, sight)
                 about = record, frame.name, frame.operation, asked, reply.answer
-                doubts = reply.entropy, reply.max_entropy, objection, float(slot[-1])
+                doubts = reply.entropy, reply.max_entropy, objection, probability
                 yield Prediction(*about, *doubts, reply.confidence, reply.read_as)
             bar.update(len(questions))

@@ -85,8 +85,9 @@ Each `present.NAME` is the next call's `past.NAME`: the keys and values of every
 read their weights from {weights}, so keep it beside them.
 
 The prompt is `Question: ...\\nAnswer:`, in the spelling that the model learnt. An answer ends with
-token {end}, or is cut off after {steps} tokens. **Referral is not in the graphs**: it is in
-pitvqa_asking.py, with its settings in config.json. The adapters are merged into GPT-2.
+token {end}, or is cut off after {steps} tokens. **Referral is not in the graphs**, nor is the
+rule for when to say that a thing is not in view: they are in pitvqa_asking.py, with their settings in
+config.json. The adapters are merged into GPT-2.
 
 The graphs use the standard operators of opset {opset}, and have not been tried in TensorRT.
 """  # noqa: E501

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from pitvqa_jax.modeling.drafted import CHOICES, check_draft, empty_caches
-from pitvqa_jax.modeling.generate import NO_TOKEN, generate
+from pitvqa_jax.modeling.generate import NO_TOKEN, Denial, generate
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import MAX_PROMPT_TOKENS, pad_prompts
 from surgical_jax.nn.compilation import tuned_jit
@@ -24,7 +24,7 @@ Slot = tuple[np.ndarray, float, float, float]  # The fields of `Generated`, for 
 
 
 def programs() -> tuple[Any, Any]:
-    return tuned_jit(PitVqa.run, (0, 1)), tuned_jit(generate, (0, 4, 5))
+    return tuned_jit(PitVqa.run, (0, 1)), tuned_jit(generate, (0, 4, 5, 6))
 
 
 def ready_to_answer(model: PitVqa, params: Params, dtype: str = "float32") -> Params:
@@ -79,6 +79,7 @@ def answer_frames(
     prompts: Sequence[Sequence[Prompt]],
     steps: int,
     end_token: int,
+    denial: Denial = (),
 ) -> Iterator[Slot]:
     """For each prompt of each frame in turn: its tokens, their entropies and their probability."""
     size, slots = _batch_shape([len(asked) for asked in prompts])
@@ -94,7 +95,9 @@ def answer_frames(
         length = _padded_length(longest)
         padded = np.stack([pad_prompts(group, slots, length) for group in groups])
         generated = jax.device_get(
-            generate_answers(model, params, features[list(frames)], padded, steps, end_token)
+            generate_answers(
+                model, params, features[list(frames)], padded, steps, end_token, denial
+            )
         )
         for row, group in enumerate(groups):
             yield from zip(*(x[row, : len(group)] for x in generated), strict=True)
@@ -107,10 +110,11 @@ def answer_by_drafts(
     asked: Iterable[tuple[Prompt, Guess]],
     steps: int,
     end_token: int,
+    denial: Denial = (),
 ) -> Iterator[Slot]:
     """What `answer_frames` gives for one frame, in fewer passes wherever a guess is right."""
     pictures = programs()[0](model, "cross_attention_kv", params, features)
-    check = tuned_jit(check_draft, (0,))
+    check = tuned_jit(check_draft, (0, 7))
     for prompt, guess in asked:
         room = _padded_length(len(prompt))
         caches, start, unread = empty_caches(model, room + steps + CHOICES), 0, list(prompt)
@@ -119,7 +123,9 @@ def answer_by_drafts(
             draft = list(guess(said)[: CHOICES - 1])
             tokens = np.zeros(CHOICES if start else room + CHOICES, np.int32)
             tokens[: len(unread) + len(draft)] = unread + draft
-            choices, caches = check(model, params, pictures, caches, tokens, start, len(prompt))
+            choices, caches = check(
+                model, params, pictures, caches, tokens, start, len(prompt), denial
+            )
             for token, entropy, chance, guessed in zip(
                 *jax.device_get(choices), [*draft, None], strict=False
             ):

@@ -155,7 +155,8 @@ class Model:
         reader, first = (self._network, self._params, features), questions[0]
         first = list(map(self._processor.familiar.questions.as_learnt, first))
         end_token = self._processor.tokenizer.token_id(END_OF_TEXT)
-        limits = self._processor.preprocessing.answer_tokens, end_token
+        settings = self._processor.preprocessing
+        limits = settings.answer_tokens, end_token, settings.denial
         are_few = len(questions) == 1 and len(first) <= _DRAFTED_QUESTIONS
         if not (are_few and all(map(self._drafts.has_guess, first))):
             return answer_frames(*reader, prompts, *limits)
@@ -167,7 +168,7 @@ class Model:
     ) -> Iterator[list[Answer]]:
         prompts = [list(map(self._processor.prompt, asked)) for asked in questions]
         features = encode(self._network, self._params, pixels)
-        sights = map(self._processor.sight, pixels, self._processor.summaries(features), seconds)
+        sights = map(self._processor.sight, pixels, features, seconds)
         slots = self._generate(features, questions, prompts)
         for asked, sight in zip(questions, sights, strict=True):
             yield [self._processor.answer(text, next(slots), sight) for text in asked]

@@ -90,6 +90,7 @@ class Sight(NamedTuple):
 
     unfamiliar: bool
     is_clip: bool
+    features: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,28 +141,29 @@ class Processor:
         # A copy, since the caller may read its next frame into the same array.
         return resize_square(pixels, settings.image_size).copy()
 
-    def sight(self, pixels: np.ndarray, summary: np.ndarray, seconds: float = 0) -> Sight:
-        """`summary` is from `summarise`, and `seconds` a clip's length."""
+    def sight(self, pixels: np.ndarray, features: np.ndarray, seconds: float = 0) -> Sight:
+        """`features` are the image encoder's of these pixels, and `seconds` a clip's length."""
         check = self.familiar.pictures
         odd = check.refuses_as_blank(pixels) or self.preprocessing.is_odd_length(seconds)
-        return Sight(odd or bool(check.are_unfamiliar(summary[None])[0]), moves(pixels))
+        (far,) = check.are_unfamiliar(summarise(features[None], self.patches))
+        return Sight(odd or bool(far), moves(pixels), features)
 
-    def summaries(self, features: np.ndarray) -> np.ndarray:
-        return summarise(features, self.patches)
-
-    def judge(self, question: str, slot: Slot, sight: Sight) -> tuple[Answer, Reason | None]:
-        """The answer before any threshold, and what `Familiar` objects to."""
+    def judge(self, question: str, slot: Slot, sight: Sight) -> tuple[Answer, Reason | None, float]:
+        """The answer before any threshold, what `Familiar` objects to, and its probability."""
         tokens, mean, largest, probability = slot
         text, complete = decode_answer(self.tokenizer, tokens)
         read_as = self.familiar.questions.read_as(question)
+        second = self.familiar.opinion.probability(sight.features, read_as or question, text)
+        probability = float(probability if second is None else second)
         confidence = self.referral.scale.confidence(probability, read_as or question, text)
         reply = Answer(
             question, text, float(mean), float(largest), None, complete, None, confidence, read_as
         )
-        return reply, self.familiar.objection(question, text, *sight)
+        objection = self.familiar.objection(question, text, sight.unfamiliar, sight.is_clip)
+        return reply, objection, probability
 
     def answer(self, question: str, slot: Slot, sight: Sight) -> Answer:
-        reply, objection = self.judge(question, slot, sight)
+        reply, objection, _ = self.judge(question, slot, sight)
         referred, reason = self.referral.verdict(reply, objection)
         return dataclasses.replace(reply, referred=referred, reason=reason)
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from pitvqa_jax.modeling.generate import entropy_of, top_probability
+from pitvqa_jax.modeling.generate import Denial, entropy_of, next_tokens
 from pitvqa_jax.modeling.model import Caches, PitVqa
 from surgical_jax.nn.attention import KeysValues, empty_cache
 from surgical_jax.weights.trees import Params
@@ -38,6 +38,7 @@ def check_draft(
     tokens: Int[Array, " length"],
     start: Int[Array, ""],
     prompt_length: Int[Array, ""],
+    denial: Denial = (),
 ) -> tuple[Choices, Caches]:
     """Reads `tokens` into the caches from slot `start`: 0 for the prompt, or a slot after it.
 
@@ -53,4 +54,6 @@ def check_draft(
     )
     first = jnp.maximum(prompt_length - 1 - start, 0)
     logits = model.run("logits", params, jax.lax.dynamic_slice_in_dim(hidden[0], first, CHOICES))
-    return Choices(logits.argmax(-1), entropy_of(logits), top_probability(logits)), caches
+    steps = start + first + 1 - prompt_length + jnp.arange(CHOICES)
+    chosen, probabilities = next_tokens(logits, steps, denial)
+    return Choices(chosen, entropy_of(logits), probabilities), caches

@@ -16,6 +16,11 @@ Logits = Float[Array, "texts vocabulary"]
 # Padded on the left with NO_TOKEN, so that every answer starts in the same slot of the caches.
 Prompts = Int[Array, "frames questions length"]
 NO_TOKEN = -1
+# The step and the token at which "It is not in view." parts from every other answer, or (). A model
+# denies too readily on new operations, so that token needs this probability. Short of it the model
+# answers as if the thing were there, with the small probability that is left, and is referred.
+Denial = tuple[int, ...]
+SURE_OF_ABSENCE = 0.99
 
 
 class DecodeState(NamedTuple):
@@ -43,8 +48,15 @@ def entropy_of(logits: Logits) -> Float[Array, " texts"]:
     return -jnp.sum(jnp.exp(log_odds) * log_odds, -1)
 
 
-def top_probability(logits: Logits) -> Float[Array, " texts"]:
-    return jnp.exp(jax.nn.log_softmax(logits).max(-1))
+def next_tokens(logits: Logits, steps: Array, denial: Denial) -> tuple[Array, Array]:
+    """The greedy choice at these steps of an answer, and its probability."""
+    chances = jax.nn.softmax(logits)
+    allowed = chances
+    if denial:
+        step, token = denial
+        doubted = (steps == step) & (chances[:, token] < SURE_OF_ABSENCE)
+        allowed = chances.at[:, token].multiply(~doubted)
+    return allowed.argmax(-1), allowed.max(-1)
 
 
 def prefill(
@@ -80,7 +92,13 @@ def decode(
 
 
 def generate(
-    model: PitVqa, params: Params, features: Tokens, prompts: Prompts, steps: int, end_token: int
+    model: PitVqa,
+    params: Params,
+    features: Tokens,
+    prompts: Prompts,
+    steps: int,
+    end_token: int,
+    denial: Denial = (),
 ) -> Generated:
     """Greedy decoding with a KV cache.
 
@@ -92,12 +110,14 @@ def generate(
             prompt gets no answer.
         steps: The most tokens in an answer. It is static under `jax.jit`.
         end_token: The id that ends an answer. The loop stops once every row has reached it.
+        denial: A bundle's `preprocessing.denial`, which is static too.
     """
 
     def choose(logits: Logits, step: Array | int, running: Array, chosen: tuple) -> tuple:
-        token = jnp.where(running, logits.argmax(-1), NO_TOKEN)
+        token, chance = next_tokens(logits, jnp.asarray(step), denial)
+        token = jnp.where(running, token, NO_TOKEN)
         entropy = jnp.where(running, entropy_of(logits), 0)
-        probability = chosen[2] * jnp.where(running, top_probability(logits), 1)
+        probability = chosen[2] * jnp.where(running, chance, 1)
         chosen = chosen[0].at[:, step].set(token), chosen[1].at[:, step].set(entropy), probability
         return step + 1, running & (token != end_token), chosen
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from pitvqa_jax.modeling.generate import NO_TOKEN
+from pitvqa_jax.modeling.generate import NO_TOKEN, Denial
 from surgical_jax.errors import UserError
+from surgical_jax.meanings import MAYBE_NOT_IN_VIEW, NOT_IN_VIEW
 from surgical_jax.weights.tokenizer import END_OF_TEXT, Tokenizer
 
 # Both include the template's tokens. The papers' datasets stay under 30.
@@ -43,6 +44,20 @@ def encode_prompt(tokenizer: Tokenizer, question: str) -> tuple[int, ...]:
 def encode_answer(tokenizer: Tokenizer, answer: str) -> tuple[int, ...]:
     tokens = _encode(tokenizer, answer_text(answer), MAX_ANSWER_TOKENS - 1, "answer", answer)
     return *tokens, tokenizer.token_id(END_OF_TEXT)
+
+
+def find_denial(tokenizer: Tokenizer, answers: Iterable[str]) -> Denial:
+    """From the training answers. Where both of ours are among them, the certain one counts."""
+    others = set(answers)
+    ours = [answer for answer in (NOT_IN_VIEW, MAYBE_NOT_IN_VIEW) if answer in others]
+    if not ours:
+        return ()
+    tokens = encode_answer(tokenizer, ours[0])
+    rivals = [encode_answer(tokenizer, answer) for answer in others.difference(ours)]
+    for step, token in enumerate(tokens):
+        if not (rivals := [rival for rival in rivals if rival[step] == token]):
+            return step, token
+    return ()
 
 
 def _encode(tokenizer: Tokenizer, text: str, limit: int, kind: str, shown: str) -> tuple[int, ...]:

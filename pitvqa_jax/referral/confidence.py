@@ -1,7 +1,7 @@
 """From an answer's probability to the chance that it is right.
 
 A model is too sure of new operations, and more so about some kinds of question than others. So
-this is Platt scaling with an offset for each kind, fitted on validation.
+this is Platt scaling with a slope and an offset for each kind, fitted on validation.
 """
 
 import dataclasses
@@ -13,9 +13,7 @@ from numpy.typing import ArrayLike
 from surgical_jax.meanings import ABSENT, meaning_of, says_absent
 
 _SUREST = 1 - 1e-4  # Beyond this, a probability is mostly rounding.
-# How firmly the slope, the common offset and each kind's offset are held to no change. A kind
-# needs some tens of answers to move far from the others.
-_SHARED_PENALTY, _KIND_PENALTY = 1.0, 5.0
+_PENALTY = 1.0  # On each weight's distance from no change, so that a rare kind follows the others.
 _NEWTON_STEPS = 30
 
 
@@ -36,15 +34,16 @@ def _chance(log_odds: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Scale:
-    """By default it leaves a probability as it is."""
+    """By default it leaves a probability as it is. `kinds` add to its slope and its offset."""
 
     slope: float = 1.0
     offset: float = 0.0
-    kinds: dict[str, float] = dataclasses.field(default_factory=dict)
+    kinds: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
     def confidences(self, probabilities: ArrayLike, kinds: Sequence[str]) -> np.ndarray:
-        offsets = np.array([self.kinds.get(kind, 0.0) for kind in kinds]) + self.offset
-        return _chance(self.slope * _log_odds(probabilities) + offsets)
+        own = np.reshape([self.kinds.get(kind, (0, 0)) for kind in kinds], (-1, 2))
+        slopes, offsets = np.transpose(own + np.array([self.slope, self.offset]))
+        return _chance(slopes * _log_odds(probabilities) + offsets)
 
     def confidence(self, probability: float, question: str, answer: str) -> float:
         return float(self.confidences([probability], [kind_of(question, answer)])[0])
@@ -53,15 +52,14 @@ class Scale:
 def fit_scale(probabilities: ArrayLike, kinds: Sequence[str], right: ArrayLike) -> Scale:
     """Penalised logistic regression, drawn towards the scale that changes nothing."""
     names, which = np.unique(kinds, return_inverse=True)
-    odds = _log_odds(probabilities)
-    inputs = np.column_stack([odds, np.ones_like(odds), np.eye(len(names))[which]])
-    penalties = np.r_[[_SHARED_PENALTY] * 2, [_KIND_PENALTY] * len(names)]
-    start = np.r_[1.0, np.zeros(len(names) + 1)]
+    line = np.column_stack([_log_odds(probabilities), np.ones(len(which))])
+    inputs = np.hstack([line, *(line * (which == n)[:, None] for n in range(len(names)))])
+    start = np.eye(inputs.shape[1])[0]
     weights = np.zeros_like(start)  # Newton's steps are safe from here, and not from far out.
     for _ in range(_NEWTON_STEPS):
         chances = _chance(inputs @ weights)
-        slopes = inputs.T @ (chances - np.asarray(right)) + penalties * (weights - start)
-        curvature = (inputs.T * chances * (1 - chances)) @ inputs + np.diag(penalties)
+        slopes = inputs.T @ (chances - np.asarray(right)) + _PENALTY * (weights - start)
+        curvature = (inputs.T * chances * (1 - chances)) @ inputs + _PENALTY * np.eye(len(start))
         weights -= np.linalg.solve(curvature, slopes)
-    slope, offset, *offsets = weights.tolist()
-    return Scale(slope, offset, dict(zip(names.tolist(), offsets, strict=True)))
+    (slope, offset), *own = weights.reshape(-1, 2).tolist()
+    return Scale(slope, offset, dict(zip(names.tolist(), own, strict=True)))

@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pitvqa_jax.referral.second_opinion import SecondOpinion
 from surgical_jax.encoders.familiarity import Gaussian, Summaries, fence, fit_familiar
 from surgical_jax.errors import UserError
 from surgical_jax.meanings import (
@@ -277,6 +278,7 @@ class Familiar:
 
     pictures: PictureCheck = dataclasses.field(default_factory=PictureCheck)
     questions: QuestionCheck = dataclasses.field(default_factory=QuestionCheck)
+    opinion: SecondOpinion = dataclasses.field(default_factory=SecondOpinion)
 
     def objection(
         self, question: str, answer: str, unfamiliar_picture: bool, is_clip: bool = False

@@ -20,6 +20,7 @@ from pitvqa_jax.evaluation.text_metrics import normalise
 from pitvqa_jax.frames import Frames, features_in_memory, spread
 from pitvqa_jax.modeling.model import PitVqa, PitVqaConfig, Text, attention_masks
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt
+from pitvqa_jax.referral.second_opinion import SecondOpinion
 from pitvqa_jax.training.packing import pack
 from pitvqa_jax.training.probe import (
     PLACES,
@@ -161,7 +162,7 @@ def cross_attention_weights(
 
 _SAMPLED_FRAMES = 128
 _LOGGED_QUESTIONS = 20
-# In doubt the model should name a place, and be referred, sooner than deny what may be there.
+# An absent thing's answer is short, so that at full weight its first word would count double.
 _ABSENT_WEIGHT = 0.4
 
 
@@ -174,12 +175,29 @@ class ProbeStart:
         pair_weights: Factors on the loss of some (question, answer) pairs, both normalised.
         questions: Each question's scores, for results.json.
         guessed: The questions that are trained on their commonest answer alone.
+        opinion: The probe itself, for the answers' confidence.
     """
 
     weights: Params = dataclasses.field(default_factory=dict)
     pair_weights: Mapping[tuple[str, str], float] = dataclasses.field(default_factory=dict)
     questions: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     guessed: tuple[str, ...] = ()
+    opinion: SecondOpinion = dataclasses.field(default_factory=SecondOpinion)
+
+
+def as_second_opinion(probe: Probe, choices: Choices, whitening: Matrix) -> SecondOpinion:
+    """With the whitening folded in, so that it reads the features as they are."""
+    learnt = {
+        "queries": choices.question_words @ probe.word_queries @ whitening.T,
+        "shared_queries": probe.shared_queries @ whitening.T,
+        "readouts": whitening @ probe.readouts,
+        "priors": probe.priors,
+        "answer_words": choices.answer_words,
+    }
+    arrays = {name: np.asarray(x, np.float32) for name, x in learnt.items()}
+    arrays = jax.device_get(multihost_utils.broadcast_one_to_all(arrays))
+    places = {"regions": choices.regions, "region_tokens": choices.region_tokens}
+    return SecondOpinion.of(choices.questions, choices.answers, arrays | places)
 
 
 def _half_whitening(sample: Features) -> Matrix:
@@ -303,4 +321,6 @@ def probe_start(
     weights = cross_attention_weights(
         probe, choices, whitening, sample, model.config, grounded, tokenizer, config.seed
     )
-    return ProbeStart(multihost_utils.broadcast_one_to_all(weights), pair_weights, scores, guessed)
+    weights = multihost_utils.broadcast_one_to_all(weights)
+    opinion = as_second_opinion(probe, choices, whitening)
+    return ProbeStart(weights, pair_weights, scores, guessed, opinion)

@@ -20,9 +20,9 @@ from pitvqa_jax.evaluation.predict import predict
 from pitvqa_jax.evaluation.text_metrics import answer_scores, blind_table
 from pitvqa_jax.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.modeling.model import PitVqa
-from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, training_texts
+from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, find_denial, training_texts
 from pitvqa_jax.referral.calibration import DEFAULT_ERROR_RATE, Calibration, Target, calibrate
-from pitvqa_jax.referral.familiar import learnt_spellings
+from pitvqa_jax.referral.familiar import Familiar, learnt_spellings
 from pitvqa_jax.training.batches import BatchMaker, kept_rows
 from pitvqa_jax.training.build import build_objective, standardises, starting_point, unchanged_parts
 from pitvqa_jax.training.packing import round_up
@@ -138,6 +138,7 @@ class AnsweringTask:
                 tuple(info.extra["crop"]) if "crop" in info.extra else None,
                 tuple(info.extra.get("cropped_sizes", ())),
                 tuple(np.quantile(lengths, (0, 0.5, 1)) / 1000) if lengths else start.clip_seconds,
+                find_denial(start.tokenizer, (pair.answer for pair in records.all_pairs())),
             ),
             provenance,
         )
@@ -214,6 +215,7 @@ class AnsweringTask:
         takes_clips = self._start.model.video.frames > 1
         questions = question_check(records, learnt, self._probe.guessed, takes_clips)
         trained = Trained(self._description, params, self._start.tokenizer)
+        trained = trained.described(familiar=Familiar(opinion=self._probe.opinion))
         validation = self._evaluation_sets.get("validation")
         frames = self._frames, validation.frames if validation else None
         trained = trained.described(

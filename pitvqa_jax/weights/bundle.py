@@ -38,6 +38,7 @@ class Preprocessing:
     crop: Box | None = None
     cropped_sizes: tuple[Sequence[int], ...] = ()
     clip_seconds: tuple[float, ...] = ()
+    denial: tuple[int, ...] = ()  # See `generate.Denial`.
 
     def is_odd_length(self, seconds: float) -> bool:
         """Whether a clip's frames lie much closer or further apart than in any training clip."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from pitvqa_jax.referral.calibration import Calibration
 from pitvqa_jax.referral.familiar import PictureCheck
+from pitvqa_jax.referral.second_opinion import SecondOpinion
 from pitvqa_jax.weights.bundle import KIND
 from surgical_jax.export.pytorch import is_torch_export, read_export
 from surgical_jax.storage.files import PathLike
@@ -24,7 +25,8 @@ def without_stale_referral(config: Mapping[str, Any], vision_changed: bool) -> d
     """config.json after fine-tuning. The check of pictures depends on the image encoder alone."""
     pictures = {"pictures": dataclasses.asdict(PictureCheck())} if vision_changed else {}
     referral = dataclasses.asdict(Calibration(note=FINE_TUNED))
-    return {**config, "referral": referral, "familiar": config.get("familiar", {}) | pictures}
+    stale = pictures | {"opinion": dataclasses.asdict(SecondOpinion())}
+    return {**config, "referral": referral, "familiar": config.get("familiar", {}) | stale}
 
 
 def read_bundle_or_torch(source: PathLike) -> Bundle:

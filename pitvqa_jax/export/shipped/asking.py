@@ -12,7 +12,7 @@ import numpy as np
 
 from pitvqa_jax.inference.fixed_shapes import Slot
 from pitvqa_jax.inference.processing import Answer, Processor, Questions, is_several, listed
-from pitvqa_jax.modeling.generate import NO_TOKEN
+from pitvqa_jax.modeling.generate import NO_TOKEN, SURE_OF_ABSENCE
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt, pad_prompts
 from pitvqa_jax.referral.calibration import Calibration
 from pitvqa_jax.referral.familiar import Familiar, learnt_spellings, question_key
@@ -117,7 +117,7 @@ class Asking(abc.ABC):
     ) -> list[list[Answer]]:
         prompts = [processor.prompt(question) for question in questions]
         (features,) = self.run_step("encode_images", np.stack(pixels))
-        sights = list(map(processor.sight, pixels, processor.summaries(features)))
+        sights = list(map(processor.sight, pixels, features))
         answers: list[list[Answer]] = [[] for _ in pixels]
         for start in range(0, len(questions), _TEXTS_AT_ONCE):
             part = slice(start, start + _TEXTS_AT_ONCE)
@@ -137,10 +137,13 @@ class Asking(abc.ABC):
         running, end = np.ones(grid, bool), processor.tokenizer.token_id(END_OF_TEXT)
         probability = np.ones(grid)
         for step in range(steps):
-            chosen = logits.argmax(-1).astype(np.int32)
+            chances, denial = softmax(logits), processor.preprocessing.denial
+            if denial and step == denial[0]:
+                chances[..., denial[1]] *= chances[..., denial[1]] >= SURE_OF_ABSENCE
+            chosen = chances.argmax(-1).astype(np.int32)
             tokens[running, step] = chosen[running]
             entropies[running, step] = entropy(logits[running])
-            probability[running] *= top_probability(logits[running])
+            probability[running] *= chances[running].max(-1)
             running &= chosen != end
             if step == steps - 1 or not running.any():
                 break
@@ -151,8 +154,9 @@ class Asking(abc.ABC):
         return zip(tokens.reshape(-1, steps), *scores, strict=True)
 
 
-def top_probability(logits: np.ndarray) -> np.ndarray:
-    return 1 / np.exp(logits - logits.max(-1, keepdims=True)).sum(-1)
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(-1, keepdims=True))
+    return odds / odds.sum(-1, keepdims=True)
 
 
 def entropy(logits: np.ndarray) -> np.ndarray:

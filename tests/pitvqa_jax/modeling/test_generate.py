@@ -9,15 +9,16 @@ from scipy.stats import entropy
 
 from pitvqa_jax.inference.fixed_shapes import answer_by_drafts, answer_frames, ready_to_answer
 from pitvqa_jax.modeling.drafted import CHOICES
-from pitvqa_jax.modeling.generate import NO_TOKEN, generate
+from pitvqa_jax.modeling.generate import NO_TOKEN, SURE_OF_ABSENCE, generate
 from pitvqa_jax.modeling.model import PitVqa, merge_adapters
-from pitvqa_jax.modeling.text import pad_prompts
+from pitvqa_jax.modeling.text import find_denial, pad_prompts
+from surgical_jax.weights.tokenizer import byte_tokenizer
 from tests.support.tiny_pitvqa import random_features, random_params, text_of, tiny_config
 
 STEPS = 6
 PROMPTS = [[(1, 2, 3, 4, 5), (6,), (7, 8)], [(9, 10, 11), (2, 2)], [(3, 1), (8, 5, 4), (11,)]]
 FEATURES = random_features(3)
-cached = jax.jit(generate, static_argnums=(0, 4))
+cached = jax.jit(generate, static_argnums=(0, 4, 6))
 
 
 @pytest.fixture(scope="module", params=["grounded", "residual"])
@@ -102,3 +103,25 @@ def test_an_answer_longer_than_a_draft_goes_on_to_the_last_position(case):
     [found] = answer_by_drafts(*reader, asked, steps, -2)
     assert steps > CHOICES and found[0].tolist() == expected[0].tolist()
     assert found[1:] == pytest.approx(expected[1:], 1e-3)
+
+
+def test_a_denial_that_is_not_sure_gives_way_to_the_next_best_answer(case):
+    model, params, said = case
+    tokens, _, chances = said[0, 0]
+    step = next(n for n in range(1, STEPS) if chances[n] < SURE_OF_ABSENCE)
+    limits = STEPS, -2, (step, tokens[step])
+    reader, prompt = (model, params, FEATURES[:1]), PROMPTS[0][0]
+    [found] = answer_frames(*reader, [[prompt]], *limits)
+    assert found[0][:step].tolist() == tokens[:step] and found[0][step] != tokens[step]
+    assert found[3] <= 1 - chances[step]
+    [drafted] = answer_by_drafts(*reader, [(prompt, lambda so_far: tokens[len(so_far) :])], *limits)
+    assert drafted[0].tolist() == found[0].tolist()
+    assert drafted[3] == pytest.approx(found[3], rel=1e-3)
+
+
+def test_the_denial_is_where_it_parts_from_every_other_answer():
+    answers = ["It is not in view.", "It is at the top.", "The hook."]
+    tokenizer = byte_tokenizer([f" {answer}" for answer in answers] * 9)
+    step, token = find_denial(tokenizer, answers)
+    assert (step, tokenizer.decode([token])) == (2, " not")
+    assert find_denial(tokenizer, answers[::2])[0] == 0 and not find_denial(tokenizer, answers[1:])

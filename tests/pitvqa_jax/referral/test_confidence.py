@@ -27,13 +27,13 @@ def test_the_scale_is_the_penalised_logistic_regression():
     odds, right = logit(given["probability"].clip(1e-4, 1 - 1e-4)), given["exact_match"]
 
     def loss(x):
-        scores = x[0] * odds + x[1] + np.where(given["kind"] == "phase", x[2], x[3])
-        penalty = (x[0] - 1) ** 2 + x[1] ** 2 + 5 * (x[2] ** 2 + x[3] ** 2)
+        own = np.where(given["kind"] == "phase", x[2] * odds + x[3], x[4] * odds + x[5])
+        scores, penalty = x[0] * odds + x[1] + own, (x[0] - 1) ** 2 + np.sum(x[1:] ** 2)
         return np.sum(np.logaddexp(0, scores) - right * scores) + penalty / 2
 
     scale = fit_scale(given["probability"], given["kind"], right)
-    found = scale.slope, scale.offset, *scale.kinds.values()
-    assert found == pytest.approx(minimize(loss, np.zeros(4)).x, abs=1e-3)
+    found = scale.slope, scale.offset, *scale.kinds["phase"], *scale.kinds["where"]
+    assert found == pytest.approx(minimize(loss, np.zeros(6)).x, abs=1e-3)
     assert Scale().confidence(0.7, "Why?", "So.") == pytest.approx(0.7)
 
 

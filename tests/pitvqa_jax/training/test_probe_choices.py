@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from input_pipeline.questions.pairs import Pair
+from pitvqa_jax.training import probe
 from pitvqa_jax.training.probe import list_choices
+from pitvqa_jax.training.probe_start import as_second_opinion
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.training.config import load_config
 
@@ -48,3 +51,26 @@ def test_spellings_are_merged_and_the_commonest_answer_comes_first():
 def test_questions_that_never_recur_offer_no_choice():
     frames = [[Pair(f"Question {n}?", f"Answer {n}.")] for n in range(50)]
     assert list_choices(frames, ENGLISH, VISION) is None
+
+
+def test_the_kept_probe_gives_the_probabilities_that_it_was_fitted_to():
+    answers = ["At the top.", "At the left.", "It is not in view."]
+    frames = [
+        [
+            Pair("Where is the hook?", answers[n % 3], "absent" if n % 3 == 2 else ""),
+            Pair("What is there?", "A knife." if n % 3 == 2 else "A hook."),
+        ]
+        for n in range(24)
+    ]
+    words = {place: place for place in probe.PLACES}
+    choices = probe.list_choices(frames, words, VitConfig(image_size=48))
+    assert choices.absent.sum() == 1 and choices.answer_words[choices.absent].min() == -1
+    rng = np.random.default_rng(0)
+    features, whitening = rng.normal(size=(24, 10, 6)), rng.normal(size=(6, 6))
+    fitter = probe.ProbeFitter(choices, features @ whitening, 3, 20, 0)
+    fitted = fitter.fit(choices.given >= 0)
+    expected = softmax(probe._scores(fitted, fitter._batch(np.arange(1), np.arange(10)))[0, 0])
+    kept, question = as_second_opinion(fitted, choices, whitening), "where is the hook"
+    found = [kept.probability(features[0], question, text) for text in choices.answers[0]]
+    assert found == pytest.approx(expected, abs=1e-4)
+    assert kept.probability(features[0], question, "Elsewhere.") is None
