@@ -49,6 +49,7 @@ def paper() -> ConfigDict:
     # Where the probe does no better than a question's commonest answer, its others weigh this.
     # At 0 the model guesses that answer, and the question is always referred.
     probe.rarer_answer_weight = 0.0
+    probe.overrules = False  # Whether its own choice replaces GPT-2's, where the two differ.
     # The words by which answers name parts of the frame.
     probe.place_words = ConfigDict({"top": "top upper", "bottom": "bottom lower"})
     probe.place_words.update(left="left", right="right", centre="centre center")
@@ -118,7 +119,7 @@ def laptop() -> ConfigDict:
     config = paper()
     config.preset = "laptop"
     config.data.update(row_tokens=48, clip_frames=8, clip_image_size=112)
-    config.probe.steps = 450
+    config.probe.update(steps=450, overrules=True)
     config.model.update(vision_init="facebook/dinov2-small", grounded_layers=2)
     config.model.update(imagenet_pixels=False, decoder_input="residual", decoder_dropout=0.0)
     config.model.update(freeze_vision=True, standardise_features=True, frozen_grounded_layers=1)

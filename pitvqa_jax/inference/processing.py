@@ -153,8 +153,8 @@ class Processor:
         tokens, mean, largest, probability = slot
         text, complete = decode_answer(self.tokenizer, tokens)
         read_as = self.familiar.questions.read_as(question)
-        second = self.familiar.opinion.probability(sight.features, read_as or question, text)
-        probability = float(probability if second is None else second)
+        reviewed = self.familiar.opinion.review(sight.features, read_as or question, text)
+        text, probability = reviewed or (text, float(probability))
         confidence = self.referral.scale.confidence(probability, read_as or question, text)
         reply = Answer(
             question, text, float(mean), float(largest), None, complete, None, confidence, read_as

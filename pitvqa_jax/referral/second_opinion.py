@@ -1,7 +1,8 @@
-"""The probe that started a run, kept to say how likely each generated answer is.
+"""The probe that started a run, kept to check each generated answer and say how likely it is.
 
 GPT-2 learns to repeat what the probe saw, on frames where the probe was right. So it is sure even
-of close calls, and the probe's own probabilities rank its answers far better than its own do.
+of close calls, and the probe's own probabilities rank its answers far better than its own do. It
+also repeats some wrongly, which the probe may put right.
 """
 
 import base64
@@ -13,7 +14,9 @@ import zipfile
 import numpy as np
 
 from surgical_jax.errors import UserError
-from surgical_jax.meanings import words_of
+from surgical_jax.meanings import MAYBE_NOT_IN_VIEW, NOT_IN_VIEW, words_of
+
+_AGREES = 0.9  # The probability that it must give a generated denial, for that to stand.
 
 
 def _spelt(text: str) -> str:
@@ -27,11 +30,15 @@ def _shares(scores: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class SecondOpinion:
-    """Each question has its `answers`. `arrays` is an .npz file as base64, for config.json."""
+    """Each question has its `answers`. `arrays` is an .npz file as base64, for config.json.
+
+    If it `overrules`, its own choice replaces a generated answer that is among its choices.
+    """
 
     questions: tuple[str, ...] = ()
     answers: tuple[list[str], ...] = ()
     arrays: str = ""
+    overrules: bool = False
 
     @classmethod
     def of(
@@ -58,8 +65,11 @@ class SecondOpinion:
             for a, answer in enumerate(self.answers[q])
         }
 
-    def probability(self, features: np.ndarray, question: str, answer: str) -> float | None:
-        """As `training.probe` scores it, given [tokens, width]. None if it was no choice there."""
+    def review(self, features: np.ndarray, question: str, answer: str) -> tuple[str, float] | None:
+        """The answer to give and its probability, or None if the probe had no such choice.
+
+        `features` are [tokens, width], and are scored as in `training.probe`.
+        """
         if not (numbers := self._numbers.get((_spelt(question), _spelt(answer)))):
             return None
         (q, a), probe, features = numbers, self._loaded, features.astype(np.float32)
@@ -67,4 +77,10 @@ class SecondOpinion:
         evidence = np.tensordot(attention @ features, probe["readouts"])
         inside = probe["region_tokens"][probe["regions"][q]] @ attention[0]
         scores = probe["priors"][q] + probe["answer_words"][q] @ evidence + np.log(inside + 1e-6)
-        return float(_shares(scores[: len(self.answers[q])])[a])
+        answers = self.answers[q]
+        chances = _shares(scores[: len(answers)])
+        denials = np.isin(answers, (NOT_IN_VIEW, MAYBE_NOT_IN_VIEW))
+        if self.overrules and not (denials[a] and chances[a] >= _AGREES):
+            a = int(np.where(denials, -1, chances).argmax())
+            answer = answers[a]
+        return answer, float(chances[a])

@@ -79,7 +79,9 @@ class Runs:
     def _config(self, settings: Settings) -> Any:
         # The preset is spelt out, since naming data would otherwise switch it.
         name = self.spec.removesuffix(f":{self.config.preset}")
-        return load_config(f"{name}:{self.config.preset}", {**self.overrides, **settings})
+        # A study compares what the decoders say, which a probe must not put right.
+        changes = {**self.overrides, **settings, "probe.overrules": False}
+        return load_config(f"{name}:{self.config.preset}", changes)
 
     def check(self, settings: Settings) -> None:
         """Raises now what a run with these settings would raise hours from now."""

@@ -323,4 +323,5 @@ def probe_start(
     )
     weights = multihost_utils.broadcast_one_to_all(weights)
     opinion = as_second_opinion(probe, choices, whitening)
+    opinion = dataclasses.replace(opinion, overrules=settings.overrules)
     return ProbeStart(weights, pair_weights, scores, guessed, opinion)

@@ -46,6 +46,7 @@ class ProbeSection(shared.Section, Protocol):
     steps: int
     frames: int
     rarer_answer_weight: float
+    overrules: bool
     place_words: PlaceWordsSection
 
 

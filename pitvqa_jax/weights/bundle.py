@@ -7,6 +7,7 @@ from typing import Any
 from pitvqa_jax.modeling.model import PitVqaConfig, merge_adapters, param_shapes, without_adapters
 from pitvqa_jax.referral.calibration import Calibration
 from pitvqa_jax.referral.familiar import Familiar
+from pitvqa_jax.referral.second_opinion import SecondOpinion
 from surgical_jax.media.images import Box
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights import bundle as bundles
@@ -80,10 +81,12 @@ class Trained:
         return dataclasses.replace(self, params=params).described(model=config)
 
     def without_adapters(self) -> "Trained":
-        """Another model, so the referral threshold goes too."""
+        """Another model, so the referral threshold and the probe go too."""
         config, params = without_adapters(self.description.model, self.params)
         referral = Calibration(note="The adapters are switched off.")
-        return dataclasses.replace(self, params=params).described(model=config, referral=referral)
+        familiar = dataclasses.replace(self.description.familiar, opinion=SecondOpinion())
+        changed = dataclasses.replace(self, params=params)
+        return changed.described(model=config, referral=referral, familiar=familiar)
 
     def to_bundle(self, data: str = "None.", scores: str = "None.") -> Bundle:
         """`data` and `scores` are sentences for the model card."""

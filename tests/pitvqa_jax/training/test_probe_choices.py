@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -71,6 +73,10 @@ def test_the_kept_probe_gives_the_probabilities_that_it_was_fitted_to():
     fitted = fitter.fit(choices.given >= 0)
     expected = softmax(probe._scores(fitted, fitter._batch(np.arange(1), np.arange(10)))[0, 0])
     kept, question = as_second_opinion(fitted, choices, whitening), "where is the hook"
-    found = [kept.probability(features[0], question, text) for text in choices.answers[0]]
+    found = [kept.review(features[0], question, text)[1] for text in choices.answers[0]]
     assert found == pytest.approx(expected, abs=1e-4)
-    assert kept.probability(features[0], question, "Elsewhere.") is None
+    assert kept.review(features[0], question, "Elsewhere.") is None
+    worse, better = (choices.answers[0][n] for n in np.argsort(expected[:2]))
+    assert kept.review(features[0], question, worse)[0] == worse
+    overruling = dataclasses.replace(kept, overrules=True)
+    assert overruling.review(features[0], question, worse)[0] == better
