@@ -42,7 +42,7 @@ def test_a_run_learns_to_look_and_reports_on_unseen_operations(workdir):
     assert len(controls) == 2 and results["exact_match"] > max(controls) + 0.1
     assert (results["split"], results["operations"]) == ("test", ["synthetic_06"])
     assert results["referral"]["calibration"]["operations"] == list(hashed_names(["synthetic_05"]))
-    assert len(results["by_type"]) == 6
+    assert len(results["by_type"]) == 7
     page = (workdir / "report.html").read_text()
     assert "The data is synthetic" in page and page.count('class="card') == 18
 
@@ -52,7 +52,9 @@ def test_the_best_checkpoint_on_validation_is_the_bundle(workdir):
     best = max(scored, key=lambda line: (line["validation_exact_match"], line["step"]))
     results = read_json(workdir / "results.json")
     assert len(scored) == 3 and results["step"] == best["step"]
-    assert results["validation"]["exact_match"] == best["validation_exact_match"]
+    types = results["validation"]["by_type"].values()  # Absent things count in that choice.
+    scores, counts = ([each[key] for each in types] for key in ("exact_match", "count"))
+    assert np.average(scores, weights=counts) == pytest.approx(best["validation_exact_match"])
 
 
 @pytest.mark.integration
@@ -88,7 +90,8 @@ def test_stored_features_give_the_same_run_and_encode_each_frame_once(
     frozen = {"model__freeze_vision": True, "train__steps": 30, "train__log_every": 1}
     frozen |= {"optimizer__learning_rate": 1e-4, "data__workers": 0}
     kept, _ = pitvqa("train", *continuing(workdir, **frozen), "--workdir", tmp_path / "kept")
-    assert len(decoded) == len(set(decoded)) == 4 * 24 + 7 + 7
+    # Each pass of scoring also looks at its frames, for blank ones: two on test, one on validation.
+    assert len(decoded) - 3 * 7 == len(set(decoded)) == 4 * 24 + 7 + 7
     flags = continuing(workdir, data__keep_features=False, **frozen)
     anew, _ = pitvqa("train", *flags, "--workdir", tmp_path / "anew")
     losses = [[line["loss"] for line in history(tmp_path / name)] for name in ("kept", "anew")]
