@@ -74,7 +74,9 @@ def run(args: argparse.Namespace) -> Outcome:
         )
 
     scored = score("validation")
-    calibration = calibrate(target, scored.outcomes, scored.results["operations"])
+    calibration = calibrate(
+        target, scored.outcomes, scored.results["operations"], familiar.opinion.trials()
+    )
     if named and (calibration.threshold is None or calibration.refers_all):
         raise UserError(f"{calibration.note} The model was left as it was.")
     results = (

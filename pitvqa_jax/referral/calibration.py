@@ -6,6 +6,7 @@ A bundle keeps the threshold as a `Calibration`.
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pitvqa_jax.referral.confidence import Scale, fit_scale
+from pitvqa_jax.referral.confidence import Scale, Trial, fit_scale
 from pitvqa_jax.referral.familiar import EXPLANATIONS, Reason
 from surgical_jax.errors import UserError, unknown
 from surgical_jax.meanings import ABSENT
@@ -238,11 +239,15 @@ _UNREACHABLE = {"confidence": 2.0, "entropy": -1.0, "max_entropy": -1.0}
 _LEAST_CONFIDENCE = 0.5  # To keep to an error rate is no reason to give a likely error.
 
 
-def calibrate(target: Target, outcomes: Outcomes, operations: Sequence[str]) -> Calibration:
+def calibrate(
+    target: Target, outcomes: Outcomes, operations: Sequence[str], trials: Sequence[Trial] = ()
+) -> Calibration:
     """Answers that are referred for another reason do not set the threshold.
 
     The target is met on the questions whose premise holds. The others are often easy, and their
     number is our own choice. But they must keep to an error rate too.
+
+    `trials` on other operations join in fitting the confidence, which then carries over better.
     """
     judged = ~np.any([_flags(outcomes, reason) for reason in EXPLANATIONS], axis=0)
     absent, measure = _flags(outcomes, ABSENT), target.uncertainty
@@ -251,8 +256,8 @@ def calibrate(target: Target, outcomes: Outcomes, operations: Sequence[str]) -> 
         threshold = None if target.error_rate is None else _UNREACHABLE[measure]
         return Calibration(target, threshold, tuple(operations), note)
     right = np.asarray(outcomes["exact_match"])
-    probabilities, kinds = (np.asarray(outcomes[name])[judged] for name in ("probability", "kind"))
-    scale = fit_scale(probabilities, kinds.tolist(), right[judged])
+    own = zip(outcomes["probability"], outcomes["kind"], right, strict=True)
+    scale = fit_scale(*zip(*itertools.compress(own, judged), *trials, strict=True))
     doubts = as_uncertainty(measure, _measures(outcomes, scale)[measure])
 
     def allows(levels: np.ndarray) -> np.ndarray:

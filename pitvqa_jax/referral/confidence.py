@@ -15,6 +15,7 @@ from surgical_jax.meanings import ABSENT, meaning_of, says_absent
 _SUREST = 1 - 1e-4  # Beyond this, a probability is mostly rounding.
 _PENALTY = 1.0  # On each weight's distance from no change, so that a rare kind follows the others.
 _NEWTON_STEPS = 30
+Trial = tuple[float, str, bool]  # An answer's probability and kind, and whether it was right.
 
 
 def kind_of(question: str, answer: str) -> str:

@@ -13,10 +13,11 @@ import zipfile
 
 import numpy as np
 
+from pitvqa_jax.referral.confidence import Trial, kind_of
 from surgical_jax.errors import UserError
 from surgical_jax.meanings import MAYBE_NOT_IN_VIEW, NOT_IN_VIEW, words_of
 
-_AGREES = 0.9  # The probability that it must give a generated denial, for that to stand.
+_AGREES = 0.99  # The probability that it must give a generated denial, for that to stand.
 
 
 def _spelt(text: str) -> str:
@@ -64,6 +65,13 @@ class SecondOpinion:
             for q, question in enumerate(self.questions)
             for a, answer in enumerate(self.answers[q])
         }
+
+    def trials(self) -> list[Trial]:
+        """Its answers about training operations that were left out of its fit, if any were."""
+        if not self.arrays or "tried" not in self._loaded:
+            return []
+        kinds = [kind_of(self.questions[q], "") for q in self._loaded["tried"]]
+        return list(zip(self._loaded["sure"], kinds, self._loaded["right"], strict=True))
 
     def review(self, features: np.ndarray, question: str, answer: str) -> tuple[str, float] | None:
         """The answer to give and its probability, or None if the probe had no such choice.

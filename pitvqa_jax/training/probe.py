@@ -283,21 +283,23 @@ class ProbeFitter:
             )
         return jax.device_get(probe)
 
-    def choose(self, probe: Probe, frames: np.ndarray) -> Int[np.ndarray, "frames pairs"]:
-        """The probe's answer to each pair of these frames, if the premise is known to hold."""
-        tokens, chosen = np.arange(self.features.shape[1]), []
+    def chances(
+        self, probe: Probe, frames: np.ndarray
+    ) -> Float[np.ndarray, "frames pairs answers"]:
+        """The probability of each answer to these frames' pairs, with 0 for a denial."""
+        tokens, found = np.arange(self.features.shape[1]), []
         for first in range(0, len(frames), _FRAMES_A_STEP):
             some = np.resize(frames[first:], _FRAMES_A_STEP)
-            scores = np.asarray(tuned_jit(_scores, ())(probe, self._batch(some, tokens)))
+            scores = tuned_jit(_scores, ())(probe, self._batch(some, tokens))
             absent = self.choices.absent[self.choices.asked[some]]
-            chosen.append(np.where(absent, -np.inf, scores).argmax(-1))
-        return np.concatenate(chosen)[: len(frames)]
+            found.append(np.asarray(jax.nn.softmax(scores)) * ~absent)
+        return np.concatenate(found)[: len(frames)]
 
-    def right_when_held_out(self, operations: np.ndarray) -> PairMask:
-        """Which pairs a probe gets right without having seen their frame's operation."""
+    def held_out(self, operations: np.ndarray) -> tuple[PairMask, np.ndarray]:
+        """Which pairs a probe gets right with their operation left out, and how sure it is."""
         folds = np.unique(operations, return_inverse=True)[1] % _FOLDS
-        right = np.zeros(self.choices.given.shape, bool)
-        for held_out in (folds == fold for fold in np.unique(folds)):
-            chosen = self.choose(self.fit(~held_out[:, None]), np.flatnonzero(held_out))
-            right[held_out] = chosen == self.choices.given[held_out]
-        return right
+        chosen, sure = np.zeros_like(self.choices.given), np.zeros(self.choices.given.shape, "f")
+        for left_out in (folds == fold for fold in np.unique(folds)):
+            chances = self.chances(self.fit(~left_out[:, None]), np.flatnonzero(left_out))
+            chosen[left_out], sure[left_out] = chances.argmax(-1), chances.max(-1)
+        return chosen == self.choices.given, sure

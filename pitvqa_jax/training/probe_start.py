@@ -185,7 +185,9 @@ class ProbeStart:
     opinion: SecondOpinion = dataclasses.field(default_factory=SecondOpinion)
 
 
-def as_second_opinion(probe: Probe, choices: Choices, whitening: Matrix) -> SecondOpinion:
+def as_second_opinion(
+    probe: Probe, choices: Choices, whitening: Matrix, **trials: np.ndarray
+) -> SecondOpinion:
     """With the whitening folded in, so that it reads the features as they are."""
     learnt = {
         "queries": choices.question_words @ probe.word_queries @ whitening.T,
@@ -197,7 +199,7 @@ def as_second_opinion(probe: Probe, choices: Choices, whitening: Matrix) -> Seco
     arrays = {name: np.asarray(x, np.float32) for name, x in learnt.items()}
     arrays = jax.device_get(multihost_utils.broadcast_one_to_all(arrays))
     places = {"regions": choices.regions, "region_tokens": choices.region_tokens}
-    return SecondOpinion.of(choices.questions, choices.answers, arrays | places)
+    return SecondOpinion.of(choices.questions, choices.answers, arrays | places | trials)
 
 
 def _half_whitening(sample: Features) -> Matrix:
@@ -298,10 +300,11 @@ def probe_start(
         choices, features, model.config.grounded.heads, settings.steps, config.seed
     )
 
-    right = None
+    right: np.ndarray | None = None
+    sure: np.ndarray | None = None
     if len(set(operations)) > 1:
-        right = fitter.right_when_held_out(np.array(operations))
-        right = np.asarray(multihost_utils.broadcast_one_to_all(right), bool)
+        held_out = multihost_utils.broadcast_one_to_all(fitter.held_out(np.array(operations)))
+        right, sure = np.asarray(held_out[0], bool), np.asarray(held_out[1])
     scores = _question_scores(choices, right)
     _log_scores(scores)
     used = np.array([row["used"] for row in scores])
@@ -322,6 +325,10 @@ def probe_start(
         probe, choices, whitening, sample, model.config, grounded, tokenizer, config.seed
     )
     weights = multihost_utils.broadcast_one_to_all(weights)
-    opinion = as_second_opinion(probe, choices, whitening)
+    trials = {}
+    if right is not None and sure is not None:
+        tried = used[choices.asked] & choices.present
+        trials = {"tried": choices.asked[tried], "sure": sure[tried], "right": right[tried]}
+    opinion = as_second_opinion(probe, choices, whitening, **trials)
     opinion = dataclasses.replace(opinion, overrules=settings.overrules)
     return ProbeStart(weights, pair_weights, scores, guessed, opinion)

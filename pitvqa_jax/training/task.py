@@ -22,6 +22,7 @@ from pitvqa_jax.frames import Frames, spread, standardising_norm, with_features
 from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.modeling.text import MAX_ANSWER_TOKENS, find_denial, training_texts
 from pitvqa_jax.referral.calibration import DEFAULT_ERROR_RATE, Calibration, Target, calibrate
+from pitvqa_jax.referral.confidence import Trial
 from pitvqa_jax.referral.familiar import Familiar, learnt_spellings
 from pitvqa_jax.training.batches import BatchMaker, kept_rows
 from pitvqa_jax.training.build import build_objective, standardises, starting_point, unchanged_parts
@@ -56,13 +57,15 @@ def _referral_target(settings: ReferralSection) -> Target | None:
     return Target(settings.uncertainty, settings.coverage) if settings.coverage else None
 
 
-def _calibrate_on_unseen(target: Target, validation: benchmark.Scored) -> Calibration:
+def _calibrate_on_unseen(
+    target: Target, validation: benchmark.Scored, trials: list[Trial]
+) -> Calibration:
     """A model is too sure of operations that it trained on, so they must not set the threshold."""
     results = validation.results
     unseen = [name for name in results["operations"] if name not in results["seen_in_training"]]
     if not unseen:
         return Calibration(note="The model has trained on every validation operation.")
-    return calibrate(target, validation.outcomes_of(unseen), unseen)
+    return calibrate(target, validation.outcomes_of(unseen), unseen, trials)
 
 
 def _check_config(config: PitVqaRunConfig) -> None:
@@ -233,7 +236,9 @@ class AnsweringTask:
         }
         calibration = Calibration()
         if self._target and "validation" in scored:
-            calibration = _calibrate_on_unseen(self._target, scored["validation"])
+            calibration = _calibrate_on_unseen(
+                self._target, scored["validation"], self._probe.opinion.trials()
+            )
         main = scored.pop(reported).with_referral(calibration)
         if "validation" in scored and (seen := scored["validation"].results["seen_in_training"]):
             main.results["notes"].append(f"Validation shares {some_of(seen)} with training.")

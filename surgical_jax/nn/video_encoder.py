@@ -10,8 +10,8 @@ from surgical_jax.nn.attention import Attention
 from surgical_jax.nn.layers import Compute, DropoutSeeds, by_batch, layer_norm
 from surgical_jax.nn.noise import split_seeds
 from surgical_jax.nn.remat import rematerialised
+from surgical_jax.nn.resizing import interpolation_matrix
 from surgical_jax.nn.vit import Kept, Vit, VitConfig
-from surgical_jax.weights.resizing import interpolation_matrix
 
 Clips = UInt8[Array, "batch frames size size 3"]
 ClipTokens = Float[Array, "batch frames tokens width"]

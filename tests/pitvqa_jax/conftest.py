@@ -24,10 +24,10 @@ def workdir(questions, tmp_path_factory):
     """A run just long enough for its answers to depend on the picture."""
     folder = tmp_path_factory.mktemp("run")
     settings = {
-        "train.steps": 240,
-        "train.eval_every": 80,
-        "train.checkpoint_every": 240,
-        "train.log_every": 40,
+        "train.steps": 420,
+        "train.eval_every": 140,
+        "train.checkpoint_every": 420,
+        "train.log_every": 70,
         "data.row_tokens": 40,
         "model.random.width": 32,
         "model.random.layers": 1,

@@ -7,6 +7,7 @@ import numpy as np
 
 from surgical_jax.errors import UserError
 from surgical_jax.nn.bert import BertConfig
+from surgical_jax.nn.resizing import interpolation_matrix
 from surgical_jax.storage.files import PathLike
 from surgical_jax.weights.bert import BERT_KEYS, config_fields, encoder_links, has_type
 from surgical_jax.weights.bundle import check_shapes, open_bundle_tensors
@@ -19,7 +20,6 @@ from surgical_jax.weights.mapping import (
     norm,
     within,
 )
-from surgical_jax.weights.resizing import interpolation_matrix
 from surgical_jax.weights.sources import read_config
 from surgical_jax.weights.vit import load_vit, read_vit_config, vit_links
 from vidlpro_jax.modeling.model import ModelConfig, param_shapes

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from surgical_jax.nn.resizing import resize_grid
 from surgical_jax.nn.vit import VitConfig
 from surgical_jax.weights.mapping import Link, every_layer, fused_linear, linear, norm, within
-from surgical_jax.weights.resizing import resize_grid
 
 QUERY_KEY_VALUE = ("attention/query", "attention/key", "attention/value")
 

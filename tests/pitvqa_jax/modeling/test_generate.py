@@ -76,7 +76,9 @@ def test_an_answer_depends_neither_on_its_batch_mates_nor_on_padding(case):
 def test_drafts_change_no_answer_however_wrong_and_right_ones_take_one_pass(case, right_share):
     model, params, said = case
     rng, packed = np.random.default_rng(0), ready_to_answer(model, params)
-    for end, ((frame, slot), (tokens, entropies)) in itertools.product(range(12), said.items()):
+    for end, ((frame, slot), (tokens, entropies, odds)) in itertools.product(
+        range(12), said.items()
+    ):
         passes = []
 
         def guess(so_far, tokens=tokens, passes=passes):
@@ -89,7 +91,7 @@ def test_drafts_change_no_answer_however_wrong_and_right_ones_take_one_pass(case
         length = tokens.index(end) + 1 if end in tokens else STEPS
         assert found[0].tolist() == tokens[:length] + [NO_TOKEN] * (STEPS - length)
         assert found[1:] == pytest.approx(
-            (np.mean(entropies[:length]), max(entropies[:length])), 1e-3
+            (np.mean(entropies[:length]), max(entropies[:length]), np.prod(odds[:length])), 1e-3
         )
         assert passes == {0: list(range(length)), 1: [0]}.get(right_share, passes)
 

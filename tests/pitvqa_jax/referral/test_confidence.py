@@ -71,3 +71,10 @@ def test_a_released_calibration_still_refers_by_entropy():
     calibration = restore_dataclass(Calibration, stored)
     replies = (types.SimpleNamespace(entropy=x, confidence=0) for x in (0.1, 0.3))
     assert list(map(calibration.refers, replies)) == [False, True]
+
+
+def test_trials_on_other_operations_temper_a_kind_that_validation_found_easy():
+    hard = [(0.99, "phase", n % 2 == 0) for n in range(2000)]
+    scales = (calibrate(DEFAULT, answers(0), ["a"], trials).scale for trials in ([], hard))
+    alone, pooled = (scale.confidences([0.99] * 2, ["phase", "where"]) for scale in scales)
+    assert pooled[0] < alone[0] - 0.1 and pooled[1] == pytest.approx(alone[1], abs=0.01)

@@ -138,7 +138,7 @@ def test_a_full_disk_is_noticed_before_encoding(workdir, pitvqa, tmp_path, monke
         ("model.decoder_input", "residuals", "Did you mean 'residual'"),
         ("evaluation.best_by", "bleu", "Did you mean 'bleu_4'"),
         ("referral.coverage", 80, "Give a share"),
-        ("referral.uncertainty", "max", "Choose from: entropy, max_entropy"),
+        ("referral.uncertainty", "max", "Choose from: confidence, entropy, max_entropy"),
     ],
 )
 def test_a_bad_setting_stops_the_run_before_it_starts(

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from surgical_jax.errors import UserError
 from surgical_jax.nn.bert import BertConfig
-from surgical_jax.weights.resizing import interpolation_matrix
+from surgical_jax.nn.resizing import interpolation_matrix
 from surgical_jax.weights.vit import read_vit_config
 from tests.support import checkpoints
 from vidlpro_jax.modeling.model import ModelConfig, param_shapes

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from surgical_jax.export.stock import write_image_tower
 from surgical_jax.media.images import resize_square
 from surgical_jax.media.video import read_frames
+from surgical_jax.nn.resizing import antialiased_cubic_matrix
 from surgical_jax.nn.vit import Vit
 from surgical_jax.weights import trees
 from surgical_jax.weights.mapping import to_pytorch
 from surgical_jax.weights.named_models import fetch
-from surgical_jax.weights.resizing import antialiased_cubic_matrix
 from surgical_jax.weights.towers.families import FAMILIES
 from surgical_jax.weights.vit import load_tower, vit_links
 from tests.support import towers
