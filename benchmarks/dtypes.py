@@ -12,6 +12,7 @@ import numpy as np
 from pitvqa_jax.evaluation import benchmark
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.host import DTYPES
+from surgical_jax.meanings import ABSENT
 from surgical_jax.storage.cache import open_cache
 from vidlpro_jax.phases.model import load
 
@@ -31,6 +32,7 @@ def answers(model: str, records: str, most_frames: int, dtype: str) -> Results:
     benchmark.score_records(
         trained, records, "validation", most_frames, dtype, controls=False, observe=given.append
     )
+    given = [each for each in given if each.asked.type != ABSENT]  # As in a report.
     verdict = trained.description.referral.verdict
     return {
         "answer": np.array([each.text for each in given]),

@@ -161,6 +161,8 @@ def test_a_stopped_ask_goes_on(capsys):
         list(map(json.loads, Path(x).read_text().splitlines())) for x in (resumed, "answers.jsonl")
     ]
     assert len(rows[0]) == 4
+    for row in rows[1][:3]:  # That release did not give these.
+        row.update(confidence=None, read_as=None)
     assert_close(*rows)
 
 

@@ -242,7 +242,9 @@ class Tally:
                 self.written += 1
                 if reason := row["reason"]:
                     self.referred[reason] = self.referred.get(reason, 0) + 1
-                yield row | notice_cell(model)
+                # Those that an earlier release answered, before the job stopped, lack these two.
+                newer = {name: row.get(name) for name in ("confidence", "read_as")}
+                yield row | newer | notice_cell(model)
         if not self.written:
             first = self.skipped[0]
             raise UserError(
