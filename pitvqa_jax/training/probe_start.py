@@ -318,7 +318,7 @@ def probe_start(
         )
         return ProbeStart({}, pair_weights, scores, guessed)
     # A guessed question still learns whether its thing is in view, if it is ever asked that.
-    checks = choices.absent.any(1)[choices.asked] & ((choices.given == 0) | ~choices.present)
+    checks = choices.absent[choices.asked].any(-1) & ((choices.given == 0) | ~choices.present)
     probe = fitter.fit(used[choices.asked] | checks)
     grounded = placement.to_host({n: params["grounded"][n] for n in ("embeddings", "layer_0")})
     weights = cross_attention_weights(
