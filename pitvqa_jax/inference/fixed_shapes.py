@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from pitvqa_jax.modeling.drafted import CHOICES, Choices, check_draft, empty_caches
-from pitvqa_jax.modeling.generate import NO_TOKEN, generate
+from pitvqa_jax.modeling.generate import NO_TOKEN, Denial, generate
 from pitvqa_jax.modeling.model import Caches, PitVqa
 from pitvqa_jax.modeling.text import MAX_PROMPT_TOKENS, pad_prompts
 from surgical_jax.nn.attention import KeysValues
@@ -78,10 +78,11 @@ def answer_frames(
     prompts: Sequence[Sequence[Prompt]],
     steps: int,
     end_token: int,
+    denial: Denial = (),
 ) -> Iterator[Slot]:
     """For each prompt of each frame in turn: its tokens, their entropies and their probability."""
     size, slots = _batch_shape([len(asked) for asked in prompts])
-    generate_answers = tuned_jit(generate, (0, 4, 5))
+    generate_answers = tuned_jit(generate, (0, 4, 5, 6))
     rows = [
         (frame, asked[start : start + slots])
         for frame, asked in enumerate(prompts)
@@ -93,7 +94,9 @@ def answer_frames(
         length = _padded_length(longest)
         padded = np.stack([pad_prompts(group, slots, length) for group in groups])
         generated = jax.device_get(
-            generate_answers(model, params, features[list(frames)], padded, steps, end_token)
+            generate_answers(
+                model, params, features[list(frames)], padded, steps, end_token, denial
+            )
         )
         for row, group in enumerate(groups):
             yield from zip(*(x[row, : len(group)] for x in generated), strict=True)
@@ -106,10 +109,11 @@ def answer_by_drafts(
     asked: Iterable[tuple[Prompt, Guess]],
     steps: int,
     end_token: int,
+    denial: Denial = (),
 ) -> Iterator[Slot]:
     """What `answer_frames` gives for one frame, in fewer passes wherever a guess is right."""
     pictures = run_traced_once(PitVqa.run, (model, "cross_attention_kv"), params, features)
-    check = functools.partial(run_traced_once, check_draft, (model,))
+    check = functools.partial(run_traced_once, check_draft, (model, denial))
     for prompt, guess in asked:
         room = _padded_length(len(prompt))
         caches, start, unread = empty_caches(model, room + steps + CHOICES), 0, list(prompt)

@@ -20,6 +20,7 @@ from pitvqa_jax.evaluation.text_metrics import normalise
 from pitvqa_jax.frames import Frames, features_in_memory, spread
 from pitvqa_jax.modeling.model import PitVqa, PitVqaConfig, Text, attention_masks
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt
+from pitvqa_jax.referral.second_opinion import SecondOpinion
 from pitvqa_jax.training.packing import pack
 from pitvqa_jax.training.probe import (
     PLACES,
@@ -161,7 +162,7 @@ def cross_attention_weights(
 
 _SAMPLED_FRAMES = 128
 _LOGGED_QUESTIONS = 20
-# In doubt the model should name a place, and be referred, sooner than deny what may be there.
+# An absent thing's answer is short, so that at full weight its first word would count double.
 _ABSENT_WEIGHT = 0.4
 
 
@@ -174,12 +175,31 @@ class ProbeStart:
         pair_weights: Factors on the loss of some (question, answer) pairs, both normalised.
         questions: Each question's scores, for results.json.
         guessed: The questions that are trained on their commonest answer alone.
+        opinion: The probe itself, for the answers' confidence.
     """
 
     weights: Params = dataclasses.field(default_factory=dict)
     pair_weights: Mapping[tuple[str, str], float] = dataclasses.field(default_factory=dict)
     questions: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     guessed: tuple[str, ...] = ()
+    opinion: SecondOpinion = dataclasses.field(default_factory=SecondOpinion)
+
+
+def as_second_opinion(
+    probe: Probe, choices: Choices, whitening: Matrix, **trials: np.ndarray
+) -> SecondOpinion:
+    """With the whitening folded in, so that it reads the features as they are."""
+    learnt = {
+        "queries": choices.question_words @ probe.word_queries @ whitening.T,
+        "shared_queries": probe.shared_queries @ whitening.T,
+        "readouts": whitening @ probe.readouts,
+        "priors": probe.priors,
+        "answer_words": choices.answer_words,
+    }
+    arrays = {name: np.asarray(x, np.float32) for name, x in learnt.items()}
+    arrays = jax.device_get(multihost_utils.broadcast_one_to_all(arrays))
+    places = {"regions": choices.regions, "region_tokens": choices.region_tokens}
+    return SecondOpinion.of(choices.questions, choices.answers, arrays | places | trials)
 
 
 def _half_whitening(sample: Features) -> Matrix:
@@ -280,10 +300,11 @@ def probe_start(
         choices, features, model.config.grounded.heads, settings.steps, config.seed
     )
 
-    right = None
+    right: np.ndarray | None = None
+    sure: np.ndarray | None = None
     if len(set(operations)) > 1:
-        right = fitter.right_when_held_out(np.array(operations))
-        right = np.asarray(multihost_utils.broadcast_one_to_all(right), bool)
+        held_out = multihost_utils.broadcast_one_to_all(fitter.held_out(np.array(operations)))
+        right, sure = np.asarray(held_out[0], bool), np.asarray(held_out[1])
     scores = _question_scores(choices, right)
     _log_scores(scores)
     used = np.array([row["used"] for row in scores])
@@ -297,10 +318,17 @@ def probe_start(
         )
         return ProbeStart({}, pair_weights, scores, guessed)
     # A guessed question still learns whether its thing is in view, if it is ever asked that.
-    checks = choices.absent.any(1)[choices.asked] & ((choices.given == 0) | ~choices.present)
+    checks = choices.absent[choices.asked].any(-1) & ((choices.given == 0) | ~choices.present)
     probe = fitter.fit(used[choices.asked] | checks)
     grounded = placement.to_host({n: params["grounded"][n] for n in ("embeddings", "layer_0")})
     weights = cross_attention_weights(
         probe, choices, whitening, sample, model.config, grounded, tokenizer, config.seed
     )
-    return ProbeStart(multihost_utils.broadcast_one_to_all(weights), pair_weights, scores, guessed)
+    weights = multihost_utils.broadcast_one_to_all(weights)
+    trials = {}
+    if right is not None and sure is not None:
+        tried = used[choices.asked] & choices.present
+        trials = {"tried": choices.asked[tried], "sure": sure[tried], "right": right[tried]}
+    opinion = as_second_opinion(probe, choices, whitening, **trials)
+    opinion = dataclasses.replace(opinion, overrules=settings.overrules)
+    return ProbeStart(weights, pair_weights, scores, guessed, opinion)

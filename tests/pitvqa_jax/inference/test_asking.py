@@ -41,7 +41,7 @@ def test_a_path_an_image_bytes_and_an_array_give_the_same_answers(model, picture
 
 
 def programs():
-    return tracing._program.cache_info().currsize, tuned_jit(generate, (0, 4, 5))._cache_size()
+    return tracing._program.cache_info().currsize, tuned_jit(generate, (0, 4, 5, 6))._cache_size()
 
 
 def test_other_questions_change_no_answer_and_compile_nothing_new(model, picture):

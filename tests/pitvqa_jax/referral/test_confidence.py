@@ -27,13 +27,13 @@ def test_the_scale_is_the_penalised_logistic_regression():
     odds, right = logit(given["probability"].clip(1e-4, 1 - 1e-4)), given["exact_match"]
 
     def loss(x):
-        scores = x[0] * odds + x[1] + np.where(given["kind"] == "phase", x[2], x[3])
-        penalty = (x[0] - 1) ** 2 + x[1] ** 2 + 5 * (x[2] ** 2 + x[3] ** 2)
+        own = np.where(given["kind"] == "phase", x[2] * odds + x[3], x[4] * odds + x[5])
+        scores, penalty = x[0] * odds + x[1] + own, (x[0] - 1) ** 2 + np.sum(x[1:] ** 2)
         return np.sum(np.logaddexp(0, scores) - right * scores) + penalty / 2
 
     scale = fit_scale(given["probability"], given["kind"], right)
-    found = scale.slope, scale.offset, *scale.kinds.values()
-    assert found == pytest.approx(minimize(loss, np.zeros(4)).x, abs=1e-3)
+    found = scale.slope, scale.offset, *scale.kinds["phase"], *scale.kinds["where"]
+    assert found == pytest.approx(minimize(loss, np.zeros(6)).x, abs=1e-3)
     assert Scale().confidence(0.7, "Why?", "So.") == pytest.approx(0.7)
 
 
@@ -71,3 +71,10 @@ def test_a_released_calibration_still_refers_by_entropy():
     calibration = restore_dataclass(Calibration, stored)
     replies = (types.SimpleNamespace(entropy=x, confidence=0) for x in (0.1, 0.3))
     assert list(map(calibration.refers, replies)) == [False, True]
+
+
+def test_trials_on_other_operations_temper_a_kind_that_validation_found_easy():
+    hard = [(0.99, "phase", n % 2 == 0) for n in range(2000)]
+    scales = (calibrate(DEFAULT, answers(0), ["a"], trials).scale for trials in ([], hard))
+    alone, pooled = (scale.confidences([0.99] * 2, ["phase", "where"]) for scale in scales)
+    assert pooled[0] < alone[0] - 0.1 and pooled[1] == pytest.approx(alone[1], abs=0.01)
