@@ -166,8 +166,10 @@ def vidlpro_objective(
     return make_objective(vidlpro.VidLPRO(vidlpro_config(work), compute), settings), batch
 
 
-def vidlpro_train(work: Workload, remat: bool = False, patch_drop: float = 0.0) -> Contender:
-    objective, batch = vidlpro_objective(work, Compute(default_dtype(), remat), patch_drop)
+def vidlpro_train(
+    work: Workload, remat: bool = False, patch_drop: float = 0.0, dtype: str = "auto"
+) -> Contender:
+    objective, batch = vidlpro_objective(work, Compute(resolve_dtype(dtype), remat), patch_drop)
     return _training(objective, batch, work.clips, 0.02, work.steps)
 
 

@@ -99,6 +99,7 @@ def training(
     decay: float,
     steps: int,
     compiled: bool,
+    dtype: str = "auto",
 ) -> Contender:
     """`model(*inputs())` is the loss."""
     trained = [p for p in model.train().parameters() if p.requires_grad]
@@ -106,7 +107,7 @@ def training(
 
     def train() -> float:
         for _ in range(steps):
-            with torch.autocast(DEVICE, DTYPE, enabled=DEVICE == "cuda"):
+            with torch.autocast(DEVICE, torch.bfloat16, float_type(dtype) == torch.bfloat16):
                 loss = model(*inputs())
             loss.backward()
             optimizer.step()

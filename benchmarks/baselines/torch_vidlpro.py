@@ -131,13 +131,14 @@ class Pretraining(nn.Module):
         return vtc + 2 * vtm + F.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
-def vidlpro_train(work: Workload, compiled: bool = False) -> Contender:
+def vidlpro_train(work: Workload, compiled: bool = False, dtype: str = "auto") -> Contender:
     clips, tokens = map(running.loaded, (work.pixels(work.clips, work.frames), work.captions()))
 
     def inputs() -> tuple:
         return running.pixel_values(clips), running.tokens_on_device(tokens)
 
-    return running.training(Pretraining(work), inputs, work.clips, 0.02, work.steps, compiled)
+    model = Pretraining(work)
+    return running.training(model, inputs, work.clips, 0.02, work.steps, compiled, dtype)
 
 
 def vidlpro_embed(work: Workload, compiled: bool = False, dtype: str = "auto") -> Contender:

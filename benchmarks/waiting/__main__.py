@@ -1,6 +1,6 @@
 """Times what users wait for. Commands run from start to end, beside a plain PyTorch script.
 
-python -m benchmarks.waiting timeline PHASE_MODEL VIDEO   a frame a second, and its two stages alone
+python -m benchmarks.waiting timeline PHASE_MODEL VIDEO   by default, and at every step
 python -m benchmarks.waiting ask PITVQA_MODEL FRAME       `pitvqa ask`, and the torch export's own
 python -m benchmarks.waiting answer PITVQA_MODEL RECORDS  a loaded model, with and without drafts
 
@@ -10,7 +10,6 @@ Rounds alternate between the rows. An untimed run first fills the compilation ca
 import argparse
 import collections
 import functools
-import itertools
 import os
 import statistics
 import subprocess
@@ -26,11 +25,9 @@ from input_pipeline.questions.records import QuestionRecords
 from pitvqa_jax.frames import spread
 from pitvqa_jax.inference.model import Model
 from pitvqa_jax.weights.bundle import read_trained
-from surgical_jax.encoders.frames import step_times_ms
 from surgical_jax.host import huge_page_variables, restart_with_huge_pages
-from surgical_jax.media.video import Recording
+from surgical_jax.media.video import read_frames
 from surgical_jax.nn.compilation import use_compilation_cache
-from vidlpro_jax.phases.features import without_border
 from vidlpro_jax.phases.model import load
 
 Rows = dict[str, Callable[[], object]]
@@ -44,29 +41,19 @@ def _python(*words: object) -> Callable[[], object]:
     return functools.partial(subprocess.check_output, command, env=environment)
 
 
-def _drain(items: object) -> None:
-    collections.deque(items, maxlen=0)  # type: ignore[call-overload]
-
-
 def timeline(args: argparse.Namespace, scratch: Path) -> Rows:
-    times = step_times_ms(Recording(args.data).info.duration_ms, 1.0)
-    model, rows = load(args.model), {}
-    backbone = model.bundle.backbone
-    [frame], _ = backbone.read(Recording(args.data), times[:1])
-    assert frame is not None
-    command = ["phases", args.data, "--model", args.model, "--step=1", "--no_cache", "--overwrite"]
+    command = ["-m", "vidlpro_jax", "phases", args.data, "--model", args.model, "--no_cache"]
+    command += ["--overwrite", "--out", scratch / "out"]
+    [frame], rows = read_frames(args.data, [0]), {}
     for dtype in args.dtypes:
         load(args.model, dtype).bundle.backbone.embed([[frame]])
-        rows[dtype] = _python(
-            "-m", "vidlpro_jax", *command, "--out", scratch / "out", "--dtype", dtype
-        )
-    script = "-m", "benchmarks.waiting.torch_timeline", args.data, args.model, args.tower
-    frames = functools.partial(itertools.repeat, frame, len(times))
-    return rows | {
-        "pytorch": _python(*script, scratch / "phases.csv"),
-        "decoding": lambda: _drain(Recording(args.data).frames(times)),
-        "model": lambda: backbone.embed([without_border(each)] for each in frames()),
-    }
+        rows[dtype] = _python(*command, "--dtype", dtype)
+    settings = load(args.model).predictor().settings
+    script = ["-m", "benchmarks.waiting.torch_timeline", args.data, args.model, args.tower]
+    for step in (1, settings.get("coarse_step", settings["step"])):
+        rows[f"every {step:g} s"] = _python(*command, "--step", step)
+        rows[f"pytorch, {step:g} s"] = _python(*script, scratch / "phases.csv", step)
+    return rows
 
 
 def ask(args: argparse.Namespace, scratch: Path) -> Rows:

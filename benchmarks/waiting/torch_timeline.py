@@ -24,14 +24,14 @@ from vidlpro_jax.phases.recogniser import decode, usable_scores
 _BATCH = 8
 
 
-def frame_each_second(video: str) -> Iterator[np.ndarray]:
+def frame_each_step(video: str, step: float) -> Iterator[np.ndarray]:
     """Decoding uses every core, and only the frames that are wanted become RGB."""
     with av.open(video) as container:
-        stream, second, converter = container.streams.video[0], 0, Converter()
+        stream, due, converter = container.streams.video[0], 0.0, Converter()
         stream.thread_type = "AUTO"
         for frame in container.decode(stream):
-            if frame.time >= second:
-                second += 1
+            if frame.time >= due:
+                due += step
                 yield converter.picture(frame, 1.0)
 
 
@@ -48,25 +48,25 @@ def summaries(tower: torch.nn.Module, pixels: torch.Tensor, regions: int) -> np.
     return torch.cat(parts, -1).half().numpy()
 
 
-def main(video: str, model: str, tower_name: str, out: str) -> None:
+def main(video: str, model: str, tower_name: str, out: str, step: float) -> None:
     bundle, tower = read_phase_bundle(model), transformers.AutoModel.from_pretrained(tower_name)
     config, features = bundle.backbone.description["tower"], []
     mean, std = (torch.tensor(config[name]) for name in ("pixel_mean", "pixel_std"))
     settings = bundle.backbone.preprocessing
-    stored = (
-        as_stored(frame, settings.short_side, settings.crop) for frame in frame_each_second(video)
-    )
+    frames = frame_each_step(video, step)
+    stored = (as_stored(frame, settings.short_side, settings.crop) for frame in frames)
     size, regions = config["image_size"], bundle.backbone.description.get("regions", 0)
     pictures = (resize_square(without_border(each), size) for each in stored)
     while batch := list(itertools.islice(pictures, _BATCH)):
         pixels = (torch.from_numpy(np.stack(batch)) / 255 - mean) / std
         features.append(summaries(tower, pixels.movedim(-1, 1), regions))
     recogniser = bundle.recogniser
-    scores = usable_scores(recogniser, recogniser.offline.readout, np.concatenate(features), 1.0)
+    scores = usable_scores(recogniser, recogniser.offline.readout, np.concatenate(features), step)
     with Path(out).open("w", encoding="utf-8", newline="") as file:
-        phases = decode(recogniser, scores, 1.0, causal=False)[0].phases
+        phases = decode(recogniser, scores, step, causal=False)[0].phases
         csv.writer(file).writerows([bundle.labels, *phases.tolist()])
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    video, model, tower_name, out, step = sys.argv[1:]
+    main(video, model, tower_name, out, float(step))

@@ -105,7 +105,7 @@ def test_both_of_pitvqas_baselines_are_our_model(tmp_path):
     merged, params = pitvqa.merge_adapters(config, trees.nest(flat))
     model = pitvqa.PitVqa(merged)
     features = fixed_shapes.encode(model, params, [WORK.pixels()])
-    tokens, entropies, _ = zip(
+    tokens, entropies, *_ = zip(
         *fixed_shapes.answer_frames(model, params, features, [prompts.tolist()], 3, -2),
         strict=True,
     )
