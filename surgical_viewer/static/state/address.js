@@ -31,6 +31,7 @@ export function followAddress(workspace) {
   workspace.addEventListener("change", () => writeSoon(Math.floor(workspace.time)));
   workspace.addEventListener("open", write);
   workspace.archive.addEventListener("restart", write);
-  addEventListener("hashchange", () => go(location.hash));
+  // By the time of the event, a `write` that was due may have put the old place back.
+  addEventListener("hashchange", (event) => go(new URL(event.newURL).hash));
   go(keptOverReload("place", place) ?? location.hash); // The address lags during play.
 }

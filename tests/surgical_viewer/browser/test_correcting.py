@@ -138,6 +138,19 @@ def test_an_edit_during_reading_is_kept_and_the_model_can_fill_the_rest(serve, v
         tab.expect_ribbon(("red", 20), ("green", 50), ("blue", 60), ("red", 80))
 
 
+def test_a_new_address_is_followed_even_if_the_page_writes_its_own_just_then(serve, visit):
+    with serve(vidlpro=SlowColourModel()) as viewer, visit(viewer) as tab:
+        tab.expect_ribbon(*PREDICTED)
+        tab.page.evaluate(
+            """() => {
+                const old = location.href;
+                location.hash = location.hash.replace("time=0", "time=60");
+                history.replaceState(null, "", old);
+            }"""
+        )
+        tab.expect_time(60)
+
+
 def test_a_second_tab_follows_and_neither_loses_an_edit(serve, visit, tmp_path):
     with serve(vidlpro=SlowColourModel()) as viewer, visit(viewer) as first:
         first.expect_ribbon(*PREDICTED)
