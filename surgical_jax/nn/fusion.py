@@ -1,4 +1,4 @@
-"""Where XLA must stop fusing on a CPU.
+"""The forms that XLA needs to be fast on a CPU. Most tell it where to stop fusing.
 
 It copies a cheap operation into each of its users, however long the chain. A transformer's residual
 stream is one chain of additions, so each layer's gradient would be summed anew from all the layers
@@ -7,7 +7,7 @@ above it. Constants are copied in too, so layers that differ in one cannot share
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -49,4 +49,32 @@ def for_each_row(shared: jax.Array, rows: int) -> jax.Array:
 
     return jax.lax.platform_dependent(
         shared, cpu=by_product, default=lambda x: jnp.broadcast_to(x, shape)
+    )
+
+
+def _summed_in_float32(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.matmul(a, b, preferred_element_type=jnp.float32)
+
+
+def _gradients(factors: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array, ...]:
+    (x, kernel), g = factors, g.astype(jnp.bfloat16)
+    by_x = jnp.inner(g, kernel, preferred_element_type=jnp.float32)
+    return by_x.astype(x.dtype), _summed_in_float32(unfused(x.T), g).astype(kernel.dtype)
+
+
+_on_a_cpu = jax.custom_vjp(_summed_in_float32)
+_on_a_cpu.defvjp(lambda *factors: (_summed_in_float32(*factors), factors), _gradients)
+
+
+def dense_product(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """The `dot_general` of a Flax layer whose input has two axes. The result is float32.
+
+    A CPU uses its bfloat16 instructions only for such a result, and only if the left factor is not
+    transposed, so there the gradients are written in that form too. It also sums a bias's gradient
+    many times faster in float32.
+    """
+    if x.dtype != jnp.bfloat16:
+        return precision.matmul(x, kernel)
+    return jax.lax.platform_dependent(
+        x, kernel, cpu=_on_a_cpu, default=lambda a, b: (a @ b).astype(jnp.float32)
     )

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from surgical_jax.nn.fusion import unfused
+from surgical_jax.nn.fusion import dense_product, unfused
 from surgical_jax.nn.noise import Seeds, random_bits
 from surgical_jax.nn.packed import Packed, packed_product
-from surgical_jax.nn.precision import dot_general
 
 # A seed for each row of a batch, from which that row's dropout is drawn. None turns it off.
 DropoutSeeds = Seeds | None
@@ -55,7 +54,7 @@ class Linear(nn.Dense):
     """
 
     kernel_init: Any = kernel_init
-    dot_general: Any = dot_general
+    dot_general: Any = dense_product
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... features"]:
         tokens = x.reshape(-1, x.shape[-1])
@@ -64,6 +63,7 @@ class Linear(nn.Dense):
             y = packed_product(tokens, packed) + self.get_variable("params", "bias", 0)
         else:
             y = super().__call__(tokens)
+            y = y.astype(self.dtype or y.dtype)
         return y.reshape(*x.shape[:-1], self.features)
 
 

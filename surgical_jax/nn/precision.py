@@ -22,8 +22,3 @@ def matmul(a: ArrayLike, b: ArrayLike, **options: Any) -> Array:
 
 def einsum(subscripts: str, a: ArrayLike, b: ArrayLike, **options: Any) -> Array:
     return jnp.einsum(subscripts, a, b, precision=_precision(a, b), **options)
-
-
-def dot_general(a: Array, b: Array, axes: Any, precision: Any = None) -> Array:
-    """For the `dot_general` argument of a Flax layer."""
-    return jax.lax.dot_general(a, b, axes, precision or _precision(a, b))
