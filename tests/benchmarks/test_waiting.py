@@ -27,7 +27,7 @@ def inputs(tmp_path_factory):
 
 
 def test_the_script_gives_our_probabilities(inputs, tmp_path):
-    torch_timeline.main(*inputs, tmp_path / "phases.csv")
+    torch_timeline.main(*inputs, tmp_path / "phases.csv", 1.0)
     expected = vidlpro_jax.load(inputs[1]).phases(inputs[0], step=1, cache=False).probabilities
     found = np.loadtxt(tmp_path / "phases.csv", delimiter=",", skiprows=1)
     np.testing.assert_allclose(found, expected, atol=1e-3)
@@ -37,7 +37,7 @@ def test_the_script_gives_our_probabilities(inputs, tmp_path):
 def test_every_row_is_timed_and_every_precision_compared(inputs, capsys):
     video, model, tower = inputs
     main(["timeline", model, video, "--tower", tower, "--rounds=1"])
-    rows = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
-    assert rows == ["float32", "pytorch", "decoding", "model"]
+    rows = [line[:20].strip() for line in capsys.readouterr().out.splitlines()]
+    assert rows == ["float32", "every 1 s", "pytorch, 1 s"]  # It has instruments.
     dtypes.main(["phases", model, video])
     assert capsys.readouterr().out.count("of 18 the same") == 6

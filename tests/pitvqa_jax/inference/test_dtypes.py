@@ -50,7 +50,8 @@ def test_a_threshold_is_refitted_and_tested_at_a_precision(workdir, questions, p
     model, thresholds = shutil.copytree(workdir / "model", tmp_path / "model"), []
     both = "--model", model, "--data", questions
     for dtype in ("float32", "int8"):
-        pitvqa("calibrate", *both, "--coverage=0.8", "--overwrite", "--dtype", dtype)
+        target = "--uncertainty=entropy", "--coverage=0.8"
+        pitvqa("calibrate", *both, *target, "--overwrite", "--dtype", dtype)
         thresholds.append(read_json(model / "config.json")["referral"]["threshold"])
     assert 0 < abs(thresholds[1] / thresholds[0] - 1) < 0.2
     results, _ = pitvqa(

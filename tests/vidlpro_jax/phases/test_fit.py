@@ -169,9 +169,9 @@ def test_phases_reads_only_the_frames_that_fit_has_not(folder, tmp_path, monkeyp
         tmp_path / "records", tmp_path / "model", folder / "tower", cache=tmp_path / "cache"
     )
     model, moved = vidlpro_jax.load(tmp_path / "model"), shutil.copy(folder / "a.mp4", tmp_path)
-    fresh, seen, picture = model.phases(moved, cache=False), [], Backbone.picture
+    fresh, seen, picture = model.phases(moved, step=1, cache=False), [], Backbone.picture
     monkeypatch.setattr(Backbone, "picture", lambda *given: seen.append(1) or picture(*given))
-    reused = model.phases(moved, cache=tmp_path / "cache")
+    reused = model.phases(moved, step=1, cache=tmp_path / "cache")
     assert len(seen) == unseen
     np.testing.assert_array_equal(reused.probabilities, fresh.probabilities)
 
