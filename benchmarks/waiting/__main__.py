@@ -50,7 +50,7 @@ def timeline(args: argparse.Namespace, scratch: Path) -> Rows:
         rows[dtype] = _python(*command, "--dtype", dtype)
     settings = load(args.model).predictor().settings
     script = ["-m", "benchmarks.waiting.torch_timeline", args.data, args.model, args.tower]
-    for step in (1, settings.get("coarse_step", settings["step"])):
+    for step in (1, settings["step"], settings.get("coarse_step", 1)):
         rows[f"every {step:g} s"] = _python(*command, "--step", step)
         rows[f"pytorch, {step:g} s"] = _python(*script, scratch / "phases.csv", step)
     return rows

@@ -134,10 +134,10 @@ def _cropping(args: argparse.Namespace) -> tuple[bool | None, "Box | None"]:
     return False, load_procedure(args.procedure).crop
 
 
-def _load(args: argparse.Namespace) -> "Model":
+def _load(args: argparse.Namespace, once: bool = False) -> "Model":
     from pitvqa_jax.inference.model import load
 
-    model = load(args.model, adapters=not args.no_adapters, dtype=args.dtype)
+    model = load(args.model, adapters=not args.no_adapters, dtype=args.dtype, once=once)
     for notice in model.notices:
         log.warning(notice)
     return model
@@ -172,7 +172,7 @@ def _ask_once(args: argparse.Namespace) -> Outcome:
     else:
         seen = read_image(args.image)
     crop, box = _cropping(args)
-    model = _load(args)
+    model = _load(args, once=True)
     answers = model.ask(cut_to(seen, box), args.questions, crop=crop)
     rows = [dataclasses.asdict(answer) | notice_cell(model) for answer in answers]
     return Outcome(rows, "\n".join(map(_describe, rows)))

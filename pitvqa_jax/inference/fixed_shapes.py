@@ -27,11 +27,13 @@ Slot = tuple[np.ndarray, float, float, float]  # The fields of `Generated`, for 
 storable(Choices, Caches, KeysValues)
 
 
-def ready_to_answer(model: PitVqa, params: Params, dtype: str = "float32") -> Params:
+def ready_to_answer(
+    model: PitVqa, params: Params, dtype: str = "float32", once: bool = False
+) -> Params:
     """On the device, with matrices in the type that they are multiplied in.
 
     Each generated token reads every weight, so halving their size halves its time. On a CPU that
-    type is `dtype`, and elsewhere the model's own.
+    type is `dtype`, and elsewhere the model's own. Packing in float32 does not pay `once`.
     """
     if not packs() or model.compute.dtype != "float32":
         # Tables stay in float32, since they begin the residual stream and give the logits.
@@ -43,7 +45,8 @@ def ready_to_answer(model: PitVqa, params: Params, dtype: str = "float32") -> Pa
     # In int8, the image encoder would change more answers than all the other parts together.
     wide = {"vision": params["vision"]} if dtype == "int8" else {}
     narrow = {part: values for part, values in params.items() if part not in wide}
-    ready = ready_to_predict(narrow, dtype, ("grounded", "decoder")) | jax.device_put(wide)
+    few_tokens = () if once else ("grounded", "decoder")
+    ready = ready_to_predict(narrow, dtype, few_tokens) | jax.device_put(wide)
     # GPT-2's logits are small differences of large sums. Rounding these would change answers.
     ready["decoder"]["packed_words"] = {"rows": ready["decoder"]["words"]}
     return ready

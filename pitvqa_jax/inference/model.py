@@ -48,12 +48,14 @@ class Model:
         dtype: The precision that it answers in.
     """
 
-    def __init__(self, trained: Trained, dtype: str = "auto", drafts: bool = True) -> None:
+    def __init__(
+        self, trained: Trained, dtype: str = "auto", drafts: bool = True, once: bool = False
+    ) -> None:
         self.dtype = resolve_dtype(dtype)
         merged = trained.merged()
         stored = merged.description
         self._network = PitVqa(stored.model, compute_for(dtype))
-        self._params = ready_to_answer(self._network, merged.params, self.dtype)
+        self._params = ready_to_answer(self._network, merged.params, self.dtype, once)
         self._drafts = Drafts(merged.tokenizer, stored.blind if drafts else {}, stored.answers)
         self._processor = processor_of(merged)
         lengths = stored.preprocessing.clip_seconds
@@ -175,7 +177,12 @@ class Model:
 
 
 def load(
-    path: PathLike, *, adapters: bool = True, base: PathLike | None = None, dtype: str = "auto"
+    path: PathLike,
+    *,
+    adapters: bool = True,
+    base: PathLike | None = None,
+    dtype: str = "auto",
+    once: bool = False,
 ) -> Model:
     """Loads a trained model, ready to `ask`.
 
@@ -184,6 +191,8 @@ def load(
         adapters: Whether the adapters are merged into GPT-2, or else switched off.
         base: For an export in the `adapters` format, the bundle that holds its frozen weights.
         dtype: The precision to answer in: "auto", "float32", "bfloat16" or, on a CPU, "int8".
+        once: For a single frame. It loads sooner, and answers many frames more slowly. The weights
+            stay in their file, which must not be written to while the model is in use.
     """
     use_compilation_cache()
     if base:
@@ -192,5 +201,5 @@ def load(
 
         trained = from_bundle(read_adapters(path, base), path)
     else:
-        trained = from_bundle(read_bundle_or_torch(path), path)
-    return Model(trained if adapters else trained.without_adapters(), dtype)
+        trained = from_bundle(read_bundle_or_torch(path, mapped=once), path)
+    return Model(trained if adapters else trained.without_adapters(), dtype, once=once)

@@ -29,9 +29,9 @@ def without_stale_referral(config: Mapping[str, Any], vision_changed: bool) -> d
     return {**config, "referral": referral, "familiar": config.get("familiar", {}) | stale}
 
 
-def read_bundle_or_torch(source: PathLike) -> Bundle:
+def read_bundle_or_torch(source: PathLike, mapped: bool = False) -> Bundle:
     if not is_torch_export(source):
-        return read_bundle(source, KIND)
+        return read_bundle(source, KIND, mapped=mapped)
     bundle, changed = read_export(source, KIND, "PitVQA++")
     config = dict(bundle.config)
     exported_vision = config.pop(VISION_KEY, None)

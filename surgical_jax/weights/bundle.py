@@ -16,7 +16,7 @@ from surgical_jax.storage.files import PathLike, check_format_version, read_json
 from surgical_jax.weights import trees
 from surgical_jax.weights.provenance import record_in_backbones, with_hashed_names, without_names
 from surgical_jax.weights.sources import find_file, require_file
-from surgical_jax.weights.stored_tensors import StoredTensor, open_safetensors
+from surgical_jax.weights.stored_tensors import StoredTensor, bytes_to_alignment, open_safetensors
 from surgical_jax.weights.tokenizer import Tokenizer, load_tokenizer
 
 FORMAT_VERSION = 1
@@ -105,8 +105,11 @@ def write_card(folder: Path, card: str, usage: str = "") -> None:
 
 def write_bundle(folder: Path, bundle: Bundle, dtype: str = "float32") -> None:
     """Fills `folder`, which should come from `files.whole_directory`."""
-    flat = flat_params(bundle, dtype)
-    save_tensors(folder / "model.safetensors", flat)
+    flat, path = flat_params(bundle, dtype), folder / "model.safetensors"
+    save_tensors(path, flat, padding="")
+    if missing := bytes_to_alignment(path):  # The library tells a header's length in no other way.
+        path.unlink()
+        save_tensors(path, flat, padding=" " * missing)
     write_description(folder, bundle, flat)
 
 
@@ -150,22 +153,25 @@ def read_bundle_config(
     return config
 
 
-def open_bundle_tensors(model: PathLike) -> dict[str, StoredTensor]:
-    return open_safetensors(require_file(locate_bundle(model), "model.safetensors"))
+def open_bundle_tensors(model: PathLike, mapped: bool = False) -> dict[str, StoredTensor]:
+    return open_safetensors(require_file(locate_bundle(model), "model.safetensors"), mapped)
 
 
-def read_bundle(model: PathLike, kind: str, export: str | None = None) -> Bundle:
+def read_bundle(
+    model: PathLike, kind: str, export: str | None = None, mapped: bool = False
+) -> Bundle:
     """A bundle's `config`, float32 `params` and `tokenizer`.
 
     Args:
         model: A bundle, a finished run's workdir, a gs:// address or a hub name.
         kind: What it must be, such as "vidlpro" or "pitvqa".
         export: The format that it must have been exported in. None asks for a plain bundle.
+        mapped: Whether to leave the weights in their file, which then must not change.
     """
     config, source = read_bundle_config(model, kind, export), locate_bundle(model)
     flat = {
         name: tensor.read().astype(np.float32, copy=False)
-        for name, tensor in open_bundle_tensors(source).items()
+        for name, tensor in open_bundle_tensors(source, mapped).items()
     }
     card = (find_file(source, EXPORTED_CARD) if export else None) or find_file(source, "README.md")
     text = card.read_text(encoding="utf-8") if card else ""

@@ -34,11 +34,20 @@ def read_aligned(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype)
     return data.view(dtype).reshape(shape)
 
 
-def open_safetensors(path: Path) -> dict[str, StoredTensor]:
+def bytes_to_alignment(path: Path) -> int:
+    """How much longer a safetensors file's header must be, for JAX to use a mapping of it."""
+    return int(-(8 + np.fromfile(path, "<i8", 1)[0]) % _ALIGNMENT)
+
+
+def open_safetensors(path: Path, mapped: bool = False) -> dict[str, StoredTensor]:
+    """`mapped` tensors are not copied, so the file must not change while they are in use."""
+
     def read(name: str) -> np.ndarray:
         entry = header[name]
         if dtype := _FLOATS.get(entry["dtype"]):
             offset = start + entry["data_offsets"][0]
+            if mapping is not None:
+                return np.ndarray(entry["shape"], dtype, mapping, offset)
             return read_aligned(path, offset, entry["shape"], np.dtype(dtype))
         with safetensors.safe_open(path, "numpy") as file:
             return file.get_tensor(name)
@@ -51,6 +60,7 @@ def open_safetensors(path: Path) -> dict[str, StoredTensor]:
             start = file.tell()
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is cut short or damaged ({error}). Copy it again.") from error
+    mapping = np.memmap(path, mode="r") if mapped else None
     return {
         name: StoredTensor(tuple(header[name]["shape"]), functools.partial(read, name))
         for name in names

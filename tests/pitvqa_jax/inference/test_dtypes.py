@@ -10,6 +10,8 @@ from pitvqa_jax.modeling.model import PitVqa
 from pitvqa_jax.weights.bundle import read_trained
 from surgical_jax.errors import UserError
 from surgical_jax.storage.files import read_json
+from surgical_jax.weights.bundle import read_bundle
+from surgical_jax.weights.trees import flatten
 
 QUESTION = "Which phase is this?"
 
@@ -26,6 +28,21 @@ def test_the_command_and_load_answer_at_the_precision_asked_for(workdir, questio
     assert row["entropy"] == pytest.approx(found.entropy, rel=1e-6)
     with pytest.raises(UserError, match="dtype"):
         pitvqa_jax.load(workdir, dtype="half")
+
+
+def test_a_model_for_one_frame_answers_alike_from_weights_that_stay_in_their_file(
+    workdir, questions
+):
+    picture = questions.parent / "images" / "synthetic_06" / "00002.jpg"
+    asked = [QUESTION], ["Is this a question that has no draft?"]
+    usual, once = (pitvqa_jax.load(workdir, once=x) for x in (False, True))
+    for question in asked:
+        [expected], [found] = usual.ask(picture, question), once.ask(picture, question)
+        assert found.answer == expected.answer
+        assert found.entropy == pytest.approx(expected.entropy, rel=1e-4)
+    mapped = flatten(read_bundle(workdir, "pitvqa", mapped=True).params).values()
+    assert min(each.ctypes.data for each in mapped) % 64 == 0, "Or JAX would copy them."
+    assert not any(each.flags.writeable for each in mapped)
 
 
 def test_an_accelerators_bfloat16_gives_the_same_answer(workdir, questions, monkeypatch):
