@@ -98,7 +98,8 @@ def test_switching_the_adapters_off_changes_answers_and_drops_the_threshold(
     assert model.calibrated and not plain.calibrated and off.referred is None
 
 
-def test_ask_refers_what_is_above_the_stored_threshold(model, workdir, picture, pitvqa, tmp_path):
+def test_ask_refers_what_is_above_the_stored_threshold(workdir, picture, pitvqa, tmp_path):
+    model = pitvqa_jax.load(workdir, once=True)  # As the command does, so it rounds alike.
     shutil.copytree(workdir / "model", tmp_path, dirs_exist_ok=True)
     stored, answers = read_json(tmp_path / "config.json"), model.ask(picture, QUESTIONS)
     largest = sorted(answer.max_entropy for answer in answers)
@@ -115,8 +116,8 @@ def test_ask_refers_what_is_above_the_stored_threshold(model, workdir, picture, 
     assert found[0]["referred"] is None and "uncalibrated" in messages
 
 
-def test_ask_takes_a_moment_of_a_video(model, workdir, pitvqa, tmp_path):
-    video = write_operation(tmp_path, fps=1)
+def test_ask_takes_a_moment_of_a_video(workdir, pitvqa, tmp_path):
+    model, video = pitvqa_jax.load(workdir, once=True), write_operation(tmp_path, fps=1)
     command = "ask", video, QUESTIONS[0], "--model", workdir
     start, later = (model.ask(frame, QUESTIONS[0])[0] for frame in read_frames(video, [0, 65_000]))
     (found,), _ = pitvqa(*command, "--time", "1:05")

@@ -44,7 +44,8 @@ def test_the_crop_goes_from_the_procedure_to_ask(pitvqa, tmp_path):
     settings |= {"referral.coverage": 0}
     pitvqa("train", *runs.flags("pitvqa", tmp_path / "records", tmp_path / "run", **settings))
 
-    model, question = pitvqa_jax.load(tmp_path / "run"), "Where in the frame is the drill?"
+    model = pitvqa_jax.load(tmp_path / "run", once=True)  # As the command does.
+    question = "Where in the frame is the drill?"
     whole, kept = next(read_frames(video, [1000])), tmp_path / "q-frames/kept/video_01/00001.jpg"
     (expected,) = model.ask(whole[5:69, 30:94], question, crop=False)
     (uncropped,) = model.ask(whole, question, crop=False)
