@@ -17,8 +17,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from surgical_jax.media.images import read_image, resize
+from surgical_jax.media.spans import within
 from surgical_jax.media.video import probe, read_frames
 from tests.support.numbered_videos import write_video
+from vidlpro_jax.screening.finding import Screener
 from vidlpro_jax.screening.results import COPY, Blanking, screen_video
 
 WIDTH, HEIGHT, FPS, SHOWN_FRAMES = 640, 360, 10, 20
@@ -101,6 +103,8 @@ def main() -> None:
     for each in result["outside"]:
         flagged |= (each["start"] <= seconds) & (seconds < each["end"])
     found = {name: flagged[frames].mean() > 0.5 for name, frames in places.items()}
+    plain = within(seconds, Screener().outside(video))
+    print(sum(plain[frames].mean() > 0.5 for frames in places.values()), "found with no copy")
     for is_slide, is_masked in itertools.product((False, True), repeat=2):
         names = [
             n for n in found if (n.startswith("slide"), "masked" in n) == (is_slide, is_masked)
