@@ -6,7 +6,6 @@ for all 23 when either factor is float32, and leave bfloat16 products at their f
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
