@@ -6,6 +6,7 @@ import re
 import jax
 import numpy as np
 import pytest
+import safetensors
 import torch
 from PIL import Image
 
@@ -171,10 +172,13 @@ def test_a_released_bundle_makes_the_same_trip(tmp_path):
     assert export(RELEASED, tmp_path / "torch", "--format=torch") == 0
     load(tmp_path / "torch").save(tmp_path / "saved")
     assert export(tmp_path / "saved", tmp_path / "back") == 0
-    for name in ("model.safetensors", "tokenizer.json"):
-        assert files(tmp_path / "back")[name] == (RELEASED / name).read_bytes()
+    back, released = files(tmp_path / "back"), files(RELEASED)
+    # Only the header's padding may differ: each tensor has the same type, shape and bytes.
+    tensors = [dict(safetensors.deserialize(x["model.safetensors"])) for x in (back, released)]
+    assert tensors[0] == tensors[1]
+    assert back["tokenizer.json"] == released["tokenizer.json"]
     card = (RELEASED / "README.md").read_text().replace("json names the", "json has hashes of the")
-    assert files(tmp_path / "back")["README.md"].decode() == card
+    assert back["README.md"].decode() == card
     assert read_description(tmp_path / "back") == read_description(RELEASED)
 
 
