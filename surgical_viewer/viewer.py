@@ -137,7 +137,10 @@ class Viewer:
             else checked_lanes(tracks, seconds)
         )
         corrections = checked_corrections(segments, reviewed, seconds, lanes)
-        return self.labels.save(listed, revision, corrections, **origin)
+        saved = self.labels.save(listed, revision, corrections, **origin)
+        # If it is undone before the next poll, that finds no change, though a tab may have seen it.
+        self.catalogue.touch(listed.id)
+        return saved
 
     def change_settings(self, changes: Mapping[str, Any]) -> None:
         with self._changing:

@@ -76,6 +76,20 @@ def test_a_prediction_never_replaces_corrections(viewer, models):
     assert viewer.row("a.mp4")["ribbon"] == [[0, 20, "red"], [20, 40, "green"]]
 
 
+def test_a_poll_tells_of_an_edit_that_was_undone_since_the_last(tmp_path, colour_videos):
+    with running_viewer(tmp_path, [colour_videos / "a.mp4"]) as viewer:
+        first = viewer.correct("a.mp4", [(0, 5, "red")]).json()
+        url, token = f"{viewer.url('a.mp4')}/corrections", viewer.get("/api/state")["token"]
+        segments = [{"start": 0, "end": 9, "label": "red"}]
+        edit = {"revision": first["revision"], "segments": segments, "reviewed": False}
+        edited = viewer.request("PUT", url, edit).json()
+        undo = edit | {"revision": edited["revision"], "segments": first["segments"]}
+        assert viewer.request("PUT", url, undo).json() == first != edited
+        assert [row["name"] for row in viewer.get(f"/api/state?since={token}")["cases"]] == [
+            "a.mp4"
+        ]
+
+
 def test_a_second_viewer_sees_a_save_and_its_stale_write_is_refused(
     viewer, tmp_path, colour_videos
 ):
