@@ -2,7 +2,7 @@
 
 python -m benchmarks.live PHASE_MODEL VIDEO [--speed N]
 
-The `ffmpeg` program sends VIDEO as a camera would, or N times as fast. It needs Linux.
+The `ffmpeg` program sends VIDEO as a camera would, or N times as fast.
 """
 
 import argparse
@@ -12,14 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
-
-
-def _resident_megabytes(process: int) -> float:
-    status = Path(f"/proc/{process}/status").read_text(encoding="utf-8")
-    return int(status.partition("VmRSS:")[2].split()[0]) * 1024 / 1e6
+import psutil
 
 
 def main() -> None:
@@ -33,7 +28,7 @@ def main() -> None:
         live += [f"tcp://127.0.0.1:{server.getsockname()[1]}", "--wait=0", f"--out={scratch}/out"]
         send = ["ffmpeg", "-nostdin", "-v", "error", "-readrate", str(args.speed), "-i", args.video]
         send += ["-c", "copy", "-f", "mpegts", "-"]
-        with subprocess.Popen(live, stdout=subprocess.PIPE) as follower:
+        with psutil.Popen(live, stdout=subprocess.PIPE) as follower:
             with server.accept()[0] as connection:
                 started, camera = (
                     time.monotonic(),
@@ -41,7 +36,7 @@ def main() -> None:
                 )
             for now in map(json.loads, follower.stdout or ()):
                 behind = time.monotonic() - started - now["time"] / args.speed
-                rows.append((behind, now["seen"], _resident_megabytes(follower.pid)))
+                rows.append((behind, now["seen"], follower.memory_info().rss / 1e6))
         camera.wait()
     behind, seen, memory = np.transpose(rows)
     print(f"{len(rows)} steps, {seen.sum():.0f} with a picture")

@@ -99,9 +99,8 @@ def main() -> None:
     print(f"{time.process_time() - started:.0f} CPU s for {result['duration']:.0f} s of video")
 
     light = brightest(args.out / COPY)
-    seconds, flagged = np.arange(len(light)) / FPS, np.zeros(len(light), bool)
-    for each in result["outside"]:
-        flagged |= (each["start"] <= seconds) & (seconds < each["end"])
+    seconds = np.arange(len(light)) / FPS
+    flagged = within(seconds, [(each["start"], each["end"]) for each in result["outside"]])
     found = {name: flagged[frames].mean() > 0.5 for name, frames in places.items()}
     plain = within(seconds, Screener().outside(video))
     print(sum(plain[frames].mean() > 0.5 for frames in places.values()), "found with no copy")

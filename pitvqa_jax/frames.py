@@ -128,11 +128,11 @@ def standardising_norm(
     features = features_in_memory(frames, some, model, vision, placement).astype(np.float64)
     features = features[..., : model.config.vision.width]  # Of a clip, each token's mean.
     mean, deviation = features.mean((0, 1)), np.maximum(features.std((0, 1)), 1e-3)
-    tower = "vision/image" if "image" in vision else "vision"
+    tower = model.config.video.tower
     norm = placement.to_host(vision.get("image", vision)["norm"])
     return {
-        f"{tower}/norm/scale": norm["scale"] / deviation,
-        f"{tower}/norm/bias": (norm["bias"] - mean) / deviation,
+        f"{tower}norm/scale": norm["scale"] / deviation,
+        f"{tower}norm/bias": (norm["bias"] - mean) / deviation,
     }
 
 

@@ -21,6 +21,12 @@ def words_of(question: str) -> list[str]:
     return [piece for piece in pieces if unicodedata.category(piece[0])[0] not in "PC"]
 
 
+@functools.lru_cache(maxsize=50_000)
+def question_key(question: str) -> str:
+    """Equal for questions that differ only in case, spacing or punctuation."""
+    return "".join(words_of(question))
+
+
 _PICTURE = (
     "(video frame|field of view|image|picture|photo|photograph|frame|view|scene|screen|shot"
     "|snapshot|field|display|monitor|camera view|footage)"

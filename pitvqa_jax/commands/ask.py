@@ -144,7 +144,8 @@ def _load(args: argparse.Namespace, once: bool = False) -> "Model":
 
 
 def _describe(row: dict[str, Any]) -> str:
-    from pitvqa_jax.referral.familiar import EXPLANATIONS, question_key
+    from pitvqa_jax.referral.familiar import EXPLANATIONS
+    from surgical_jax.meanings import question_key
 
     reason = row["reason"]
     verdict = f"REFERRED to a clinician. {EXPLANATIONS[reason]} Its guess: " if reason else ""

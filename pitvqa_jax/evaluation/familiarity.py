@@ -23,11 +23,11 @@ from pitvqa_jax.referral.familiar import (
     fit_picture_check,
     fit_question_check,
     learnt_spellings,
-    question_key,
     summarise,
 )
 from pitvqa_jax.weights.bundle import Description, Trained
 from surgical_jax.encoders.familiarity import FEWEST_FRAMES
+from surgical_jax.meanings import question_key
 from surgical_jax.nn.layers import Compute
 from surgical_jax.nn.prediction import compute_for
 from surgical_jax.storage.files import PathLike

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from pitvqa_jax.modeling.text import answer_text
-from pitvqa_jax.referral.familiar import question_key
 from pitvqa_jax.weights.bundle import KEPT_ANSWERS
+from surgical_jax.meanings import question_key
 from surgical_jax.weights.tokenizer import END_OF_TEXT, Tokenizer
 
 Tokens = tuple[int, ...]

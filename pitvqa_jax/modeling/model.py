@@ -35,6 +35,11 @@ class VideoConfig:
     frame_embedding_layer: int | None = None
     time_focus: float = 0.0
 
+    @property
+    def tower(self) -> str:
+        """What the names of the image tower's weights start with."""
+        return "vision/" if self.frames == 1 else "vision/image/"
+
 
 def course_of(tokens: ClipTokens) -> Tokens:
     """Each token's mean over a clip, its trend and its bend, side by side.

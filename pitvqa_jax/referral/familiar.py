@@ -25,6 +25,7 @@ from surgical_jax.meanings import (
     asks_about_a_thing,
     meaning_of,
     means,
+    question_key,
     says_absent,
     words_of,
 )
@@ -109,12 +110,6 @@ def fit_picture_check(summaries: Summaries, operations: Sequence[str]) -> Pictur
 # The share of validation questions that the fitted similarity may leave out.
 _UNFAMILIAR_SHARE = 0.05
 _SURVEYED_QUESTIONS = 2000
-
-
-@functools.lru_cache(maxsize=50_000)
-def question_key(question: str) -> str:
-    """Equal for questions that differ only in case, spacing or punctuation."""
-    return "".join(words_of(question))
 
 
 def _terms(words: list[str]) -> set[str | tuple[str, str]]:

@@ -15,16 +15,12 @@ import numpy as np
 
 from pitvqa_jax.referral.confidence import Trial, kind_of
 from surgical_jax.errors import UserError
-from surgical_jax.meanings import MAYBE_NOT_IN_VIEW, NOT_IN_VIEW, words_of
+from surgical_jax.meanings import MAYBE_NOT_IN_VIEW, NOT_IN_VIEW, question_key
 
 _AGREES = 0.99  # The probability that it must give a generated denial, for that to stand.
 
 
-def _spelt(text: str) -> str:
-    return "".join(words_of(text))
-
-
-def _shares(scores: np.ndarray) -> np.ndarray:
+def softmax(scores: np.ndarray) -> np.ndarray:
     odds = np.exp(scores - scores.max(-1, keepdims=True))
     return odds / odds.sum(-1, keepdims=True)
 
@@ -61,7 +57,7 @@ class SecondOpinion:
     @functools.cached_property
     def _numbers(self) -> dict[tuple[str, str], tuple[int, int]]:
         return {
-            (_spelt(question), _spelt(answer)): (q, a)
+            (question_key(question), question_key(answer)): (q, a)
             for q, question in enumerate(self.questions)
             for a, answer in enumerate(self.answers[q])
         }
@@ -78,15 +74,15 @@ class SecondOpinion:
 
         `features` are [tokens, width], and are scored as in `training.probe`.
         """
-        if not (numbers := self._numbers.get((_spelt(question), _spelt(answer)))):
+        if not (numbers := self._numbers.get((question_key(question), question_key(answer)))):
             return None
         (q, a), probe, features = numbers, self._loaded, features.astype(np.float32)
-        attention = _shares(np.vstack([probe["queries"][q], probe["shared_queries"]]) @ features.T)
+        attention = softmax(np.vstack([probe["queries"][q], probe["shared_queries"]]) @ features.T)
         evidence = np.tensordot(attention @ features, probe["readouts"])
         inside = probe["region_tokens"][probe["regions"][q]] @ attention[0]
         scores = probe["priors"][q] + probe["answer_words"][q] @ evidence + np.log(inside + 1e-6)
         answers = self.answers[q]
-        chances = _shares(scores[: len(answers)])
+        chances = softmax(scores[: len(answers)])
         denials = np.isin(answers, (NOT_IN_VIEW, MAYBE_NOT_IN_VIEW))
         if self.overrules and not (denials[a] and chances[a] >= _AGREES):
             a = int(np.where(denials, -1, chances).argmax())

@@ -131,7 +131,7 @@ def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str], clips: bool) 
         if eye:
             loaded |= eye.weights(video)
         elif chosen.vision_init:
-            loaded |= load_vit(chosen.vision_init, vision, shapes, _tower(model))
+            loaded |= load_vit(chosen.vision_init, vision, shapes, video.tower)
         if chosen.grounded_init:
             shortened = chosen.grounded_layers is not None
             loaded |= convert.load_grounded(
@@ -146,23 +146,16 @@ def _from_backbones(config: PitVqaRunConfig, texts: Iterable[str], clips: bool) 
     return Start(model, tokenizer, weights, combined(origins))
 
 
-def _tower(model: PitVqaConfig) -> str:
-    return "vision/" if model.video.frames == 1 else "vision/image/"
-
-
 def _from_bundle(config: PitVqaRunConfig) -> Start:
     """Adapters of the same shape train on. Others are merged into GPT-2, beside fresh ones."""
     source = config.train.init_from
     stored = as_description(bundle.read_bundle_config(source, KIND), source)
     model = _adapted(stored.model, config)
 
-    def read(tensor: Any) -> np.ndarray:
-        return tensor.read().astype(np.float32, copy=False)
-
     def weights() -> LazyParams:
         tensors = bundle.open_bundle_tensors(source)
         bundle.check_shapes(tensors, param_shapes(stored.model), source)
-        lazy: LazyParams = {name: functools.partial(read, x) for name, x in tensors.items()}
+        lazy: LazyParams = {name: x.as_float32 for name, x in tensors.items()}
         if _ranks(stored.model.adapters) == _ranks(model.adapters):
             return lazy
         own = {name: reader for name, reader in lazy.items() if not is_adapter(name)}

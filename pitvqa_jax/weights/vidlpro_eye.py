@@ -1,10 +1,7 @@
 """A VidLPRO run's video encoder, as the eye of PitVQA++."""
 
 import dataclasses
-import functools
 from pathlib import Path
-
-import numpy as np
 
 from pitvqa_jax.modeling.model import VideoConfig
 from surgical_jax.nn.vit import VitConfig
@@ -14,7 +11,6 @@ from surgical_jax.weights import bundle
 from surgical_jax.weights.mapping import LazyParams
 from surgical_jax.weights.provenance import Provenance, public_name, read_provenance
 from surgical_jax.weights.sources import find_file
-from surgical_jax.weights.stored_tensors import StoredTensor
 
 _KIND = "vidlpro"
 
@@ -28,18 +24,14 @@ class VidlproEye:
 
     def weights(self, video: VideoConfig) -> LazyParams:
         """For a model with this `video`. If it is not the run's own, only the image tower."""
-        theirs, ours = "video/image/", "vision/image/" if video.frames > 1 else "vision/"
+        theirs, ours = "video/image/", video.tower
         if video == self.video and video.frames > 1:
             theirs, ours = "video/", "vision/"
         return {
-            ours + name.removeprefix(theirs): functools.partial(_read, tensor)
+            ours + name.removeprefix(theirs): tensor.as_float32
             for name, tensor in bundle.open_bundle_tensors(self.source).items()
             if name.startswith(theirs)
         }
-
-
-def _read(tensor: StoredTensor) -> np.ndarray:
-    return tensor.read().astype(np.float32, copy=False)
 
 
 def find_vidlpro_eye(source: PathLike) -> VidlproEye | None:

@@ -170,8 +170,7 @@ def read_bundle(
     """
     config, source = read_bundle_config(model, kind, export), locate_bundle(model)
     flat = {
-        name: tensor.read().astype(np.float32, copy=False)
-        for name, tensor in open_bundle_tensors(source, mapped).items()
+        name: tensor.as_float32() for name, tensor in open_bundle_tensors(source, mapped).items()
     }
     card = (find_file(source, EXPORTED_CARD) if export else None) or find_file(source, "README.md")
     text = card.read_text(encoding="utf-8") if card else ""

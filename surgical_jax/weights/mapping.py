@@ -84,7 +84,7 @@ def _some(names: Sequence[str]) -> str:
 
 
 def converted(link: Link, tensor: StoredTensor) -> np.ndarray:
-    return np.ascontiguousarray(link.to_ours(tensor.read().astype(np.float32, copy=False)))
+    return np.ascontiguousarray(link.to_ours(tensor.as_float32()))
 
 
 def _converted_shape(link: Link, tensor: StoredTensor) -> tuple[int, ...] | None:

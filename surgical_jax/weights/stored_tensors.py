@@ -21,6 +21,9 @@ class StoredTensor(NamedTuple):
     shape: tuple[int, ...]
     read: Callable[[], np.ndarray]
 
+    def as_float32(self) -> np.ndarray:
+        return self.read().astype(np.float32, copy=False)
+
 
 def read_aligned(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     """The array whose bytes start at `offset` in the file."""

@@ -15,10 +15,11 @@ from pitvqa_jax.inference.processing import Answer, Processor, Questions, is_sev
 from pitvqa_jax.modeling.generate import NO_TOKEN, SURE_OF_ABSENCE
 from pitvqa_jax.modeling.text import encode_answer, encode_prompt, pad_prompts
 from pitvqa_jax.referral.calibration import Calibration
-from pitvqa_jax.referral.familiar import Familiar, learnt_spellings, question_key
+from pitvqa_jax.referral.familiar import Familiar, learnt_spellings
+from pitvqa_jax.referral.second_opinion import softmax
 from pitvqa_jax.weights.bundle import Preprocessing
 from pitvqa_jax.weights.fine_tuned import without_stale_referral
-from surgical_jax.meanings import asks_about_a_thing
+from surgical_jax.meanings import asks_about_a_thing, question_key
 from surgical_jax.media.images import ImageLike
 from surgical_jax.weights.bundle import restore_dataclass
 from surgical_jax.weights.tokenizer import END_OF_TEXT, Tokenizer
@@ -152,11 +153,6 @@ class Asking(abc.ABC):
         mean = entropies.sum(-1) / (tokens != NO_TOKEN).sum(-1)
         scores = (x.flat for x in (mean, entropies.max(-1), probability))
         return zip(tokens.reshape(-1, steps), *scores, strict=True)
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(logits - logits.max(-1, keepdims=True))
-    return odds / odds.sum(-1, keepdims=True)
 
 
 def entropy(logits: np.ndarray) -> np.ndarray:

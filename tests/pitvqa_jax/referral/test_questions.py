@@ -9,8 +9,8 @@ from pitvqa_jax.referral.familiar import (
     QuestionCheck,
     fit_question_check,
     learnt_spellings,
-    question_key,
 )
+from surgical_jax.meanings import question_key
 from tests.support.reworded_questions import REWORDINGS
 from tests.support.unlearnt_questions import UNLEARNT
 
